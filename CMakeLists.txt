@@ -1,0 +1,45 @@
+cmake_minimum_required(VERSION 3.25)
+project(replayring VERSION 0.1.0 LANGUAGES C CXX)
+
+option(REPLAYRING_BUILD_TESTS "Build the tests and benchmarks" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(absl CONFIG REQUIRED)
+# Newer Protobuf needs its CONFIG package, which Debian does not ship.
+find_package(Protobuf CONFIG QUIET)
+if(NOT Protobuf_FOUND)
+  find_package(Protobuf MODULE REQUIRED)
+endif()
+find_package(gRPC CONFIG REQUIRED)
+find_package(CLI11 CONFIG REQUIRED)
+find_package(spdlog CONFIG REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+
+# Generated code comes before the warnings are turned on.
+add_subdirectory(proto)
+
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
+                    $<$<CXX_COMPILER_ID:Clang>:-Wthread-safety>)
+include_directories(${PROJECT_SOURCE_DIR})
+
+add_subdirectory(tensor)
+add_subdirectory(server)
+add_subdirectory(client/cpp)
+
+if(REPLAYRING_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,54 @@
+#include "tensor/grpc_bytes.h"
+
+#include <cstring>
+#include <memory>
+#include <span>
+#include <vector>
+
+namespace replayring {
+namespace {
+
+// Below this, copying a piece is cheaper than a slice and an iovec of its own.
+constexpr size_t kMinSharedBytes = 4096;
+
+grpc::Slice Share(const Bytes& piece) {
+  using Owner = std::shared_ptr<const void>;
+  const auto release = [](void* owner) { delete static_cast<Owner*>(owner); };
+  return {const_cast<char*>(piece.data), piece.size, release, new Owner(piece.owner)};
+}
+
+grpc::Slice CopyTogether(std::span<const Bytes> pieces, size_t size) {
+  grpc::Slice slice(size);
+  auto* out = const_cast<uint8_t*>(slice.begin());
+  for (const Bytes& piece : pieces) {
+    std::memcpy(out, piece.data, piece.size);
+    out += piece.size;
+  }
+  return slice;
+}
+
+}  // namespace
+
+grpc::ByteBuffer ToByteBuffer(const Rope& rope) {
+  std::vector<grpc::Slice> slices;
+  for (std::span<const Bytes> rest = rope.pieces(); !rest.empty();) {
+    size_t small = 0;
+    size_t size = 0;
+    while (small < rest.size() && rest[small].size < kMinSharedBytes) size += rest[small++].size;
+    slices.push_back(small > 0 ? CopyTogether(rest.first(small), size) : Share(rest.front()));
+    rest = rest.subspan(small > 0 ? small : 1);
+  }
+  return {slices.data(), slices.size()};
+}
+
+Rope ToRope(const grpc::ByteBuffer& buffer) {
+  const auto slices = std::make_shared<std::vector<grpc::Slice>>();
+  Rope rope;
+  if (!buffer.Dump(slices.get()).ok()) return rope;
+  for (const grpc::Slice& slice : *slices) {
+    rope.Append(Bytes{slices, reinterpret_cast<const char*>(slice.begin()), slice.size()});
+  }
+  return rope;
+}
+
+}  // namespace replayring

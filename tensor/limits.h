@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace replayring {
+
+inline constexpr size_t kMaxRecordBytes = size_t{256} << 20;
+inline constexpr size_t kMaxBatchBytes = size_t{1} << 30;
+// Everything in a message but its tensors' bytes.
+inline constexpr size_t kMaxHeaderBytes = size_t{64} << 20;
+inline constexpr size_t kMaxMessageBytes = kMaxBatchBytes + kMaxHeaderBytes;
+
+inline constexpr size_t kMaxLeaves = 4096;
+inline constexpr size_t kMaxNesting = 32;
+inline constexpr size_t kMaxRank = 16;
+inline constexpr size_t kMaxNameBytes = 256;
+
+inline constexpr int64_t kMaxSlices = 1'000'000;
+// In one write, batch or update. Bytes alone would not bound empty records.
+inline constexpr int64_t kMaxRecordsPerCall = int64_t{1} << 24;
+inline constexpr size_t kMaxStreams = 100'000;
+inline constexpr size_t kMaxTables = 1024;
+inline constexpr size_t kMaxParameterSets = 1024;
+
+// What a writer to a paced table may hold that the daemon has not accepted.
+inline constexpr int64_t kMaxPacedRecords = 1024;
+
+}  // namespace replayring

@@ -1,0 +1,71 @@
+#include "tensor/rope.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <utility>
+
+#include "tensor/errors.h"
+
+namespace replayring {
+
+Bytes Bytes::Own(std::string contents) {
+  auto owner = std::make_shared<const std::string>(std::move(contents));
+  return {owner, owner->data(), owner->size()};
+}
+
+Bytes Buffer::Freeze() && {
+  const char* data = memory_.get();
+  return {std::move(memory_), data, size_};
+}
+
+void Rope::Append(Bytes bytes) {
+  if (bytes.size == 0) return;
+  ends_.push_back(size() + bytes.size);
+  pieces_.push_back(std::move(bytes));
+}
+
+void Rope::Append(const Rope& rope) {
+  for (const Bytes& piece : rope.pieces_) Append(piece);
+}
+
+template <typename Visitor>
+void Rope::VisitRange(size_t offset, size_t size, Visitor visit) const {
+  RR_CHECK(offset <= this->size() && size <= this->size() - offset);
+  for (size_t i = std::ranges::upper_bound(ends_, offset) - ends_.begin(); size > 0; ++i) {
+    const size_t available = ends_[i] - offset;
+    const size_t taken = std::min(size, available);
+    visit(pieces_[i], pieces_[i].data + pieces_[i].size - available, taken);
+    offset += taken;
+    size -= taken;
+  }
+}
+
+Rope Rope::Slice(size_t offset, size_t size) const {
+  Rope slice;
+  VisitRange(offset, size, [&](const Bytes& piece, const char* data, size_t count) {
+    slice.Append(Bytes{piece.owner, data, count});
+  });
+  return slice;
+}
+
+void Rope::CopyTo(size_t offset, size_t size, char* out) const {
+  VisitRange(offset, size, [&](const Bytes&, const char* data, size_t count) {
+    std::memcpy(out, data, count);
+    out += count;
+  });
+}
+
+Bytes Rope::Copy() const {
+  Buffer buffer(size());
+  CopyTo(0, size(), buffer.data());
+  return std::move(buffer).Freeze();
+}
+
+Bytes Rope::Flatten(size_t alignment) const {
+  const bool is_flat =
+      pieces_.size() == 1 && reinterpret_cast<uintptr_t>(pieces_[0].data) % alignment == 0;
+  return is_flat ? pieces_[0] : Copy();
+}
+
+}  // namespace replayring
