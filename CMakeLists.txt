@@ -33,6 +33,8 @@ add_subdirectory(proto)
 
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
                     $<$<CXX_COMPILER_ID:Clang>:-Wthread-safety>)
+# GCC 12 gives false alarms in absl::InlinedVector and std::string.
+add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized;-Wno-restrict>")
 include_directories(${PROJECT_SOURCE_DIR})
 
 add_subdirectory(tensor)

@@ -1,0 +1,5 @@
+add_subdirectory(storage)
+add_subdirectory(sampling)
+add_subdirectory(table)
+add_subdirectory(rpc)
+add_subdirectory(cli)

@@ -11,6 +11,9 @@ namespace {
 // Below this, copying a piece is cheaper than a slice and an iovec of its own.
 constexpr size_t kMinSharedBytes = 4096;
 
+// gRPC may still hold a slice after a call has failed, so borrowed bytes are always copied.
+bool IsShared(const Bytes& piece) { return piece.size >= kMinSharedBytes && piece.owner != nullptr; }
+
 grpc::Slice Share(const Bytes& piece) {
   using Owner = std::shared_ptr<const void>;
   const auto release = [](void* owner) { delete static_cast<Owner*>(owner); };
@@ -34,10 +37,12 @@ grpc::ByteBuffer ToByteBuffer(const Rope& rope) {
   for (std::span<const Bytes> rest = rope.pieces(); !rest.empty();) {
     size_t small = 0;
     size_t size = 0;
-    while (small < rest.size() && rest[small].size < kMinSharedBytes) size += rest[small++].size;
+    while (small < rest.size() && !IsShared(rest[small])) size += rest[small++].size;
     slices.push_back(small > 0 ? CopyTogether(rest.first(small), size) : Share(rest.front()));
     rest = rest.subspan(small > 0 ? small : 1);
   }
+  // A buffer with no slice at all would count as no message.
+  if (slices.empty()) slices.emplace_back();
   return {slices.data(), slices.size()};
 }
 

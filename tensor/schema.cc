@@ -136,7 +136,11 @@ absl::Status Schema::CheckSame(const Schema& other) const {
 absl::StatusOr<Tensor> Schema::Column(size_t index, const Tensor& leaf,
                                       const Shape& leading) const {
   const Field& field = fields_[index];
-  if (leaf.dtype() != field.dtype || leaf.shape() != field.ShapeUnder(leading)) {
+  // A flag may come as [] or as [1].
+  const bool is_flag = field.dtype == DType::kBool && field.shape.size() <= 1 && field.elements() == 1;
+  const bool fits = leaf.shape() == field.ShapeUnder(leading) ||
+                    (is_flag && (leaf.shape() == leading || leaf.shape() == ReplaceLeading({1}, 0, leading)));
+  if (leaf.dtype() != field.dtype || !fits) {
     return Mismatch(field, leading, leaf.dtype(), leaf.shape());
   }
   return leaf.Reshape(field.ShapeUnder({NumElements(leading)}));

@@ -51,7 +51,8 @@ class TensorDict {
   struct Entry;
   using Value = std::variant<Tensor, TensorDict, NonTensor>;
 
-  explicit TensorDict(Shape batch_size = {});
+  TensorDict() = default;
+  explicit TensorDict(Shape batch_size);
 
   const Shape& batch_size() const { return batch_size_; }
   const DimNames& names() const { return names_; }

@@ -1,0 +1,83 @@
+"""What `Table.sample` returns."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from replayring._dtypes import Array
+from replayring._handles import make_handles
+from replayring._wire import Plan, Records
+from replayring.v1 import service_pb2
+
+
+class Batch:
+    """Sampled slices, fresh ones first.
+
+    `data` is nested dicts of writable NumPy arrays shaped [slices, L, ...]. In a table of
+    transitions, or one whose slices can be short and unpadded, they are [records, ...] and
+    `lengths` divides them. The other attributes have one entry a slice, except for `handles`.
+    """
+
+    def __init__(self, data: Records, plan: Plan, header: bytes) -> None:
+        self.data = data
+        self._plan = plan
+        # Most learners never look at the rest, so it is parsed on demand.
+        self._header = header
+
+    def __len__(self) -> int:
+        return len(self._slices.starts)
+
+    def __repr__(self) -> str:
+        return f"<Batch of {len(self)} slices, {self._slices.fresh_count} of them fresh>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Batch, (self.data, self._plan, self._header)
+
+    @cached_property
+    def _slices(self) -> service_pb2.Slices:
+        return service_pb2.SampleResponse.FromString(self._header).slices
+
+    @cached_property
+    def streams(self) -> list[str]:
+        names = list(self._slices.stream_names)
+        return [names[number] for number in self._slices.streams]
+
+    @cached_property
+    def starts(self) -> Array:
+        """The position of each slice's first record."""
+        return np.array(self._slices.starts[:], np.int64)
+
+    @cached_property
+    def lengths(self) -> Array:
+        """Records, without padding."""
+        return np.array(self._slices.lengths[:], np.int64)
+
+    @cached_property
+    def fresh(self) -> Array:
+        return np.arange(len(self)) < self._slices.fresh_count
+
+    @cached_property
+    def weights(self) -> Array:
+        """Importance weights: 1 for a fresh slice, and in a table without priorities."""
+        return np.array(self._slices.weights[:] or np.ones(len(self)), np.float32)
+
+    @cached_property
+    def handles(self) -> Array:
+        """One for each record, for `update` and `update_priorities`. Index it like the data."""
+        ids = np.array(self._slices.stream_ids[:], np.uint64).view(np.int64)
+        ids = ids[self._slices.streams[:]]
+        shape = self._plan.nodes[()].batch_size
+        if len(shape) == 2:
+            steps = np.arange(shape[1])
+            positions = np.where(steps < self.lengths[:, None], self.starts[:, None] + steps, -1)
+            return make_handles(ids[:, None], positions)
+        first_rows = np.cumsum(self.lengths) - self.lengths
+        positions = np.repeat(self.starts - first_rows, self.lengths) + np.arange(shape[0])
+        return make_handles(np.repeat(ids, self.lengths), positions)
+
+    def to_tensordict(self) -> Any:
+        """A TensorDict that shares the memory of `data`."""
+        return self._plan.to_tensordict(self.data)

@@ -1,0 +1,164 @@
+"""The channel to one daemon, and the retries of unary calls."""
+
+from __future__ import annotations
+
+import os
+import struct
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import grpc
+
+from replayring._arguments import Deadline
+from replayring._errors import Error, Unavailable, from_grpc
+
+_SERVICE = "/replayring.v1.ReplayService/"
+_CHANNEL_OPTIONS = [
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    # A daemon that has moved keeps its name, and the default is to look again after 30 s.
+    ("grpc.dns_min_time_between_resolutions_ms", 1000),
+    # Notices a daemon that vanished without closing the connection.
+    ("grpc.keepalive_time_ms", 20_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    # Our own retries need no second copy of each request.
+    ("grpc.enable_retries", 0),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.use_local_subchannel_pool", 1),
+]
+# Time for a reply to arrive after the daemon has stopped waiting.
+_GRACE_SECONDS = 1.0
+_SLOWEST_BYTES_PER_SECOND = 20e6
+
+_grpc_started = False
+_grpc_is_broken = False
+
+
+def _note_fork() -> None:
+    global _grpc_is_broken
+    _grpc_is_broken = _grpc_started
+
+
+os.register_at_fork(after_in_child=_note_fork)
+
+
+def check_not_forked() -> None:
+    if _grpc_is_broken:
+        raise Error(
+            "this process was forked from one that had used replayring, and gRPC does not survive "
+            'a fork; start processes with multiprocessing.get_context("spawn")'
+        )
+
+
+def pauses() -> Iterator[float]:
+    """The seconds to wait before each retry."""
+    pause = 0.01
+    while True:
+        yield pause
+        pause = min(pause * 2, 0.25)
+
+
+def is_transient(error: Error) -> bool:
+    return isinstance(error, Unavailable) or error.reason == "NO_ROOM"
+
+
+class Canceller:
+    """Lets another thread end the calls that are made with it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._call: Any = None
+        self.cancelled = False
+
+    def cancel(self) -> None:
+        with self._lock:
+            self.cancelled = True
+            if self._call is not None:
+                self._call.cancel()
+
+    def watch(self, call: Any) -> Any:
+        with self._lock:
+            self._call = call
+            if self.cancelled:
+                call.cancel()
+        return call
+
+
+class Connection:
+    """It connects on first use, so a client that has not been used may cross a fork."""
+
+    def __init__(self, address: str, token: str | None) -> None:
+        self.address = address
+        self._metadata = (("authorization", f"Bearer {token}"),) if token else None
+        self._lock = threading.Lock()
+        self._channel: grpc.Channel | None = None
+        self._methods: dict[str, Any] = {}
+
+    def close(self) -> None:
+        if _grpc_is_broken:
+            return
+        with self._lock:
+            channel, self._channel, self._methods = self._channel, None, {}
+        if channel is not None:
+            channel.close()
+
+    def _method(self, name: str) -> Any:
+        global _grpc_started
+        check_not_forked()
+        if method := self._methods.get(name):
+            return method
+        with self._lock:
+            if self._channel is None:
+                _grpc_started = True
+                self._channel = grpc.insecure_channel(self.address, _CHANNEL_OPTIONS)
+            define = self._channel.stream_stream if name == "Write" else self._channel.unary_unary
+            return self._methods.setdefault(name, define(_SERVICE + name))
+
+    def write(self, requests: Iterator[bytes]) -> Any:
+        return self._method("Write")(requests, metadata=self._metadata)
+
+    def call(
+        self,
+        name: str,
+        request: bytes,
+        deadline: Deadline,
+        *,
+        timeout_field: int = 0,
+        reply_bytes: int = 0,
+        canceller: Canceller | None = None,
+    ) -> bytes:
+        """Retries while the daemon is away or out of room.
+
+        `timeout_field` is the number of the request's `timeout_seconds`, if it has one.
+        """
+        grace = _GRACE_SECONDS + (len(request) + reply_bytes) / _SLOWEST_BYTES_PER_SECOND
+        waits = pauses()
+        while True:
+            method, message, seconds = self._method(name), request, deadline.remaining()
+            if seconds is not None:
+                if timeout_field:
+                    message += struct.pack("<Bd", timeout_field << 3 | 1, seconds)
+                seconds += grace
+            try:
+                return self._attempt(method, message, seconds, canceller)
+            except grpc.RpcError as cause:
+                error = from_grpc(cause, self.address)
+            if not is_transient(error) or deadline.passed():
+                raise error
+            time.sleep(deadline.clip(next(waits)))
+
+    def _attempt(
+        self, method: Callable[..., bytes], message: bytes, seconds: float | None, canceller: Any
+    ) -> bytes:
+        if canceller is None:
+            return method(message, timeout=seconds, metadata=self._metadata)
+        call = method.future(message, timeout=seconds, metadata=self._metadata)  # type: ignore[attr-defined]
+        try:
+            reply: bytes = canceller.watch(call).result()
+        except grpc.FutureCancelledError:
+            raise Error("the call was cancelled") from None
+        return reply

@@ -1,0 +1,32 @@
+"""A handle names one record and never another: it is a stream's id and a position."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from replayring._dtypes import Array
+from replayring._errors import InvalidArgument
+
+# The position of a padded record is -1.
+HANDLE = np.dtype([("stream", "<i8"), ("position", "<i8")])
+
+
+def as_handles(handles: object) -> Array:
+    array = np.asarray(handles)
+    if array.dtype != HANDLE:
+        raise InvalidArgument(
+            f"handles must come from `batch.handles`, but these have the dtype {array.dtype}"
+        )
+    return array
+
+
+def make_handles(stream_ids: Array, positions: Array) -> Array:
+    handles = np.empty(positions.shape, HANDLE)
+    handles["stream"] = stream_ids
+    handles["position"] = positions
+    return handles
+
+
+def to_pairs(handles: Array) -> Array:
+    """As int64 [n, 2]."""
+    return handles.ravel().view("<i8").reshape(-1, 2)

@@ -1,0 +1,46 @@
+"""Figures of tables and streams."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from typing import TypeVar
+
+from google.protobuf.message import Message
+
+
+@dataclass(frozen=True)
+class TableStats:
+    """Counts run from when the table was created or last cleared."""
+
+    # Records held, and their bytes.
+    size: int
+    bytes: int
+    # Records. `sampled` leaves out padding and calls with `fresh=False`.
+    inserted: int
+    sampled: int
+    # Slices.
+    fresh_served: int
+    fallback_served: int
+    # Windows that wait to be served, and those overwritten before they were.
+    fresh_queued: int
+    fresh_dropped: int
+    streams: int
+    waiting_samplers: int
+    waiting_writers: int
+
+
+@dataclass(frozen=True)
+class StreamInfo:
+    """A stream holds the positions from `oldest` up to, but not including, `end`."""
+
+    name: str
+    oldest: int
+    end: int
+
+
+_Figures = TypeVar("_Figures", TableStats, StreamInfo)
+
+
+def from_message(kind: type[_Figures], message: Message) -> _Figures:
+    return kind(*(getattr(message, field.name) for field in dataclasses.fields(kind)))

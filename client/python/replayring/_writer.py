@@ -1,0 +1,297 @@
+"""Writers: they copy records, return, and send them in the background."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import multiprocessing.util
+import weakref
+from collections.abc import Sequence
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from replayring._arguments import Deadline, as_bool, as_int, as_name, as_seconds
+from replayring._connection import check_not_forked
+from replayring._dtypes import Array, Shape
+from replayring._encoder import Encoder
+from replayring._errors import Error, InvalidArgument, Timeout, Unavailable, fresh_copy
+from replayring._handles import make_handles
+from replayring._leaves import as_array
+from replayring._outbox import CHUNK_BYTES, CHUNK_RECORDS, Outbox
+from replayring._schema import Schema, infer_schema, leading_shape
+from replayring._sender import Sender
+from replayring._tree import Tree, flatten
+
+if TYPE_CHECKING:
+    from replayring._table import Table
+
+_Self = TypeVar("_Self", bound="_BaseWriter")
+_log = logging.getLogger("replayring")
+# After an exception, leaving a `with` block should not hold up the traceback for long.
+_HURRIED_SECONDS = 2.0
+
+
+class _BaseWriter:
+    def __init__(
+        self,
+        table: Table,
+        streams: Sequence[str],
+        step_shape: Shape,
+        *,
+        resume: bool,
+        max_bytes: int,
+        max_delay: float,
+        timeout: float | None,
+    ) -> None:
+        names = [as_name("stream name", stream) for stream in streams]
+        check_not_forked()
+        self._table = table
+        self._step_shape = step_shape
+        self._all_streams = list(range(len(names)))
+        self._timeout = table.client.timeout if timeout is None else as_seconds("timeout", timeout)
+        self._encoder: Encoder | None = None
+        self._outbox = Outbox(
+            len(names), as_int("max_bytes", max_bytes, low=1), as_seconds("max_delay", max_delay)
+        )
+        self._sender = Sender(
+            table.client._connection, self._outbox, table.name, names, as_bool("resume", resume)
+        )
+        self._await_opening()
+        # Unlike atexit, this also runs at the end of a child process.
+        self._at_exit = multiprocessing.util.Finalize(
+            None, _drain, (self._sender, self._outbox, self._timeout), exitpriority=10
+        )
+        weakref.finalize(self, self._sender.finish, clean=False).atexit = False
+
+    def _await_opening(self) -> None:
+        sender = self._sender
+        try:
+            with self._outbox.lock:
+                # Even a timeout of 0, for writes that never block, must allow one round trip.
+                deadline = Deadline(max(self._timeout, 1.0))
+                self._outbox.wait_until(lambda: sender.info is not None, deadline, "the streams")
+        except BaseException as error:
+            sender.abort(Error("the writer did not open"))
+            if isinstance(error, Timeout) and isinstance(sender.last_error, Unavailable):
+                raise fresh_copy(sender.last_error) from None
+            raise
+        if sender.info is not None and sender.info.HasField("schema"):
+            self._use_schema(Schema(sender.info.schema))
+
+    def _use_schema(self, schema: Schema) -> Encoder:
+        assert self._sender.info is not None
+        self._sender.schema = schema.layout
+        self._encoder = Encoder(schema, self._sender.info.options, self._step_shape)
+        return self._encoder
+
+    def _deadline(self, timeout: float | None) -> Deadline:
+        return Deadline(self._timeout if timeout is None else as_seconds("timeout", timeout))
+
+    def _check_open(self) -> None:
+        check_not_forked()
+        self._outbox.check()
+        if self._sender.finishing:
+            raise InvalidArgument("the writer is closed")
+
+    def _append_plain(self, record: object) -> bool:
+        encoder = self._encoder
+        if encoder is None or self._sender.finishing:
+            return False
+        check_not_forked()
+        parts = encoder.pack_plain(record)
+        size = encoder.schema.record_bytes * len(self._all_streams)
+        fits = parts is not None and (size <= CHUNK_BYTES or not self._step_shape)
+        return fits and self._outbox.try_put(parts or [], size, self._all_streams, 1)
+
+    def _columns(self, tree: Tree, leading: Shape, deadline: Deadline) -> tuple[Encoder, list[Array]]:
+        self._check_open()
+        encoder = self._encoder
+        if encoder is None:
+            assert self._sender.info is not None
+            schema = self._table._schema(deadline)
+            if schema is None:
+                # Records that are refused must not give the table its schema.
+                proposed = infer_schema(tree, leading)
+                Encoder(proposed, self._sender.info.options, ()).encode(
+                    _as_rows(proposed.columns(tree, leading), leading)
+                )
+                schema = self._table._propose_schema(proposed, deadline)
+            encoder = self._use_schema(schema)
+        return encoder, encoder.schema.columns(tree, leading)
+
+    def _put_rows(
+        self, encoder: Encoder, columns: list[Array], streams: list[int] | None, deadline: Deadline
+    ) -> None:
+        """Row i goes to the stream number `streams[i]`, or to the only stream."""
+        outbox, count = self._outbox, len(columns[0])
+        encoded, sizes = encoder.encode(columns)
+        record_bytes = encoder.schema.record_bytes
+        total = count * record_bytes if sizes is None else int(sizes.sum())
+        largest = record_bytes if sizes is None else int(sizes.max(initial=0))
+        step = min(CHUNK_BYTES, outbox.max_bytes) // max(largest, 1)
+        step = int(max(min(step, CHUNK_RECORDS, outbox.max_unaccepted), 1))
+        if total <= outbox.max_bytes and count <= outbox.max_unaccepted:
+            # A call that fits into the buffer is taken whole or not at all.
+            self._await_room(total, count, deadline)
+        for start in range(0, count, step):
+            stop = min(start + step, count)
+            parts = encoder.pack(encoded, start, stop)
+            size = sum(map(len, parts))
+            runs = ([0], stop - start) if streams is None else (streams[start:stop], 1)
+            try:
+                while not outbox.try_put(parts, size, *runs):
+                    self._await_room(size, stop - start, deadline)
+            except Timeout as error:
+                error.records_taken = start
+                if start:
+                    error.args = (f"{error} (the first {start} of {count} records were taken)",)
+                raise
+
+    def _await_room(self, size: int, records: int, deadline: Deadline) -> None:
+        outbox = self._outbox
+        with outbox.lock:
+            outbox.check()
+            if not outbox.has_room(size, records):
+                outbox.seal()
+                outbox.wait_until(
+                    lambda: outbox.has_room(size, records), deadline, "room in the writer's buffer"
+                )
+
+    def flush(self, durable: bool = False, timeout: float | None = None) -> None:
+        """Returns once the records so far can be sampled; with `durable`, once they are safe."""
+        check_not_forked()
+        outbox = self._outbox
+        with outbox.lock:
+            outbox.check()
+            outbox.seal()
+            last = outbox.last_sequence
+            outbox.wait_until(
+                lambda: (outbox.durable if durable else outbox.accepted) >= last,
+                self._deadline(timeout),
+                "records to be stored",
+            )
+
+    def close(self, timeout: float | None = None) -> None:
+        """Flushes durably and gives up the streams. After a timeout, sending goes on."""
+        check_not_forked()
+        outbox, sender = self._outbox, self._sender
+        deadline = self._deadline(timeout)
+        self._at_exit.cancel()
+        sender.finish(clean=True)
+        try:
+            with outbox.lock:
+                outbox.wait_until(lambda: sender.finished, deadline, "the writer to close")
+        except Error:
+            # With every record confirmed, all that is lost is the chance to resume.
+            if outbox.unconfirmed_records():
+                raise
+            sender.abort(InvalidArgument("the writer is closed"))
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if error is None:
+            self.close()
+        else:
+            with contextlib.suppress(Error):
+                self.close(min(self._timeout, _HURRIED_SECONDS))
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a writer cannot be pickled; pass its table, and open the writer there")
+
+
+def _as_rows(columns: list[Array], leading: Shape) -> list[Array]:
+    count = int(np.prod(leading))
+    return [column.reshape(count, *column.shape[len(leading) :]) for column in columns]
+
+
+def _drain(sender: Sender, outbox: Outbox, timeout: float) -> None:
+    """Sends what a writer that was never closed still holds when the process ends."""
+    sender.finish(clean=False)
+    deadline = Deadline(timeout)
+    try:
+        with outbox.lock:
+            outbox.wait_until(lambda: not outbox.unconfirmed_records(), deadline, "a flush")
+    except Error as error:
+        _log.warning("%d records are lost at exit: %s", outbox.unconfirmed_records(), error)
+
+
+class Writer(_BaseWriter):
+    """Writes one stream. Get one from `Table.writer`, and use it from one thread at a time.
+
+    A call that is refused stores nothing and leaves the writer usable.
+    """
+
+    def append(self, record: Any, timeout: float | None = None) -> None:
+        """Takes one step."""
+        if not self._append_plain(record):
+            self._write(record, 0, self._deadline(timeout))
+
+    def extend(self, records: Any, timeout: float | None = None) -> None:
+        """Takes records whose first dimension is time."""
+        self._write(records, 1, self._deadline(timeout))
+
+    def _write(self, records: Any, rank: int, deadline: Deadline) -> None:
+        tree = flatten(records)
+        leading = leading_shape(tree, rank)
+        encoder, columns = self._columns(tree, leading, deadline)
+        self._put_rows(encoder, _as_rows(columns, leading), None, deadline)
+
+    def next_handle(self) -> Array:
+        """The handle that the next record will have."""
+        return make_handles(*self._outbox.next_handles()).reshape(())
+
+
+class VectorWriter(_BaseWriter):
+    """Writes several streams in step. Get one from `Table.vector_writer`; see `Writer`.
+
+    Where `mask` is false nothing is stored and no gap is left, which is how the filler step of
+    Gymnasium's autoreset is left out.
+    """
+
+    def append(self, records: Any, mask: Any = None, timeout: float | None = None) -> None:
+        """Takes one step of each stream: `records` and `mask` are shaped [streams]."""
+        if mask is not None or not self._append_plain(records):
+            self._write(records, mask, 1, self._deadline(timeout))
+
+    def extend(self, records: Any, mask: Any = None, timeout: float | None = None) -> None:
+        """`records` and `mask` are shaped [streams, time]."""
+        self._write(records, mask, 2, self._deadline(timeout))
+
+    def _write(self, records: Any, mask: Any, rank: int, deadline: Deadline) -> None:
+        tree = flatten(records)
+        leading = leading_shape(tree, rank)
+        if leading[0] != len(self._all_streams):
+            raise InvalidArgument(
+                f"the writer has {len(self._all_streams)} streams, "
+                f"but the first dimension of the records is {leading[0]}"
+            )
+        kept = None if mask is None else _as_mask(mask, leading)
+        encoder, columns = self._columns(tree, leading, deadline)
+        if rank == 1 and kept is None:
+            self._put_rows(encoder, columns, self._all_streams, deadline)
+            return
+        # Step by step, so that windows queue up in the same order as after single appends.
+        where = np.nonzero((np.ones(leading, bool) if kept is None else kept).T)[::-1]
+        self._put_rows(encoder, [column[where] for column in columns], where[0].tolist(), deadline)
+
+    def next_handles(self) -> Array:
+        """The handle that each stream's next record will have."""
+        return make_handles(*self._outbox.next_handles())
+
+
+def _as_mask(mask: Any, leading: Shape) -> Array:
+    array = as_array(mask)
+    if array.dtype != bool or array.shape not in (leading, (*leading, 1)):
+        raise InvalidArgument(
+            f"the mask must be bool{list(leading)}, not {array.dtype}{list(array.shape)}"
+        )
+    return array.reshape(leading)

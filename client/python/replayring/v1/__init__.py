@@ -1,0 +1,1 @@
+"""Messages generated from proto/replayring/v1 by `./run format`."""

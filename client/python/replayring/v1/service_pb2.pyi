@@ -1,0 +1,399 @@
+from replayring.v1 import table_pb2 as _table_pb2
+from replayring.v1 import tensor_pb2 as _tensor_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class CanSampleRequest(_message.Message):
+    __slots__ = ["fresh", "slices", "table"]
+    FRESH_FIELD_NUMBER: _ClassVar[int]
+    SLICES_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    fresh: bool
+    slices: int
+    table: str
+    def __init__(self, table: _Optional[str] = ..., slices: _Optional[int] = ..., fresh: bool = ...) -> None: ...
+
+class CanSampleResponse(_message.Message):
+    __slots__ = ["can_sample"]
+    CAN_SAMPLE_FIELD_NUMBER: _ClassVar[int]
+    can_sample: bool
+    def __init__(self, can_sample: bool = ...) -> None: ...
+
+class ClearTableRequest(_message.Message):
+    __slots__ = ["table"]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    table: str
+    def __init__(self, table: _Optional[str] = ...) -> None: ...
+
+class ClearTableResponse(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class CreateTableRequest(_message.Message):
+    __slots__ = ["options", "schema", "table"]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    options: _table_pb2.TableOptions
+    schema: _tensor_pb2.Layout
+    table: str
+    def __init__(self, table: _Optional[str] = ..., options: _Optional[_Union[_table_pb2.TableOptions, _Mapping]] = ..., schema: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ...) -> None: ...
+
+class CreateTableResponse(_message.Message):
+    __slots__ = ["info"]
+    INFO_FIELD_NUMBER: _ClassVar[int]
+    info: _table_pb2.TableInfo
+    def __init__(self, info: _Optional[_Union[_table_pb2.TableInfo, _Mapping]] = ...) -> None: ...
+
+class DescribeTableRequest(_message.Message):
+    __slots__ = ["list_streams", "table"]
+    LIST_STREAMS_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    list_streams: bool
+    table: str
+    def __init__(self, table: _Optional[str] = ..., list_streams: bool = ...) -> None: ...
+
+class DescribeTableResponse(_message.Message):
+    __slots__ = ["info", "streams"]
+    INFO_FIELD_NUMBER: _ClassVar[int]
+    STREAMS_FIELD_NUMBER: _ClassVar[int]
+    info: _table_pb2.TableInfo
+    streams: _containers.RepeatedCompositeFieldContainer[_table_pb2.StreamInfo]
+    def __init__(self, info: _Optional[_Union[_table_pb2.TableInfo, _Mapping]] = ..., streams: _Optional[_Iterable[_Union[_table_pb2.StreamInfo, _Mapping]]] = ...) -> None: ...
+
+class DropStreamRequest(_message.Message):
+    __slots__ = ["stream", "table"]
+    STREAM_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    stream: str
+    table: str
+    def __init__(self, table: _Optional[str] = ..., stream: _Optional[str] = ...) -> None: ...
+
+class DropStreamResponse(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class DropTableRequest(_message.Message):
+    __slots__ = ["table"]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    table: str
+    def __init__(self, table: _Optional[str] = ...) -> None: ...
+
+class DropTableResponse(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class EndStreamsRequest(_message.Message):
+    __slots__ = ["table"]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    table: str
+    def __init__(self, table: _Optional[str] = ...) -> None: ...
+
+class EndStreamsResponse(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class FetchRequest(_message.Message):
+    __slots__ = ["name", "newer_than", "timeout_seconds"]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    NEWER_THAN_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    newer_than: int
+    timeout_seconds: float
+    def __init__(self, name: _Optional[str] = ..., newer_than: _Optional[int] = ..., timeout_seconds: _Optional[float] = ...) -> None: ...
+
+class FetchResponse(_message.Message):
+    __slots__ = ["data", "padding", "parameters", "version"]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    PADDING_FIELD_NUMBER: _ClassVar[int]
+    PARAMETERS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    padding: bytes
+    parameters: _tensor_pb2.Layout
+    version: int
+    def __init__(self, parameters: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ..., version: _Optional[int] = ..., padding: _Optional[bytes] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class InsertRequest(_message.Message):
+    __slots__ = ["data", "epoch", "records", "sequence", "stream", "table", "timeout_seconds", "writer_id"]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    RECORDS_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    STREAM_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    WRITER_ID_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    epoch: int
+    records: _tensor_pb2.Layout
+    sequence: int
+    stream: str
+    table: str
+    timeout_seconds: float
+    writer_id: int
+    def __init__(self, table: _Optional[str] = ..., stream: _Optional[str] = ..., records: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ..., writer_id: _Optional[int] = ..., epoch: _Optional[int] = ..., sequence: _Optional[int] = ..., timeout_seconds: _Optional[float] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class InsertResponse(_message.Message):
+    __slots__ = ["epoch"]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    epoch: int
+    def __init__(self, epoch: _Optional[int] = ...) -> None: ...
+
+class ListTablesRequest(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class ListTablesResponse(_message.Message):
+    __slots__ = ["tables"]
+    TABLES_FIELD_NUMBER: _ClassVar[int]
+    tables: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, tables: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ProposeSchemaRequest(_message.Message):
+    __slots__ = ["schema", "table"]
+    SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    schema: _tensor_pb2.Layout
+    table: str
+    def __init__(self, table: _Optional[str] = ..., schema: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ...) -> None: ...
+
+class ProposeSchemaResponse(_message.Message):
+    __slots__ = ["schema"]
+    SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    schema: _tensor_pb2.Layout
+    def __init__(self, schema: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ...) -> None: ...
+
+class PublishRequest(_message.Message):
+    __slots__ = ["data", "name", "parameters"]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PARAMETERS_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    name: str
+    parameters: _tensor_pb2.Layout
+    def __init__(self, name: _Optional[str] = ..., parameters: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class PublishResponse(_message.Message):
+    __slots__ = ["version"]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    def __init__(self, version: _Optional[int] = ...) -> None: ...
+
+class ReadRequest(_message.Message):
+    __slots__ = ["keys", "start", "stop", "stream", "table"]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    STOP_FIELD_NUMBER: _ClassVar[int]
+    STREAM_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    keys: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Key]
+    start: int
+    stop: int
+    stream: str
+    table: str
+    def __init__(self, table: _Optional[str] = ..., stream: _Optional[str] = ..., start: _Optional[int] = ..., stop: _Optional[int] = ..., keys: _Optional[_Iterable[_Union[_tensor_pb2.Key, _Mapping]]] = ...) -> None: ...
+
+class ReadResponse(_message.Message):
+    __slots__ = ["data", "padding", "records", "start", "stream_id"]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    PADDING_FIELD_NUMBER: _ClassVar[int]
+    RECORDS_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    STREAM_ID_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    padding: bytes
+    records: _tensor_pb2.Layout
+    start: int
+    stream_id: int
+    def __init__(self, records: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ..., start: _Optional[int] = ..., stream_id: _Optional[int] = ..., padding: _Optional[bytes] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class SampleRequest(_message.Message):
+    __slots__ = ["fresh", "keys", "pad_float", "pad_int", "priority_beta", "slices", "table", "timeout_seconds"]
+    FRESH_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    PAD_FLOAT_FIELD_NUMBER: _ClassVar[int]
+    PAD_INT_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_BETA_FIELD_NUMBER: _ClassVar[int]
+    SLICES_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    fresh: bool
+    keys: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Key]
+    pad_float: float
+    pad_int: int
+    priority_beta: float
+    slices: int
+    table: str
+    timeout_seconds: float
+    def __init__(self, table: _Optional[str] = ..., slices: _Optional[int] = ..., timeout_seconds: _Optional[float] = ..., keys: _Optional[_Iterable[_Union[_tensor_pb2.Key, _Mapping]]] = ..., fresh: bool = ..., pad_int: _Optional[int] = ..., pad_float: _Optional[float] = ..., priority_beta: _Optional[float] = ...) -> None: ...
+
+class SampleResponse(_message.Message):
+    __slots__ = ["batch", "data", "padding", "slices"]
+    BATCH_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    PADDING_FIELD_NUMBER: _ClassVar[int]
+    SLICES_FIELD_NUMBER: _ClassVar[int]
+    batch: _tensor_pb2.Layout
+    data: bytes
+    padding: bytes
+    slices: Slices
+    def __init__(self, batch: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ..., slices: _Optional[_Union[Slices, _Mapping]] = ..., padding: _Optional[bytes] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class Slices(_message.Message):
+    __slots__ = ["fresh_count", "lengths", "starts", "stream_ids", "stream_names", "streams", "weights"]
+    FRESH_COUNT_FIELD_NUMBER: _ClassVar[int]
+    LENGTHS_FIELD_NUMBER: _ClassVar[int]
+    STARTS_FIELD_NUMBER: _ClassVar[int]
+    STREAMS_FIELD_NUMBER: _ClassVar[int]
+    STREAM_IDS_FIELD_NUMBER: _ClassVar[int]
+    STREAM_NAMES_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    fresh_count: int
+    lengths: _containers.RepeatedScalarFieldContainer[int]
+    starts: _containers.RepeatedScalarFieldContainer[int]
+    stream_ids: _containers.RepeatedScalarFieldContainer[int]
+    stream_names: _containers.RepeatedScalarFieldContainer[str]
+    streams: _containers.RepeatedScalarFieldContainer[int]
+    weights: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, stream_names: _Optional[_Iterable[str]] = ..., stream_ids: _Optional[_Iterable[int]] = ..., streams: _Optional[_Iterable[int]] = ..., starts: _Optional[_Iterable[int]] = ..., lengths: _Optional[_Iterable[int]] = ..., weights: _Optional[_Iterable[float]] = ..., fresh_count: _Optional[int] = ...) -> None: ...
+
+class StatsRequest(_message.Message):
+    __slots__ = ["table"]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    table: str
+    def __init__(self, table: _Optional[str] = ...) -> None: ...
+
+class StatsResponse(_message.Message):
+    __slots__ = ["memory_limit", "memory_used", "tables"]
+    MEMORY_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_USED_FIELD_NUMBER: _ClassVar[int]
+    TABLES_FIELD_NUMBER: _ClassVar[int]
+    memory_limit: int
+    memory_used: int
+    tables: _containers.RepeatedCompositeFieldContainer[_table_pb2.TableStats]
+    def __init__(self, tables: _Optional[_Iterable[_Union[_table_pb2.TableStats, _Mapping]]] = ..., memory_used: _Optional[int] = ..., memory_limit: _Optional[int] = ...) -> None: ...
+
+class UpdatePrioritiesRequest(_message.Message):
+    __slots__ = ["data", "handles", "priorities", "table"]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    HANDLES_FIELD_NUMBER: _ClassVar[int]
+    PRIORITIES_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    handles: _tensor_pb2.Tensor
+    priorities: _tensor_pb2.Tensor
+    table: str
+    def __init__(self, table: _Optional[str] = ..., handles: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., priorities: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class UpdatePrioritiesResponse(_message.Message):
+    __slots__ = ["outcomes"]
+    OUTCOMES_FIELD_NUMBER: _ClassVar[int]
+    outcomes: bytes
+    def __init__(self, outcomes: _Optional[bytes] = ...) -> None: ...
+
+class UpdateRequest(_message.Message):
+    __slots__ = ["data", "handles", "mask", "patch", "require_newer", "table", "version_key", "versions"]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    HANDLES_FIELD_NUMBER: _ClassVar[int]
+    MASK_FIELD_NUMBER: _ClassVar[int]
+    PATCH_FIELD_NUMBER: _ClassVar[int]
+    REQUIRE_NEWER_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    VERSIONS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_KEY_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    handles: _tensor_pb2.Tensor
+    mask: _tensor_pb2.Tensor
+    patch: _tensor_pb2.Layout
+    require_newer: bool
+    table: str
+    version_key: _tensor_pb2.Key
+    versions: _tensor_pb2.Tensor
+    def __init__(self, table: _Optional[str] = ..., handles: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., patch: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ..., mask: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., version_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., versions: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., require_newer: bool = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class UpdateResponse(_message.Message):
+    __slots__ = ["outcomes"]
+    OUTCOMES_FIELD_NUMBER: _ClassVar[int]
+    outcomes: bytes
+    def __init__(self, outcomes: _Optional[bytes] = ...) -> None: ...
+
+class WriteRequest(_message.Message):
+    __slots__ = ["chunk", "close", "data", "open", "schema"]
+    class Chunk(_message.Message):
+        __slots__ = ["run_lengths", "run_streams", "sequence"]
+        RUN_LENGTHS_FIELD_NUMBER: _ClassVar[int]
+        RUN_STREAMS_FIELD_NUMBER: _ClassVar[int]
+        SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+        run_lengths: _containers.RepeatedScalarFieldContainer[int]
+        run_streams: _containers.RepeatedScalarFieldContainer[int]
+        sequence: int
+        def __init__(self, sequence: _Optional[int] = ..., run_streams: _Optional[_Iterable[int]] = ..., run_lengths: _Optional[_Iterable[int]] = ...) -> None: ...
+    class Close(_message.Message):
+        __slots__ = []
+        def __init__(self) -> None: ...
+    class Open(_message.Message):
+        __slots__ = ["epoch", "resume", "streams", "table", "table_fingerprint", "writer_id"]
+        EPOCH_FIELD_NUMBER: _ClassVar[int]
+        RESUME_FIELD_NUMBER: _ClassVar[int]
+        STREAMS_FIELD_NUMBER: _ClassVar[int]
+        TABLE_FIELD_NUMBER: _ClassVar[int]
+        TABLE_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+        WRITER_ID_FIELD_NUMBER: _ClassVar[int]
+        epoch: int
+        resume: bool
+        streams: _containers.RepeatedScalarFieldContainer[str]
+        table: str
+        table_fingerprint: int
+        writer_id: int
+        def __init__(self, table: _Optional[str] = ..., streams: _Optional[_Iterable[str]] = ..., writer_id: _Optional[int] = ..., resume: bool = ..., epoch: _Optional[int] = ..., table_fingerprint: _Optional[int] = ...) -> None: ...
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    CLOSE_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    OPEN_FIELD_NUMBER: _ClassVar[int]
+    SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    chunk: WriteRequest.Chunk
+    close: WriteRequest.Close
+    data: bytes
+    open: WriteRequest.Open
+    schema: _tensor_pb2.Layout
+    def __init__(self, open: _Optional[_Union[WriteRequest.Open, _Mapping]] = ..., schema: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ..., chunk: _Optional[_Union[WriteRequest.Chunk, _Mapping]] = ..., close: _Optional[_Union[WriteRequest.Close, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class WriteResponse(_message.Message):
+    __slots__ = ["accepted", "durable", "opened", "waiting_for"]
+    class Opened(_message.Message):
+        __slots__ = ["epoch", "info", "streams", "table_fingerprint"]
+        EPOCH_FIELD_NUMBER: _ClassVar[int]
+        INFO_FIELD_NUMBER: _ClassVar[int]
+        STREAMS_FIELD_NUMBER: _ClassVar[int]
+        TABLE_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+        epoch: int
+        info: _table_pb2.TableInfo
+        streams: _containers.RepeatedCompositeFieldContainer[WriteResponse.Stream]
+        table_fingerprint: int
+        def __init__(self, epoch: _Optional[int] = ..., table_fingerprint: _Optional[int] = ..., info: _Optional[_Union[_table_pb2.TableInfo, _Mapping]] = ..., streams: _Optional[_Iterable[_Union[WriteResponse.Stream, _Mapping]]] = ...) -> None: ...
+    class Stream(_message.Message):
+        __slots__ = ["continued", "end", "id", "sequence"]
+        CONTINUED_FIELD_NUMBER: _ClassVar[int]
+        END_FIELD_NUMBER: _ClassVar[int]
+        ID_FIELD_NUMBER: _ClassVar[int]
+        SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+        continued: bool
+        end: int
+        id: int
+        sequence: int
+        def __init__(self, id: _Optional[int] = ..., end: _Optional[int] = ..., sequence: _Optional[int] = ..., continued: bool = ...) -> None: ...
+    ACCEPTED_FIELD_NUMBER: _ClassVar[int]
+    DURABLE_FIELD_NUMBER: _ClassVar[int]
+    OPENED_FIELD_NUMBER: _ClassVar[int]
+    WAITING_FOR_FIELD_NUMBER: _ClassVar[int]
+    accepted: int
+    durable: int
+    opened: WriteResponse.Opened
+    waiting_for: str
+    def __init__(self, opened: _Optional[_Union[WriteResponse.Opened, _Mapping]] = ..., accepted: _Optional[int] = ..., durable: _Optional[int] = ..., waiting_for: _Optional[str] = ...) -> None: ...

@@ -1,0 +1,116 @@
+from replayring.v1 import tensor_pb2 as _tensor_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+FALLBACK_NONE: Fallback
+FALLBACK_PRIORITY: Fallback
+FALLBACK_TRAJECTORY: Fallback
+FALLBACK_UNSPECIFIED: Fallback
+FALLBACK_WINDOW: Fallback
+
+class StreamInfo(_message.Message):
+    __slots__ = ["end", "id", "name", "oldest"]
+    END_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OLDEST_FIELD_NUMBER: _ClassVar[int]
+    end: int
+    id: int
+    name: str
+    oldest: int
+    def __init__(self, name: _Optional[str] = ..., id: _Optional[int] = ..., oldest: _Optional[int] = ..., end: _Optional[int] = ...) -> None: ...
+
+class TableInfo(_message.Message):
+    __slots__ = ["name", "options", "schema"]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    options: TableOptions
+    schema: _tensor_pb2.Layout
+    def __init__(self, name: _Optional[str] = ..., options: _Optional[_Union[TableOptions, _Mapping]] = ..., schema: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ...) -> None: ...
+
+class TableOptions(_message.Message):
+    __slots__ = ["cross_episodes", "end_key", "end_keys", "fallback", "fresh", "init_key", "max_bytes", "max_records", "min_size", "pad_output", "priority_alpha", "priority_beta", "priority_key", "ratio_tolerance", "samples_per_insert", "seed", "slice_len", "span_left", "span_right", "stream_capacity", "strict_length", "traj_key", "truncated_key"]
+    CROSS_EPISODES_FIELD_NUMBER: _ClassVar[int]
+    END_KEYS_FIELD_NUMBER: _ClassVar[int]
+    END_KEY_FIELD_NUMBER: _ClassVar[int]
+    FALLBACK_FIELD_NUMBER: _ClassVar[int]
+    FRESH_FIELD_NUMBER: _ClassVar[int]
+    INIT_KEY_FIELD_NUMBER: _ClassVar[int]
+    MAX_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MAX_RECORDS_FIELD_NUMBER: _ClassVar[int]
+    MIN_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAD_OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_ALPHA_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_BETA_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_KEY_FIELD_NUMBER: _ClassVar[int]
+    RATIO_TOLERANCE_FIELD_NUMBER: _ClassVar[int]
+    SAMPLES_PER_INSERT_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    SLICE_LEN_FIELD_NUMBER: _ClassVar[int]
+    SPAN_LEFT_FIELD_NUMBER: _ClassVar[int]
+    SPAN_RIGHT_FIELD_NUMBER: _ClassVar[int]
+    STREAM_CAPACITY_FIELD_NUMBER: _ClassVar[int]
+    STRICT_LENGTH_FIELD_NUMBER: _ClassVar[int]
+    TRAJ_KEY_FIELD_NUMBER: _ClassVar[int]
+    TRUNCATED_KEY_FIELD_NUMBER: _ClassVar[int]
+    cross_episodes: bool
+    end_key: _tensor_pb2.Key
+    end_keys: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Key]
+    fallback: Fallback
+    fresh: bool
+    init_key: _tensor_pb2.Key
+    max_bytes: int
+    max_records: int
+    min_size: int
+    pad_output: bool
+    priority_alpha: float
+    priority_beta: float
+    priority_key: _tensor_pb2.Key
+    ratio_tolerance: float
+    samples_per_insert: float
+    seed: int
+    slice_len: int
+    span_left: int
+    span_right: int
+    stream_capacity: int
+    strict_length: bool
+    traj_key: _tensor_pb2.Key
+    truncated_key: _tensor_pb2.Key
+    def __init__(self, stream_capacity: _Optional[int] = ..., slice_len: _Optional[int] = ..., end_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., end_keys: _Optional[_Iterable[_Union[_tensor_pb2.Key, _Mapping]]] = ..., traj_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., truncated_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., init_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., strict_length: bool = ..., pad_output: bool = ..., span_left: _Optional[int] = ..., span_right: _Optional[int] = ..., cross_episodes: bool = ..., fresh: bool = ..., fallback: _Optional[_Union[Fallback, str]] = ..., max_records: _Optional[int] = ..., max_bytes: _Optional[int] = ..., seed: _Optional[int] = ..., min_size: _Optional[int] = ..., samples_per_insert: _Optional[float] = ..., ratio_tolerance: _Optional[float] = ..., priority_alpha: _Optional[float] = ..., priority_beta: _Optional[float] = ..., priority_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ...) -> None: ...
+
+class TableStats(_message.Message):
+    __slots__ = ["bytes", "fallback_served", "fresh_dropped", "fresh_queued", "fresh_served", "inserted", "name", "sampled", "size", "streams", "waiting_samplers", "waiting_writers"]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    FALLBACK_SERVED_FIELD_NUMBER: _ClassVar[int]
+    FRESH_DROPPED_FIELD_NUMBER: _ClassVar[int]
+    FRESH_QUEUED_FIELD_NUMBER: _ClassVar[int]
+    FRESH_SERVED_FIELD_NUMBER: _ClassVar[int]
+    INSERTED_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SAMPLED_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    STREAMS_FIELD_NUMBER: _ClassVar[int]
+    WAITING_SAMPLERS_FIELD_NUMBER: _ClassVar[int]
+    WAITING_WRITERS_FIELD_NUMBER: _ClassVar[int]
+    bytes: int
+    fallback_served: int
+    fresh_dropped: int
+    fresh_queued: int
+    fresh_served: int
+    inserted: int
+    name: str
+    sampled: int
+    size: int
+    streams: int
+    waiting_samplers: int
+    waiting_writers: int
+    def __init__(self, name: _Optional[str] = ..., size: _Optional[int] = ..., bytes: _Optional[int] = ..., inserted: _Optional[int] = ..., sampled: _Optional[int] = ..., fresh_served: _Optional[int] = ..., fallback_served: _Optional[int] = ..., fresh_queued: _Optional[int] = ..., fresh_dropped: _Optional[int] = ..., streams: _Optional[int] = ..., waiting_samplers: _Optional[int] = ..., waiting_writers: _Optional[int] = ...) -> None: ...
+
+class Fallback(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []

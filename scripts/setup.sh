@@ -1,0 +1,122 @@
+# shellcheck shell=bash
+# Installing and building, for ./run. All that it prints goes to stderr.
+
+: "${root:?is set by ./run}"
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/replayring
+export CCACHE_DIR=${CCACHE_DIR:-$cache/ccache}
+# Lets checkouts in different folders share compiled files.
+export CCACHE_BASEDIR=$root
+export REPLAYRING_DAEMON=$root/build/bin/replayring
+
+build_packages=(g++ cmake ninja-build ccache pkg-config libgrpc++-dev libprotobuf-dev
+  protobuf-compiler protobuf-compiler-grpc libabsl-dev libcli11-dev libspdlog-dev libxxhash-dev)
+
+say() { echo "run: $*" >&2; }
+
+# Runs the rest of the arguments while no other ./run does so under the same lock file.
+exclusively() {
+  local lock=$1
+  shift
+  mkdir -p "$(dirname "$lock")"
+  (
+    flock 9
+    "$@"
+  ) 9>"$lock" >&2
+}
+
+need_packages() {
+  local package missing=() sudo=()
+  if ! command -v dpkg-query >/dev/null; then
+    say "this is not Debian or Ubuntu, so install your system's equivalents of: $*"
+    return
+  fi
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  ((EUID == 0)) || sudo=(sudo)
+  say "installing with ${sudo[*]:+sudo }apt-get: ${missing[*]}"
+  "${sudo[@]}" apt-get update -qq >&2
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+    -o DPkg::Lock::Timeout=300 "${missing[@]}" >/dev/null
+}
+
+# Arguments: a preset's name, its folder, and whether to turn the tests on.
+configure() {
+  local preset=$1 folder=$2 tests=$3 flags=()
+  if [[ $tests == ON ]] && ! grep -qs '^REPLAYRING_BUILD_TESTS:BOOL=ON' "$folder/CMakeCache.txt"; then
+    flags=(-DREPLAYRING_BUILD_TESTS=ON)
+  fi
+  if [[ ! -f $folder/build.ninja || ${#flags[@]} -gt 0 ]]; then
+    (cd "$root" && cmake --preset "$preset" --log-level=WARNING "${flags[@]}" >/dev/null)
+  fi
+}
+
+# Arguments: a preset's name, whether to turn the tests on, and targets.
+compile() {
+  local preset=$1 tests=$2 folder=$root/build
+  shift 2
+  [[ $preset == release ]] || folder+=/$preset
+  configure "$preset" "$folder" "$tests"
+  if ! ninja -C "$folder" -n "$@" | grep -q 'no work to do'; then
+    say "building; the first time takes a few minutes"
+    ninja -C "$folder" -j "$(nproc)" "$@"
+  fi
+}
+
+build_daemon() {
+  need_packages "${build_packages[@]}"
+  exclusively "$root/build/.lock" compile release OFF replayring
+}
+
+# Builds a preset with its tests: all of it, or the targets that follow its name.
+build_preset() {
+  local preset=$1
+  shift
+  need_packages "${build_packages[@]}" libgtest-dev libgmock-dev
+  [[ $preset == release ]] || need_packages clang-19 libclang-rt-19-dev llvm-19
+  exclusively "$root/build/.lock" compile "$preset" ON "$@"
+}
+
+create_environment() {
+  local folder=$1 requirements=$2 uv=$cache/uv/bin/uv
+  [[ -f $folder/.complete ]] && return
+  if [[ ! -x $uv ]]; then
+    python3 -c 'import ensurepip' 2>/dev/null || need_packages python3 python3-venv
+    say "installing uv into $cache"
+    python3 -m venv --clear "$cache/uv"
+    "$cache/uv/bin/pip" install --quiet --disable-pip-version-check 'uv==0.13.15'
+  fi
+  say "installing ${requirements#"$root"/} into $folder"
+  # uv does not read pip's configuration, which may name a mirror.
+  local index
+  index=${PIP_INDEX_URL:-$("$cache/uv/bin/pip" config get global.index-url 2>/dev/null || true)}
+  [[ -z $index ]] || export UV_DEFAULT_INDEX=${UV_DEFAULT_INDEX:-$index}
+  "$uv" venv --quiet --clear --python "$cache/uv/bin/python" "$folder"
+  "$uv" pip install --quiet --python "$folder/bin/python" --requirement "$requirements"
+  touch "$folder/.complete"
+}
+
+# Puts an environment, "demo" or "test", and this checkout's client on the path.
+use_python() {
+  local requirements=$root/scripts/requirements-$1.txt folder
+  folder=$cache/$1-$(cat "$root/scripts/requirements-demo.txt" "$requirements" | sha256sum | cut -c1-12)
+  exclusively "$cache/python.lock" create_environment "$folder" "$requirements"
+  export PATH=$folder/bin:$PATH
+  export PYTHONPATH=$root/client/python${PYTHONPATH:+:$PYTHONPATH}
+}
+
+# The checkout's files that match some patterns, committed or not.
+sources() {
+  local file
+  git ls-files --cached --others --exclude-standard -- "$@" | while read -r file; do
+    [[ ! -e $file ]] || echo "$file"
+  done
+}
+
+# The stubs are committed, so that the client installs without protoc. Debian 12's protoc makes
+# stubs that old and new runtimes load.
+generate_python_stubs() {
+  protoc --proto_path="$root/proto" --python_out="$1" --pyi_out="$1" "$root"/proto/replayring/v1/*.proto
+}

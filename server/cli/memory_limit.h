@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+
+namespace replayring {
+
+// The memory that this process may have: the host's, or less if a cgroup says so. `root` is the
+// root of the file system.
+int64_t AvailableMemory(const std::filesystem::path& root = "/");
+
+}  // namespace replayring

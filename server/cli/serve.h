@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "absl/status/status.h"
+#include "server/rpc/server.h"
+
+namespace replayring {
+
+struct ServeOptions {
+  Server::Options server;
+  std::optional<int64_t> memory_limit;
+  bool stop_with_stdin = false;
+};
+
+// `replayring serve`: runs a daemon until SIGTERM or SIGINT. No other thread may exist yet.
+absl::Status RunDaemon(const ServeOptions& options);
+
+}  // namespace replayring

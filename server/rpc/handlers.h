@@ -1,0 +1,38 @@
+#pragma once
+
+// One function for each unary RPC of service.proto.
+
+#include "absl/status/statusor.h"
+#include "replayring/v1/service.pb.h"
+#include "server/rpc/call.h"
+#include "server/rpc/daemon.h"
+
+namespace replayring {
+
+struct CallContext {
+  Daemon& daemon;
+  // The request's `data` field.
+  Rope data;
+  Wakeups& wakeups;
+};
+
+absl::StatusOr<Answer> Serve(const v1::CreateTableRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::DescribeTableRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::ListTablesRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::ClearTableRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::DropTableRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::DropStreamRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::EndStreamsRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::ProposeSchemaRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::StatsRequest& request, CallContext& context);
+
+absl::StatusOr<Answer> Serve(const v1::InsertRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::SampleRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::CanSampleRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::ReadRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::UpdateRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::UpdatePrioritiesRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::PublishRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::FetchRequest& request, CallContext& context);
+
+}  // namespace replayring

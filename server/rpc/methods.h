@@ -1,0 +1,20 @@
+#pragma once
+
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "server/rpc/call.h"
+#include "server/rpc/daemon.h"
+
+namespace replayring {
+
+struct UnaryMethod {
+  // As in service.proto.
+  const char* name;
+  absl::StatusOr<Answer> (*serve)(Daemon& daemon, const Rope& request, Wakeups& wakeups);
+};
+
+// Every RPC but Write.
+std::span<const UnaryMethod> UnaryMethods();
+
+}  // namespace replayring

@@ -1,0 +1,109 @@
+#include "server/rpc/write_reactor.h"
+
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "server/rpc/grpc_status.h"
+#include "server/rpc/write_session.h"
+#include "tensor/envelope.h"
+#include "tensor/grpc_bytes.h"
+#include "tensor/mutex.h"
+
+namespace replayring {
+namespace {
+
+// Moves messages between gRPC and a WriteSession. It reads nothing while a chunk is held back, so
+// HTTP/2's flow control stops the writer. It owns itself until gRPC is done with it.
+class WriteReactor final : public BytesReactor, public Waiter {
+ public:
+  WriteReactor(Daemon& daemon, grpc::CallbackServerContext& context)
+      : context_(context), session_(daemon) {}
+
+  static WriteReactor* Start(const std::shared_ptr<WriteReactor>& reactor) {
+    const MutexLock lock(reactor->mutex_);
+    reactor->self_ = reactor;
+    reactor->StartRead(&reactor->incoming_);
+    return reactor.get();
+  }
+
+  void OnReadDone(bool ok) override {
+    Wakeups wakeups;
+    const MutexLock lock(mutex_);
+    if (outcome_) return;
+    if (!ok) return End(absl::OkStatus());
+    const Rope message = ToRope(incoming_);
+    incoming_.Clear();
+    Proceed(session_.Receive(message, self_, wakeups));
+  }
+
+  void Wake(Wakeups& wakeups) override {
+    const MutexLock lock(mutex_);
+    if (!outcome_) Proceed(session_.Resume(self_, wakeups));
+  }
+
+  void OnWriteDone(bool ok) override {
+    const MutexLock lock(mutex_);
+    writing_ = false;
+    broken_ = !ok;
+    ok ? Send() : End(absl::CancelledError());
+  }
+
+  void OnCancel() override {
+    const MutexLock lock(mutex_);
+    broken_ = true;
+    End(absl::CancelledError());
+  }
+
+  void OnDone() override {
+    std::shared_ptr<WriteReactor> last;
+    const MutexLock lock(mutex_);
+    last = std::move(self_);
+  }
+
+ private:
+  void Proceed(const absl::StatusOr<WriteSession::State>& state)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (!state.ok() || *state == WriteSession::State::kClosed) return End(state.status());
+    if (*state == WriteSession::State::kWantsMessage) StartRead(&incoming_);
+    Send();
+  }
+
+  void End(const absl::Status& status) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (!outcome_) outcome_ = status;
+    session_.Unpark(*this);
+    Send();
+  }
+
+  // Sends what there is to say, and after the last of it finishes the call.
+  void Send() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (writing_ || finished_) return;
+    if (const auto response = session_.TakeResponse(); response && !broken_) {
+      writing_ = true;
+      outgoing_ = ToByteBuffer(Seal(*response));
+      StartWrite(&outgoing_);
+    } else if (outcome_) {
+      finished_ = true;
+      Finish(ToGrpcStatus(*outcome_, context_));
+    }
+  }
+
+  grpc::CallbackServerContext& context_;
+  grpc::ByteBuffer incoming_;
+  grpc::ByteBuffer outgoing_;
+  Mutex mutex_;
+  std::shared_ptr<WriteReactor> self_ ABSL_GUARDED_BY(mutex_);
+  WriteSession session_ ABSL_GUARDED_BY(mutex_);
+  std::optional<absl::Status> outcome_ ABSL_GUARDED_BY(mutex_);
+  bool writing_ ABSL_GUARDED_BY(mutex_) = false;
+  bool broken_ ABSL_GUARDED_BY(mutex_) = false;
+  bool finished_ ABSL_GUARDED_BY(mutex_) = false;
+};
+
+}  // namespace
+
+BytesReactor* StartWriteCall(Daemon& daemon, grpc::CallbackServerContext& context) {
+  return WriteReactor::Start(std::make_shared<WriteReactor>(daemon, context));
+}
+
+}  // namespace replayring

@@ -1,0 +1,154 @@
+#include "server/rpc/write_session.h"
+
+#include <utility>
+
+#include "server/table/options.h"
+#include "tensor/codec.h"
+#include "tensor/envelope.h"
+#include "tensor/limits.h"
+
+namespace replayring {
+
+absl::StatusOr<WriteSession::State> WriteSession::Receive(const Rope& message,
+                                                          std::shared_ptr<Waiter> waiter,
+                                                          Wakeups& wakeups) {
+  v1::WriteRequest request;
+  RR_ASSIGN_OR_RETURN(const Rope data, Unseal(message, request));
+  if (request.has_open() != (table_ == nullptr)) {
+    return Error(Reason::kBadRequest, "a Write call has one `open`, which is its first message");
+  }
+  switch (request.step_case()) {
+    case v1::WriteRequest::kOpen:
+      RR_RETURN_IF_ERROR(Open(request.open(), wakeups));
+      return State::kWantsMessage;
+    case v1::WriteRequest::kSchema:
+      RR_RETURN_IF_ERROR(AgreeOnSchema(request.schema()));
+      return State::kWantsMessage;
+    case v1::WriteRequest::kChunk: {
+      RR_ASSIGN_OR_RETURN(held_, DecodeChunk(request.chunk(), data));
+      return Resume(std::move(waiter), wakeups);
+    }
+    case v1::WriteRequest::kClose:
+      RR_RETURN_IF_ERROR(table_->Close(lease_));
+      return State::kClosed;
+    default:
+      return Error(Reason::kBadRequest, "the message has none of open, schema, chunk and close");
+  }
+}
+
+absl::Status WriteSession::Open(const v1::WriteRequest::Open& open, Wakeups& wakeups) {
+  RR_ASSIGN_OR_RETURN(table_, daemon_.catalog.Find(open.table()));
+  const uint64_t fingerprint = Fingerprint(table_->options());
+  if (open.table_fingerprint() != 0 && open.table_fingerprint() != fingerprint) {
+    return Error(Reason::kNotFound, "table ", Quote(open.table()),
+                 " has been replaced by one with other options");
+  }
+  const Claim claim{{open.streams().begin(), open.streams().end()},
+                    open.writer_id(),
+                    open.epoch(),
+                    open.resume()};
+  RR_ASSIGN_OR_RETURN(lease_, table_->Open(claim, wakeups));
+
+  v1::WriteResponse::Opened& opened = *Respond().mutable_opened();
+  opened.set_epoch(lease_.epoch);
+  opened.set_table_fingerprint(fingerprint);
+  *opened.mutable_info() = table_->Describe();
+  opened.mutable_streams()->Add(lease_.streams.begin(), lease_.streams.end());
+  return absl::OkStatus();
+}
+
+absl::Status WriteSession::AgreeOnSchema(const v1::Layout& layout) {
+  RR_ASSIGN_OR_RETURN(const Schema offered, DecodeSchema(layout));
+  absl::StatusOr<std::shared_ptr<const TableSchema>> schema = table_->ProposeSchema(offered);
+  if (ReasonOf(schema.status()) == Reason::kNotFound) {
+    return Error(Reason::kDropped, schema.status().message());
+  }
+  RR_ASSIGN_OR_RETURN(schema_, std::move(schema));
+  RR_RETURN_IF_ERROR(schema_->stored.CheckSame(offered));
+  wire_order_.clear();
+  for (const v1::Layout::Leaf& leaf : layout.leaves()) {
+    wire_order_.push_back(offered.IndexOf(DecodeKey(leaf.key())).value_or(0));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<Tensor>> WriteSession::SplitColumns(const Rope& data,
+                                                               int64_t rows) const {
+  const std::vector<Field>& fields = schema_->stored.fields();
+  std::vector<Tensor> columns(fields.size(), Tensor(DType::kBool, {0}, {}));
+  size_t offset = 0;
+  for (const size_t index : wire_order_) {
+    const Field& field = fields[index];
+    size_t size = rows * field.bytes();
+    if (IsText(field.dtype) || size > data.size() - offset) {
+      const absl::StatusOr<size_t> measured = MeasureElements(
+          field.dtype, rows * field.elements(), data.Slice(offset, data.size() - offset));
+      if (!measured.ok()) return WithContext(measured.status(), "key " + KeyName(field.key));
+      size = *measured;
+    }
+    columns[index] = Tensor(field.dtype, field.ShapeUnder({rows}), data.Slice(offset, size));
+    offset += size;
+  }
+  if (offset == data.size()) return columns;
+  return Error(Reason::kBadRequest, rows, " records need ", offset, " bytes, but the chunk has ",
+               data.size());
+}
+
+absl::StatusOr<Chunk> WriteSession::DecodeChunk(const v1::WriteRequest::Chunk& header,
+                                                const Rope& data) const {
+  if (schema_ == nullptr) return Error(Reason::kBadRequest, "`schema` must come before any chunk");
+  if (header.sequence() == 0 || (accepted_ != 0 && header.sequence() != accepted_ + 1)) {
+    return Error(Reason::kBadRequest, "chunk ", header.sequence(), " cannot follow chunk ",
+                 accepted_);
+  }
+  if (header.run_streams_size() != header.run_lengths_size()) {
+    return Error(Reason::kBadRequest, "the chunk has ", header.run_streams_size(),
+                 " run_streams but ", header.run_lengths_size(), " run_lengths");
+  }
+  int64_t rows = 0;
+  for (const uint32_t length : header.run_lengths()) rows += length;
+  if (rows > kMaxRecordsPerCall) {
+    return Error(Reason::kTooLarge, "the chunk has ", rows, " records; the limit is ",
+                 kMaxRecordsPerCall);
+  }
+  RR_ASSIGN_OR_RETURN(std::vector<Tensor> columns, SplitColumns(data, rows));
+  std::vector<Chunk::Run> runs;
+  for (int i = 0; i < header.run_streams_size(); ++i) {
+    if (header.run_streams(i) >= lease_.streams.size()) {
+      return Error(Reason::kBadRequest, "a run is for stream number ", header.run_streams(i),
+                   ", but the writer opened ", lease_.streams.size());
+    }
+    if (header.run_lengths(i) > 0) runs.push_back({header.run_streams(i), header.run_lengths(i)});
+  }
+  return Chunk::Create(*schema_, table_->options(), std::move(columns), std::move(runs),
+                       header.sequence());
+}
+
+absl::StatusOr<WriteSession::State> WriteSession::Resume(std::shared_ptr<Waiter> waiter,
+                                                         Wakeups& wakeups) {
+  if (!held_) return State::kWantsMessage;
+  const absl::Status status = table_->Write(lease_, *held_, std::move(waiter), wakeups);
+  if (ReasonOf(status) == Reason::kTimeout) {
+    if (!std::exchange(told_of_wait_, true)) Respond().set_waiting_for(std::string(status.message()));
+    return State::kWaiting;
+  }
+  RR_RETURN_IF_ERROR(status);
+  accepted_ = held_->sequence;
+  held_.reset();
+  told_of_wait_ = false;
+  Respond().clear_waiting_for();
+  return State::kWantsMessage;
+}
+
+void WriteSession::Unpark(const Waiter& waiter) {
+  if (table_ != nullptr) table_->Unpark(waiter);
+}
+
+v1::WriteResponse& WriteSession::Respond() {
+  v1::WriteResponse& response = response_ ? *response_ : response_.emplace();
+  response.set_accepted(accepted_);
+  response.set_durable(accepted_);
+  return response;
+}
+
+}  // namespace replayring

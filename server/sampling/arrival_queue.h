@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "absl/container/btree_map.h"
+#include "server/storage/sliding_vector.h"
+
+namespace replayring {
+
+// Items from many streams in the order in which they arrived: fresh windows, or single records.
+// An item is known by its first position. Each stream's items leave from its front.
+//
+// Evenly spaced items share one entry, so neither a long write nor streams that take turns cost
+// memory for each item.
+class ArrivalQueue {
+ public:
+  // `count` items of one stream that follow each other, both there and in the queue.
+  struct Run {
+    size_t stream;
+    int64_t position;
+    int64_t count;
+  };
+
+  // An item is `item_length` records.
+  explicit ArrivalQueue(int64_t item_length) : item_length_(item_length) {}
+
+  int64_t size() const { return size_; }
+
+  // The first item has the number `arrival`, and each later one `item_length` more. The numbers
+  // must be higher than all earlier ones.
+  void Push(const Run& run, int64_t arrival);
+  // Removes the stream's items that start before `position`, and returns how many they were.
+  int64_t DropBefore(size_t stream, int64_t position);
+
+  // The oldest `count` items, or all if there are fewer.
+  std::vector<Run> Peek(int64_t count) const;
+
+ private:
+  struct Entry {
+    int64_t position = 0;
+    int64_t count = 0;
+    int64_t arrival = 0;
+    int64_t arrival_step = 0;
+  };
+
+  bool Merge(Entry& last, const Entry& next) const;
+
+  int64_t item_length_;
+  int64_t size_ = 0;
+  std::vector<SlidingVector<Entry>> streams_;
+  // The arrival of each stream's first item.
+  absl::btree_map<int64_t, size_t> fronts_;
+};
+
+}  // namespace replayring

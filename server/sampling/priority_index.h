@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "server/sampling/slice_rules.h"
+#include "server/sampling/weight_tree.h"
+#include "tensor/tensor.h"
+
+namespace replayring {
+
+// (priority + 1e-8)^alpha for each element, or an error for one that is negative or too large.
+absl::StatusOr<std::vector<double>> PriorityWeights(const Tensor& priorities, double alpha);
+
+// The sampling weight of each record of one stream. Only valid starts are ever drawn, but the
+// others keep a weight too, since a record becomes a valid start when enough have followed it.
+class PriorityIndex {
+ public:
+  explicit PriorityIndex(int64_t end) : held_{end, end} {}
+
+  // Over the valid starts.
+  double total() const { return tree_.total(); }
+  double smallest() const { return tree_.smallest(); }
+
+  // Adds records that are no valid starts yet. weight(i), which is positive, is that of the i-th.
+  void Append(int64_t count, absl::FunctionRef<double(int64_t)> weight);
+  void EvictBefore(int64_t position);
+
+  void SetValid(Range starts, bool valid);
+  void SetWeight(int64_t position, double weight);
+  double Weight(int64_t position) const;
+
+  // The valid start in which `fraction`, from [0, 1), of the total falls.
+  int64_t Find(double fraction) const;
+
+ private:
+  size_t Slot(int64_t position) const { return position % tree_.size(); }
+  void Resize(size_t slots);
+  void Change(Range positions, absl::FunctionRef<double(int64_t, double)> change);
+
+  Range held_;
+  // A ring of slots. The weight of a record that is no valid start is stored negated.
+  WeightTree tree_;
+};
+
+}  // namespace replayring

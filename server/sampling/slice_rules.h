@@ -1,0 +1,48 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+namespace replayring {
+
+enum class Fallback : uint8_t { kTrajectory, kWindow, kPriority, kNone };
+
+// Positions from `start` up to, but not including, `stop`.
+struct Range {
+  int64_t start = 0;
+  int64_t stop = 0;
+
+  int64_t size() const { return stop - start; }
+  bool operator==(const Range&) const = default;
+};
+
+// Which slices a trajectory offers. They are numbered from the one that hangs furthest over its
+// left end to the one that hangs furthest over its right end.
+struct SliceRules {
+  int64_t length = 1;
+  bool strict_length = true;
+  int64_t span_left = 0;
+  int64_t span_right = 0;
+
+  SliceRules WithoutSpan() const { return {length, strict_length}; }
+
+  int64_t CountSlices(int64_t records) const {
+    if (records == 0 || (strict_length && records < length)) return 0;
+    const int64_t whole = std::min(records, length);
+    return records - whole + 1 + Overhang(span_left, whole) + Overhang(span_right, whole);
+  }
+
+  Range SliceAt(Range trajectory, int64_t index) const {
+    const int64_t whole = std::min(trajectory.size(), length);
+    const int64_t start = trajectory.start + index - Overhang(span_left, whole);
+    return {std::max(start, trajectory.start), std::min(start + whole, trajectory.stop)};
+  }
+
+ private:
+  // A slice keeps at least `length - span` records, so a short trajectory has less to give up.
+  int64_t Overhang(int64_t span, int64_t whole) const {
+    return std::max<int64_t>(0, whole - (length - span));
+  }
+};
+
+}  // namespace replayring

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstddef>
+#include <limits>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+
+namespace replayring {
+
+// Weights from which to draw in proportion, in O(log n). A sum is always recomputed from its
+// parts, never adjusted, so rounding errors do not build up over updates.
+//
+// A negative weight is kept but counts as 0, which lets a caller switch an entry off and on.
+class WeightTree {
+ public:
+  size_t size() const { return leaves_.size(); }
+  double operator[](size_t index) const { return leaves_[index]; }
+  double total() const { return levels_.empty() ? 0 : levels_.back()[0].sum; }
+  // The smallest positive weight, or infinity.
+  double smallest() const { return levels_.empty() ? kNone : levels_.back()[0].smallest; }
+
+  void Assign(std::vector<double> weights);
+  // Grows the tree if it is too short.
+  void Set(size_t index, double weight);
+  // Replaces each weight of a range by change(index, weight).
+  void Change(size_t first, size_t count, absl::FunctionRef<double(size_t, double)> change);
+
+  // The entry in which `fraction`, from [0, 1), of the total falls. The total must be positive.
+  // The entry's weight is, whatever the rounding.
+  size_t Find(double fraction) const;
+
+ private:
+  // Eight weights are one cache line.
+  static constexpr size_t kFanOut = 8;
+  static constexpr double kNone = std::numeric_limits<double>::infinity();
+
+  struct Node {
+    double sum = 0;
+    double smallest = kNone;
+  };
+
+  // Level 0 is the leaves.
+  size_t Width(size_t level) const { return level == 0 ? size() : levels_[level - 1].size(); }
+  Node At(size_t level, size_t index) const;
+  void Recompute(size_t first, size_t last);
+
+  std::vector<double> leaves_;
+  std::vector<std::vector<Node>> levels_;
+};
+
+}  // namespace replayring

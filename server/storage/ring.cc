@@ -1,0 +1,47 @@
+#include "server/storage/ring.h"
+
+namespace replayring {
+
+absl::Status Ring::Stage(const Schema& schema, std::span<const ColumnSource> sources, int64_t first,
+                         int64_t count, BlockPool& pool, MemoryUse use, DeferredCopies& copies) {
+  if (columns_.empty()) {
+    columns_.reserve(schema.fields().size());
+    for (const Field& field : schema.fields()) columns_.emplace_back(field);
+  }
+  for (size_t c = 0; c < columns_.size(); ++c) {
+    RR_RETURN_IF_ERROR(
+        columns_[c].Append({end_ + staged_, count, sources[c], first}, size(), pool, use, copies));
+  }
+  staged_ += count;
+  return absl::OkStatus();
+}
+
+void Ring::Commit(int64_t count) {
+  RR_CHECK(count <= staged_);
+  end_ += count;
+  staged_ -= count;
+}
+
+void Ring::Abandon() {
+  staged_ = 0;
+  for (Column& column : columns_) column.DropFrom(end_);
+  EvictBefore(oldest_);
+}
+
+void Ring::EvictBefore(int64_t position) {
+  RR_CHECK(oldest_ <= position && position <= end_);
+  oldest_ = position;
+  if (oldest_ == end_ && staged_ == 0) {
+    // An abandoned stream keeps nothing, not even a half-filled block.
+    columns_ = std::vector<Column>();
+  }
+  for (Column& column : columns_) column.DropBefore(oldest_);
+}
+
+size_t Ring::text_bytes() const {
+  size_t bytes = 0;
+  for (const Column& column : columns_) bytes += column.text_bytes();
+  return bytes;
+}
+
+}  // namespace replayring

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "server/storage/column.h"
+
+namespace replayring {
+
+// The records of one stream: the positions from `oldest` up to `end`. Its owner decides what to
+// evict, and guards it with a lock.
+//
+// A write is first staged, which makes room after `end` and plans the copies. The owner makes them
+// outside its lock, and then commits. Meanwhile it may read and evict, but not overwrite.
+class Ring {
+ public:
+  int64_t oldest() const { return oldest_; }
+  int64_t end() const { return end_; }
+  int64_t size() const { return end_ - oldest_; }
+  int64_t staged() const { return staged_; }
+  bool Holds(int64_t position) const { return oldest_ <= position && position < end_; }
+
+  // `sources` are in the order of the schema's fields, and must outlive the copies.
+  absl::Status Stage(const Schema& schema, std::span<const ColumnSource> sources, int64_t first,
+                     int64_t count, BlockPool& pool, MemoryUse use, DeferredCopies& copies);
+  // Makes the next `count` staged records part of the ring.
+  void Commit(int64_t count);
+  // Forgets what is staged.
+  void Abandon();
+
+  void EvictBefore(int64_t position);
+
+  // There are no columns until the first write.
+  Column& column(size_t index) { return columns_[index]; }
+  const Column& column(size_t index) const { return columns_[index]; }
+
+  // Those of staged records too.
+  size_t text_bytes() const;
+
+ private:
+  int64_t oldest_ = 0;
+  int64_t end_ = 0;
+  int64_t staged_ = 0;
+  std::vector<Column> columns_;
+};
+
+}  // namespace replayring

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "replayring/v1/service.pb.h"
+#include "server/sampling/streaming_slice_sampler.h"
+#include "server/table/projection.h"
+#include "server/table/table_schema.h"
+
+namespace replayring {
+
+struct SampleRequest {
+  int64_t slices = 0;
+  std::vector<Key> keys;
+  bool fresh = true;
+  std::optional<Scalar> pad_value;
+  std::optional<double> priority_beta;
+};
+
+struct Batch {
+  TensorDict records;
+  v1::Slices slices;
+};
+
+// How stored columns become the batch that a request asks for. All that can fail is checked when
+// the plan is made, which is before anything is consumed.
+class BatchPlan {
+ public:
+  static absl::StatusOr<BatchPlan> Create(std::shared_ptr<const TableSchema> schema,
+                                          const v1::TableOptions& options,
+                                          const SampleRequest& request);
+
+  // The stored fields to gather.
+  const std::vector<size_t>& stored_fields() const { return stored_fields_; }
+  // Whether a short slice is to be gathered with its last record repeated.
+  bool padded() const { return padded_; }
+
+  // Adds the marks and the pad value to the gathered columns.
+  TensorDict Build(std::vector<Tensor> stored, const std::vector<Slice>& slices) const;
+
+ private:
+  BatchPlan(std::shared_ptr<const TableSchema> schema, Projection projection)
+      : schema_(std::move(schema)), projection_(std::move(projection)) {}
+
+  bool TakesPadValue(size_t field) const;
+  Tensor Mark(size_t field, const Tensor& column, const std::vector<Slice>& slices) const;
+  void ApplyPadValue(const std::vector<Slice>& slices, TensorDict& records) const;
+
+  std::shared_ptr<const TableSchema> schema_;
+  Projection projection_;
+  std::vector<size_t> stored_fields_;
+  int64_t length_ = 1;
+  bool padded_ = false;
+  bool flat_ = false;
+  // For each field that takes the pad value, that value in its dtype.
+  TensorDict pad_values_;
+};
+
+}  // namespace replayring

@@ -1,0 +1,79 @@
+#include "server/table/catalog.h"
+
+#include <utility>
+
+#include "server/table/options.h"
+#include "tensor/limits.h"
+
+namespace replayring {
+namespace {
+
+absl::Status CheckSameTable(Table& table, const v1::TableOptions& options,
+                            const std::optional<Schema>& schema) {
+  std::string difference = DescribeDifferences(table.options(), options);
+  if (difference.empty() && schema) {
+    RR_ASSIGN_OR_RETURN(const auto actual, table.ProposeSchema(*schema));
+    difference = std::string(WithContext(actual->stored.CheckSame(*schema), "schema").message());
+  }
+  if (difference.empty()) return absl::OkStatus();
+  return Error(Reason::kOptionsDiffer, "table ", Quote(table.name()),
+               " exists with other options: ", difference);
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Table>> Catalog::Create(const std::string& name,
+                                                       const v1::TableOptions& options,
+                                                       const std::optional<Schema>& schema) {
+  RR_RETURN_IF_ERROR(CheckName("table name", name));
+  RR_ASSIGN_OR_RETURN(const v1::TableOptions normalized, NormalizeOptions(options));
+  const MutexLock lock(mutex_);
+  RR_RETURN_IF_ERROR(retired_);
+  if (const auto found = tables_.find(name); found != tables_.end()) {
+    RR_RETURN_IF_ERROR(CheckSameTable(*found->second, normalized, schema));
+    return found->second;
+  }
+  if (tables_.size() >= kMaxTables) {
+    return Error(Reason::kTooMany, "the daemon has ", kMaxTables, " tables, which is the limit");
+  }
+  auto table = std::make_shared<Table>(name, normalized, environment_);
+  if (schema) RR_RETURN_IF_ERROR(table->ProposeSchema(*schema).status());
+  tables_[name] = table;
+  return table;
+}
+
+absl::StatusOr<std::shared_ptr<Table>> Catalog::FindLocked(const std::string& name) const {
+  RR_RETURN_IF_ERROR(retired_);
+  if (const auto found = tables_.find(name); found != tables_.end()) return found->second;
+  RR_RETURN_IF_ERROR(CheckName("table name", name));
+  return Error(Reason::kNotFound, "there is no table ", Quote(name));
+}
+
+absl::StatusOr<std::shared_ptr<Table>> Catalog::Find(const std::string& name) const {
+  const MutexLock lock(mutex_);
+  return FindLocked(name);
+}
+
+std::vector<std::shared_ptr<Table>> Catalog::List() const {
+  const MutexLock lock(mutex_);
+  std::vector<std::shared_ptr<Table>> tables;
+  tables.reserve(tables_.size());
+  for (const auto& [name, table] : tables_) tables.push_back(table);
+  return tables;
+}
+
+absl::Status Catalog::Drop(const std::string& name, Wakeups& wakeups) {
+  const MutexLock lock(mutex_);
+  RR_ASSIGN_OR_RETURN(const std::shared_ptr<Table> table, FindLocked(name));
+  table->Retire(Error(Reason::kNotFound, "table ", Quote(name), " was dropped"), wakeups);
+  tables_.erase(name);
+  return absl::OkStatus();
+}
+
+void Catalog::Retire(const absl::Status& why, Wakeups& wakeups) {
+  const MutexLock lock(mutex_);
+  retired_ = why;
+  for (const auto& [name, table] : tables_) table->Retire(why, wakeups);
+}
+
+}  // namespace replayring

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/table/environment.h"
+#include "server/table/table.h"
+#include "tensor/mutex.h"
+
+namespace replayring {
+
+// The daemon's tables by name. Thread-safe.
+class Catalog {
+ public:
+  // `environment` must outlive the catalog and its tables.
+  explicit Catalog(const Environment& environment) : environment_(environment) {}
+
+  // Returns the table that exists, if it has the same options and schema.
+  absl::StatusOr<std::shared_ptr<Table>> Create(const std::string& name,
+                                                const v1::TableOptions& options,
+                                                const std::optional<Schema>& schema);
+  absl::StatusOr<std::shared_ptr<Table>> Find(const std::string& name) const;
+  // In order of name.
+  std::vector<std::shared_ptr<Table>> List() const;
+  absl::Status Drop(const std::string& name, Wakeups& wakeups);
+
+  // Fails all later calls, and those that wait, with `why`.
+  void Retire(const absl::Status& why, Wakeups& wakeups);
+
+ private:
+  absl::StatusOr<std::shared_ptr<Table>> FindLocked(const std::string& name) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const Environment& environment_;
+  mutable Mutex mutex_;
+  absl::Status retired_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, std::shared_ptr<Table>> tables_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace replayring

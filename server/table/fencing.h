@@ -1,0 +1,43 @@
+#pragma once
+
+// Which writer has a stream, and which of its records are repeats.
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/table/store.h"
+
+namespace replayring {
+
+struct Claim {
+  std::vector<std::string> streams;
+  uint64_t writer_id = 0;
+  // 0 unless the writer is coming back.
+  uint64_t epoch = 0;
+  bool resume = false;
+};
+
+// A writer's hold on its streams, in the order of its claim.
+struct Lease {
+  uint64_t writer_id = 0;
+  uint64_t epoch = 0;
+  // As they were when it took them.
+  std::vector<v1::WriteResponse::Stream> streams;
+};
+
+// The part of a claim that needs no table.
+absl::Status CheckClaim(const Claim& claim);
+
+// A new writer's epoch is at least `now_micros`, so that it also outranks a writer from before a
+// restart that the daemon has forgotten.
+absl::StatusOr<Lease> TakeStreams(Store& store, const Claim& claim, int64_t now_micros);
+
+// Where the chunk's rows go, leaving out those that are stored already.
+absl::StatusOr<std::vector<Store::Placement>> PlaceChunk(const Store& store, const Lease& lease,
+                                                         const Chunk& chunk);
+
+void ReleaseStreams(Store& store, const Lease& lease);
+
+}  // namespace replayring

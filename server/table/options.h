@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "replayring/v1/table.pb.h"
+#include "server/sampling/pacer.h"
+#include "server/sampling/streaming_slice_sampler.h"
+
+namespace replayring {
+
+// Fills in the defaults, or refuses values that are impossible or contradict each other. The other
+// functions take its result.
+absl::StatusOr<v1::TableOptions> NormalizeOptions(v1::TableOptions options);
+
+// Such as "slice_len is 4, not 8". Empty if there is none.
+std::string DescribeDifferences(const v1::TableOptions& actual, const v1::TableOptions& wanted);
+
+uint64_t Fingerprint(const v1::TableOptions& options);
+
+StreamingSliceSampler::Options SamplerOptions(const v1::TableOptions& options);
+Pacer::Options PacerOptions(const v1::TableOptions& options);
+
+}  // namespace replayring

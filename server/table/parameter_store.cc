@@ -1,0 +1,84 @@
+#include "server/table/parameter_store.h"
+
+#include <functional>
+#include <utility>
+
+#include "tensor/codec.h"
+#include "tensor/limits.h"
+
+namespace replayring {
+namespace {
+
+int64_t HashOf(const std::string& name) {
+  return static_cast<int64_t>(std::hash<std::string>()(name));
+}
+
+}  // namespace
+
+std::shared_ptr<const ParameterSet> ParameterStore::Newest(const std::string& name) const {
+  const auto found = sets_.find(name);
+  return found == sets_.end() ? nullptr : found->second;
+}
+
+MemoryUse ParameterStore::UseOf(const std::string& name, size_t bytes) const {
+  const MutexLock lock(mutex_);
+  const std::shared_ptr<const ParameterSet> old = Newest(name);
+  return old != nullptr && bytes <= old->data.size ? MemoryUse::kTurnover : MemoryUse::kGrowth;
+}
+
+absl::StatusOr<int64_t> ParameterStore::Publish(const std::string& name,
+                                                const TensorDict& parameters, Wakeups& wakeups) {
+  RR_RETURN_IF_ERROR(CheckName("parameter name", name));
+  size_t bytes = 0;
+  for (const auto& [key, leaf] : parameters.Leaves()) bytes += leaf.bytes().size();
+  if (bytes > kMaxBatchBytes) {
+    return Error(Reason::kTooLarge, "the parameters have ", bytes, " bytes; the limit is ",
+                 kMaxBatchBytes);
+  }
+  auto set = std::make_shared<ParameterSet>();
+  Rope data;
+  EncodeTensorDict(parameters, set->layout, data);
+  RR_ASSIGN_OR_RETURN(const Block block,
+                      environment_.pool.Allocate(data.size(), UseOf(name, data.size())));
+  data.CopyTo(0, data.size(), block.get());
+  set->data = {block, block.get(), data.size()};
+
+  const MutexLock lock(mutex_);
+  RR_RETURN_IF_ERROR(retired_);
+  const std::shared_ptr<const ParameterSet> old = Newest(name);
+  if (old == nullptr && sets_.size() >= kMaxParameterSets) {
+    return Error(Reason::kTooMany, "the daemon has ", kMaxParameterSets,
+                 " named parameter sets, which is the limit");
+  }
+  // Starting from the clock keeps versions rising across restarts: no Publish takes under 1 µs.
+  set->version = old != nullptr ? old->version + 1 : environment_.now_micros();
+  sets_[name] = set;
+  fetchers_.WakeIf([hash = HashOf(name)](int64_t need) { return need == hash; }, wakeups);
+  return set->version;
+}
+
+absl::StatusOr<std::shared_ptr<const ParameterSet>> ParameterStore::Fetch(
+    const std::string& name, std::optional<int64_t> newer_than, std::shared_ptr<Waiter> waiter) {
+  RR_RETURN_IF_ERROR(CheckName("parameter name", name));
+  const MutexLock lock(mutex_);
+  RR_RETURN_IF_ERROR(retired_);
+  std::shared_ptr<const ParameterSet> set = Newest(name);
+  if (set != nullptr && (!newer_than || set->version > *newer_than)) return set;
+  fetchers_.Park(std::move(waiter), HashOf(name));
+  if (set == nullptr) return Error(Reason::kTimeout, Quote(name), " to be published");
+  return Error(Reason::kTimeout, "a version of ", Quote(name), " newer than ",
+               newer_than.value_or(0), "; the newest is ", set->version);
+}
+
+void ParameterStore::Unpark(const Waiter& waiter) {
+  const MutexLock lock(mutex_);
+  fetchers_.Unpark(waiter);
+}
+
+void ParameterStore::Retire(const absl::Status& why, Wakeups& wakeups) {
+  const MutexLock lock(mutex_);
+  retired_ = why;
+  fetchers_.WakeAll(wakeups);
+}
+
+}  // namespace replayring

@@ -1,0 +1,117 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "replayring/v1/table.pb.h"
+#include "server/sampling/pacer.h"
+#include "server/table/batch.h"
+#include "server/table/environment.h"
+#include "server/table/fencing.h"
+#include "server/table/patch.h"
+#include "server/table/store.h"
+#include "server/table/waiters.h"
+#include "tensor/mutex.h"
+
+namespace replayring {
+
+struct ReadRequest {
+  std::string stream;
+  std::optional<int64_t> start;
+  std::optional<int64_t> stop;
+  std::vector<Key> keys;
+};
+
+struct ReadResult {
+  TensorDict records;
+  int64_t start = 0;
+  uint64_t stream_id = 0;
+};
+
+// A Store behind one lock, with pacing and the calls that wait. Thread-safe. Requests are checked
+// and batches are built outside the lock, and so are the large copies of a write.
+//
+// Write and Sample wait as waiters.h describes. A call that fails has changed nothing.
+class Table {
+ public:
+  // `options` come from NormalizeOptions.
+  Table(std::string name, v1::TableOptions options, const Environment& environment);
+
+  const std::string& name() const { return name_; }
+  const v1::TableOptions& options() const { return options_; }
+  // Null until one is proposed.
+  std::shared_ptr<const TableSchema> schema() const;
+  // Takes `schema` unless the table has one, and returns the one that it has now.
+  absl::StatusOr<std::shared_ptr<const TableSchema>> ProposeSchema(const Schema& schema);
+
+  v1::TableInfo Describe() const;
+  std::vector<v1::StreamInfo> ListStreams() const;
+  v1::TableStats Stats() const;
+
+  absl::StatusOr<Lease> Open(const Claim& claim, Wakeups& wakeups);
+  absl::Status Write(const Lease& lease, const Chunk& chunk, std::shared_ptr<Waiter> waiter,
+                     Wakeups& wakeups);
+  absl::Status Close(const Lease& lease);
+
+  absl::StatusOr<Batch> Sample(const SampleRequest& request, std::shared_ptr<Waiter> waiter,
+                               Wakeups& wakeups);
+  absl::StatusOr<bool> CanSample(const SampleRequest& request) const;
+  absl::StatusOr<ReadResult> Read(const ReadRequest& request) const;
+  void Unpark(const Waiter& waiter);
+
+  absl::StatusOr<Outcomes> Update(const UpdateRequest& request);
+  absl::StatusOr<Outcomes> UpdatePriorities(const Tensor& handles, const Tensor& priorities);
+
+  absl::Status Clear(Wakeups& wakeups);
+  absl::Status DropStream(const std::string& stream, Wakeups& wakeups);
+  absl::Status EndStreams();
+  // Fails all later calls, and those that wait, with `why`.
+  void Retire(absl::Status why, Wakeups& wakeups);
+
+ private:
+  struct Gathered {
+    Choice choice;
+    std::vector<Tensor> columns;
+    v1::Slices slices;
+  };
+
+  absl::Status CheckRequest(const SampleRequest& request) const;
+  absl::StatusOr<Gathered> Take(const SampleRequest& request, const BatchPlan& plan,
+                                Wakeups& wakeups) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::StatusOr<std::vector<Store::Placement>> AwaitTurn(const Lease& lease, const Chunk& chunk)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void CopyUnlocked(DeferredCopies& copies) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Waits until no write is copying, and then says whether the table is still in service.
+  absl::Status Quiesce() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool AdmitsWrite() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool AdmitsSample(int64_t slices, bool fresh) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  std::string DescribeSampleWait(const SampleRequest& request) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void WakeAdmitted(Wakeups& wakeups) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status NoStream(const std::string& stream) const;
+
+  const std::string name_;
+  const v1::TableOptions options_;
+  const Environment& environment_;
+
+  mutable Mutex mutex_;
+  absl::Status retired_ ABSL_GUARDED_BY(mutex_);
+  Store store_ ABSL_GUARDED_BY(mutex_);
+  Pacer pacer_ ABSL_GUARDED_BY(mutex_);
+  Random random_ ABSL_GUARDED_BY(mutex_);
+  int64_t fresh_served_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t fallback_served_ ABSL_GUARDED_BY(mutex_) = 0;
+  WaitList writers_ ABSL_GUARDED_BY(mutex_);
+  // Each needs its number of slices, which is negated for a request with `fresh` false.
+  WaitList samplers_ ABSL_GUARDED_BY(mutex_);
+  // Writes that are copying outside the lock, and calls that wait for there to be none.
+  int copying_ ABSL_GUARDED_BY(mutex_) = 0;
+  int quiescing_ ABSL_GUARDED_BY(mutex_) = 0;
+  CondVar copying_changed_;
+};
+
+}  // namespace replayring
