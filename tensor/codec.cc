@@ -49,7 +49,8 @@ absl::StatusOr<TensorDict> DecodeNode(const v1::Layout::Node& message) {
   for (const std::string& name : message.names()) {
     if (!name.empty()) RR_RETURN_IF_ERROR(CheckName("dimension name", name));
   }
-  if (!message.names().empty()) options.names.emplace(message.names().begin(), message.names().end());
+  if (!message.names().empty())
+    options.names.emplace(message.names().begin(), message.names().end());
   return TensorDict().Empty(options);
 }
 
@@ -66,7 +67,8 @@ absl::Status SetOnce(TensorDict& tensordict, const v1::Key& message,
 
 absl::StatusOr<TensorDict> DecodeNodes(const v1::Layout& layout) {
   // The root is a node too.
-  const int most = std::max({layout.leaves_size(), layout.nodes_size() - 1, layout.non_tensors_size()});
+  const int most =
+      std::max({layout.leaves_size(), layout.nodes_size() - 1, layout.non_tensors_size()});
   if (static_cast<size_t>(most) > kMaxLeaves) {
     return Error(Reason::kTooLarge, "a TensorDict has ", most, " leaves or nodes; the limit is ",
                  kMaxLeaves);
@@ -144,6 +146,10 @@ absl::StatusOr<TensorDict> DecodeTensorDict(const v1::Layout& layout, const Rope
     RR_RETURN_IF_ERROR(SetOnce(root, entry.key(), TensorDict::Value(NonTensor{entry.json()})));
   }
   return root;
+}
+
+absl::StatusOr<TensorDict> DecodeContiguous(const v1::Layout& layout, const Rope& data) {
+  return DecodeTensorDict(layout, data.Flatten(alignof(std::max_align_t)));
 }
 
 v1::Layout EncodeSchema(const Schema& schema) {

@@ -68,7 +68,8 @@ Rope Seal(const google::protobuf::MessageLite& header, const Rope& data) {
     uint8_t length[kMaxVarintBytes];
     uint8_t* length_end = CodedOutputStream::WriteVarint64ToArray(data.size(), length);
     constexpr size_t kTagsAndPaddingLength = 3;
-    const Bytes padding = PaddingAfter(front.size() + kTagsAndPaddingLength + (length_end - length));
+    const Bytes padding =
+        PaddingAfter(front.size() + kTagsAndPaddingLength + (length_end - length));
     front += {kPaddingTag, static_cast<char>(padding.size)};
     front.append(padding.data, padding.size);
     front += kDataTag;

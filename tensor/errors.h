@@ -55,8 +55,8 @@ std::string Quote(absl::string_view text);
 #define RR_CHECK(condition) \
   ((condition) ? void() : ::replayring::InvariantBroken(#condition, __FILE__, __LINE__))
 
-#define RR_RETURN_IF_ERROR(expression)                                    \
-  do {                                                                    \
+#define RR_RETURN_IF_ERROR(expression)                                            \
+  do {                                                                            \
     if (absl::Status rr_status = (expression); !rr_status.ok()) return rr_status; \
   } while (false)
 
@@ -64,8 +64,8 @@ std::string Quote(absl::string_view text);
 #define RR_CONCAT(a, b) RR_CONCAT_TOKENS(a, b)
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `target` may be a declaration.
-#define RR_ASSIGN_OR_RETURN(target, expression)                                         \
-  auto RR_CONCAT(rr_result, __LINE__) = (expression);                                   \
+#define RR_ASSIGN_OR_RETURN(target, expression)                                             \
+  auto RR_CONCAT(rr_result, __LINE__) = (expression);                                       \
   if (!RR_CONCAT(rr_result, __LINE__).ok()) return RR_CONCAT(rr_result, __LINE__).status(); \
   target = *std::move(RR_CONCAT(rr_result, __LINE__))
 // NOLINTEND(bugprone-macro-parentheses)

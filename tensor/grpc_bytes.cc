@@ -12,7 +12,9 @@ namespace {
 constexpr size_t kMinSharedBytes = 4096;
 
 // gRPC may still hold a slice after a call has failed, so borrowed bytes are always copied.
-bool IsShared(const Bytes& piece) { return piece.size >= kMinSharedBytes && piece.owner != nullptr; }
+bool IsShared(const Bytes& piece) {
+  return piece.size >= kMinSharedBytes && piece.owner != nullptr;
+}
 
 grpc::Slice Share(const Bytes& piece) {
   using Owner = std::shared_ptr<const void>;

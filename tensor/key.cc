@@ -10,8 +10,8 @@
 namespace replayring {
 
 std::string KeyName(const Key& key) {
-  const std::string parts =
-      absl::StrJoin(key, ", ", [](std::string* out, const std::string& part) { *out += Quote(part); });
+  const std::string parts = absl::StrJoin(
+      key, ", ", [](std::string* out, const std::string& part) { *out += Quote(part); });
   return key.size() == 1 ? parts : absl::StrCat("(", parts, ")");
 }
 

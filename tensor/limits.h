@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "tensor/errors.h"
+
 namespace replayring {
 
 inline constexpr size_t kMaxRecordBytes = size_t{256} << 20;
@@ -25,5 +27,12 @@ inline constexpr size_t kMaxParameterSets = 1024;
 
 // What a writer to a paced table may hold that the daemon has not accepted.
 inline constexpr int64_t kMaxPacedRecords = 1024;
+
+// `what` is such as "the reply".
+inline absl::Status CheckBatchBytes(const char* what, size_t bytes) {
+  if (bytes <= kMaxBatchBytes) return absl::OkStatus();
+  return Error(Reason::kTooLarge, what, " would have ", bytes, " bytes; the limit is ",
+               kMaxBatchBytes);
+}
 
 }  // namespace replayring

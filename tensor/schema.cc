@@ -137,9 +137,11 @@ absl::StatusOr<Tensor> Schema::Column(size_t index, const Tensor& leaf,
                                       const Shape& leading) const {
   const Field& field = fields_[index];
   // A flag may come as [] or as [1].
-  const bool is_flag = field.dtype == DType::kBool && field.shape.size() <= 1 && field.elements() == 1;
-  const bool fits = leaf.shape() == field.ShapeUnder(leading) ||
-                    (is_flag && (leaf.shape() == leading || leaf.shape() == ReplaceLeading({1}, 0, leading)));
+  const bool is_flag =
+      field.dtype == DType::kBool && field.shape.size() <= 1 && field.elements() == 1;
+  const bool fits =
+      leaf.shape() == field.ShapeUnder(leading) ||
+      (is_flag && (leaf.shape() == leading || leaf.shape() == ReplaceLeading({1}, 0, leading)));
   if (leaf.dtype() != field.dtype || !fits) {
     return Mismatch(field, leading, leaf.dtype(), leaf.shape());
   }
@@ -161,21 +163,6 @@ absl::StatusOr<std::vector<Tensor>> Schema::Columns(const TensorDict& records,
   }
   if (columns.size() < fields_.size()) return Missing(fields_[columns.size()]);
   return columns;
-}
-
-absl::StatusOr<std::vector<size_t>> MeasureRecords(const Schema& schema,
-                                                   const std::vector<Tensor>& columns) {
-  std::vector<size_t> sizes(columns[0].shape()[0], schema.record_bytes());
-  for (size_t c = 0; c < columns.size(); ++c) {
-    if (!IsText(columns[c].dtype())) continue;
-    const std::vector<Bytes> texts = columns[c].texts();
-    const int64_t per_record = schema.fields()[c].elements();
-    for (size_t i = 0; i < texts.size(); ++i) sizes[i / per_record] += texts[i].size;
-  }
-  for (const size_t size : sizes) {
-    if (size > kMaxRecordBytes) return RecordTooLarge(size);
-  }
-  return sizes;
 }
 
 }  // namespace replayring

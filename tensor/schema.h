@@ -59,8 +59,4 @@ class Schema {
   size_t record_bytes_ = 0;
 };
 
-// The bytes of each record in `columns`, or an error if one is past the limit.
-absl::StatusOr<std::vector<size_t>> MeasureRecords(const Schema& schema,
-                                                   const std::vector<Tensor>& columns);
-
 }  // namespace replayring

@@ -190,7 +190,8 @@ absl::Status TensorDict::Resize(const Shape& batch_size) {
   for (Entry& entry : entries_) {
     if (std::holds_alternative<NonTensor>(entry.value)) continue;
     auto* child = std::get_if<TensorDict>(&entry.value);
-    const Shape& shape = child != nullptr ? child->batch_size_ : std::get<Tensor>(entry.value).shape();
+    const Shape& shape =
+        child != nullptr ? child->batch_size_ : std::get<Tensor>(entry.value).shape();
     if (StartsWith(shape, batch_size)) continue;
     if (child == nullptr || !StartsWith(batch_size, shape)) {
       return Error(Reason::kBadRequest, "the batch size ", ShapeName(batch_size), " does not fit ",

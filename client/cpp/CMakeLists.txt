@@ -1,0 +1,11 @@
+add_library(replayring_client
+  batch.cc client.cc connection.cc outbox.cc prefetcher.cc sender.cc table.cc update_queue.cc
+  writer.cc)
+add_library(replayring::client ALIAS replayring_client)
+target_include_directories(replayring_client PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(replayring_client
+  PUBLIC replayring_tensor absl::time
+  PRIVATE replayring_grpc_bytes absl::flat_hash_map)
+
+add_executable(replayring_quickstart examples/quickstart.cc)
+target_link_libraries(replayring_quickstart PRIVATE replayring::client)

@@ -28,8 +28,8 @@ absl::StatusOr<int64_t> ParseSize(absl::string_view text) {
   double value = 0;
   if ((is_binary && scale == 1) || !absl::SimpleAtod(number, &value) ||
       !(value >= 0 && value * scale <= kMaxSize) || (scale == 1 && value != std::floor(value))) {
-    return absl::InvalidArgumentError(
-        Quote(text) + " is not a size such as 1_000_000, 512MB or 8GiB");
+    return absl::InvalidArgumentError(Quote(text) +
+                                      " is not a size such as 1_000_000, 512MB or 8GiB");
   }
   return std::llround(value * scale);
 }

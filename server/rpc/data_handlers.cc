@@ -41,8 +41,8 @@ absl::StatusOr<Tensor> DecodeNamed(const char* name, const v1::Tensor& message, 
 
 absl::StatusOr<int64_t> CountRecords(const TensorDict& records) {
   const std::vector<std::pair<Key, Tensor>> leaves = records.Leaves();
-  const Shape& shape =
-      records.batch_size().empty() && !leaves.empty() ? leaves[0].second.shape() : records.batch_size();
+  const Shape& shape = records.batch_size().empty() && !leaves.empty() ? leaves[0].second.shape()
+                                                                       : records.batch_size();
   if (shape.empty()) return Error(Reason::kBadRequest, "records need a first dimension: time");
   if (shape[0] <= kMaxRecordsPerCall) return shape[0];
   return Error(Reason::kTooLarge, "the write has ", shape[0], " records; the limit is ",
@@ -103,7 +103,8 @@ absl::StatusOr<Answer> Serve(const v1::InsertRequest& request, CallContext& cont
 absl::StatusOr<Answer> Serve(const v1::SampleRequest& request, CallContext& context) {
   RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
   RR_ASSIGN_OR_RETURN(const std::optional<double> timeout, TimeoutOf(request));
-  SampleRequest sample{.slices = request.slices(), .fresh = !request.has_fresh() || request.fresh()};
+  SampleRequest sample{.slices = request.slices(),
+                       .fresh = !request.has_fresh() || request.fresh()};
   RR_ASSIGN_OR_RETURN(sample.keys, DecodeKeys(request.keys()));
   if (request.has_pad_int()) sample.pad_value = request.pad_int();
   if (request.has_pad_float()) sample.pad_value = request.pad_float();
@@ -175,8 +176,8 @@ absl::StatusOr<Answer> Serve(const v1::UpdatePrioritiesRequest& request, CallCon
 absl::StatusOr<Answer> Serve(const v1::PublishRequest& request, CallContext& context) {
   RR_ASSIGN_OR_RETURN(const TensorDict parameters,
                       DecodeTensorDict(request.parameters(), context.data));
-  RR_ASSIGN_OR_RETURN(const int64_t version,
-                      context.daemon.parameters.Publish(request.name(), parameters, context.wakeups));
+  RR_ASSIGN_OR_RETURN(const int64_t version, context.daemon.parameters.Publish(
+                                                 request.name(), parameters, context.wakeups));
   v1::PublishResponse response;
   response.set_version(version);
   return Seal(response);
@@ -189,7 +190,8 @@ absl::StatusOr<Answer> Serve(const v1::FetchRequest& request, CallContext& conte
                                   Wakeups& /*wakeups*/) -> absl::StatusOr<Rope> {
     const auto newer_than =
         request.has_newer_than() ? std::optional(request.newer_than()) : std::nullopt;
-    RR_ASSIGN_OR_RETURN(const auto set, store->Fetch(request.name(), newer_than, std::move(waiter)));
+    RR_ASSIGN_OR_RETURN(const auto set,
+                        store->Fetch(request.name(), newer_than, std::move(waiter)));
     v1::FetchResponse response;
     *response.mutable_parameters() = set->layout;
     response.set_version(set->version);

@@ -73,9 +73,10 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Options& options, Da
   for (const std::string& text : options.listen) {
     RR_ASSIGN_OR_RETURN(const ListenAddress address, ListenAddress::Probe(text));
     if (!address.is_local && !options.allow_insecure) {
-      return absl::FailedPreconditionError(absl::StrCat(
-          "other machines can reach ", Quote(text),
-          ", and anyone there could read and change the data; pass --allow-insecure to accept that"));
+      return absl::FailedPreconditionError(
+          absl::StrCat("other machines can reach ", Quote(text),
+                       ", and anyone there could read and change the data; pass --allow-insecure "
+                       "to accept that"));
     }
     addresses.push_back(address);
   }

@@ -129,7 +129,8 @@ absl::StatusOr<WriteSession::State> WriteSession::Resume(std::shared_ptr<Waiter>
   if (!held_) return State::kWantsMessage;
   const absl::Status status = table_->Write(lease_, *held_, std::move(waiter), wakeups);
   if (ReasonOf(status) == Reason::kTimeout) {
-    if (!std::exchange(told_of_wait_, true)) Respond().set_waiting_for(std::string(status.message()));
+    if (!std::exchange(told_of_wait_, true))
+      Respond().set_waiting_for(std::string(status.message()));
     return State::kWaiting;
   }
   RR_RETURN_IF_ERROR(status);

@@ -69,7 +69,9 @@ std::vector<ArrivalQueue::Run> ArrivalQueue::Peek(int64_t count) const {
   std::priority_queue<Cursor, std::vector<Cursor>, std::greater<>> begun;
   auto untouched = fronts_.begin();
   const auto next_begun = [&] { return begun.empty() ? kNever : begun.top().arrival; };
-  const auto next_untouched = [&] { return untouched == fronts_.end() ? kNever : untouched->first; };
+  const auto next_untouched = [&] {
+    return untouched == fronts_.end() ? kNever : untouched->first;
+  };
 
   std::vector<Run> runs;
   for (int64_t left = std::min(count, size_); left > 0; left -= runs.back().count) {

@@ -7,27 +7,6 @@
 
 namespace replayring {
 
-absl::StatusOr<std::vector<double>> PriorityWeights(const Tensor& priorities, double alpha) {
-  constexpr double kEpsilon = 1e-8;
-  // Leaves room to add up more weights than any table holds.
-  constexpr double kMaxWeight = 1e290;
-  const Tensor numbers = priorities.Cast(DType::kFloat64).Contiguous();
-  std::vector<double> weights;
-  weights.reserve(numbers.num_elements());
-  for (const double priority : numbers.values<double>()) {
-    if (!std::isfinite(priority) || priority < 0) {
-      return Error(Reason::kBadRequest, "a priority must be finite and not negative, but is ",
-                   priority);
-    }
-    weights.push_back(std::pow(priority + kEpsilon, alpha));
-    if (weights.back() > kMaxWeight) {
-      return Error(Reason::kBadRequest, "the priority ", priority, " is too large for an alpha of ",
-                   alpha);
-    }
-  }
-  return weights;
-}
-
 void PriorityIndex::Resize(size_t slots) {
   std::vector<double> weights(slots);
   for (int64_t position = held_.start; position < held_.stop; ++position) {

@@ -1,17 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "server/sampling/slice_rules.h"
 #include "server/sampling/weight_tree.h"
-#include "tensor/tensor.h"
 
 namespace replayring {
-
-// (priority + 1e-8)^alpha for each element, or an error for one that is negative or too large.
-absl::StatusOr<std::vector<double>> PriorityWeights(const Tensor& priorities, double alpha);
 
 // The sampling weight of each record of one stream. Only valid starts are ever drawn, but the
 // others keep a weight too, since a record becomes a valid start when enough have followed it.

@@ -15,9 +15,8 @@ StreamingSliceSampler::StreamingSliceSampler(const Options& options)
 void StreamingSliceSampler::ResetStream(size_t stream, int64_t end) {
   // TorchRL weighs a stream by its whole slices, whatever the span.
   const bool counts_span = options_.fallback != Fallback::kTrajectory;
-  const Stream empty{{counts_span ? options_.rules : options_.rules.WithoutSpan(), end},
-                     PriorityIndex(end),
-                     end};
+  const Stream empty{
+      {counts_span ? options_.rules : options_.rules.WithoutSpan(), end}, PriorityIndex(end), end};
   if (stream >= streams_.size()) streams_.resize(stream + 1, empty);
   streams_[stream] = empty;
   fresh_.DropBefore(stream, std::numeric_limits<int64_t>::max());

@@ -42,9 +42,9 @@ Tensor Gather::Finish() && {
   return {field_->dtype, field_->ShapeUnder({rows_}), std::move(bytes)};
 }
 
-int64_t Column::RowsInNewBlock(int64_t held, int64_t needed) const {
+int64_t Column::RowsInNewBlock(int64_t held) const {
   if (is_text_) return 1;
-  const size_t wanted = std::max(held / kBlocksPerColumn, needed);
+  const size_t wanted = held / kBlocksPerColumn;
   const size_t rows = std::clamp(wanted, kMinBlockBytes / row_bytes_, kMaxBlockBytes / row_bytes_);
   // Powers of two keep the sizes few, so that the pool finds a use for each.
   return static_cast<int64_t>(std::bit_floor(std::max<size_t>(rows, 1)));
@@ -85,7 +85,7 @@ absl::Status Column::Append(const Rows& rows, int64_t held, BlockPool& pool, Mem
   for (int64_t done = 0; done < rows.count;) {
     const int64_t position = rows.position + done;
     if (extents_.empty() || extents_.back().end() == position) {
-      const int64_t count = RowsInNewBlock(held, rows.count - done);
+      const int64_t count = RowsInNewBlock(held);
       const size_t text_bytes = rows.source.TextBytes(rows.source_row + done);
       const size_t size = count * row_bytes_ + text_bytes;
       RR_ASSIGN_OR_RETURN(Block block, pool.Allocate(size, use));

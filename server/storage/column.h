@@ -49,7 +49,7 @@ class Column {
 
   explicit Column(const Field& field) : row_bytes_(field.bytes()), is_text_(IsText(field.dtype)) {}
 
-  // Adds rows after the last. `held`, the stream's size, sets the size of new blocks.
+  // Adds rows after the last. `held`, the stream's size with them, sets the size of new blocks.
   absl::Status Append(const Rows& rows, int64_t held, BlockPool& pool, MemoryUse use,
                       DeferredCopies& copies);
   // Lets go of the blocks that lie wholly before, or wholly from, `position`.
@@ -77,7 +77,7 @@ class Column {
     int64_t end() const { return first + rows; }
   };
 
-  int64_t RowsInNewBlock(int64_t held, int64_t needed) const;
+  int64_t RowsInNewBlock(int64_t held) const;
   size_t Find(int64_t position) const;
   void Forget(const Extent& extent);
   // Calls visit(index of the extent, first position, count) for each part of a range.

@@ -101,7 +101,8 @@ void BatchPlan::ApplyPadValue(const std::vector<Slice>& slices, TensorDict& reco
   }
   const Tensor mask(DType::kBool, records.batch_size(), Bytes::Own(std::move(real)));
   TensorDict data = *records.Empty({.recurse = true});
-  for (const auto& [key, value] : pad_values_.Leaves()) RR_CHECK(data.Set(key, records.At(key)).ok());
+  for (const auto& [key, value] : pad_values_.Leaves())
+    RR_CHECK(data.Set(key, records.At(key)).ok());
   RR_CHECK(data.Where(mask, pad_values_, {.out = &records}).ok());
 }
 

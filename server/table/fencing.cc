@@ -9,7 +9,8 @@ namespace replayring {
 namespace {
 
 absl::Status Fenced(const Stream& stream) {
-  return Error(Reason::kFenced, "stream ", Quote(stream.name), " has been opened by a newer writer");
+  return Error(Reason::kFenced, "stream ", Quote(stream.name),
+               " has been opened by a newer writer");
 }
 
 absl::Status CheckStreamCount(size_t count) {
@@ -45,7 +46,8 @@ absl::StatusOr<uint64_t> ChooseEpoch(const Store& store, const Claim& claim, int
 absl::Status CheckClaim(const Claim& claim) {
   // Far beyond any clock, and far from wrapping around.
   constexpr uint64_t kMaxEpoch = uint64_t{1} << 62;
-  if (claim.streams.empty()) return Error(Reason::kBadRequest, "a writer needs at least one stream");
+  if (claim.streams.empty())
+    return Error(Reason::kBadRequest, "a writer needs at least one stream");
   if (claim.writer_id == 0) return Error(Reason::kBadRequest, "writer_id must not be 0");
   if (claim.epoch > kMaxEpoch) {
     return Error(Reason::kBadRequest, "the epoch ", claim.epoch, " is not one that a daemon gave");
@@ -100,7 +102,8 @@ absl::StatusOr<std::vector<Store::Placement>> PlaceChunk(const Store& store, con
 void ReleaseStreams(Store& store, const Lease& lease) {
   for (const v1::WriteResponse::Stream& taken : lease.streams) {
     Stream* stream = store.FindById(taken.id());
-    if (stream != nullptr && stream->owner.writer_id == lease.writer_id) stream->owner.closed = true;
+    if (stream != nullptr && stream->owner.writer_id == lease.writer_id)
+      stream->owner.closed = true;
   }
 }
 

@@ -58,7 +58,8 @@ absl::Status CheckKeys(const v1::TableOptions& o) {
   if (o.has_end_key() && !o.end_keys().empty()) {
     return Refuse("end_key and end_keys exclude each other");
   }
-  RR_RETURN_IF_ERROR(CheckRange<size_t>("the number of end_keys", o.end_keys_size(), 0, kMaxLeaves));
+  RR_RETURN_IF_ERROR(
+      CheckRange<size_t>("the number of end_keys", o.end_keys_size(), 0, kMaxLeaves));
   for (const v1::Key& key : o.end_keys()) RR_RETURN_IF_ERROR(CheckKeyOption("end_keys", true, key));
   RR_RETURN_IF_ERROR(CheckKeyOption("end_key", o.has_end_key(), o.end_key()));
   RR_RETURN_IF_ERROR(CheckKeyOption("traj_key", o.has_traj_key(), o.traj_key()));
@@ -125,7 +126,8 @@ absl::Status CheckSizes(const v1::TableOptions& o) {
   }
   for (const int64_t span : {o.span_left(), o.span_right()}) {
     if (span < 0 || span >= length) {
-      return Refuse("span must be from 0 to slice_len - 1, which is ", length - 1, ", but is ", span);
+      return Refuse("span must be from 0 to slice_len - 1, which is ", length - 1, ", but is ",
+                    span);
     }
   }
   return absl::OkStatus();
@@ -156,8 +158,9 @@ absl::Status CheckFallback(const v1::TableOptions& o) {
                        "needs fallback=\"priority\"");
   }
   if (o.span_left() > 0) {
-    return Refuse("fallback=\"priority\" allows a span on the right only: a slice that hangs over "
-                  "the left end has no first record to take its priority from");
+    return Refuse(
+        "fallback=\"priority\" allows a span on the right only: a slice that hangs over "
+        "the left end has no first record to take its priority from");
   }
   RR_RETURN_IF_ERROR(CheckRange<double>("priority_alpha", o.priority_alpha(), 0, kMaxExponent));
   return CheckRange<double>("priority_beta", o.priority_beta(), 0, kMaxExponent);
@@ -170,9 +173,10 @@ std::string DescribeValue(const v1::TableOptions& options, const FieldDescriptor
     for (const v1::Key& key : reflection.GetRepeatedFieldRef<v1::Key>(options, &field)) {
       keys.push_back(DecodeKey(key));
     }
-    return absl::StrCat("[", absl::StrJoin(keys, ", ", [](std::string* out, const Key& key) {
-                          *out += KeyName(key);
-                        }), "]");
+    return absl::StrCat(
+        "[",
+        absl::StrJoin(keys, ", ", [](std::string* out, const Key& key) { *out += KeyName(key); }),
+        "]");
   }
   if (field.has_presence() && !reflection.HasField(options, &field)) return "unset";
   if (field.message_type() != nullptr) {
@@ -181,7 +185,8 @@ std::string DescribeValue(const v1::TableOptions& options, const FieldDescriptor
   }
   std::string text;
   google::protobuf::TextFormat::PrintFieldValueToString(options, &field, -1, &text);
-  return field.enum_type() != nullptr ? absl::AsciiStrToLower(text.substr(text.find('_') + 1)) : text;
+  return field.enum_type() != nullptr ? absl::AsciiStrToLower(text.substr(text.find('_') + 1))
+                                      : text;
 }
 
 }  // namespace

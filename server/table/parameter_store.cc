@@ -31,10 +31,7 @@ absl::StatusOr<int64_t> ParameterStore::Publish(const std::string& name,
   RR_RETURN_IF_ERROR(CheckName("parameter name", name));
   size_t bytes = 0;
   for (const auto& [key, leaf] : parameters.Leaves()) bytes += leaf.bytes().size();
-  if (bytes > kMaxBatchBytes) {
-    return Error(Reason::kTooLarge, "the parameters have ", bytes, " bytes; the limit is ",
-                 kMaxBatchBytes);
-  }
+  RR_RETURN_IF_ERROR(CheckBatchBytes("the parameter set", bytes));
   auto set = std::make_shared<ParameterSet>();
   Rope data;
   EncodeTensorDict(parameters, set->layout, data);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "tensor/limits.h"
+#include "tensor/table_rules.h"
 
 namespace replayring {
 
@@ -81,8 +82,8 @@ absl::Status Patch::SetMask(const Tensor& mask) {
   for (size_t i = 0; per_row != 1 && i < fields_.size(); ++i) {
     if (!StartsWith(sources_[i].tensor().shape(), shape)) {
       return Error(Reason::kBadRequest, "the mask's shape ", ShapeName(shape),
-                   " is not the start of ", ShapeName(sources_[i].tensor().shape()), ", that of key ",
-                   KeyName(schema_->stored.fields()[fields_[i]].key));
+                   " is not the start of ", ShapeName(sources_[i].tensor().shape()),
+                   ", that of key ", KeyName(schema_->stored.fields()[fields_[i]].key));
     }
   }
   const Bytes flags = mask.bytes().Flatten();
@@ -112,7 +113,8 @@ absl::Status Patch::SetVersions(const UpdateRequest& request) {
   const int64_t count = std::ssize(handles_);
   const Tensor& versions = *request.versions;
   const bool is_list = versions.shape() == Shape{count};
-  RR_RETURN_IF_ERROR(AddField(key, is_list ? versions.Reshape(field.ShapeUnder({count})) : versions));
+  RR_RETURN_IF_ERROR(
+      AddField(key, is_list ? versions.Reshape(field.ShapeUnder({count})) : versions));
   versioned_ = true;
   versions_ = versions.bytes().Flatten();
   require_newer_ = request.require_newer;
@@ -153,8 +155,8 @@ absl::Status Patch::KeepWinners(const Store& store, std::vector<Hit>& hits,
     if (winners.empty() || winners.back().stream != hit.stream ||
         winners.back().position != hit.position) {
       winners.push_back(hit);
-    } else if (!versioned_ ||
-               Version(versions_, hit.row).real() >= Version(versions_, winners.back().row).real()) {
+    } else if (!versioned_ || Version(versions_, hit.row).real() >=
+                                  Version(versions_, winners.back().row).real()) {
       winners.back() = hit;
     }
   }
@@ -163,7 +165,8 @@ absl::Status Patch::KeepWinners(const Store& store, std::vector<Hit>& hits,
 
   std::vector<Slice> records;
   records.reserve(hits.size());
-  for (const Hit& hit : hits) records.push_back({hit.stream->slot, {hit.position, hit.position + 1}});
+  for (const Hit& hit : hits)
+    records.push_back({hit.stream->slot, {hit.position, hit.position + 1}});
   RR_ASSIGN_OR_RETURN(const std::vector<Tensor> stored,
                       store.Gather(std::span(fields_).last(1), records, 0));
   const Bytes stored_versions = stored[0].bytes().Flatten();

@@ -51,7 +51,7 @@ absl::Status Projection::CheckSize(int64_t records) const {
   }
   size_t record_bytes = 0;
   for (const size_t index : fields_) record_bytes += schema_->fields()[index].bytes();
-  return CheckReplyBytes(record_bytes * records);
+  return CheckBatchBytes("the reply", record_bytes * records);
 }
 
 TensorDict Projection::Assemble(const std::vector<Tensor>& columns, const Shape& leading) const {
@@ -61,12 +61,6 @@ TensorDict Projection::Assemble(const std::vector<Tensor>& columns, const Shape&
     RR_CHECK(records.Set(field.key, columns[i].Reshape(field.ShapeUnder(leading))).ok());
   }
   return records;
-}
-
-absl::Status CheckReplyBytes(size_t bytes) {
-  if (bytes <= kMaxBatchBytes) return absl::OkStatus();
-  return Error(Reason::kTooLarge, "the reply would have ", bytes, " bytes; the limit is ",
-               kMaxBatchBytes);
 }
 
 }  // namespace replayring

@@ -31,6 +31,4 @@ class Projection {
   TensorDict structure_;
 };
 
-absl::Status CheckReplyBytes(size_t bytes);
-
 }  // namespace replayring

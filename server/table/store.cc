@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "server/table/options.h"
-#include "server/table/projection.h"
+#include "tensor/limits.h"
 
 namespace replayring {
 
@@ -114,7 +114,8 @@ void Store::CommitRows(const Chunk& chunk, const Placement& rows) {
   ring.Commit(count);
   arrivals_ += count;
   size_ += count;
-  for (const ColumnSource& source : chunk.sources) text_bytes_ += source.TextBytes(first_row, count);
+  for (const ColumnSource& source : chunk.sources)
+    text_bytes_ += source.TextBytes(first_row, count);
 
   // Even if no record goes: a window that was just completed may have lost its start earlier.
   Evict(*stream, std::max(ring.oldest(), ring.end() - options_.stream_capacity()));
@@ -163,7 +164,7 @@ absl::StatusOr<std::vector<Tensor>> Store::Gather(std::span<const size_t> fields
     }
     columns.push_back(std::move(gather).Finish());
     bytes += columns.back().bytes().size();
-    RR_RETURN_IF_ERROR(CheckReplyBytes(bytes));
+    RR_RETURN_IF_ERROR(CheckBatchBytes("the reply", bytes));
   }
   return columns;
 }

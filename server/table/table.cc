@@ -7,6 +7,7 @@
 #include "server/table/options.h"
 #include "tensor/codec.h"
 #include "tensor/limits.h"
+#include "tensor/table_rules.h"
 
 namespace replayring {
 namespace {
@@ -179,7 +180,8 @@ absl::Status Table::Close(const Lease& lease) {
 absl::Status Table::CheckRequest(const SampleRequest& request) const {
   if (request.slices < 1 || request.slices > kMaxSlices) {
     return Error(request.slices < 1 ? Reason::kBadRequest : Reason::kTooLarge,
-                 "the number of slices must be from 1 to ", kMaxSlices, ", but is ", request.slices);
+                 "the number of slices must be from 1 to ", kMaxSlices, ", but is ",
+                 request.slices);
   }
   if (!request.fresh && options_.fallback() == v1::FALLBACK_NONE) {
     return Error(Reason::kBadRequest,

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tensor/codec.h"
+#include "tensor/table_rules.h"
 
 namespace replayring {
 namespace {
@@ -87,15 +88,16 @@ absl::StatusOr<Schema> AddMarks(const Schema& stored, const v1::TableOptions& op
     fields.push_back({key, DType::kBool, ReplaceLeading(shape, 0, BatchSizeAbove(stored, key))});
   };
   if (const Key truncated = DecodeKey(options.truncated_key()); !truncated.empty()) {
-    for (const Key& key : {truncated, Sibling(truncated, "done"), Sibling(truncated, "terminated")}) {
+    for (const Key& key :
+         {truncated, Sibling(truncated, "done"), Sibling(truncated, "terminated")}) {
       add(key, {1});
     }
   }
   if (options.pad_output()) add(kMask, {});
   absl::StatusOr<Schema> sampled = Schema::Create(std::move(fields), stored.structure());
   if (sampled.ok()) return sampled;
-  return Error(Reason::kSchemaMismatch, "the marks of a batch do not fit into the schema: ",
-               sampled.status().message());
+  return Error(Reason::kSchemaMismatch,
+               "the marks of a batch do not fit into the schema: ", sampled.status().message());
 }
 
 absl::StatusOr<TableSchema::Marks> FindMarks(const Schema& sampled,
@@ -118,21 +120,16 @@ absl::StatusOr<TableSchema::Marks> FindMarks(const Schema& sampled,
   return marks;
 }
 
-absl::StatusOr<std::optional<size_t>> FindPriority(const Schema& schema,
-                                                   const v1::TableOptions& options) {
-  if (!options.has_priority_key()) return std::nullopt;
+absl::Status CheckPriorityKey(const Schema& schema, const v1::TableOptions& options) {
+  if (!options.has_priority_key()) return absl::OkStatus();
   RR_ASSIGN_OR_RETURN(const size_t index, Require(schema, "priority_key", options.priority_key()));
   const Field& field = schema.fields()[index];
-  if (IsOneNumber(field)) return index;
+  if (IsOneNumber(field)) return absl::OkStatus();
   return Error(Reason::kSchemaMismatch, "priority_key: key ", KeyName(field.key),
                " must be one real number, not ", TypeName(field.dtype, field.shape));
 }
 
 }  // namespace
-
-bool IsOneNumber(const Field& field) {
-  return field.elements() == 1 && KindOf(field.dtype) <= DTypeKind::kFloat;
-}
 
 absl::StatusOr<std::shared_ptr<const TableSchema>> TableSchema::Create(
     const Schema& stored, const v1::TableOptions& options) {
@@ -142,11 +139,11 @@ absl::StatusOr<std::shared_ptr<const TableSchema>> TableSchema::Create(
                  ", less than one slice of ", slice_bytes, " bytes");
   }
   RR_ASSIGN_OR_RETURN(BoundaryColumns boundaries, FindBoundaries(stored, options));
-  RR_ASSIGN_OR_RETURN(const std::optional<size_t> priority, FindPriority(stored, options));
+  RR_RETURN_IF_ERROR(CheckPriorityKey(stored, options));
   RR_ASSIGN_OR_RETURN(Schema sampled, AddMarks(stored, options));
   RR_ASSIGN_OR_RETURN(const Marks marks, FindMarks(sampled, options));
   return std::make_shared<const TableSchema>(
-      TableSchema{stored, std::move(sampled), marks, std::move(boundaries), priority});
+      TableSchema{stored, std::move(sampled), marks, std::move(boundaries)});
 }
 
 }  // namespace replayring

@@ -32,10 +32,6 @@ struct TableSchema {
   Marks marks;
   // Indexes into `stored`.
   BoundaryColumns boundaries;
-  std::optional<size_t> priority;
 };
-
-// Whether a field is one real number, as a priority or a version must be.
-bool IsOneNumber(const Field& field);
 
 }  // namespace replayring

@@ -44,8 +44,6 @@ class Client:
         self._token = token
         self._connection = Connection(address, token)
         self._updates = UpdateQueue()
-        # By name, to allow time for the next reply.
-        self._fetched_bytes: dict[str, int] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Client, (self.address, self._token, self.timeout)
@@ -76,7 +74,9 @@ class Client:
         self, method: str, request: Message, kind: type[_Response], deadline: Deadline | None = None
     ) -> _Response:
         message = request.SerializeToString()
-        return kind.FromString(self._connection.call(method, message, deadline or self._deadline(None)))
+        return kind.FromString(
+            self._connection.call(method, message, deadline or self._deadline(None))
+        )
 
     def create_table(self, name: str, *, schema: Any = None, **options: Any) -> Table:
         """Creates a table, or returns the one that exists with the same options.
@@ -131,9 +131,7 @@ class Client:
             request.SerializeToString(),
             self._deadline(timeout),
             timeout_field=pb.FetchRequest.TIMEOUT_SECONDS_FIELD_NUMBER,
-            reply_bytes=self._fetched_bytes.get(name, 0),
         )
-        self._fetched_bytes[name] = len(reply)
         parameters, plan, header = open_reply(reply)
         version = pb.FetchResponse.FromString(header).version
         return version, plan.to_tensordict(parameters) if as_tensordict else parameters

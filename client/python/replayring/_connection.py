@@ -97,6 +97,8 @@ class Connection:
         self._lock = threading.Lock()
         self._channel: grpc.Channel | None = None
         self._methods: dict[str, Any] = {}
+        # To allow time for the next.
+        self._largest_reply = 0
 
     def close(self) -> None:
         if _grpc_is_broken:
@@ -128,14 +130,13 @@ class Connection:
         deadline: Deadline,
         *,
         timeout_field: int = 0,
-        reply_bytes: int = 0,
         canceller: Canceller | None = None,
     ) -> bytes:
         """Retries while the daemon is away or out of room.
 
         `timeout_field` is the number of the request's `timeout_seconds`, if it has one.
         """
-        grace = _GRACE_SECONDS + (len(request) + reply_bytes) / _SLOWEST_BYTES_PER_SECOND
+        grace = _GRACE_SECONDS + (len(request) + self._largest_reply) / _SLOWEST_BYTES_PER_SECOND
         waits = pauses()
         while True:
             method, message, seconds = self._method(name), request, deadline.remaining()
@@ -144,7 +145,9 @@ class Connection:
                     message += struct.pack("<Bd", timeout_field << 3 | 1, seconds)
                 seconds += grace
             try:
-                return self._attempt(method, message, seconds, canceller)
+                reply = self._attempt(method, message, seconds, canceller)
+                self._largest_reply = max(self._largest_reply, len(reply))
+                return reply
             except grpc.RpcError as cause:
                 error = from_grpc(cause, self.address)
             if not is_transient(error) or deadline.passed():

@@ -15,7 +15,9 @@ from replayring._schema import Field, Schema, blaming
 from replayring.v1 import table_pb2
 
 # For each entry of a dict: its name, and either its children or how to pack it.
-_Branch: TypeAlias = list[tuple[str, "_Branch | None", Any, Shape, dict[type, Callable[..., bytes]]]]
+_Branch: TypeAlias = list[
+    tuple[str, "_Branch | None", Any, Shape, dict[type, Callable[..., bytes]]]
+]
 
 _FORMATS = {"bool": "?", "int32": "i", "int64": "q", "float32": "f", "float64": "d"}
 
@@ -102,7 +104,13 @@ def _branch(fields: list[Field], depth: int, leading: Shape) -> _Branch:
     return [
         (name, _branch(group, depth + 1, leading), None, (), {})
         if len(group[0].key) > depth + 1
-        else (name, None, group[0].dtype.numpy, leading + group[0].shape, _packers(group[0], leading))
+        else (
+            name,
+            None,
+            group[0].dtype.numpy,
+            leading + group[0].shape,
+            _packers(group[0], leading),
+        )
         for name, group in groups.items()
     ]
 
@@ -112,8 +120,11 @@ def _packers(field: Field, leading: Shape) -> dict[type, Callable[..., bytes]]:
     code = _FORMATS.get(field.dtype.name)
     if leading or field.shape not in ((), (1,)) or code is None:
         return {}
-    kinds = {"?": [bool], "i": [int, np.int64], "q": [int]}.get(code, [float, int, np.float64])
-    return dict.fromkeys([*kinds, field.dtype.numpy.type], struct.Struct("<" + code).pack)
+    integers: list[type] = [int, np.int64]
+    kinds = [bool] if code == "?" else integers if code in "iq" else [float, np.float64, *integers]
+    packers: dict[type, Callable[..., bytes]] = dict.fromkeys(kinds, struct.Struct("<" + code).pack)
+    # A trip through a Python float would change a signalling NaN.
+    return packers | {field.dtype.numpy.type: field.dtype.numpy.type.tobytes}
 
 
 def _pack(branch: _Branch, record: Any, parts: list[bytes]) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any, cast
+
 import grpc
 
 
@@ -66,7 +68,7 @@ _BY_CODE: dict[grpc.StatusCode, type[Error]] = {
 
 
 def from_grpc(error: grpc.RpcError, address: str) -> Error:
-    trailers = {key: value for key, value in error.trailing_metadata() or ()}  # type: ignore[misc]  # noqa: C416
+    trailers = dict(cast(Any, error.trailing_metadata()) or ())
     reason = str(trailers.get("replayring-reason", ""))
     kind = Fenced if reason == "FENCED" else _BY_CODE.get(error.code(), Error)
     message = error.details() or error.code().name

@@ -82,7 +82,9 @@ def infer(value: Any, leading: Shape) -> tuple[DType, Array]:
         objects = as_objects(value, None if is_text else len(leading), leading)
         return text_dtype(objects), objects
     array = as_array(value)
-    if isinstance(first, int | float | complex | list | tuple) and not isinstance(first, np.generic):
+    if isinstance(first, int | float | complex | list | tuple) and not isinstance(
+        first, np.generic
+    ):
         dtype = BY_NAME[_PYTHON_DEFAULTS.get(array.dtype.kind, "int64")]
         return dtype, fit(value, dtype)
     if is_array(value) and array.dtype.kind in "OSUT":
@@ -98,7 +100,9 @@ def fit(value: Any, dtype: DType) -> Array:
     """A loose value in `dtype`. A float may be rounded, but nothing else may change."""
     source = as_array(value)
     to_integer = dtype.numpy.kind in "biu"
-    if source.dtype.name not in BY_NAME and not all(isinstance(e, int | float) for e in source.flat):
+    if source.dtype.name not in BY_NAME and not all(
+        isinstance(e, int | float) for e in source.flat
+    ):
         raise InvalidArgument(f"expected {dtype.name} numbers, got {reprlib.repr(value)}")
     if source.dtype.kind == "c" and dtype.numpy.kind != "c" and not source.imag.any():
         source = source.real
@@ -121,5 +125,3 @@ def fit(value: Any, dtype: DType) -> Array:
 def _stays_finite(source: Array, result: Array) -> bool:
     finite = np.isfinite(result)
     return bool(finite.all() or (finite == np.isfinite(source.astype(complex))).all())
-
-

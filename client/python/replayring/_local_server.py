@@ -91,4 +91,8 @@ class LocalServer:
 def _forward(log: IO[str], last_lines: deque[str]) -> None:
     for line in log:
         last_lines.append(line.rstrip())
-        _log.log(logging.WARNING if " warning " in line or " error " in line else logging.INFO, "%s", line.rstrip())
+        _log.log(
+            logging.WARNING if " warning " in line or " error " in line else logging.INFO,
+            "%s",
+            line.rstrip(),
+        )

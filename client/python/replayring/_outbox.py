@@ -55,6 +55,7 @@ class Outbox:
         self.changed = threading.Condition(self.lock)
         # Why the chunks are not moving, for the message of a timeout.
         self.obstacle = ""
+        self.paced = False
         self.error: Error | None = None
         self.accepted = self.durable = 0
         # The other half of the delay is for the trip.

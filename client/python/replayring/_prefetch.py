@@ -37,7 +37,9 @@ class _Fetcher(Generic[T]):
                 item = self._fetch(Deadline(self._attempt_seconds), self._canceller)
             except Exception as error:
                 with self._changed:
-                    if isinstance(error, Error) and (isinstance(error, Timeout) or is_transient(error)):
+                    if isinstance(error, Error) and (
+                        isinstance(error, Timeout) or is_transient(error)
+                    ):
                         self._obstacle = error
                         continue
                     self._failure = error
@@ -97,10 +99,12 @@ class Batches(Generic[T]):
         return self
 
     def __next__(self) -> T:
+        return self._take(Deadline(self._timeout))
+
+    def _take(self, deadline: Deadline) -> T:
         if self._closed:
             raise StopIteration
         check_not_forked()
-        deadline = Deadline(self._timeout)
         return self._fetcher.take(deadline) if self._fetcher else self._fetch(deadline, None)
 
     def close(self) -> None:

@@ -65,7 +65,9 @@ class Field:
             return array.reshape(shape)
         if fits and loose and array.size == 0 and array.shape == shape[: array.ndim]:
             return array.reshape(shape)
-        raise InvalidArgument(f"expected {self.dtype.describe(shape)}, got {name}{list(array.shape)}")
+        raise InvalidArgument(
+            f"expected {self.dtype.describe(shape)}, got {name}{list(array.shape)}"
+        )
 
 
 class Schema:

@@ -102,6 +102,7 @@ class Sender:
                     if response.HasField("opened"):
                         self._note_opened(response.opened)
                         call.opened = True
+                    outbox.paced = bool(response.waiting_for)
                     if response.waiting_for:
                         outbox.obstacle = f"the daemon is waiting for {response.waiting_for}"
                     elif response.accepted > outbox.accepted or not self._was_out_of_room():
@@ -117,7 +118,11 @@ class Sender:
         return self.last_error is not None and self.last_error.reason == "NO_ROOM"
 
     def _note_opened(self, opened: service_pb2.WriteResponse.Opened) -> None:
-        broken = [name for name, s in zip(self._open.streams, opened.streams, strict=True) if not s.continued]
+        broken = [
+            name
+            for name, s in zip(self._open.streams, opened.streams, strict=True)
+            if not s.continued
+        ]
         if self.info is not None and broken:
             _log.warning(
                 "table %r no longer has the earlier records of %r%s; writing goes on after a gap",

@@ -87,7 +87,13 @@ class Table:
         seconds. Past `max_bytes` of unconfirmed records, calls block for up to `timeout`.
         """
         return Writer(
-            self, [stream], (), resume=resume, max_bytes=max_bytes, max_delay=max_delay, timeout=timeout
+            self,
+            [stream],
+            (),
+            resume=resume,
+            max_bytes=max_bytes,
+            max_delay=max_delay,
+            timeout=timeout,
         )
 
     def vector_writer(
@@ -104,7 +110,13 @@ class Table:
             raise InvalidArgument(f"streams must be a list of names, not {streams!r}")
         names = list(streams)
         return VectorWriter(
-            self, names, (len(names),), resume=resume, max_bytes=max_bytes, max_delay=max_delay, timeout=timeout
+            self,
+            names,
+            (len(names),),
+            resume=resume,
+            max_bytes=max_bytes,
+            max_delay=max_delay,
+            timeout=timeout,
         )
 
     def _sampler(
@@ -127,8 +139,6 @@ class Table:
         if beta is not None:
             request.priority_beta = as_float("beta", beta)
         message, connection = request.SerializeToString(), self.client._connection
-        record_bytes = self._known_schema.record_bytes if self._known_schema else 0
-        reply_bytes = min(record_bytes * (self._info.options.slice_len or 1) * request.slices, 1 << 30)
 
         def fetch(deadline: Deadline, canceller: Canceller | None) -> Batch:
             reply = connection.call(
@@ -136,7 +146,6 @@ class Table:
                 message,
                 deadline,
                 timeout_field=pb.SampleRequest.TIMEOUT_SECONDS_FIELD_NUMBER,
-                reply_bytes=max(reply_bytes, 0),
                 canceller=canceller,
             )
             return Batch(*open_reply(reply))
@@ -211,7 +220,9 @@ class Table:
         records, plan, _ = open_reply(reply)
         return plan.to_tensordict(records) if as_tensordict else records
 
-    def _update_sender(self, method: str, message: bytes, shape: Any, timeout: float | None) -> Callable[[], UpdateResult]:
+    def _update_sender(
+        self, method: str, message: bytes, shape: Any, timeout: float | None
+    ) -> Callable[[], UpdateResult]:
         seconds = self.client._seconds(timeout)
 
         def send() -> UpdateResult:
@@ -230,7 +241,9 @@ class Table:
         schema = self._schema(deadline)
         if schema is None:
             # The table is empty, so every handle is stale.
-            return encode_update(self.name, Schema(tensor_pb2.Layout()), arguments[0], {}, None, None, None, False)
+            return encode_update(
+                self.name, Schema(tensor_pb2.Layout()), arguments[0], {}, None, None, None, False
+            )
         return encode_update(self.name, schema, *arguments)
 
     def update(
@@ -251,7 +264,9 @@ class Table:
         `require_newer` above it. Of duplicate handles the last wins, or the highest version.
         """
         handles, deadline = as_handles(handles), self.client._deadline(timeout)
-        message = self._encode_update(deadline, handles, patch, mask, version_key, version, require_newer)
+        message = self._encode_update(
+            deadline, handles, patch, mask, version_key, version, require_newer
+        )
         self.client._updates.flush(deadline)
         return self._update_sender("Update", message, handles.shape, timeout)()
 
@@ -272,7 +287,9 @@ class Table:
         next update or `flush_updates` raises it.
         """
         handles, deadline = as_handles(handles), self.client._deadline(timeout)
-        message = self._encode_update(deadline, handles, patch, mask, version_key, version, require_newer)
+        message = self._encode_update(
+            deadline, handles, patch, mask, version_key, version, require_newer
+        )
         send = self._update_sender("Update", message, handles.shape, timeout)
         return self.client._updates.submit(send, len(message), deadline)
 
@@ -309,11 +326,15 @@ class Table:
 
     def end_streams(self) -> None:
         """Leaves a gap after the newest stored record of every stream. Writers go on."""
-        self.client._call("EndStreams", pb.EndStreamsRequest(table=self.name), pb.EndStreamsResponse)
+        self.client._call(
+            "EndStreams", pb.EndStreamsRequest(table=self.name), pb.EndStreamsResponse
+        )
 
     def clear(self) -> None:
         """Removes the records and resets the counts. Streams keep their positions and writers."""
-        self.client._call("ClearTable", pb.ClearTableRequest(table=self.name), pb.ClearTableResponse)
+        self.client._call(
+            "ClearTable", pb.ClearTableRequest(table=self.name), pb.ClearTableResponse
+        )
 
     def drop_stream(self, stream: str) -> None:
         request = pb.DropStreamRequest(table=self.name, stream=as_name("stream name", stream))

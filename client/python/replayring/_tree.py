@@ -40,6 +40,8 @@ class Tree:
 
 
 def flatten(records: object) -> Tree:
+    if isinstance(records, Tree):
+        return records
     tree = Tree()
     _add(tree, (), records)
     if () in tree.leaves:

@@ -84,7 +84,9 @@ def encode_update(
         request.version_key.path.extend(field.key)
         with blaming(field.key):
             versions = fit(as_array(version) if is_array(version) else version, field.dtype)
-        payload.add(request.versions, field.dtype, _one_for_each("version", versions, handles.shape))
+        payload.add(
+            request.versions, field.dtype, _one_for_each("version", versions, handles.shape)
+        )
     check_size("the update", payload.size, MAX_BATCH_BYTES)
     return payload.seal(request)
 
@@ -134,7 +136,9 @@ class UpdateQueue:
             self._submitted += 1
             return future
 
-    def _run(self, send: Callable[[], UpdateResult], size: int, future: Future[UpdateResult]) -> None:
+    def _run(
+        self, send: Callable[[], UpdateResult], size: int, future: Future[UpdateResult]
+    ) -> None:
         try:
             future.set_result(send())
         except Exception as error:

@@ -62,7 +62,8 @@ class Payload:
 
     def seal(self, header: Message) -> bytes:
         parts = [
-            part if isinstance(part, bytes) else part.ravel().view(np.uint8) for part in self._arrays
+            part if isinstance(part, bytes) else part.ravel().view(np.uint8)
+            for part in self._arrays
         ]
         return seal(header, parts, self.size)
 

@@ -105,7 +105,9 @@ class _BaseWriter:
         fits = parts is not None and (size <= CHUNK_BYTES or not self._step_shape)
         return fits and self._outbox.try_put(parts or [], size, self._all_streams, 1)
 
-    def _columns(self, tree: Tree, leading: Shape, deadline: Deadline) -> tuple[Encoder, list[Array]]:
+    def _columns(
+        self, tree: Tree, leading: Shape, deadline: Deadline
+    ) -> tuple[Encoder, list[Array]]:
         self._check_open()
         encoder = self._encoder
         if encoder is None:
@@ -172,6 +174,19 @@ class _BaseWriter:
                 self._deadline(timeout),
                 "records to be stored",
             )
+
+    def _settle(self, timeout: float | None) -> bool:
+        """Like `flush`, but returns False at once if pacing holds records back."""
+        outbox = self._outbox
+        with outbox.lock:
+            outbox.seal()
+            last = outbox.last_sequence
+            outbox.wait_until(
+                lambda: outbox.accepted >= last or (outbox.paced and outbox.error is None),
+                self._deadline(timeout),
+                "records to be stored",
+            )
+            return outbox.accepted >= last
 
     def close(self, timeout: float | None = None) -> None:
         """Flushes durably and gives up the streams. After a timeout, sending goes on."""
@@ -245,10 +260,6 @@ class Writer(_BaseWriter):
         encoder, columns = self._columns(tree, leading, deadline)
         self._put_rows(encoder, _as_rows(columns, leading), None, deadline)
 
-    def next_handle(self) -> Array:
-        """The handle that the next record will have."""
-        return make_handles(*self._outbox.next_handles()).reshape(())
-
 
 class VectorWriter(_BaseWriter):
     """Writes several streams in step. Get one from `Table.vector_writer`; see `Writer`.
@@ -283,9 +294,27 @@ class VectorWriter(_BaseWriter):
         where = np.nonzero((np.ones(leading, bool) if kept is None else kept).T)[::-1]
         self._put_rows(encoder, [column[where] for column in columns], where[0].tolist(), deadline)
 
-    def next_handles(self) -> Array:
-        """The handle that each stream's next record will have."""
-        return make_handles(*self._outbox.next_handles())
+    def route(self, records: Any, streams: Any, timeout: float | None = None) -> Array:
+        """Gives record i to the stream number `streams[i]`, for environments that are out of step.
+
+        Returns the records' handles.
+        """
+        tree, numbers, deadline = flatten(records), as_array(streams), self._deadline(timeout)
+        leading = leading_shape(tree, 1)
+        count = len(self._all_streams)
+        if numbers.shape != leading or not np.isin(numbers, self._all_streams).all():
+            raise InvalidArgument(
+                f"streams must hold one number from 0 to {count - 1} for each record"
+            )
+        numbers = numbers.astype(np.int64)
+        encoder, columns = self._columns(tree, leading, deadline)
+        # Taken first, they are stale and never wrong if a stream is replaced meanwhile.
+        ids, ends = self._outbox.next_handles()
+        order = np.argsort(numbers, kind="stable")
+        earlier = np.empty_like(numbers)
+        earlier[order] = np.arange(len(order)) - np.searchsorted(numbers[order], numbers[order])
+        self._put_rows(encoder, columns, numbers.tolist() if count > 1 else None, deadline)
+        return make_handles(ids[numbers], ends[numbers] + earlier)
 
 
 def _as_mask(mask: Any, leading: Shape) -> Array:

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "replayring/v1/service.pb.h"
+#include "tensor/tensordict.h"
+
+namespace replayring::client {
+
+// Sampled slices, fresh ones first.
+struct Batch {
+  struct Slice {
+    std::string stream;
+    uint64_t stream_id;
+    int64_t start;
+    // Records, without padding.
+    int64_t length;
+    bool fresh;
+    // The importance weight: 1 for a fresh slice, and in a table without priorities.
+    float weight;
+  };
+
+  static absl::StatusOr<Batch> Decode(const v1::SampleResponse& response, const Rope& data);
+
+  // int64, with the batch size of `data` and then 2: for each record, a stream's id and a position.
+  Tensor Handles() const;
+  // int64 [slices, 2]: those of the first records, by whose priorities slices are drawn.
+  Tensor FirstHandles() const;
+
+  // Contiguous, with the batch size [slices, L]. In a table of transitions, or one whose slices can
+  // be short and unpadded, that is [records], and the lengths divide it.
+  TensorDict data;
+  std::vector<Slice> slices;
+};
+
+// What became of each handle of an update, in row-major order.
+enum class Outcome : uint8_t { kStaleOrMasked = 0, kApplied = 1, kLostToVersion = 2 };
+using Outcomes = std::vector<Outcome>;
+
+}  // namespace replayring::client

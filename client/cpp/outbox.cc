@@ -1,0 +1,95 @@
+#include "client/cpp/outbox.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "tensor/envelope.h"
+
+namespace replayring::client {
+
+Rows::Rows(std::vector<Tensor> columns) {
+  columns_.reserve(columns.size());
+  for (Tensor& tensor : columns) {
+    const int64_t row_elements = NumElements(ReplaceLeading(tensor.shape(), 1, {}));
+    std::vector<Bytes> texts = IsText(tensor.dtype()) ? tensor.texts() : std::vector<Bytes>();
+    columns_.push_back({std::move(tensor), row_elements, std::move(texts)});
+  }
+}
+
+std::span<const Bytes> Rows::Column::TextsOf(const Run& run) const {
+  if (texts.empty()) return {};
+  return std::span(texts).subspan(run.first * row_elements, run.count * row_elements);
+}
+
+size_t Rows::Measure(const Run& run) const {
+  size_t bytes = 0;
+  for (const Column& column : columns_) {
+    bytes += run.count * column.row_elements * ItemSize(column.tensor.dtype());
+    for (const Bytes& text : column.TextsOf(run)) bytes += text.size;
+  }
+  return bytes;
+}
+
+void Rows::Append(const Run& run, std::vector<std::string>& parts) const {
+  for (size_t c = 0; c < columns_.size(); ++c) {
+    const Column& column = columns_[c];
+    const size_t row_bytes = column.row_elements * ItemSize(column.tensor.dtype());
+    const Rope fixed = column.tensor.bytes().Slice(run.first * row_bytes, run.count * row_bytes);
+    for (const Bytes& piece : fixed.pieces()) parts[2 * c].append(piece.data, piece.size);
+    for (const Bytes& text : column.TextsOf(run)) parts[2 * c + 1].append(text.data, text.size);
+  }
+}
+
+bool Outbox::HasRoom(size_t bytes, int64_t records) const {
+  return (held_bytes_ == 0 || held_bytes_ + bytes <= max_bytes_) &&
+         records <= max_unaccepted_ - unaccepted_;
+}
+
+void Outbox::Put(const Rows& rows, const Run& run, size_t bytes) {
+  // Adding a large run would copy what has gathered once more.
+  if (bytes > kChunkBytes / 2) Seal();
+  parts_.resize(rows.part_count());
+  rows.Append(run, parts_);
+  v1::WriteRequest::Chunk& header = *filling_.mutable_chunk();
+  if (const int last = header.run_streams_size() - 1;
+      last >= 0 && header.run_streams(last) == run.stream) {
+    header.set_run_lengths(last, header.run_lengths(last) + run.count);
+  } else {
+    header.add_run_streams(run.stream);
+    header.add_run_lengths(run.count);
+  }
+  filling_records_ += run.count;
+  filling_bytes_ += bytes;
+  unaccepted_ += run.count;
+  held_bytes_ += bytes;
+  if (filling_bytes_ > kChunkBytes / 2 || filling_records_ >= kChunkRecords) Seal();
+}
+
+void Outbox::Seal() {
+  if (!is_filling()) return;
+  Rope data;
+  for (std::string& part : std::exchange(parts_, {})) {
+    if (!part.empty()) data.Append(Bytes::Own(std::move(part)));
+  }
+  filling_.mutable_chunk()->set_sequence(++sealed_);
+  chunks_.push_back({sealed_, std::exchange(filling_records_, 0), std::exchange(filling_bytes_, 0),
+                     replayring::Seal(filling_, data)});
+  filling_.Clear();
+}
+
+std::optional<Outbox::Chunk> Outbox::After(uint64_t sequence) const {
+  const uint64_t index = std::max(sequence, durable_) - durable_;
+  return index < chunks_.size() ? std::optional(chunks_[index]) : std::nullopt;
+}
+
+void Outbox::Confirm(uint64_t accepted, uint64_t durable) {
+  for (; accepted_ < std::min(accepted, sealed_); ++accepted_) {
+    unaccepted_ -= chunks_[accepted_ - durable_].records;
+  }
+  for (; durable_ < std::min(durable, accepted_); ++durable_) {
+    held_bytes_ -= chunks_.front().bytes;
+    chunks_.pop_front();
+  }
+}
+
+}  // namespace replayring::client

@@ -1,0 +1,236 @@
+#include "client/cpp/sender.h"
+
+#include <algorithm>
+#include <iostream>
+#include <utility>
+
+#include "tensor/limits.h"
+
+namespace replayring::client {
+
+Sender::Sender(std::shared_ptr<Session> session, v1::WriteRequest::Open open, size_t max_bytes,
+               absl::Duration max_delay)
+    : session_(std::move(session)), linger_(max_delay / 2), outbox_(max_bytes) {
+  *open_.mutable_open() = std::move(open);
+  thread_ = std::thread(&Sender::Reconnect, this);
+}
+
+Sender::~Sender() {
+  {
+    const MutexLock lock(mutex_);
+    failure_.Update(absl::CancelledError());
+    changed_.NotifyAll();
+  }
+  canceller_.Cancel();
+  thread_.join();
+}
+
+absl::Status Sender::Wait(absl::Time deadline, const char* goal) {
+  RR_RETURN_IF_ERROR(failure_);
+  if (absl::Now() < deadline) {
+    changed_.Wait(mutex_, ToTimePoint(deadline));
+    return absl::OkStatus();
+  }
+  if (!obstacle_.ok()) {
+    return Error(Reason::kTimeout, "timed out waiting for ", goal, ": ", obstacle_.message());
+  }
+  return Error(Reason::kTimeout, "timed out waiting for ", goal, ": the daemon at ",
+               session_->connection.address(), " has not answered");
+}
+
+absl::StatusOr<v1::TableInfo> Sender::AwaitOpening(absl::Time deadline) {
+  const MutexLock lock(mutex_);
+  while (!info_) {
+    const absl::Status status = Wait(deadline, "the streams");
+    if (absl::IsDeadlineExceeded(status) && absl::IsUnavailable(obstacle_)) return obstacle_;
+    RR_RETURN_IF_ERROR(status);
+  }
+  return *info_;
+}
+
+void Sender::SetSchema(const v1::Layout& schema) {
+  const MutexLock lock(mutex_);
+  *schema_.mutable_schema() = schema;
+}
+
+absl::Status Sender::AwaitRoom(size_t bytes, int64_t records, absl::Time deadline) {
+  if (outbox_.HasRoom(bytes, records)) return absl::OkStatus();
+  outbox_.Seal();
+  changed_.NotifyAll();
+  while (!outbox_.HasRoom(bytes, records)) {
+    RR_RETURN_IF_ERROR(Wait(deadline, "room in the writer's buffer"));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Sender::Put(const Rows& rows, std::span<const Run> runs, absl::Time deadline,
+                         int64_t& taken) {
+  size_t bytes = 0;
+  int64_t records = 0;
+  for (const Run& run : runs) {
+    bytes += rows.Measure(run);
+    records += run.count;
+  }
+  const MutexLock lock(mutex_);
+  RR_RETURN_IF_ERROR(failure_);
+  if (life_ != Life::kWriting) return Error(Reason::kBadRequest, "the writer is closed");
+  if (bytes <= outbox_.max_bytes() && records <= outbox_.max_unaccepted()) {
+    RR_RETURN_IF_ERROR(AwaitRoom(bytes, records, deadline));
+  }
+  for (const Run& run : runs) RR_RETURN_IF_ERROR(PutRun(rows, run, deadline, taken));
+  return absl::OkStatus();
+}
+
+absl::Status Sender::PutRun(const Rows& rows, Run run, absl::Time deadline, int64_t& taken) {
+  const size_t most_bytes = std::min(Outbox::kChunkBytes, outbox_.max_bytes());
+  while (run.count > 0) {
+    const size_t first_bytes = std::max<size_t>(rows.Measure({run.stream, run.first, 1}), 1);
+    Run piece = run;
+    piece.count = std::min({run.count, Outbox::kChunkRecords, outbox_.max_unaccepted(),
+                            std::max<int64_t>(static_cast<int64_t>(most_bytes / first_bytes), 1)});
+    // Later records may have longer texts than the first.
+    while (piece.count > 1 && rows.Measure(piece) > most_bytes) piece.count /= 2;
+    const size_t bytes = rows.Measure(piece);
+    RR_RETURN_IF_ERROR(AwaitRoom(bytes, piece.count, deadline));
+
+    const bool was_filling = outbox_.is_filling();
+    const uint64_t sealed = outbox_.sealed();
+    outbox_.Put(rows, piece, bytes);
+    if (!was_filling || outbox_.sealed() != sealed) {
+      due_ = absl::Now() + linger_;
+      changed_.NotifyAll();
+    }
+    taken += piece.count;
+    run = {run.stream, run.first + piece.count, run.count - piece.count};
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Sender::Flush(bool durable, absl::Time deadline) {
+  const MutexLock lock(mutex_);
+  RR_RETURN_IF_ERROR(failure_);
+  outbox_.Seal();
+  changed_.NotifyAll();
+  for (const uint64_t last = outbox_.sealed();
+       (durable ? outbox_.durable() : outbox_.accepted()) < last;) {
+    RR_RETURN_IF_ERROR(Wait(deadline, "records to be stored"));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Sender::Close(absl::Time deadline) {
+  const MutexLock lock(mutex_);
+  life_ = std::max(life_, Life::kClosing);
+  outbox_.Seal();
+  changed_.NotifyAll();
+  while (life_ != Life::kClosed) {
+    const absl::Status status = Wait(deadline, "the writer to close");
+    // With every record confirmed, all that is lost is the chance to resume.
+    if (!status.ok()) return outbox_.empty() ? absl::OkStatus() : status;
+  }
+  return absl::OkStatus();
+}
+
+void Sender::Reconnect() {
+  Backoff backoff;
+  uint64_t progress = 0;
+  while (true) {
+    const absl::Status status = Converse();
+    const MutexLock lock(mutex_);
+    changed_.NotifyAll();
+    if (status.ok()) {
+      life_ = Life::kClosed;
+      return;
+    }
+    if (!IsTransient(status) && ReasonOf(status) != Reason::kDropped) failure_.Update(status);
+    obstacle_ = status;
+    if (std::exchange(progress, outbox_.accepted()) < outbox_.accepted()) backoff = {};
+    const CondVar::TimePoint retry = ToTimePoint(absl::Now() + backoff.Next());
+    while (failure_.ok() && changed_.Wait(mutex_, retry)) {
+    }
+    if (!failure_.ok()) return;
+  }
+}
+
+absl::Status Sender::Converse() {
+  const std::unique_ptr<WriteCall> call = session_->connection.StartWrite(canceller_);
+  Rope open;
+  {
+    const MutexLock lock(mutex_);
+    call_ = Call::kOpening;
+    open = Seal(open_);
+  }
+  call->Send(open);
+  std::thread sending(&Sender::SendAll, this, std::ref(*call));
+  while (const std::optional<Rope> message = call->Receive()) {
+    if (v1::WriteResponse response; Unseal(*message, response).ok()) Note(response);
+  }
+  {
+    const MutexLock lock(mutex_);
+    call_ = Call::kOver;
+    changed_.NotifyAll();
+  }
+  sending.join();
+  return call->Finish();
+}
+
+void Sender::Note(const v1::WriteResponse& response) {
+  const MutexLock lock(mutex_);
+  if (response.has_opened()) {
+    const v1::WriteResponse::Opened& opened = response.opened();
+    if (info_ && !std::ranges::all_of(opened.streams(), &v1::WriteResponse::Stream::continued)) {
+      std::clog << "replayring: table " << Quote(opened.info().name())
+                << " no longer has a writer's earlier records; writing goes on after a gap\n";
+    }
+    open_.mutable_open()->set_epoch(opened.epoch());
+    open_.mutable_open()->set_table_fingerprint(opened.table_fingerprint());
+    if (opened.info().options().has_samples_per_insert()) outbox_.LimitUnaccepted(kMaxPacedRecords);
+    info_ = opened.info();
+    call_ = Call::kOpen;
+  }
+  if (!response.waiting_for().empty()) {
+    obstacle_ = Error(Reason::kTimeout, "the daemon is waiting for ", response.waiting_for());
+  } else if (response.accepted() > outbox_.accepted() || ReasonOf(obstacle_) != Reason::kNoRoom) {
+    obstacle_ = absl::OkStatus();
+  }
+  outbox_.Confirm(response.accepted(), response.durable());
+  changed_.NotifyAll();
+}
+
+// Returns nothing when the call is over, or when it is time to close it.
+std::optional<Outbox::Chunk> Sender::AwaitChunk(uint64_t after) {
+  while (call_ != Call::kOver) {
+    if (call_ == Call::kOpen) {
+      if (std::optional<Outbox::Chunk> chunk = outbox_.After(after)) return chunk;
+      if (life_ == Life::kClosing && outbox_.empty()) break;
+    }
+    const bool lingering = call_ == Call::kOpen && outbox_.is_filling();
+    if (lingering && absl::Now() >= due_) {
+      outbox_.Seal();
+    } else {
+      changed_.Wait(mutex_, ToTimePoint(lingering ? due_ : absl::InfiniteFuture()));
+    }
+  }
+  return std::nullopt;
+}
+
+void Sender::SendAll(WriteCall& call) {
+  for (uint64_t sent = 0;;) {
+    std::optional<Outbox::Chunk> chunk;
+    Rope schema;
+    {
+      const MutexLock lock(mutex_);
+      chunk = AwaitChunk(sent);
+      if (call_ == Call::kOver) return;
+      if (chunk && sent == 0) schema = Seal(schema_);
+    }
+    if (!chunk) break;
+    if ((sent == 0 && !call.Send(schema)) || !call.Send(chunk->message)) return;
+    sent = chunk->sequence;
+  }
+  v1::WriteRequest close;
+  close.mutable_close();
+  if (call.Send(Seal(close))) call.StopSending();
+}
+
+}  // namespace replayring::client

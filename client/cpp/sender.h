@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <thread>
+
+#include "absl/functional/function_ref.h"
+#include "client/cpp/outbox.h"
+#include "client/cpp/session.h"
+#include "replayring/v1/service.pb.h"
+
+namespace replayring::client {
+
+// Keeps a Write call open for a writer: sends its outbox, reconnects and resends. Thread-safe.
+class Sender {
+ public:
+  Sender(std::shared_ptr<Session> session, v1::WriteRequest::Open open, size_t max_bytes,
+         absl::Duration max_delay);
+  // Gives up whatever is not yet confirmed.
+  ~Sender();
+  Sender(const Sender&) = delete;
+  Sender& operator=(const Sender&) = delete;
+
+  absl::StatusOr<v1::TableInfo> AwaitOpening(absl::Time deadline);
+  // Must come before the first Put.
+  void SetSchema(const v1::Layout& schema);
+
+  // Adds to `taken` the records that it took, which are all of them unless it fails. If they fit
+  // into the outbox at once, it takes all or none.
+  absl::Status Put(const Rows& rows, std::span<const Run> runs, absl::Time deadline,
+                   int64_t& taken);
+  absl::Status Flush(bool durable, absl::Time deadline);
+  absl::Status Close(absl::Time deadline);
+
+ private:
+  void Reconnect();
+  absl::Status Converse();
+  void SendAll(WriteCall& call);
+  std::optional<Outbox::Chunk> AwaitChunk(uint64_t after) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Note(const v1::WriteResponse& response);
+  absl::Status PutRun(const Rows& rows, Run run, absl::Time deadline, int64_t& taken)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status AwaitRoom(size_t bytes, int64_t records, absl::Time deadline)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Waits for a change. It fails if the writer has, or if the deadline has passed.
+  absl::Status Wait(absl::Time deadline, const char* goal) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const std::shared_ptr<Session> session_;
+  // The other half of the delay is for the trip.
+  const absl::Duration linger_;
+  Canceller canceller_;
+
+  Mutex mutex_;
+  CondVar changed_;
+  v1::WriteRequest open_ ABSL_GUARDED_BY(mutex_);
+  v1::WriteRequest schema_ ABSL_GUARDED_BY(mutex_);
+  std::optional<v1::TableInfo> info_ ABSL_GUARDED_BY(mutex_);
+  Outbox outbox_ ABSL_GUARDED_BY(mutex_);
+  absl::Time due_ ABSL_GUARDED_BY(mutex_);
+  // Why the last call ended or the chunks are not moving, and an error that ends the writer.
+  absl::Status obstacle_ ABSL_GUARDED_BY(mutex_);
+  absl::Status failure_ ABSL_GUARDED_BY(mutex_);
+  enum class Call : uint8_t { kOpening, kOpen, kOver };
+  Call call_ ABSL_GUARDED_BY(mutex_) = Call::kOver;
+  enum class Life : uint8_t { kWriting, kClosing, kClosed };
+  Life life_ ABSL_GUARDED_BY(mutex_) = Life::kWriting;
+
+  std::thread thread_;
+};
+
+}  // namespace replayring::client

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/cpp/timeout.h"
+#include "replayring/v1/table.pb.h"
+#include "tensor/schema.h"
+
+namespace replayring::client {
+
+class Sender;
+struct Session;
+
+struct WriterOptions {
+  // Leave no gap if the stream's last writer was closed.
+  bool resume = false;
+  // Past this many unconfirmed bytes, calls block.
+  size_t max_bytes = size_t{64} << 20;
+  // Records are sent within this time.
+  absl::Duration max_delay = absl::Milliseconds(10);
+};
+
+// What Writer and VectorWriter share. They copy records, return, and send them in the background,
+// each exactly once and in order. Use one from one thread at a time. A call that is refused stores
+// nothing and leaves the writer usable.
+class WriterBase {
+ public:
+  WriterBase(std::shared_ptr<Session> session, std::string table);
+  WriterBase(WriterBase&& other) noexcept;
+  WriterBase& operator=(WriterBase&&) = delete;
+
+  // Returns once the records so far can be sampled; with `durable`, once they are safe.
+  absl::Status Flush(bool durable = false, Timeout timeout = {});
+  // Flushes durably and gives up the streams. After a timeout, sending goes on.
+  absl::Status Close(Timeout timeout = {});
+
+  // Records that calls have taken so far. A call that fails takes none, unless it is too large for
+  // the buffer: it may then have taken some from its front.
+  int64_t records_taken() const { return records_taken_; }
+
+ protected:
+  // Unless Close was called, it flushes for up to the client's timeout, but leaves a gap.
+  ~WriterBase();
+
+  absl::Status Open(const std::vector<std::string>& streams, const WriterOptions& options);
+  // `records` are [streams, time], less the dimensions that the flags leave out.
+  absl::Status Write(const TensorDict& records, bool has_streams, bool has_time,
+                     const std::optional<Tensor>& mask, Timeout timeout);
+
+ private:
+  absl::Status AgreeOnSchema(const TensorDict& records, const Shape& leading, Timeout timeout);
+  absl::StatusOr<std::vector<Tensor>> CheckedColumns(const Schema& schema,
+                                                     const TensorDict& records,
+                                                     const Shape& leading) const;
+
+  std::shared_ptr<Session> session_;
+  std::string table_;
+  int64_t streams_ = 0;
+  v1::TableOptions options_;
+  std::optional<Schema> schema_;
+  std::unique_ptr<Sender> sender_;
+  int64_t records_taken_ = 0;
+  bool close_called_ = false;
+};
+
+class Writer : public WriterBase {
+ public:
+  // `record` has no batch dimension.
+  absl::Status Append(const TensorDict& record, Timeout timeout = {}) {
+    return Write(record, false, false, std::nullopt, timeout);
+  }
+  // The batch size is [time].
+  absl::Status Extend(const TensorDict& records, Timeout timeout = {}) {
+    return Write(records, false, true, std::nullopt, timeout);
+  }
+
+ private:
+  friend class Table;
+  using WriterBase::WriterBase;
+};
+
+// Where the bool `mask` is false, nothing is stored and no gap is left.
+class VectorWriter : public WriterBase {
+ public:
+  // The batch size, and the mask's shape, is [streams].
+  absl::Status Append(const TensorDict& records, const std::optional<Tensor>& mask = {},
+                      Timeout timeout = {}) {
+    return Write(records, true, false, mask, timeout);
+  }
+  // Here it is [streams, time].
+  absl::Status Extend(const TensorDict& records, const std::optional<Tensor>& mask = {},
+                      Timeout timeout = {}) {
+    return Write(records, true, true, mask, timeout);
+  }
+
+ private:
+  friend class Table;
+  using WriterBase::WriterBase;
+};
+
+}  // namespace replayring::client

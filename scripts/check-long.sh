@@ -1,0 +1,13 @@
+# shellcheck shell=bash
+# ./run check-long
+
+build_preset release
+REPLAYRING_LONG_TESTS=1 ctest --preset release --timeout 3600
+
+build_preset tsan unit_tests
+ctest --preset tsan
+
+build_preset asan
+ctest --preset asan
+use_python test
+REPLAYRING_DAEMON=$PWD/build/asan/bin/replayring python -m pytest tests/e2e -m "not measures_memory"

@@ -1,0 +1,23 @@
+# shellcheck shell=bash
+# ./run lint
+
+: "${cache:?is set by setup.sh}"
+need_packages clang-format-19 clang-tidy-19 shellcheck git
+build_preset release replayring_service
+use_python test
+
+sources '*.cc' '*.h' | xargs clang-format-19 --dry-run --Werror
+sources '*.sh' run .ci/run | xargs shellcheck --external-sources
+ruff format --check --quiet
+ruff check --quiet
+mypy --cache-dir "$cache/mypy"
+
+stubs=$(mktemp -d)
+trap 'rm -rf "$stubs"' EXIT
+generate_python_stubs "$stubs"
+if ! diff --brief --exclude=__init__.py --exclude=__pycache__ {"$stubs",client/python}/replayring/v1; then
+  say "the Python stubs do not match proto/; ./run format regenerates them"
+  exit 1
+fi
+
+python scripts/tidy.py build "$cache/clang-tidy"

@@ -1,0 +1,37 @@
+find_package(GTest CONFIG REQUIRED)
+
+# Tests are many lines that run briefly, so they are compiled for a quick build.
+add_library(test_support INTERFACE)
+target_link_libraries(test_support INTERFACE GTest::gmock GTest::gtest_main)
+target_compile_options(test_support INTERFACE $<$<CXX_COMPILER_ID:GNU>:-O0>)
+
+add_executable(unit_tests
+  cli/settings_test.cc
+  rpc/requests_test.cc
+  sampling/structures_test.cc
+  storage/ring_test.cc
+  table/concurrency_test.cc
+  table/distribution_test.cc
+  table/model.cc
+  table/model_test.cc
+  table/options_test.cc
+  table/pacing_test.cc
+  table/table_test.cc
+  table/test_table.cc
+  tensor/codec_test.cc
+  tensor/tensordict_test.cc)
+target_link_libraries(unit_tests PRIVATE replayring_handlers replayring_settings test_support)
+add_test(NAME unit COMMAND unit_tests --gtest_brief=1)
+set_tests_properties(unit PROPERTIES LABELS unit)
+
+add_executable(client_tests client/client_test.cc client/daemon_process.cc)
+target_link_libraries(client_tests PRIVATE replayring::client test_support)
+target_compile_definitions(client_tests PRIVATE DAEMON_PATH="$<TARGET_FILE:replayring>")
+add_dependencies(client_tests replayring)
+add_test(NAME client COMMAND client_tests --gtest_brief=1)
+
+add_executable(tensordict_driver parity/tensordict_driver.cc)
+target_link_libraries(tensordict_driver PRIVATE replayring_tensor)
+
+add_executable(bench_peer bench/bare_grpc.cc bench/peer.cc)
+target_link_libraries(bench_peer PRIVATE replayring::client replayring_service replayring_grpc_bytes)

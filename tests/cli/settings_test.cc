@@ -1,0 +1,40 @@
+#include <unistd.h>
+
+#include <fstream>
+
+#include "server/cli/memory_limit.h"
+#include "server/cli/units.h"
+#include "tests/support/checks.h"
+
+namespace replayring {
+namespace {
+
+TEST(ParseSize, ReadsTheUsualSpellings) {
+  for (const char* text : {"8GiB", "8Gi", " 8 gib ", "8192Mi", "8_589_934_592", "8589934592B"}) {
+    EXPECT_EQ(Ok(ParseSize(text)), int64_t{8} << 30) << text;
+  }
+  EXPECT_EQ(Ok(ParseSize("1.5GB")), 1'500'000'000);
+  for (const char* text : {"", "GiB", "-1", "8i", "8X", "1.5", "nan", "1e30", "8,5G"}) {
+    EXPECT_FALSE(ParseSize(text).ok()) << text;
+  }
+}
+
+TEST(AvailableMemory, IsTheLowestLimitOnTheCgroupsPath) {
+  const std::filesystem::path root = testing::TempDir() + "cgroups-" + std::to_string(getpid());
+  const auto write = [&](const char* file, const char* text) {
+    std::filesystem::create_directories((root / file).parent_path());
+    std::ofstream(root / file) << text << '\n';
+  };
+  write("proc/self/cgroup", "0::/pod/container");
+  write("sys/fs/cgroup/pod/container/memory.max", "max");
+  EXPECT_GT(AvailableMemory(root), 1 << 20);
+  write("sys/fs/cgroup/pod/memory.max", "5000");
+  EXPECT_EQ(AvailableMemory(root), 5000);
+  write("proc/self/cgroup", "4:memory:/docker/not-mounted-here");
+  write("sys/fs/cgroup/memory/memory.limit_in_bytes", "7000");
+  EXPECT_EQ(AvailableMemory(root), 7000);
+  std::filesystem::remove_all(root);
+}
+
+}  // namespace
+}  // namespace replayring

@@ -1,0 +1,238 @@
+// The C++ client against a real daemon.
+
+#include "client/cpp/client.h"
+
+#include <google/protobuf/text_format.h>
+
+#include <numeric>
+#include <thread>
+
+#include "absl/time/clock.h"
+#include "tests/client/daemon_process.h"
+#include "tests/support/checks.h"
+
+namespace replayring::client {
+namespace {
+
+using testing::ElementsAre;
+
+constexpr absl::Duration kBriefly = absl::Milliseconds(100);
+
+std::vector<int64_t> Count(int64_t first, int64_t count) {
+  std::vector<int64_t> values(count);
+  std::iota(values.begin(), values.end(), first);
+  return values;
+}
+
+TensorDict Records(int64_t first, const Shape& shape, int64_t filler_bytes = 0) {
+  TensorDict records(shape);
+  Ok(records.Set({"value"}, Tensor::Of<int64_t>(Count(first, NumElements(shape)), shape)));
+  Ok(records.Set({"filler"},
+                 Tensor::Full(DType::kUint8, ReplaceLeading({filler_bytes}, 0, shape), 7)));
+  Ok(records.Set({"next", "done"}, Tensor::Full(DType::kBool, shape, false)));
+  return records;
+}
+
+std::vector<int64_t> ValuesOf(const TensorDict& records) {
+  return Values<int64_t>(records.At({"value"}));
+}
+
+class ClientTest : public testing::Test {
+ protected:
+  Table Create(const std::string& text) {
+    v1::TableOptions options;
+    RR_CHECK(google::protobuf::TextFormat::ParseFromString(text, &options));
+    return Ok(client.CreateTable("t", options));
+  }
+
+  Table Filled(const std::string& options, int64_t records) {
+    const Table table = Create(options);
+    Writer writer = Ok(table.OpenWriter("a"));
+    Ok(writer.Extend(Records(0, {records})));
+    Ok(writer.Close());
+    return table;
+  }
+
+  std::optional<DaemonProcess> daemon{std::in_place};
+  Client client{daemon->address()};
+};
+
+TEST_F(ClientTest, SamplesFreshWindowsFirstWithMarks) {
+  const Table table = Filled("stream_capacity: 16 slice_len: 3", 6);
+  const Batch batch = Ok(table.Sample(3));
+  EXPECT_THAT(batch.data.batch_size(), ElementsAre(3, 3));
+  EXPECT_EQ(ValuesOf(batch.data.Rows(0, 2)), Count(0, 6));
+  EXPECT_THAT(batch.data.At({"next", "truncated"}).values<bool>().subspan(0, 3),
+              ElementsAre(false, false, true));
+  EXPECT_TRUE(batch.slices[1].fresh && !batch.slices[2].fresh);
+  EXPECT_EQ(batch.slices[2].stream, "a");
+  EXPECT_EQ(Ok(table.Stats()).sampled(), 9);
+  EXPECT_EQ(Ok(table.Streams())[0].end(), 6);
+  EXPECT_EQ(Ok(table.Sample(1, {.keys = {{"value"}}})).data.Leaves().size(), 1);
+}
+
+TEST_F(ClientTest, AppendedRecordsArriveWithoutAFlush) {
+  const Table table = Create("stream_capacity: 16 slice_len: 2");
+  Writer writer = Ok(table.OpenWriter("a"));
+  EXPECT_FALSE(Ok(table.CanSample(1)));
+  EXPECT_TRUE(Fails(table.Sample(1, {kBriefly}), Reason::kTimeout, "the table is empty"));
+  for (int64_t value = 0; value < 2; ++value) Ok(writer.Append(Records(value, {})));
+  EXPECT_THAT(ValuesOf(Ok(table.Sample(1)).data), ElementsAre(0, 1));
+}
+
+TEST_F(ClientTest, KeepsEveryDTypeBitForBit) {
+  TensorDict records({2});
+  for (int number = 1; number < static_cast<int>(DType::kString); ++number) {
+    const auto dtype = static_cast<DType>(number);
+    std::string bytes(2 * ItemSize(dtype), static_cast<char>(number == 1 ? 1 : 0xff));
+    bytes[0] = 0;
+    Ok(records.Set({std::string(DTypeName(dtype))}, Tensor(dtype, {2}, Bytes::Own(bytes))));
+  }
+  Ok(records.Set({"text", "string"}, Tensor::OfText({"a", "", "ü", "dd"}, {2, 2})));
+  Ok(records.Set({"text", "bytes"},
+                 Tensor::OfText({std::string(1, 0), "\xff"}, {2}, DType::kBytes)));
+  Ok(records.Set({"nothing"}, TensorDict({2, 3})));
+  const Table table = Create("stream_capacity: 4");
+  Writer writer = Ok(table.OpenWriter("a"));
+  for (int i = 0; i < 2; ++i) Ok(writer.Extend(records));
+  Ok(writer.Flush());
+  EXPECT_EQ(Ok(table.Read("a", {.start = 2})), records);
+
+  Ok(records.Set({"note"}, NonTensor{"[1]"}));
+  Ok(records.SetNames({"layer"}));
+  const int64_t version = Ok(client.Publish("policy", records));
+  EXPECT_EQ(Ok(client.Fetch("policy", version - 1)).values, records);
+  EXPECT_TRUE(Fails(client.Fetch("policy", version, kBriefly), Reason::kTimeout, "newer than"));
+}
+
+TEST_F(ClientTest, ARefusedRecordLeavesTheWriterUsable) {
+  const Table table =
+      Create("stream_capacity: 9 fallback: FALLBACK_PRIORITY priority_key { path: 'value' }");
+  Writer writer = Ok(table.OpenWriter("a"));
+  EXPECT_TRUE(Fails(writer.Append(Records(-1, {}, 5)), Reason::kBadRequest, "priority"));
+  Ok(writer.Append(Records(0, {})));
+  TensorDict record = Records(1, {});
+  Ok(record.Set({"value"}, Tensor::Full(DType::kFloat32, {}, 1)));
+  EXPECT_TRUE(Fails(writer.Append(record), Reason::kSchemaMismatch,
+                    R"(key "value": expected int64[], got float32[])"));
+  EXPECT_TRUE(Fails(writer.Append(Records(0, {2})), Reason::kBadRequest, "batch size"));
+  record = Records(1, {});
+  Ok(record.Set({"next", "done"}, Tensor::Of<bool>({true})));
+  Ok(writer.Append(record));
+  Ok(writer.Close());
+  EXPECT_TRUE(Fails(writer.Append(record), Reason::kBadRequest, "closed"));
+  EXPECT_THAT(ValuesOf(Ok(table.Read("a"))), ElementsAre(0, 1));
+}
+
+TEST_F(ClientTest, AVectorWriterLeavesOutMaskedRows) {
+  const Table table = Create("stream_capacity: 9 slice_len: 3");
+  {
+    VectorWriter writer = Ok(table.OpenVectorWriter({"a", "b"}));
+    Ok(writer.Append(Records(100, {2}), Tensor::Of<bool>({false, true})));
+    Ok(writer.Extend(Records(0, {2, 3})));
+  }
+  EXPECT_THAT(ValuesOf(Ok(table.Sample(2)).data), ElementsAre(101, 3, 4, 0, 1, 2));
+}
+
+TEST_F(ClientTest, ANewWriterFencesTheOldOneAndResumesOnlyAfterAClose) {
+  const Table table = Filled("stream_capacity: 99 slice_len: 4 fallback: FALLBACK_NONE", 2);
+  Writer old = Ok(table.OpenWriter("a", {.resume = true}));
+  Ok(old.Extend(Records(2, {4})));
+  Ok(old.Flush());
+  Writer writer = Ok(table.OpenWriter("a", {.resume = true}));
+  Ok(old.Append(Records(-1, {})));
+  EXPECT_TRUE(Fails(old.Flush(), Reason::kFenced, "newer writer"));
+  Ok(writer.Extend(Records(6, {4})));
+  EXPECT_THAT(ValuesOf(Ok(table.Sample(2)).data), ElementsAre(0, 1, 2, 3, 6, 7, 8, 9));
+}
+
+TEST_F(ClientTest, APausedDaemonBlocksAWriterAtItsLimitAndLosesNothing) {
+  const Table table = Create("stream_capacity: 9999");
+  Writer writer = Ok(table.OpenWriter("a", {.max_bytes = 100'000}));
+  Ok(writer.Append(Records(0, {}, 991)));
+  Ok(writer.Flush());
+  daemon->Pause();
+  EXPECT_TRUE(Fails(writer.Extend(Records(1, {5000}, 991), kBriefly), Reason::kTimeout, "room"));
+  EXPECT_EQ(writer.records_taken(), 101);
+  daemon->Resume();
+  Ok(writer.Extend(Records(101, {4900}, 991)));
+  Ok(writer.Close());
+  EXPECT_EQ(ValuesOf(Ok(table.Read("a"))), Count(0, 5001));
+}
+
+TEST_F(ClientTest, PacingReachesTheWriter) {
+  const Table table = Filled("stream_capacity: 9999 samples_per_insert: 1 ratio_tolerance: 5", 5);
+  Writer writer = Ok(table.OpenWriter("a"));
+  EXPECT_TRUE(Fails(writer.Extend(Records(5, {3000}), absl::Seconds(1)), Reason::kTimeout,
+                    "learners to sample more"));
+  EXPECT_EQ(writer.records_taken(), 1024);
+  Ok(table.Sample(1));
+  Ok(writer.Close());
+}
+
+TEST_F(ClientTest, AWriterGoesOnAfterItsStreamIsDroppedButNotWithoutItsTable) {
+  const Table table = Create("stream_capacity: 9");
+  Writer writer = Ok(table.OpenWriter("a"));
+  Ok(table.DropStream("a"));
+  Ok(writer.Append(Records(1, {})));
+  Ok(writer.Flush());
+  EXPECT_THAT(ValuesOf(Ok(table.Read("a"))), ElementsAre(1));
+
+  daemon->Kill();
+  Ok(writer.Append(Records(2, {})));
+  EXPECT_TRUE(Fails(writer.Flush(false, kBriefly), Reason::kTimeout, "records to be stored"));
+  const std::string address = daemon->address();
+  daemon.emplace(address);
+  EXPECT_TRUE(Fails(writer.Flush(), Reason::kNotFound, "no table"));
+}
+
+TEST_F(ClientTest, UpdatesOfAllKindsAreAppliedInOrder) {
+  const Table table =
+      Filled("stream_capacity: 4 slice_len: 2 fallback: FALLBACK_PRIORITY priority_alpha: 1", 4);
+  const Batch batch = Ok(table.Sample(2));
+  TensorDict patch({2, 2});
+  for (int64_t round = 0; round < 50; ++round) {
+    const std::vector<int64_t> values = Count(round * 10, 4);
+    Ok(patch.Set({"value"}, Tensor::Borrow<int64_t>(values, {2, 2})));
+    Ok(table.UpdateAsync(batch.Handles(), patch));
+  }
+  Ok(patch.Set({"value"}, Tensor::Full(DType::kInt64, {2, 2}, -1)));
+  const Tensor mask = Tensor::Of<bool>({true, false, false, false}).Reshape({2, 2});
+  EXPECT_EQ(Ok(table.Update(batch.Handles(), patch, {mask}))[1], Outcome::kStaleOrMasked);
+  EXPECT_THAT(ValuesOf(Ok(table.Read("a"))), ElementsAre(-1, 491, 492, 493));
+
+  Ok(Ok(table.UpdatePrioritiesAsync(batch.FirstHandles(), Tensor::Of<float>({1, 1e9}))).get());
+  const Batch::Slice slice = Ok(table.Sample(1, {.beta = 1})).slices[0];
+  EXPECT_EQ(slice.start, 2);
+  EXPECT_FLOAT_EQ(slice.weight, 1e-9);
+  Ok(table.UpdatePrioritiesAsync(batch.FirstHandles(), Tensor::Of<float>({1, -1})));
+  EXPECT_TRUE(Fails(table.FlushUpdates(), Reason::kBadRequest, "not negative"));
+  Ok(table.Clear());
+  EXPECT_THAT(Ok(table.Update(batch.Handles(), patch)), testing::Each(Outcome::kStaleOrMasked));
+}
+
+TEST_F(ClientTest, APrefetcherIsBoundedAndPassesErrorsOn) {
+  const Table table = Filled("stream_capacity: 99 slice_len: 1 fallback: FALLBACK_NONE", 5);
+  const auto batches = table.Batches(1, 2, {absl::Seconds(1)});
+  while (Ok(table.Stats()).sampled() < 2) std::this_thread::yield();
+  absl::SleepFor(kBriefly);
+  EXPECT_EQ(Ok(table.Stats()).sampled(), 2);
+  for (int64_t start = 0; start < 5; ++start) EXPECT_EQ(Ok(batches->Next()).slices[0].start, start);
+  EXPECT_TRUE(Fails(batches->Next(), Reason::kTimeout, "1 fresh windows"));
+  // One that is destroyed while it waits returns at once.
+  table.Batches(1, 2, {absl::InfiniteDuration()});
+  Ok(client.DropTable("t"));
+  EXPECT_TRUE(Fails(batches->Next(absl::Seconds(60)), Reason::kNotFound, "\"t\""));
+  EXPECT_TRUE(Ok(client.ListTables()).empty());
+}
+
+TEST_F(ClientTest, ADaemonThatIsAwayIsUnavailable) {
+  daemon->Kill();
+  const absl::Status status =
+      Client(daemon->address(), {.timeout = kBriefly}).GetTable("t").status();
+  EXPECT_TRUE(absl::IsUnavailable(status)) << status;
+  EXPECT_THAT(std::string(status.message()), testing::HasSubstr(daemon->address()));
+}
+
+}  // namespace
+}  // namespace replayring::client

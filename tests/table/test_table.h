@@ -1,0 +1,84 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "server/table/table.h"
+#include "tests/support/checks.h"
+
+namespace replayring {
+
+// A record in the tests' one schema.
+struct Step {
+  // Stored under "value", and in other forms under "wide" and "text".
+  int64_t value = 0;
+  bool done = false;
+  int64_t episode = 0;
+  bool is_init = false;
+  bool truncated = false;
+};
+
+std::string TextOf(int64_t value);
+TensorDict MakeRecords(const std::vector<Step>& steps);
+// The keys that hold the value.
+TensorDict MakeValues(const std::vector<int64_t>& values);
+// The values of whole records, which fails the test if one is torn.
+std::vector<int64_t> ReadValues(const TensorDict& records);
+
+// Finished episodes of these lengths, with values that count from `first`.
+std::vector<Step> Episodes(const std::vector<int>& lengths, int64_t first = 0);
+// One unfinished episode.
+std::vector<Step> Steps(int count, int64_t first = 0);
+
+// From protobuf's text format.
+v1::TableOptions ParseOptions(const std::string& text);
+
+struct TestWorld {
+  explicit TestWorld(size_t memory_limit = size_t{1} << 30) : budget(memory_limit) {}
+
+  MemoryBudget budget;
+  BlockPool pool{budget};
+  std::atomic<int64_t> ticks = 1000;
+  Environment environment{pool, [this] { return ++ticks; },
+                          [this] { return static_cast<uint64_t>(++ticks) << 40; }};
+};
+
+// A table, with a writer for each stream.
+class TestTable {
+ public:
+  explicit TestTable(const std::string& options, size_t memory_limit = size_t{1} << 30);
+
+  Table* operator->() { return &table_; }
+  const TestWorld& world() const { return world_; }
+
+  absl::StatusOr<Lease> Open(const Claim& claim);
+  // Takes the stream for a new writer, which Write then uses.
+  const Lease& Reopen(const std::string& stream, bool resume = false);
+  Chunk MakeChunk(const std::vector<Step>& steps, std::vector<Chunk::Run> runs,
+                  uint64_t sequence = 0);
+  absl::Status Write(const Lease& lease, const Chunk& chunk, std::shared_ptr<Waiter> waiter = {});
+  absl::Status Write(const std::string& stream, const std::vector<Step>& steps);
+
+  absl::StatusOr<Batch> Sample(const SampleRequest& request, std::shared_ptr<Waiter> waiter = {});
+  std::vector<int64_t> SampleStarts(int64_t slices);
+  std::vector<int64_t> Read(const std::string& stream);
+
+ private:
+  TestWorld world_;
+  Table table_;
+  std::map<std::string, Lease> leases_;
+};
+
+// int64 [records, 2], without padding.
+Tensor HandlesOf(const Batch& batch);
+
+class CountingWaiter : public Waiter {
+ public:
+  void Wake(Wakeups& /*wakeups*/) override { ++wakes; }
+  int wakes = 0;
+};
+
+}  // namespace replayring
