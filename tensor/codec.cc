@@ -75,7 +75,7 @@ absl::StatusOr<TensorDict> DecodeNodes(const v1::Layout& layout) {
   }
   std::vector<const v1::Layout::Node*> parents_first;
   for (const v1::Layout::Node& node : layout.nodes()) parents_first.push_back(&node);
-  std::ranges::stable_sort(parents_first, {}, [](const auto* n) { return n->key().path_size(); });
+  std::ranges::sort(parents_first, {}, [](const auto* n) { return n->key().path_size(); });
 
   TensorDict root;
   for (const v1::Layout::Node* node : parents_first) {

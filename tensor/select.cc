@@ -169,8 +169,8 @@ absl::StatusOr<Tensor> SelectAs(DType dtype, const Tensor& condition, const Tens
 }  // namespace
 
 absl::StatusOr<Tensor> NumberAs(DType dtype, Scalar value) {
-  // torch lets a negative number wrap into an unsigned dtype, drops a fraction, and takes any
-  // number for a bool.
+  // torch lets a negative number wrap into an unsigned dtype, drops a fraction, takes any
+  // number for a bool, and lets a 16-bit float overflow.
   Scalar checked = value;
   if (KindOf(dtype) == DTypeKind::kInteger && value.kind() != DTypeKind::kComplex) {
     const bool is_unsigned = dtype >= DType::kUint8;
@@ -179,7 +179,9 @@ absl::StatusOr<Tensor> NumberAs(DType dtype, Scalar value) {
       checked = static_cast<uint64_t>(-value.real());
     }
   }
-  if (dtype != DType::kBool && !checked.Fits(dtype)) {
+  const bool is_half = dtype == DType::kFloat16 || dtype == DType::kBfloat16;
+  const bool takes_any = dtype == DType::kBool || (is_half && value.kind() != DTypeKind::kComplex);
+  if (!takes_any && !checked.Fits(dtype)) {
     return Error(Reason::kBadRequest, value.ToString(), " does not fit ", DTypeName(dtype));
   }
   return Tensor::Full(dtype, {}, value);

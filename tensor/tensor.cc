@@ -95,7 +95,7 @@ Tensor::Tensor(DType dtype, Shape shape, Rope bytes)
   RR_CHECK(IsText(dtype_) ? bytes_.size() >= fixed : bytes_.size() == fixed);
 }
 
-Tensor Tensor::OfText(const std::vector<std::string>& values, Shape shape, DType dtype) {
+Tensor Tensor::OfText(const std::vector<std::string>& values, const Shape& shape, DType dtype) {
   std::vector<Bytes> views;
   views.reserve(values.size());
   for (const std::string& value : values) views.push_back({nullptr, value.data(), value.size()});

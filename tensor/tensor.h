@@ -56,7 +56,7 @@ class Tensor {
   static Tensor Borrow(std::span<const T> values, Shape shape) {
     return {DTypeOf<T>(), std::move(shape), Borrowed(values)};
   }
-  static Tensor OfText(const std::vector<std::string>& values, Shape shape,
+  static Tensor OfText(const std::vector<std::string>& values, const Shape& shape,
                        DType dtype = DType::kString);
   static Tensor OfText(std::span<const Bytes> values, Shape shape, DType dtype);
   static Tensor Full(DType dtype, Shape shape, Scalar value);

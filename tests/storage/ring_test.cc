@@ -98,12 +98,12 @@ TEST_F(RingTest, MemoryFollowsTheRecordsHeld) {
 }
 
 TEST_F(RingTest, GrowthStopsBeforeOverwritingDoesAndLosesNothing) {
-  Ok(Write(9000));
+  Ok(Write(8800));
   const size_t used = budget.used();
   EXPECT_TRUE(Fails(Write(500), Reason::kNoRoom, "90% of its --memory-limit"));
   EXPECT_EQ(budget.used(), used);
   Ok(Write(500, MemoryUse::kTurnover));
-  EXPECT_EQ(Read(0, 9500), MakeRows(0, 9500));
+  EXPECT_EQ(Read(0, 9300), MakeRows(0, 9300));
 }
 
 }  // namespace

@@ -185,7 +185,7 @@ class Simulation {
         if (std::cmp_equal(lease_.streams[s].id(), pairs[row]))
           record = model_.Find(kStreams[s], pairs[row + 1]);
       }
-      expected += record != nullptr ? kApplied : kSkipped;
+      expected.push_back(record != nullptr ? kApplied : kSkipped);
       if (record != nullptr && of_values) record->step.value = values.back();
       if (record != nullptr && !of_values) model_.SetPriority(*record, priorities.back());
     }

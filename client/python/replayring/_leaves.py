@@ -99,6 +99,8 @@ def infer(value: Any, leading: Shape) -> tuple[DType, Array]:
 def fit(value: Any, dtype: DType) -> Array:
     """A loose value in `dtype`. A float may be rounded, but nothing else may change."""
     source = as_array(value)
+    if source.dtype == dtype.numpy:
+        return source
     to_integer = dtype.numpy.kind in "biu"
     if source.dtype.name not in BY_NAME and not all(
         isinstance(e, int | float) for e in source.flat
@@ -113,10 +115,12 @@ def fit(value: Any, dtype: DType) -> Array:
         try:
             with np.errstate(all="ignore"):
                 result = source.astype(dtype.numpy)
-            if to_integer and result.tolist() == source.tolist():
-                return result
-            if not to_integer and _stays_finite(source, result):
-                return result
+                if (
+                    result.tolist() == source.tolist()
+                    if to_integer
+                    else _stays_finite(source, result)
+                ):
+                    return result
         except (OverflowError, TypeError, ValueError):
             pass
     raise InvalidArgument(f"{reprlib.repr(value)} does not fit {dtype.name}")

@@ -1,0 +1,34 @@
+"""Measures replayring and its baselines side by side. Run it while nothing else does."""
+
+import argparse
+import os
+
+import replayring
+from tests.bench import sampling, writing
+from tests.bench.measuring import Report
+
+GROUPS = {
+    group.__name__: group
+    for group in (
+        *(sampling.sample, sampling.scale, writing.append, writing.extend, writing.memory),
+        *(sampling.tensordict, sampling.prefetch, sampling.priorities, sampling.write_back),
+    )
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"default: {' '.join(GROUPS)}")
+    names = parser.parse_args().groups or list(GROUPS)
+    if unknown := set(names) - GROUPS.keys():
+        parser.error(f"there is no group {min(unknown)}")
+    print(f"Medians, over loopback TCP, on {os.cpu_count()} cores.\n")
+    report = Report()
+    for name in names:
+        with replayring.LocalServer() as server, replayring.Client(server.address) as client:
+            GROUPS[name](report, server, client)
+    print(f"\n{report.misses} targets missed.")
+
+
+if __name__ == "__main__":
+    main()

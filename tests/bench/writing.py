@@ -1,0 +1,77 @@
+"""How fast records go in, and the memory that they take."""
+
+import re
+import time
+from pathlib import Path
+
+import numpy as np
+from tensordict import TensorDict
+
+import replayring
+from tests.bench.baselines import bare_server, cpp_times, torchrl_ring
+from tests.bench.measuring import ratio
+from tests.bench.workloads import EPISODE, LENGTH, PIXELS, VECTOR, WORKLOADS, rows
+
+
+def append(report, server, client):
+    """Each figure is the mean of a long run, and ours includes the flush."""
+    episode = VECTOR.records(0, EPISODE)
+    records = [rows(episode, step) for step in range(EPISODE)]
+    tensordicts = list(TensorDict(episode, EPISODE).unbind(0))
+    ring = torchrl_ring(VECTOR, 100_000, fill=False)
+    table = client.create_table("t", stream_capacity=100_000, slice_len=LENGTH)
+    ours, theirs = [], []
+    with table.writer("env") as writer:
+        for _ in range(10):
+            started = time.perf_counter()
+            for record in records * 50:
+                writer.append(record)
+            writer.flush()
+            ours.append((time.perf_counter() - started) / (50 * EPISODE))
+            started = time.perf_counter()
+            for tensordict in tensordicts:
+                ring.add(tensordict)
+            theirs.append((time.perf_counter() - started) / EPISODE)
+    np.testing.assert_equal(table.read("env", 499 * EPISODE), episode)
+    report.faster("vector: Python `append` against TorchRL's `add`", ours, theirs, 10)
+
+
+def _rate(seconds_per_byte):
+    return f"{1e-9 / np.median(seconds_per_byte):.2f} GB/s"
+
+
+def extend(report, server, client):
+    table = PIXELS.fill(client, "t")
+    with bare_server() as bare:
+        times = cpp_times("extend", server.address, bare, table.name)
+    share = ratio(times["bare"], times["ours"])
+    report.line(
+        "pixels: C++ `Extend` against a bare gRPC stream",
+        _rate(times["ours"]),
+        _rate(times["bare"]),
+        f"{share:.0%}",
+        "60%",
+        share >= 0.6,
+    )
+
+
+def memory(report, server, client):
+    """The daemon's peak resident size, with its rings filled and then overwritten 10 times."""
+    for workload in WORKLOADS:
+        with replayring.LocalServer() as own:
+            table = workload.fill(replayring.Client(own.address), "t", laps=11)
+            workload.check(table.sample(16).data)
+            status = Path(f"/proc/{own.process.pid}/status").read_text()
+            peak, held = (
+                int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024,
+                table.stats().bytes / 2**20,
+            )
+        result = f"{peak / held:.2f}x, or {peak - held:.0f} MiB more"
+        report.line(
+            f"{workload.name}: resident memory against record bytes",
+            f"{peak:.0f} MiB",
+            f"{held:.0f} MiB",
+            result,
+            "1.15x + 64 MiB",
+            peak <= 1.15 * held + 64,
+        )

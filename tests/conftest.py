@@ -1,0 +1,38 @@
+import os
+import uuid
+
+import pytest
+
+import replayring
+
+
+@pytest.fixture(scope="session")
+def server():
+    with replayring.LocalServer() as running:
+        yield running
+        assert running.process.poll() is None, "the daemon died"
+    assert running.process.returncode == 0
+
+
+@pytest.fixture
+def client(server):
+    with replayring.Client(server.address, timeout=20) as connected:
+        yield connected
+        for name in connected.list_tables():
+            connected.drop_table(name)
+
+
+@pytest.fixture
+def make_table(client):
+    def make(stream_capacity=100, **options):
+        return client.create_table(uuid.uuid4().hex, stream_capacity=stream_capacity, **options)
+
+    return make
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+    return report

@@ -1,0 +1,62 @@
+import re
+import subprocess
+import sys
+
+import numpy as np
+
+import impala_queue
+import sac_replay
+from tests.support.processes import BIN, ROOT
+
+
+def output_of(*command):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, cwd=ROOT).stdout
+
+
+def example(name, *arguments):
+    return output_of(sys.executable, f"client/python/examples/{name}.py", *arguments)
+
+
+def test_the_demo_runs_in_its_own_environment_without_torch():
+    output = output_of("./run", "demo", "--seconds", "2")
+    assert len(re.findall(r"^ +\d +[\d,]+ +[\d,]+ +[1-9][\d,]* +\d+%", output, re.MULTILINE)) == 2
+    assert re.search(r"in [1-9][\d,]* fresh and", output)
+    assert "torch" not in (ROOT / "scripts/requirements-demo.txt").read_text()
+
+
+def test_the_cpp_quickstart(server, client):
+    assert output_of(BIN / "replayring_quickstart", server.address).split()[::2] == list("012345")
+    assert client.list_tables() == ["quickstart"]
+
+
+def test_a_short_cartpole_run_learns(tmp_path):
+    picture = tmp_path / "curve.png"
+    output = example("cartpole_dqn", "--updates", "3000", "--picture", str(picture))
+    # A random policy gets 22, and an untrained network about 9.
+    assert float(re.search(r"mean return ([\d.]+)", output)[1]) > 60
+    assert picture.read_bytes().startswith(b"\x89PNG")
+
+
+def test_dreamers_states_converge_through_write_back():
+    before, after = map(float, re.findall(r"\d+\.\d+", example("dreamer_replay")))
+    assert after < before / 20
+
+
+def test_the_sac_recipe_leaves_out_filler_steps_and_mixes_two_tables(client):
+    online, demonstrations = sac_replay.fill(client)
+    records = online.read("env-0")
+    assert len(records["action"]) == 600 - 2
+    # Only a filler step has a reward of 0, and a jump between its two observations.
+    assert records["next"]["reward"].all()
+    assert np.abs(records["next"]["observation"] - records["observation"])[:, :2].max() < 0.5
+    is_full_push = np.abs(sac_replay.mixed_batch(online, demonstrations)["action"][:, 0]) == 2
+    assert is_full_push.tolist() == [False] * 128 + [True] * 128
+
+
+def test_the_impala_queue_serves_each_unroll_once_and_in_order(client):
+    served = {}
+    for batch in impala_queue.run(client):
+        assert batch.fresh.all()
+        for stream, start in zip(batch.streams, batch.starts, strict=True):
+            served.setdefault(stream, []).append(start)
+    assert list(served.values()) == [list(range(0, 600, 20))] * 4

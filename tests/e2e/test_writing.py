@@ -1,0 +1,263 @@
+import multiprocessing
+import random
+import signal
+import threading
+
+import numpy as np
+import pytest
+
+import replayring
+from tests.support.processes import eventually, paused, resident_bytes, script
+from tests.support.proxy import Proxy
+from tests.support.records import slices_of, step, steps, stored, write
+
+
+def test_records_are_copied_and_arrive_without_a_flush(make_table):
+    table = make_table(slice_len=2, fallback="none")
+    with table.writer("env") as writer:
+        record = step(np.array(0))
+        for _ in range(2):
+            writer.append(record)
+            record["value"] += 1
+        assert slices_of(table.sample(1)) == [(0, 1)]
+
+
+def test_a_writer_that_dies_leaves_a_gap_even_for_resume(make_table):
+    table = make_table(slice_len=4)
+    code = "w = table.writer('env'); w.extend(steps(6)); w.flush(); os.kill(os.getpid(), 9)"
+    with script(table, code) as actor:
+        assert actor.wait() == -signal.SIGKILL
+    batch = write(table, steps(4, 6), resume=True).sample(300)
+    assert batch.starts[batch.fresh].tolist() == [0, 6]
+    assert set(batch.starts) == {0, 1, 2, 6}
+    assert not table.read("env")["next"]["done"].any()
+
+
+@pytest.mark.parametrize(("resume", "first"), [(True, 0), (False, 2)])
+def test_resume_continues_after_a_close(make_table, resume, first):
+    table = write(make_table(slice_len=4), steps(2))
+    assert write(table, steps(4, 2), resume=resume).sample(1).starts[0] == first
+
+
+def test_a_frozen_writer_wakes_up_fenced(make_table):
+    table = make_table()
+    code = """
+        writer = table.writer("env")
+        writer.extend(steps(2))
+        writer.flush()
+        print("flushed")
+        input()
+        try:
+            writer.append(step(-1))
+            writer.flush()
+        except replayring.Fenced as error:
+            print(error)
+    """
+    with script(table, code) as old:
+        assert old.stdout.readline() == "flushed\n"
+        with paused(old):
+            write(table, steps(2, 2))
+        assert "opened by a newer writer" in old.communicate("\n")[0]
+    assert stored(table) == [0, 1, 2, 3]
+
+
+def test_a_lost_acknowledgement_stores_nothing_twice(server, make_table):
+    table = make_table(slice_len=6)
+    with (
+        Proxy(server.address) as proxy,
+        replayring.Client(proxy.address).table(table.name).writer("env") as writer,
+    ):
+        writer.append(step(0))
+        writer.flush()
+        proxy.loses_replies = True
+        writer.extend(steps(4, 1))
+        eventually(lambda: table.stats().size == 5)
+        with pytest.raises(replayring.Timeout):
+            writer.flush(timeout=0.05)
+        proxy.cut()
+        writer.append(step(5))
+    assert stored(table) == [0, 1, 2, 3, 4, 5]
+    assert table.stats().fresh_queued == 1
+
+
+def test_cuts_at_random_moments_lose_and_double_nothing(server, make_table):
+    table = make_table(100_000, slice_len=10)
+    dice, count = random.Random(1), 0
+    with Proxy(server.address) as proxy:
+        remote = replayring.Client(proxy.address).table(table.name)
+        with remote.vector_writer(["a", "b"], max_bytes=20_000, max_delay=0) as writer:
+            for _ in range(400):
+                size = dice.randrange(100)
+                values = np.tile(np.arange(count, count + size), (2, 1))
+                writer.extend({"value": values, "next": {"done": np.zeros((2, size), bool)}})
+                count += size
+                if dice.random() < 0.05:
+                    proxy.cut()
+    assert stored(table, "a") == stored(table, "b") == list(range(count))
+    assert table.stats().fresh_queued == 2 * (count // 10)
+
+
+def test_a_paused_daemon_blocks_writers_at_their_limit():
+    frame = np.zeros(100_000 - 9, np.uint8)
+    with replayring.LocalServer() as server:
+        table = replayring.Client(server.address).create_table("t", stream_capacity=100)
+        with table.writer("env", max_bytes=1_000_000) as writer:
+            writer.append(step(0) | {"frame": frame})
+            writer.flush()
+            with paused(server.process):
+                for value in range(1, 11):
+                    writer.append(step(value) | {"frame": frame}, timeout=0)
+                before = resident_bytes("self")
+                for _ in range(500):
+                    with pytest.raises(
+                        replayring.Timeout, match=r"room in the writer's buffer.*not answered"
+                    ):
+                        writer.append(step(-1) | {"frame": frame}, timeout=0)
+                assert resident_bytes("self") - before < 10_000_000
+        assert stored(table) == list(range(11))
+
+
+def test_a_call_larger_than_the_buffer_says_how_much_it_took():
+    with replayring.LocalServer() as server:
+        table = write(
+            replayring.Client(server.address).create_table("t", stream_capacity=999), steps(1)
+        )
+        with table.writer("env", max_bytes=900) as writer:
+            with paused(server.process):
+                with pytest.raises(replayring.Timeout, match="first 100 of 500") as caught:
+                    writer.extend(steps(500, 1), timeout=0.05)
+                with pytest.raises(replayring.Timeout):
+                    writer.flush(timeout=0)
+            writer.extend(steps(400, 1 + caught.value.records_taken))
+        assert stored(table) == list(range(501))
+
+
+def test_one_record_may_be_larger_than_the_buffer(make_table):
+    table = make_table()
+    frames = np.random.default_rng(0).integers(256, size=(3, 6_000_000), dtype=np.uint8)
+    assert np.array_equal(
+        write(table, {"frame": frames}, max_bytes=100).read("env")["frame"], frames
+    )
+
+
+def test_a_write_that_finds_no_room_waits_for_it_and_says_so():
+    megabyte = {"frame": np.zeros((1, 1 << 20), np.uint8)}
+    with replayring.LocalServer("--memory-limit", "8MiB") as server:
+        table = replayring.Client(server.address).create_table("t", stream_capacity=100)
+        for number in range(6):
+            write(table, megabyte | steps(1), f"other-{number}")
+        with table.writer("env") as writer:
+            for value in range(3):
+                writer.extend(megabyte | steps(1, value))
+            with pytest.raises(replayring.Timeout, match="--memory-limit"):
+                writer.flush(timeout=1)
+            assert table.sample(1).data["frame"].shape == (1, 1 << 20)
+            for number in range(3):
+                table.drop_stream(f"other-{number}")
+        assert stored(table) == [0, 1, 2]
+
+
+def test_masked_rows_leave_no_gap(make_table):
+    table = make_table(slice_len=3, fallback="none")
+    values, done = np.arange(8).reshape(2, 4), np.zeros((2, 4, 1), bool)
+    with table.vector_writer(["a", "b"]) as writer:
+        writer.append({"value": values[:, 0], "next": {"done": done[:, 0]}}, mask=[False, False])
+        writer.extend({"value": values, "next": {"done": done}}, mask=(values != 1) & (values != 7))
+        handles = writer.route(steps(3, 20), [1, 0, 1])
+    assert slices_of(table.sample(2)) == [(4, 5, 6), (0, 2, 3)]
+    assert table.update(handles, {"value": [30, 31, 32]}).updated.all()
+    assert (stored(table, "a")[3:], stored(table, "b")[3:]) == ([31], [30, 32])
+
+
+def test_clearing_keeps_positions_and_writers(make_table):
+    table = make_table(slice_len=2)
+    with table.writer("env") as writer:
+        writer.extend(steps(3))
+        writer.flush()
+        table.clear()
+        writer.extend(steps(2, 3))
+    assert table.sample(1).starts.tolist() == [3]
+    assert (table.stats().inserted, table.stats().fresh_dropped) == (2, 0)
+
+
+def test_a_writer_goes_on_only_where_the_same_table_is(client, caplog):
+    table = client.create_table("t", stream_capacity=9)
+    writer = table.writer("env")
+    writer.append(step(0))
+    writer.flush()
+    client.drop_table("t")
+    client.create_table("t", stream_capacity=9)
+    writer.append(step(1))
+    writer.flush()
+    assert stored(table) == [1]
+    assert "writing goes on after a gap" in caplog.text
+
+    client.drop_table("t")
+    client.create_table("t", stream_capacity=10)
+    writer.append(step(2))
+    with pytest.raises(replayring.NotFound, match="other options"):
+        writer.close()
+    assert table.stats().size == 0
+
+
+def test_a_writer_is_told_when_a_restart_has_lost_its_table():
+    with replayring.LocalServer() as first:
+        writer = replayring.Client(first.address).create_table("t", stream_capacity=9).writer("env")
+        writer.append(step(0))
+        writer.flush()
+    writer.append(step(1))
+    with replayring.LocalServer(listen=first.address), pytest.raises(replayring.NotFound):
+        writer.close()
+
+
+def test_a_writer_that_is_never_closed_still_delivers(make_table):
+    table = make_table()
+    with script(table, "table.writer('env', max_delay=60).extend(steps(5))") as actor:
+        assert actor.wait() == 0
+    assert stored(table) == [0, 1, 2, 3, 4]
+
+
+def test_a_table_can_be_sent_to_another_process_and_shared_by_threads(make_table):
+    table = make_table()
+    workers = [multiprocessing.get_context("spawn").Process(target=write, args=(table, steps(5)))]
+    workers += [threading.Thread(target=write, args=(table, steps(5), str(i))) for i in range(8)]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+    assert table.stats().size == 45
+
+
+def test_after_a_fork_a_client_fails_at_once_and_the_parent_goes_on(make_table):
+    code = """
+        writer = table.writer("env")
+        writer.append(step(0))
+        if os.fork() == 0:
+            for call in (table.stats, lambda: writer.append(step(-1)), writer.close):
+                try:
+                    call()
+                except replayring.Error as error:
+                    print(error)
+            sys.exit()
+        os.wait()
+        writer.append(step(1))
+        writer.close()
+    """
+    table = make_table()
+    with script(table, code) as parent:
+        assert parent.communicate(timeout=30)[0].count('get_context("spawn")') == 3
+    assert stored(table) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "call", ["table.sample(1, float('inf'))", "next(table.batches(1, 2, float('inf')))"]
+)
+def test_a_wait_yields_to_ctrl_c_and_leaves_no_waiter(make_table, call):
+    table = make_table()
+    with script(
+        table, f"try: {call}\nexcept KeyboardInterrupt: print('interrupted')\ninput()"
+    ) as learner:
+        eventually(lambda: table.stats().waiting_samplers == 1)
+        learner.send_signal(signal.SIGINT)
+        assert learner.stdout.readline() == "interrupted\n"
+        eventually(lambda: table.stats().waiting_samplers == 0)

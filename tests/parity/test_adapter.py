@@ -1,0 +1,208 @@
+"""What RemoteReplayBuffer does besides sampling."""
+
+import itertools
+import pickle
+
+import pytest
+import torch
+from torchrl.data import (
+    LazyTensorStorage,
+    ListStorage,
+    PrioritizedSampler,
+    SamplerWithoutReplacement,
+    SliceSampler,
+    SliceSamplerWithoutReplacement,
+    StreamingSliceSampler,
+)
+from torchrl.envs import RenameTransform
+
+import replayring
+from replayring.torchrl import RemoteReplayBuffer
+from tests.parity.streams import both, extend_all, records, slices_in
+from tests.support.processes import eventually
+
+
+@pytest.fixture
+def make(client):
+    def make(length=3, **options):
+        sampler = StreamingSliceSampler(slice_len=length)
+        return RemoteReplayBuffer(client, "t", **{"capacity": 100, "sampler": sampler} | options)
+
+    return make
+
+
+def test_batch_dimensions_are_streams_and_the_last_of_extend_is_time(make):
+    buffer, data = make(), records(12).reshape(2, 2, 3)
+    buffer.extend(data[..., :2])
+    buffer.add(data[..., 2])
+    assert slices_in(buffer.sample(12)) == [(0, 1, 2), (3, 4, 5), (6, 7, 8), (9, 10, 11)]
+    for record in records(3, 20):
+        buffer.add(record)
+    assert slices_in(buffer.sample(3)) == [(20, 21, 22)]
+    assert (len(buffer), buffer.write_count) == (15, 15)
+
+
+def test_routing_dim_names_the_streams(make):
+    buffer = make(routing_dim=1)
+    buffer.extend(records(6).reshape(3, 2))
+    assert slices_in(buffer.sample(6)) == [(0, 2, 4), (1, 3, 5)]
+    with pytest.raises(replayring.InvalidArgument, match="use extend"):
+        buffer.add(records(1)[0])
+
+
+def test_routing_key_names_the_streams_as_they_turn_up(make):
+    buffer = make(routing_key="env")
+    buffer.extend(records(2, env=torch.tensor([[7], [7]])))
+    written = buffer.extend(records(4, 2, env=torch.tensor([[0], [7], [0], [0]])))
+    buffer.update_if_present(
+        index=written, generation=written["index_generation"], patch={"value": torch.arange(12, 16)}
+    )
+    assert sorted(slices_in(buffer.sample(6))) == [(0, 1, 13), (12, 14, 15)]
+    for wrong in (torch.tensor([[0.5]]), torch.tensor([[-1]]), torch.tensor([[0, 1]])):
+        with pytest.raises(replayring.InvalidArgument, match="one integer for each record"):
+            buffer.extend(records(1, env=wrong))
+
+
+def test_end_streams_and_empty(make):
+    buffer = make()
+    buffer.extend(records(2))
+    buffer.end_streams()
+    buffer.extend(records(2, 2))
+    assert not buffer.can_sample(3)
+    with pytest.raises(TimeoutError, match="a trajectory of at least 3"):
+        buffer.sample(3, wait=False)
+    buffer.add(records(1, 4)[0])
+    assert buffer.can_sample(3)
+    assert set(slices_in(buffer.sample(300))) == {(2, 3, 4)}
+    buffer.empty()
+    assert (len(buffer), buffer.write_count) == (0, 0)
+
+
+def test_a_copy_writes_streams_of_its_own_and_earlier_ones_age_out(make):
+    buffer = make(capacity=None, storage=LazyTensorStorage(6))
+    buffer.extend(records(4))
+    copy = pickle.loads(pickle.dumps(buffer))
+    copy.extend(records(4, 4))
+    assert set(slices_in(buffer.sample(300))) == {(4, 5, 6), (5, 6, 7)}
+    assert len(buffer) == 6
+
+
+def test_transforms_run_both_ways_and_info_has_torchrls_keys(client):
+    buffers = both(client, lambda: StreamingSliceSampler(slice_len=3), 9, batch_size=3)
+    for buffer in buffers:
+        buffer.append_transform(RenameTransform([], [], ["stored"], ["given"]))
+        buffer.append_transform(lambda sample: sample.set("twice", 2 * sample["stored"]))
+    extend_all(buffers, records(3, given=torch.arange(3)))
+    (theirs, their_info), (ours, our_info) = (buffer.sample(return_info=True) for buffer in buffers)
+    assert ours["twice"].tolist() == theirs["twice"].tolist() == [0, 2, 4]
+    assert our_info.keys() == their_info.keys() | {"index_generation"}
+    assert our_info["index"][0].shape == their_info["index"][0].shape
+    assert "index" not in buffers[1].sample(include_info=False)
+
+
+def test_iteration_with_prefetch_keeps_the_order(make):
+    buffer = make(batch_size=3, prefetch=2, transform=lambda sample: sample.reshape(1, 3))
+    buffer.extend(records(30))
+    starts = [int(sample["value"][0, 0]) for sample in itertools.islice(buffer, 5)]
+    assert starts == [0, 3, 6, 9, 12]
+    eventually(lambda: buffer.table.stats().sampled == 21)
+    buffer.empty()
+    buffer.extend(records(3, 50))
+    assert buffer.sample()["value"].tolist() == [[50, 51, 52]]
+    buffer.close()
+
+
+def test_pin_memory_pins_or_says_why_it_cannot(make):
+    if not torch.accelerator.is_available():
+        with pytest.raises(replayring.InvalidArgument, match="needs an accelerator"):
+            make(pin_memory=True)
+        return
+    buffer = make(pin_memory=True)
+    buffer.extend(records(3))
+    assert all(leaf.is_pinned() for leaf in buffer.sample(3).values(True, True))
+
+
+def test_keys_that_the_first_write_lacked_are_dropped_with_one_warning(make):
+    buffer = make()
+    buffer.extend(records(1))
+    with pytest.warns(UserWarning, match="drops 'log_prob', 'state'") as caught:
+        extend_all([buffer, buffer], records(1, state=torch.ones(1), log_prob=torch.ones(1)))
+    assert len(caught) == 1
+    assert "state" not in buffer.sample(3)
+
+
+def test_with_a_schema_absent_keys_are_zeros(make):
+    buffer = make(schema=records(4, state=torch.ones(4, 2)))
+    buffer.extend(records(2))
+    buffer.extend(records(1, 2, state=torch.ones(1, 2)))
+    assert buffer.sample(3)["state"].sum(1).tolist() == [0, 0, 2]
+    with pytest.raises(replayring.InvalidArgument, match="'other' is not in the schema"):
+        buffer.extend(records(1, other=torch.ones(1)))
+
+
+def test_one_process_can_collect_and_train_under_pacing(make):
+    buffer = make(samples_per_insert=1, ratio_tolerance=2)
+    buffer.extend(records(6))
+    buffer.extend(records(6, 6))
+    assert len(buffer) == 6
+    assert slices_in(buffer.sample(6)) == [(0, 1, 2), (3, 4, 5)]
+    buffer.flush()
+    assert len(buffer) == 12
+
+
+def test_num_slices_fixes_the_slice_length(make):
+    buffer = make(sampler=SliceSampler(num_slices=2), batch_size=8)
+    buffer.extend(records(4))
+    assert slices_in(buffer.sample()) == [(0, 1, 2, 3)] * 2
+    with pytest.raises(replayring.InvalidArgument, match="must stay 8"):
+        buffer.sample(12)
+    with pytest.raises(replayring.InvalidArgument, match="must divide"):
+        buffer.sample(7)
+
+
+def test_a_table_that_exists_is_used_as_it_is_or_not_at_all(client, make):
+    make().extend(records(3))
+    assert slices_in(RemoteReplayBuffer(client, "t").sample(3)) == [(0, 1, 2)]
+    with pytest.raises(replayring.AlreadyExists, match="slice_len is 3, not 4"):
+        make(4, capacity=None)
+
+
+def test_an_index_from_elsewhere_is_refused(make):
+    buffer = make(sampler=PrioritizedSampler(9, 1, 1))
+    buffer.extend(records(3))
+    with pytest.raises(replayring.InvalidArgument, match="must come from"):
+        buffer.update_priority(torch.arange(3), torch.ones(3))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"sampler": SamplerWithoutReplacement()}, "a SamplerWithoutReplacement"),
+        (
+            {"sampler": SliceSamplerWithoutReplacement(slice_len=3)},
+            "a SliceSamplerWithoutReplacement",
+        ),
+        ({"sampler": SliceSampler(slice_len=3, fragmented=True)}, "fragmented"),
+        ({"sampler": SliceSampler(slice_len=3, output_layout="batch_time")}, "output_layout"),
+        (
+            {
+                "sampler": SliceSampler(
+                    slice_len=3, ends=torch.ones(4, dtype=torch.bool), cache_values=True
+                )
+            },
+            "ends",
+        ),
+        ({"sampler": SliceSampler(num_slices=3)}, "needs a batch_size"),
+        ({"sampler": PrioritizedSampler(9, 1, 1, eps=1e-3)}, "eps"),
+        ({"sampler": PrioritizedSampler(9, 1, 1, max_priority_within_buffer=True)}, "max_priority"),
+        ({"capacity": None, "storage": ListStorage(9)}, "a ListStorage"),
+        ({"collate_fn": list}, "no option 'collate_fn'"),
+        ({"slice_len": 4}, "set by the sampler"),
+        ({"routing_key": "env", "routing_dim": 0}, "exclude each other"),
+        ({"prefetch": 2}, "needs a batch_size"),
+    ],
+)
+def test_an_option_that_cannot_be_honoured_is_an_error(client, make, options, message):
+    with pytest.raises(replayring.InvalidArgument, match=message):
+        make(**options)
+    assert client.list_tables() == []
