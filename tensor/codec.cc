@@ -148,10 +148,6 @@ absl::StatusOr<TensorDict> DecodeTensorDict(const v1::Layout& layout, const Rope
   return root;
 }
 
-absl::StatusOr<TensorDict> DecodeContiguous(const v1::Layout& layout, const Rope& data) {
-  return DecodeTensorDict(layout, data.Flatten(alignof(std::max_align_t)));
-}
-
 v1::Layout EncodeSchema(const Schema& schema) {
   v1::Layout layout;
   Rope no_data;

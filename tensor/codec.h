@@ -18,8 +18,6 @@ absl::StatusOr<Tensor> DecodeTensor(const v1::Tensor& message, const Rope& data)
 
 void EncodeTensorDict(const TensorDict& tensordict, v1::Layout& layout, Rope& data);
 absl::StatusOr<TensorDict> DecodeTensorDict(const v1::Layout& layout, const Rope& data);
-// The exception: it copies `data` into one piece, in which an encoded TensorDict is contiguous.
-absl::StatusOr<TensorDict> DecodeContiguous(const v1::Layout& layout, const Rope& data);
 
 v1::Layout EncodeSchema(const Schema& schema);
 absl::StatusOr<Schema> DecodeSchema(const v1::Layout& layout);

@@ -69,7 +69,7 @@ class Tensor {
   // The same tensor in one aligned piece, copied only if need be.
   Tensor Contiguous() const;
 
-  // The tensor must be contiguous, as all that the client returns are, and of T's dtype.
+  // The tensor must be contiguous, as the client's are by default, and of T's dtype.
   template <typename T>
   std::span<const T> values() const {
     RR_CHECK(dtype_ == DTypeOf<T>() && bytes_.pieces().size() <= 1);

@@ -188,16 +188,17 @@ void TensorDict::DropTensors() {
 // Changes nested batch sizes as EmptyOptions describes, and refuses one that a tensor lacks.
 absl::Status TensorDict::Resize(const Shape& batch_size) {
   for (Entry& entry : entries_) {
-    if (std::holds_alternative<NonTensor>(entry.value)) continue;
     auto* child = std::get_if<TensorDict>(&entry.value);
+    const auto* tensor = std::get_if<Tensor>(&entry.value);
+    // Non-tensor data counts as a node with its parent's batch size.
     const Shape& shape =
-        child != nullptr ? child->batch_size_ : std::get<Tensor>(entry.value).shape();
+        tensor != nullptr ? tensor->shape() : (child != nullptr ? child : this)->batch_size_;
     if (StartsWith(shape, batch_size)) continue;
-    if (child == nullptr || !StartsWith(batch_size, shape)) {
+    if (tensor != nullptr || !StartsWith(batch_size, shape)) {
       return Error(Reason::kBadRequest, "the batch size ", ShapeName(batch_size), " does not fit ",
                    Quote(entry.name), ", which has ", ShapeName(shape));
     }
-    RR_RETURN_IF_ERROR(child->Resize(batch_size));
+    if (child != nullptr) RR_RETURN_IF_ERROR(child->Resize(batch_size));
   }
   batch_size_ = batch_size;
   names_ = Normalized(std::move(names_), batch_size_.size());

@@ -1,6 +1,6 @@
 add_library(replayring_client
-  batch.cc client.cc connection.cc outbox.cc prefetcher.cc sender.cc table.cc update_queue.cc
-  writer.cc)
+  batch.cc client.cc connection.cc outbox.cc prefetcher.cc reply_buffers.cc sender.cc table.cc
+  update_queue.cc writer.cc)
 add_library(replayring::client ALIAS replayring_client)
 target_include_directories(replayring_client PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(replayring_client

@@ -8,7 +8,7 @@ namespace replayring::client {
 
 absl::StatusOr<Batch> Batch::Decode(const v1::SampleResponse& response, const Rope& data) {
   Batch batch;
-  RR_ASSIGN_OR_RETURN(batch.data, DecodeContiguous(response.batch(), data));
+  RR_ASSIGN_OR_RETURN(batch.data, DecodeTensorDict(response.batch(), data));
   const v1::Slices& slices = response.slices();
   batch.slices.reserve(slices.starts_size());
   for (int i = 0; i < slices.starts_size(); ++i) {

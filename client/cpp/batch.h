@@ -30,7 +30,7 @@ struct Batch {
   // int64 [slices, 2]: those of the first records, by whose priorities slices are drawn.
   Tensor FirstHandles() const;
 
-  // Contiguous, with the batch size [slices, L]. In a table of transitions, or one whose slices can
+  // The batch size is [slices, L]. In a table of transitions, or one whose slices can
   // be short and unpadded, that is [records], and the lengths divide it.
   TensorDict data;
   std::vector<Slice> slices;

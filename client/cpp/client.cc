@@ -73,7 +73,8 @@ absl::StatusOr<Parameters> Client::Fetch(const std::string& name, std::optional<
                          v1::FetchRequest::kTimeoutSecondsFieldNumber};
   RR_ASSIGN_OR_RETURN(const Rope data,
                       session_->connection.Call("Fetch", Seal(request), response, call));
-  RR_ASSIGN_OR_RETURN(TensorDict values, DecodeContiguous(response.parameters(), data));
+  RR_ASSIGN_OR_RETURN(TensorDict values,
+                      DecodeTensorDict(response.parameters(), session_->buffers.Join(data)));
   return Parameters{response.version(), std::move(values)};
 }
 

@@ -4,6 +4,7 @@
 
 #include "absl/time/clock.h"
 #include "client/cpp/connection.h"
+#include "client/cpp/reply_buffers.h"
 #include "client/cpp/timeout.h"
 #include "client/cpp/update_queue.h"
 
@@ -28,6 +29,7 @@ struct Session {
 
   Connection connection;
   const absl::Duration timeout;
+  ReplyBuffers buffers;
   // Last, so that its thread ends before the connection does.
   UpdateQueue updates;
 };

@@ -126,13 +126,13 @@ Prefetcher::Fetch Table::Sampler(int64_t slices, const SampleOptions& options) c
   }
   if (options.beta) request.set_priority_beta(*options.beta);
 
-  return [session = session_, message = Seal(request)](
+  return [session = session_, message = Seal(request), contiguous = options.contiguous](
              absl::Time deadline, Canceller* canceller) -> absl::StatusOr<Batch> {
     v1::SampleResponse response;
     const CallOptions call{deadline, v1::SampleRequest::kTimeoutSecondsFieldNumber, canceller};
     RR_ASSIGN_OR_RETURN(const Rope data,
                         session->connection.Call("Sample", message, response, call));
-    return Batch::Decode(response, data);
+    return Batch::Decode(response, contiguous ? session->buffers.Join(data) : data);
   };
 }
 
@@ -165,7 +165,7 @@ absl::StatusOr<TensorDict> Table::Read(const std::string& stream,
   v1::ReadResponse response;
   RR_ASSIGN_OR_RETURN(const Rope data, session_->connection.Call("Read", Seal(request), response,
                                                                  {session_->DeadlineOf({})}));
-  return DecodeContiguous(response.records(), data);
+  return DecodeTensorDict(response.records(), session_->buffers.Join(data));
 }
 
 absl::StatusOr<Outcomes> Table::SendUpdate(const char* method, const absl::StatusOr<Rope>& request,

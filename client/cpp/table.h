@@ -25,6 +25,9 @@ struct SampleOptions {
   std::optional<Scalar> pad_value;
   // Overrides the table's priority_beta.
   std::optional<double> beta;
+  // If false, the tensors stay in gRPC's buffers. That saves a copy for a learner that moves them
+  // to memory of its own anyway, with bytes().CopyTo.
+  bool contiguous = true;
 };
 
 struct ReadOptions {

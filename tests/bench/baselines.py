@@ -1,6 +1,7 @@
 """TorchRL in process, and gRPC with nothing behind it."""
 
 import contextlib
+import logging
 import subprocess
 from collections import defaultdict
 
@@ -15,6 +16,8 @@ from torchrl.data import (
 
 from tests.bench.workloads import LENGTH, SLICES, STREAMS
 from tests.support.processes import BIN
+
+logging.getLogger("torchrl").setLevel(logging.WARNING)
 
 
 def torchrl_ring(workload, capacity, fill=True):

@@ -35,6 +35,8 @@ absl::Status Sample(const client::Table& table, BareClient& bare) {
   RR_ASSIGN_OR_RETURN(const client::Batch first, table.Sample(16));
   for (int round = 0; round < 20; ++round) {
     for (int i = 0; i < 15; ++i) Time("ours", [&] { RR_CHECK(table.Sample(16).ok()); });
+    for (int i = 0; i < 15; ++i)
+      Time("in_place", [&] { RR_CHECK(table.Sample(16, {.contiguous = false}).ok()); });
     for (int i = 0; i < 15; ++i) Time("bare", [&] { bare.Get(BytesOf(first.data)); });
   }
   return absl::OkStatus();

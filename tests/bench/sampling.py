@@ -50,6 +50,12 @@ def _sample_one(report, server, table, workload):
     report.faster(f"{name}: Python against TorchRL's one ring", times["ours"], times["ring"], 1)
     report.within(f"{name}: Python against bare gRPC", times["ours"], times["bare"], most)
     report.within(f"{name}: C++ against bare gRPC", cpp["ours"], cpp["bare"], most)
+    report.within(
+        f"{name}: C++, left in gRPC's buffers as the bare call's are",
+        cpp["in_place"],
+        cpp["bare"],
+        most,
+    )
 
 
 def scale(report, server, client):
@@ -106,7 +112,9 @@ def prefetch(report, server, client):
     for workload in WORKLOADS:
         waits = []
         with workload.fill(client, workload.name, 200_000).batches(SLICES, prefetch=2) as batches:
-            batch = next(batches)
+            # The first batches fault in the heap.
+            for _ in range(10):
+                batch = next(batches)
             for _ in range(250):
                 time.sleep(step)
                 started = time.perf_counter()

@@ -71,6 +71,18 @@ TEST_F(ClientTest, SamplesFreshWindowsFirstWithMarks) {
   EXPECT_EQ(Ok(table.Sample(1, {.keys = {{"value"}}})).data.Leaves().size(), 1);
 }
 
+TEST_F(ClientTest, ABatchKeepsItsMemoryUntilItIsGone) {
+  const Table table = Create("stream_capacity: 9 slice_len: 1");
+  Ok(Ok(table.OpenWriter("a")).Extend(Records(0, {4}, 500'000)));
+  const Batch held = Ok(table.Sample(1));
+  for (int64_t value = 1; value < 4; ++value) {
+    const Batch batch = Ok(table.Sample(1, {.contiguous = value < 3}));
+    EXPECT_THAT(ValuesOf(batch.data), ElementsAre(value));
+    EXPECT_EQ(batch.data.At({"filler"}), held.data.At({"filler"}));
+  }
+  EXPECT_THAT(ValuesOf(held.data), ElementsAre(0));
+}
+
 TEST_F(ClientTest, AppendedRecordsArriveWithoutAFlush) {
   const Table table = Create("stream_capacity: 16 slice_len: 2");
   Writer writer = Ok(table.OpenWriter("a"));

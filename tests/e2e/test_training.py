@@ -164,7 +164,8 @@ def test_no_fresh_window_goes_to_two_learners(make_table):
         for batch in table.batches(7, prefetch=3):
             starts += batch.starts[batch.fresh].tolist()
             if not batch.fresh.all():
-                return starts
+                break
+        return starts
 
     with ThreadPoolExecutor() as pool:
         served = [start for starts in pool.map(learn, range(4)) for start in starts]

@@ -101,6 +101,10 @@ def describe_theirs(tensordict, key=()):
             summary[(*key, name)] = value.data
         elif is_tensor_collection(value):
             summary |= describe_theirs(value, (*key, name))
+        elif value.shape[: tensordict.ndim] != tensordict.batch_size:
+            raise RuntimeError(
+                "the package has returned a TensorDict that it would refuse to build"
+            )
         else:
             raw = value.flatten().clone(memory_format=torch.contiguous_format)
             data = raw.view(torch.uint8).numpy().tobytes() if raw.numel() else b""

@@ -47,7 +47,7 @@ def run(client: replayring.Client) -> list[replayring.Batch]:
         cross_episodes=True,
         fallback="none",
     )
-    policy = {"weights": np.float32([0, 0, 10, 2])}
+    policy = {"weights": np.array([0, 0, 10, 2], np.float32)}
     client.publish("policy", policy)
     batches = []
     with ThreadPoolExecutor(ACTORS) as pool:
@@ -64,9 +64,8 @@ def main() -> None:
     with replayring.LocalServer() as server:
         client = replayring.Client(server.address)
         unrolls = sum(len(batch) for batch in run(client))
-        print(
-            f"{unrolls} unrolls learned from, {client.table('unrolls').stats().fresh_dropped} dropped"
-        )
+        dropped = client.table("unrolls").stats().fresh_dropped
+        print(f"{unrolls} unrolls learned from, {dropped} dropped")
 
 
 if __name__ == "__main__":

@@ -54,6 +54,15 @@ def check_not_forked() -> None:
         )
 
 
+def _prepare_malloc(reply_bytes: int) -> None:
+    """Keeps glibc from giving back, and faulting in again, the memory of every large reply.
+
+    It trims its heap at twice the largest mapping that was freed, counting those under 32 MiB.
+    grpcio needs three times a reply's size. These pages are never touched.
+    """
+    bytes(min(3 * reply_bytes, 31 << 20))
+
+
 def pauses() -> Iterator[float]:
     """The seconds to wait before each retry."""
     pause = 0.01
@@ -146,7 +155,9 @@ class Connection:
                 seconds += grace
             try:
                 reply = self._attempt(method, message, seconds, canceller)
-                self._largest_reply = max(self._largest_reply, len(reply))
+                if len(reply) > self._largest_reply:
+                    self._largest_reply = len(reply)
+                    _prepare_malloc(len(reply))
                 return reply
             except grpc.RpcError as cause:
                 error = from_grpc(cause, self.address)
