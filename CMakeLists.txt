@@ -38,8 +38,8 @@ add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized;-Wno-rest
 include_directories(${PROJECT_SOURCE_DIR})
 
 add_subdirectory(tensor)
-add_subdirectory(server)
 add_subdirectory(client/cpp)
+add_subdirectory(server)
 
 if(REPLAYRING_BUILD_TESTS)
   enable_testing()

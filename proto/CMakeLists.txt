@@ -23,3 +23,11 @@ target_link_libraries(replayring_proto PUBLIC protobuf::libprotobuf)
 
 add_library(replayring_service ${out}/service.grpc.pb.cc)
 target_link_libraries(replayring_service PUBLIC replayring_proto gRPC::grpc++)
+
+add_custom_command(
+  OUTPUT ${generated}/replayring/disk/format.pb.cc ${generated}/replayring/disk/format.pb.h
+  COMMAND protobuf::protoc --cpp_out=${generated} replayring/disk/format.proto
+  DEPENDS replayring/disk/format.proto ${protos}
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+add_library(replayring_format ${generated}/replayring/disk/format.pb.cc)
+target_link_libraries(replayring_format PUBLIC replayring_proto)

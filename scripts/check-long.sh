@@ -4,10 +4,12 @@
 build_preset release
 REPLAYRING_LONG_TESTS=1 ctest --preset release --timeout 3600
 
+use_python test
+REPLAYRING_LONG_TESTS=1 python -m pytest tests/e2e/test_durability.py -k random_moments --timeout 3600
+
 build_preset tsan unit_tests
 ctest --preset tsan
 
 build_preset asan
 ctest --preset asan
-use_python test
-REPLAYRING_DAEMON=$PWD/build/asan/bin/replayring python -m pytest tests/e2e -m "not measures_memory"
+REPLAYRING_DAEMON=$PWD/build/asan/bin/replayring python -m pytest tests/e2e tests/formats -m "not measures_memory"

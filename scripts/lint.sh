@@ -3,7 +3,7 @@
 
 : "${cache:?is set by setup.sh}"
 need_packages clang-format-19 clang-tidy-19 shellcheck git
-build_preset release replayring_service
+build_preset release replayring_service replayring_format
 use_python test
 
 sources '*.cc' '*.h' | xargs clang-format-19 --dry-run --Werror

@@ -1,5 +1,6 @@
 add_subdirectory(storage)
 add_subdirectory(sampling)
 add_subdirectory(table)
+add_subdirectory(persistence)
 add_subdirectory(rpc)
 add_subdirectory(cli)

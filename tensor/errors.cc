@@ -29,6 +29,7 @@ constexpr ReasonInfo kReasons[] = {
     {"DROPPED", absl::StatusCode::kAborted},
     {"TIMEOUT", absl::StatusCode::kDeadlineExceeded},
     {"SHUTTING_DOWN", absl::StatusCode::kUnavailable},
+    {"RECOVERING", absl::StatusCode::kUnavailable},
 };
 
 }  // namespace

@@ -26,6 +26,7 @@ enum class Reason : std::uint8_t {
   kDropped,
   kTimeout,
   kShuttingDown,
+  kRecovering,
 };
 
 inline constexpr char kReasonTrailer[] = "replayring-reason";

@@ -8,9 +8,6 @@
 namespace replayring {
 namespace {
 
-// Below this, copying a piece is cheaper than a slice and an iovec of its own.
-constexpr size_t kMinSharedBytes = 4096;
-
 // gRPC may still hold a slice after a call has failed, so borrowed bytes are always copied.
 bool IsShared(const Bytes& piece) {
   return piece.size >= kMinSharedBytes && piece.owner != nullptr;

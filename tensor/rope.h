@@ -10,6 +10,9 @@
 
 namespace replayring {
 
+// On its way out, a smaller piece is copied: that is cheaper than an iovec of its own.
+inline constexpr size_t kMinSharedBytes = 4096;
+
 // Bytes that do not change, kept alive by `owner`. With no owner they are borrowed.
 struct Bytes {
   std::shared_ptr<const void> owner;

@@ -1,6 +1,7 @@
 #include "tensor/schema.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "tensor/limits.h"
@@ -146,6 +147,34 @@ absl::StatusOr<Tensor> Schema::Column(size_t index, const Tensor& leaf,
     return Mismatch(field, leading, leaf.dtype(), leaf.shape());
   }
   return leaf.Reshape(field.ShapeUnder({NumElements(leading)}));
+}
+
+std::vector<size_t> Schema::AllFields() const {
+  std::vector<size_t> all(fields_.size());
+  std::iota(all.begin(), all.end(), 0);
+  return all;
+}
+
+absl::StatusOr<std::vector<Tensor>> Schema::Split(const Rope& data, int64_t rows,
+                                                  std::span<const size_t> fields) const {
+  std::vector<Tensor> columns;
+  columns.reserve(fields.size());
+  size_t offset = 0;
+  for (const size_t index : fields) {
+    const Field& field = fields_[index];
+    size_t size = rows * field.bytes();
+    if (IsText(field.dtype) || size > data.size() - offset) {
+      const absl::StatusOr<size_t> measured = MeasureElements(
+          field.dtype, rows * field.elements(), data.Slice(offset, data.size() - offset));
+      if (!measured.ok()) return WithContext(measured.status(), "key " + KeyName(field.key));
+      size = *measured;
+    }
+    columns.emplace_back(field.dtype, field.ShapeUnder({rows}), data.Slice(offset, size));
+    offset += size;
+  }
+  if (offset == data.size()) return columns;
+  return Error(Reason::kBadRequest, rows, " records need ", offset, " bytes, but there are ",
+               data.size());
 }
 
 absl::StatusOr<std::vector<Tensor>> Schema::Columns(const TensorDict& records,

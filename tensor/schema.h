@@ -48,6 +48,12 @@ class Schema {
   // The same for one leaf.
   absl::StatusOr<Tensor> Column(size_t index, const Tensor& leaf, const Shape& leading) const;
 
+  // Cuts `data` into a tensor of `rows` rows for each of these fields, with nothing left over.
+  absl::StatusOr<std::vector<Tensor>> Split(const Rope& data, int64_t rows,
+                                            std::span<const size_t> fields) const;
+  // 0, 1, 2 and so on.
+  std::vector<size_t> AllFields() const;
+
   // An error for a key that is no field, which lists those that are.
   absl::Status Unknown(const Key& key) const;
 

@@ -7,6 +7,9 @@ target_compile_options(test_support INTERFACE $<$<CXX_COMPILER_ID:GNU>:-O0>)
 
 add_executable(unit_tests
   cli/settings_test.cc
+  persistence/checkpoint_test.cc
+  persistence/crash_test.cc
+  persistence/fake_folder.cc
   rpc/requests_test.cc
   sampling/structures_test.cc
   storage/ring_test.cc

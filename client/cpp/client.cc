@@ -78,4 +78,11 @@ absl::StatusOr<Parameters> Client::Fetch(const std::string& name, std::optional<
   return Parameters{response.version(), std::move(values)};
 }
 
+absl::Status Client::Checkpoint(Timeout timeout) const {
+  v1::CheckpointResponse response;
+  const CallOptions call{session_->DeadlineOf(timeout),
+                         v1::CheckpointRequest::kTimeoutSecondsFieldNumber};
+  return session_->connection.Call("Checkpoint", {}, response, call).status();
+}
+
 }  // namespace replayring::client

@@ -47,6 +47,9 @@ class Client {
   absl::StatusOr<Parameters> Fetch(const std::string& name, std::optional<int64_t> newer_than = {},
                                    Timeout timeout = {}) const;
 
+  // Returns once all of the daemon's state is on disk. It needs a daemon with a data folder.
+  absl::Status Checkpoint(Timeout timeout = {}) const;
+
  private:
   std::shared_ptr<Session> session_;
 };

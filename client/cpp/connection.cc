@@ -118,7 +118,9 @@ Bytes EncodeTimeout(int field, absl::Duration timeout) {
 }  // namespace
 
 bool IsTransient(const absl::Status& status) {
-  return absl::IsUnavailable(status) || ReasonOf(status) == Reason::kNoRoom;
+  // With no reason, it is gRPC in the daemon that ran out of memory.
+  return absl::IsUnavailable(status) ||
+         (absl::IsResourceExhausted(status) && ReasonOf(status) != Reason::kTooMany);
 }
 
 absl::Duration Backoff::Next() {
@@ -165,7 +167,9 @@ absl::StatusOr<Rope> Connection::Attempt(const char* method, Rope request,
     if (options.timeout_field != 0) request.Append(EncodeTimeout(options.timeout_field, left));
     const auto bytes = static_cast<double>(request.size() + largest_reply_);
     const absl::Duration grace = kGrace + absl::Seconds(bytes / kSlowestBytesPerSecond);
-    context.set_deadline(absl::ToChronoTime(absl::Now() + left + grace));
+    // A call that can be cancelled need never cut off a reply that is on its way.
+    if (options.canceller == nullptr)
+      context.set_deadline(absl::ToChronoTime(absl::Now() + left + grace));
   }
   const std::string path = absl::StrCat(kService, method);
   ByteBuffer reply;

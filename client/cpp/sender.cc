@@ -53,10 +53,15 @@ void Sender::SetSchema(const v1::Layout& schema) {
   *schema_.mutable_schema() = schema;
 }
 
+void Sender::Hurry(bool durably) {
+  outbox_.Seal();
+  if (durably) hurried_ = outbox_.sealed();
+  changed_.NotifyAll();
+}
+
 absl::Status Sender::AwaitRoom(size_t bytes, int64_t records, absl::Time deadline) {
   if (outbox_.HasRoom(bytes, records)) return absl::OkStatus();
-  outbox_.Seal();
-  changed_.NotifyAll();
+  Hurry(/*durably=*/!outbox_.HasRoom(bytes, 0));
   while (!outbox_.HasRoom(bytes, records)) {
     RR_RETURN_IF_ERROR(Wait(deadline, "room in the writer's buffer"));
   }
@@ -109,8 +114,7 @@ absl::Status Sender::PutRun(const Rows& rows, Run run, absl::Time deadline, int6
 absl::Status Sender::Flush(bool durable, absl::Time deadline) {
   const MutexLock lock(mutex_);
   RR_RETURN_IF_ERROR(failure_);
-  outbox_.Seal();
-  changed_.NotifyAll();
+  Hurry(durable);
   for (const uint64_t last = outbox_.sealed();
        (durable ? outbox_.durable() : outbox_.accepted()) < last;) {
     RR_RETURN_IF_ERROR(Wait(deadline, "records to be stored"));
@@ -121,8 +125,7 @@ absl::Status Sender::Flush(bool durable, absl::Time deadline) {
 absl::Status Sender::Close(absl::Time deadline) {
   const MutexLock lock(mutex_);
   life_ = std::max(life_, Life::kClosing);
-  outbox_.Seal();
-  changed_.NotifyAll();
+  Hurry(/*durably=*/true);
   while (life_ != Life::kClosed) {
     const absl::Status status = Wait(deadline, "the writer to close");
     // With every record confirmed, all that is lost is the chance to resume.
@@ -186,6 +189,7 @@ void Sender::Note(const v1::WriteResponse& response) {
     open_.mutable_open()->set_table_fingerprint(opened.table_fingerprint());
     if (opened.info().options().has_samples_per_insert()) outbox_.LimitUnaccepted(kMaxPacedRecords);
     info_ = opened.info();
+    persistent_ = opened.persistent();
     call_ = Call::kOpen;
   }
   if (!response.waiting_for().empty()) {
@@ -198,35 +202,40 @@ void Sender::Note(const v1::WriteResponse& response) {
 }
 
 // Returns nothing when the call is over, or when it is time to close it.
-std::optional<Outbox::Chunk> Sender::AwaitChunk(uint64_t after) {
-  while (call_ != Call::kOver) {
-    if (call_ == Call::kOpen) {
-      if (std::optional<Outbox::Chunk> chunk = outbox_.After(after)) return chunk;
-      if (life_ == Life::kClosing && outbox_.empty()) break;
+std::optional<Rope> Sender::AwaitMessage(Sent& sent) {
+  while (call_ == Call::kOpening) changed_.Wait(mutex_);
+  while (call_ == Call::kOpen) {
+    if (persistent_ && sent.synced < hurried_ && hurried_ <= sent.chunks) {
+      sent.synced = sent.chunks;
+      v1::WriteRequest sync;
+      sync.mutable_sync();
+      return Seal(sync);
     }
-    const bool lingering = call_ == Call::kOpen && outbox_.is_filling();
-    if (lingering && absl::Now() >= due_) {
+    if (const std::optional<Outbox::Chunk> chunk = outbox_.After(sent.chunks)) {
+      if (!std::exchange(sent.schema, true)) return Seal(schema_);
+      sent.chunks = chunk->sequence;
+      return chunk->message;
+    }
+    if (life_ == Life::kClosing && outbox_.empty()) break;
+    if (outbox_.is_filling() && absl::Now() >= due_) {
       outbox_.Seal();
     } else {
-      changed_.Wait(mutex_, ToTimePoint(lingering ? due_ : absl::InfiniteFuture()));
+      changed_.Wait(mutex_, ToTimePoint(outbox_.is_filling() ? due_ : absl::InfiniteFuture()));
     }
   }
   return std::nullopt;
 }
 
 void Sender::SendAll(WriteCall& call) {
-  for (uint64_t sent = 0;;) {
-    std::optional<Outbox::Chunk> chunk;
-    Rope schema;
+  for (Sent sent;;) {
+    std::optional<Rope> message;
     {
       const MutexLock lock(mutex_);
-      chunk = AwaitChunk(sent);
+      message = AwaitMessage(sent);
       if (call_ == Call::kOver) return;
-      if (chunk && sent == 0) schema = Seal(schema_);
     }
-    if (!chunk) break;
-    if ((sent == 0 && !call.Send(schema)) || !call.Send(chunk->message)) return;
-    sent = chunk->sequence;
+    if (!message) break;
+    if (!call.Send(*message)) return;
   }
   v1::WriteRequest close;
   close.mutable_close();

@@ -38,7 +38,15 @@ class Sender {
   void Reconnect();
   absl::Status Converse();
   void SendAll(WriteCall& call);
-  std::optional<Outbox::Chunk> AwaitChunk(uint64_t after) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // What a call has sent so far: chunks, and requests to sync them.
+  struct Sent {
+    uint64_t chunks = 0;
+    uint64_t synced = 0;
+    bool schema = false;
+  };
+  std::optional<Rope> AwaitMessage(Sent& sent) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Sends what has gathered. With `durably`, the daemon is asked to sync it without delay.
+  void Hurry(bool durably) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Note(const v1::WriteResponse& response);
   absl::Status PutRun(const Rows& rows, Run run, absl::Time deadline, int64_t& taken)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -58,6 +66,9 @@ class Sender {
   v1::WriteRequest schema_ ABSL_GUARDED_BY(mutex_);
   std::optional<v1::TableInfo> info_ ABSL_GUARDED_BY(mutex_);
   Outbox outbox_ ABSL_GUARDED_BY(mutex_);
+  bool persistent_ ABSL_GUARDED_BY(mutex_) = false;
+  // Someone waits for the chunks up to this one to be durable.
+  uint64_t hurried_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::Time due_ ABSL_GUARDED_BY(mutex_);
   // Why the last call ended or the chunks are not moving, and an error that ends the writer.
   absl::Status obstacle_ ABSL_GUARDED_BY(mutex_);

@@ -1,87 +1,88 @@
 #include "server/cli/serve.h"
 
-#include <malloc.h>
-#include <poll.h>
 #include <spdlog/spdlog.h>
-#include <sys/resource.h>
-#include <sys/signalfd.h>
-#include <unistd.h>
 
-#include <array>
-#include <chrono>
-#include <csignal>
 #include <iostream>
-#include <random>
 
-#include "server/cli/memory_limit.h"
-#include "server/cli/units.h"
+#include "absl/time/clock.h"
+#include "server/cli/process.h"
+#include "server/persistence/persistence.h"
+#include "server/table/units.h"
 
 namespace replayring {
 namespace {
 
-// Threads inherit the mask, so the signals reach only the descriptor.
-int BlockStopSignals() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGTERM);
-  sigaddset(&signals, SIGINT);
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  return signalfd(-1, &signals, SFD_CLOEXEC);
+// Keeps the log and the daemon's callers informed, and gives up if the daemon is to stop.
+Progress ReportRecovery(Daemon& daemon, const StopRequest& stop) {
+  constexpr uint64_t kStepBytes = uint64_t{16} << 20;
+  return [&, log = LogProgress("recovering"), next = uint64_t{0}](uint64_t done,
+                                                                  uint64_t total) mutable {
+    if (done < next) return absl::OkStatus();
+    next = done + kStepBytes;
+    daemon.SetStatus(Error(Reason::kRecovering, "the daemon is recovering its data: ",
+                           FormatBytes(done), " of ", FormatBytes(total), " are read"));
+    return stop.HasCome() ? absl::CancelledError() : log(done, total);
+  };
 }
 
-void AwaitStop(int signals, bool stop_with_stdin) {
-  std::array<pollfd, 2> sources = {pollfd{signals, POLLIN, 0},
-                                   pollfd{stop_with_stdin ? STDIN_FILENO : -1, POLLIN, 0}};
-  while (true) {
-    if (poll(sources.data(), sources.size(), -1) < 0) continue;
-    char ignored = 0;
-    if (sources[0].revents != 0 || read(STDIN_FILENO, &ignored, 1) <= 0) return;
+absl::StatusOr<Holdings> Recover(Folder& folder, Log& log, Daemon& daemon,
+                                 const StopRequest& stop) {
+  const absl::Time started = absl::Now();
+  absl::StatusOr<SurveyResult> result =
+      RecoverAndResume(folder, log, daemon.environment, daemon.catalog, daemon.parameters,
+                       ReportRecovery(daemon, stop));
+  if (absl::IsDataLoss(result.status())) {
+    return absl::DataLossError(absl::StrCat(
+        result.status().message(),
+        ". Nothing was changed. `replayring salvage` copies what is intact to a new folder."));
   }
-}
-
-void PrepareProcess() {
-  std::signal(SIGPIPE, SIG_IGN);
-  // Every writer has a connection.
-  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
-    files.rlim_cur = files.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &files);
+  if (!result.ok()) return result.status();
+  if (result->torn_bytes > 0) {
+    spdlog::info("cut off {} that a crash left unfinished", FormatBytes(result->torn_bytes));
   }
-  // By default each large message would be mapped, faulted in and unmapped again.
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, 32 << 20);
-}
-
-int64_t NowMicros() {
-  const auto now = std::chrono::system_clock::now().time_since_epoch();
-  return std::chrono::duration_cast<std::chrono::microseconds>(now).count();
-}
-
-uint64_t Entropy() {
-  std::random_device device;
-  return uint64_t{device()} << 32 | device();
+  int64_t records = 0;
+  for (const auto& table : daemon.catalog.List()) records += table->Stats().size();
+  spdlog::info("data folder {}: recovered {} records in {:.1f} s", Quote(folder.PathOf("")),
+               records, absl::ToDoubleSeconds(absl::Now() - started));
+  return std::move(result->holdings);
 }
 
 }  // namespace
 
 absl::Status RunDaemon(const ServeOptions& options) {
-  const int signals = BlockStopSignals();
-  PrepareProcess();
-  // gRPC may let go of a block on a thread of its own after the server has gone, so these two are
-  // never destroyed.
-  static auto& budget = *new MemoryBudget(options.memory_limit.value_or(AvailableMemory() / 5 * 4));
-  static auto& pool = *new BlockPool(budget);
-  const Environment environment{pool, NowMicros, Entropy};
+  const StopRequest stop(options.stop_with_stdin);
+  Environment environment = MakeEnvironment(options.memory_limit);
+  std::unique_ptr<Folder> folder;
+  std::optional<Log> log;
+  if (options.data_dir) {
+    RR_ASSIGN_OR_RETURN(folder, OpenFolder(*options.data_dir, /*create=*/true));
+    environment.journal = &log.emplace(*folder, environment);
+  }
   Daemon daemon(environment);
-
-  RR_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Start(options.server, daemon));
-  spdlog::info("memory only: records are lost when the daemon stops; the memory limit is {}",
-               FormatBytes(static_cast<double>(budget.limit())));
+  std::optional<Persistence> persistence;
+  daemon.SetStatus(Error(Reason::kRecovering, "the daemon is starting"));
+  RR_ASSIGN_OR_RETURN(std::unique_ptr<Server> server, Server::Start(options.server, daemon));
+  if (log) {
+    absl::StatusOr<Holdings> holdings = Recover(*folder, *log, daemon, stop);
+    if (!holdings.ok())
+      return absl::IsCancelled(holdings.status()) ? absl::OkStatus() : holdings.status();
+    daemon.persistence = &persistence.emplace(
+        *log, Checkpointer(*folder, *log, daemon.catalog, daemon.parameters, *std::move(holdings)),
+        environment, options.checkpoint_interval);
+  } else {
+    spdlog::info("memory only: without --data-dir, records are lost when the daemon stops");
+  }
+  spdlog::info("the memory limit is {}", FormatBytes(environment.pool.budget().limit()));
+  daemon.SetStatus(absl::OkStatus());
+  server->SetReady();
   for (const std::string& address : server->addresses()) {
     std::cout << "listening on " << address << '\n' << std::flush;
   }
-  AwaitStop(signals, options.stop_with_stdin);
+
+  stop.Await();
   spdlog::info("stopping");
-  return absl::OkStatus();
+  server.reset();
+  return persistence ? persistence->Shutdown() : absl::OkStatus();
 }
 
 }  // namespace replayring

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "absl/status/status.h"
+#include "absl/time/time.h"
 #include "server/rpc/server.h"
 
 namespace replayring {
@@ -11,6 +12,8 @@ namespace replayring {
 struct ServeOptions {
   Server::Options server;
   std::optional<int64_t> memory_limit;
+  std::optional<std::string> data_dir;
+  absl::Duration checkpoint_interval;
   bool stop_with_stdin = false;
 };
 

@@ -3,6 +3,7 @@
 #include <optional>
 #include <utility>
 
+#include "server/persistence/persistence.h"
 #include "server/rpc/handlers.h"
 #include "tensor/codec.h"
 #include "tensor/envelope.h"
@@ -10,9 +11,9 @@
 namespace replayring {
 namespace {
 
-absl::StatusOr<Answer> EmptyReply(const absl::Status& status) {
-  RR_RETURN_IF_ERROR(status);
-  return Rope();
+absl::StatusOr<Answer> EmptyReply(const absl::StatusOr<uint64_t>& event) {
+  RR_RETURN_IF_ERROR(event.status());
+  return Reply{{}, *event};
 }
 
 }  // namespace
@@ -26,7 +27,7 @@ absl::StatusOr<Answer> Serve(const v1::CreateTableRequest& request, CallContext&
                       context.daemon.catalog.Create(request.table(), request.options(), schema));
   v1::CreateTableResponse response;
   *response.mutable_info() = table->Describe();
-  return Seal(response);
+  return Reply{Seal(response), table->defined()};
 }
 
 absl::StatusOr<Answer> Serve(const v1::DescribeTableRequest& request, CallContext& context) {
@@ -36,13 +37,14 @@ absl::StatusOr<Answer> Serve(const v1::DescribeTableRequest& request, CallContex
   if (request.list_streams()) {
     for (v1::StreamInfo& stream : table->ListStreams()) *response.add_streams() = std::move(stream);
   }
-  return Seal(response);
+  return Reply{Seal(response)};
 }
 
 absl::StatusOr<Answer> Serve(const v1::ListTablesRequest& /*request*/, CallContext& context) {
+  RR_RETURN_IF_ERROR(context.daemon.catalog.status());
   v1::ListTablesResponse response;
   for (const auto& table : context.daemon.catalog.List()) response.add_tables(table->name());
-  return Seal(response);
+  return Reply{Seal(response)};
 }
 
 absl::StatusOr<Answer> Serve(const v1::ClearTableRequest& request, CallContext& context) {
@@ -70,10 +72,11 @@ absl::StatusOr<Answer> Serve(const v1::ProposeSchemaRequest& request, CallContex
   RR_ASSIGN_OR_RETURN(const auto schema, table->ProposeSchema(proposed));
   v1::ProposeSchemaResponse response;
   *response.mutable_schema() = EncodeSchema(schema->stored);
-  return Seal(response);
+  return Reply{Seal(response), table->defined()};
 }
 
 absl::StatusOr<Answer> Serve(const v1::StatsRequest& request, CallContext& context) {
+  RR_RETURN_IF_ERROR(context.daemon.catalog.status());
   v1::StatsResponse response;
   if (request.table().empty()) {
     for (const auto& table : context.daemon.catalog.List()) *response.add_tables() = table->Stats();
@@ -84,7 +87,24 @@ absl::StatusOr<Answer> Serve(const v1::StatsRequest& request, CallContext& conte
   const MemoryBudget& budget = context.daemon.environment.pool.budget();
   response.set_memory_used(static_cast<int64_t>(budget.used()));
   response.set_memory_limit(static_cast<int64_t>(budget.limit()));
-  return Seal(response);
+  return Reply{Seal(response)};
+}
+
+absl::StatusOr<Answer> Serve(const v1::CheckpointRequest& request, CallContext& context) {
+  RR_RETURN_IF_ERROR(context.daemon.catalog.status());
+  RR_ASSIGN_OR_RETURN(const std::optional<double> timeout, TimeoutOf(request));
+  Persistence* persistence = context.daemon.persistence;
+  if (persistence == nullptr) {
+    return Error(Reason::kBadRequest, "the daemon is memory only: a checkpoint needs --data-dir");
+  }
+  auto attempt = [persistence, ticket = persistence->RequestCheckpoint()](
+                     std::shared_ptr<Waiter> waiter,
+                     Wakeups& /*wakeups*/) -> absl::StatusOr<Reply> {
+    RR_RETURN_IF_ERROR(persistence->AwaitCheckpoint(ticket, std::move(waiter)));
+    return Reply();
+  };
+  return WaitingCall{std::move(attempt), std::bind_front(&Persistence::Unpark, persistence),
+                     timeout};
 }
 
 }  // namespace replayring

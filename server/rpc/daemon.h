@@ -6,14 +6,25 @@
 
 namespace replayring {
 
+class Persistence;
+
 // All that RPCs act on.
 struct Daemon {
   explicit Daemon(const Environment& environment)
       : environment(environment), catalog(environment), parameters(environment) {}
 
+  // While it is not OK, calls fail with it, and so do those that wait.
+  void SetStatus(const absl::Status& status) {
+    Wakeups wakeups;
+    catalog.SetStatus(status, wakeups);
+    parameters.SetStatus(status, wakeups);
+  }
+
   const Environment& environment;
   Catalog catalog;
   ParameterStore parameters;
+  // With a data folder, it is set before the status becomes OK.
+  Persistence* persistence = nullptr;
 };
 
 }  // namespace replayring

@@ -15,14 +15,6 @@ namespace {
 // Stands for all callers of Insert that give no writer_id.
 constexpr uint64_t kAnonymousWriter = std::numeric_limits<uint64_t>::max();
 
-template <typename Request>
-absl::StatusOr<std::optional<double>> TimeoutOf(const Request& request) {
-  if (!request.has_timeout_seconds()) return std::nullopt;
-  if (request.timeout_seconds() >= 0) return request.timeout_seconds();
-  return Error(Reason::kBadRequest, "timeout_seconds must be 0 or more, but is ",
-               request.timeout_seconds());
-}
-
 absl::StatusOr<std::vector<Key>> DecodeKeys(
     const google::protobuf::RepeatedPtrField<v1::Key>& messages) {
   if (std::cmp_greater(messages.size(), kMaxLeaves)) {
@@ -66,12 +58,23 @@ absl::StatusOr<Chunk> MakeChunk(Table& table, const TensorDict& records, uint64_
   return make(*schema);
 }
 
-Rope EncodeBatch(Batch batch) {
+// gRPC lets go of a reply's last piece last, and shares it if it is large enough.
+Rope HoldUntilSent(const Rope& data, const std::shared_ptr<Charge>& charge) {
+  const size_t front = data.size() - std::min(data.size(), kMinSharedBytes);
+  const Bytes last = data.Slice(front, data.size() - front).Copy();
+  Rope held = data.Slice(0, front);
+  held.Append(Bytes{std::make_shared<std::pair<Bytes, std::shared_ptr<Charge>>>(last, charge),
+                    last.data, last.size});
+  return held;
+}
+
+Reply EncodeBatch(Batch batch) {
   v1::SampleResponse response;
   Rope data;
   EncodeTensorDict(batch.records, *response.mutable_batch(), data);
   *response.mutable_slices() = std::move(batch.slices);
-  return Seal(response, data);
+  if (batch.charge != nullptr) data = HoldUntilSent(data, batch.charge);
+  return Reply{Seal(response, data)};
 }
 
 }  // namespace
@@ -91,11 +94,12 @@ absl::StatusOr<Answer> Serve(const v1::InsertRequest& request, CallContext& cont
   RR_ASSIGN_OR_RETURN(const Lease lease, table->Open(claim, context.wakeups));
 
   auto attempt = [table, lease, chunk = std::move(chunk)](
-                     std::shared_ptr<Waiter> waiter, Wakeups& wakeups) -> absl::StatusOr<Rope> {
-    RR_RETURN_IF_ERROR(table->Write(lease, chunk, std::move(waiter), wakeups));
+                     std::shared_ptr<Waiter> waiter, Wakeups& wakeups) -> absl::StatusOr<Reply> {
+    RR_ASSIGN_OR_RETURN(const uint64_t event,
+                        table->Write(lease, chunk, std::move(waiter), wakeups));
     v1::InsertResponse response;
     response.set_epoch(lease.epoch);
-    return Seal(response);
+    return Reply{Seal(response), event};
   };
   return WaitingCall{std::move(attempt), std::bind_front(&Table::Unpark, table), timeout};
 }
@@ -111,7 +115,7 @@ absl::StatusOr<Answer> Serve(const v1::SampleRequest& request, CallContext& cont
   if (request.has_priority_beta()) sample.priority_beta = request.priority_beta();
 
   auto attempt = [table, sample = std::move(sample)](std::shared_ptr<Waiter> waiter,
-                                                     Wakeups& wakeups) -> absl::StatusOr<Rope> {
+                                                     Wakeups& wakeups) -> absl::StatusOr<Reply> {
     RR_ASSIGN_OR_RETURN(Batch batch, table->Sample(sample, std::move(waiter), wakeups));
     return EncodeBatch(std::move(batch));
   };
@@ -125,7 +129,7 @@ absl::StatusOr<Answer> Serve(const v1::CanSampleRequest& request, CallContext& c
                       table->CanSample({.slices = request.slices(), .fresh = fresh}));
   v1::CanSampleResponse response;
   response.set_can_sample(can_sample);
-  return Seal(response);
+  return Reply{Seal(response)};
 }
 
 absl::StatusOr<Answer> Serve(const v1::ReadRequest& request, CallContext& context) {
@@ -141,7 +145,7 @@ absl::StatusOr<Answer> Serve(const v1::ReadRequest& request, CallContext& contex
   EncodeTensorDict(result.records, *response.mutable_records(), data);
   response.set_start(result.start);
   response.set_stream_id(result.stream_id);
-  return Seal(response, data);
+  return Reply{Seal(response, data)};
 }
 
 absl::StatusOr<Answer> Serve(const v1::UpdateRequest& request, CallContext& context) {
@@ -159,7 +163,7 @@ absl::StatusOr<Answer> Serve(const v1::UpdateRequest& request, CallContext& cont
   }
   v1::UpdateResponse response;
   RR_ASSIGN_OR_RETURN(*response.mutable_outcomes(), table->Update(update));
-  return Seal(response);
+  return Reply{Seal(response)};
 }
 
 absl::StatusOr<Answer> Serve(const v1::UpdatePrioritiesRequest& request, CallContext& context) {
@@ -170,7 +174,7 @@ absl::StatusOr<Answer> Serve(const v1::UpdatePrioritiesRequest& request, CallCon
                       DecodeNamed("priorities", request.priorities(), context.data));
   v1::UpdatePrioritiesResponse response;
   RR_ASSIGN_OR_RETURN(*response.mutable_outcomes(), table->UpdatePriorities(handles, priorities));
-  return Seal(response);
+  return Reply{Seal(response)};
 }
 
 absl::StatusOr<Answer> Serve(const v1::PublishRequest& request, CallContext& context) {
@@ -180,14 +184,14 @@ absl::StatusOr<Answer> Serve(const v1::PublishRequest& request, CallContext& con
                                                  request.name(), parameters, context.wakeups));
   v1::PublishResponse response;
   response.set_version(version);
-  return Seal(response);
+  return Reply{Seal(response)};
 }
 
 absl::StatusOr<Answer> Serve(const v1::FetchRequest& request, CallContext& context) {
   RR_ASSIGN_OR_RETURN(const std::optional<double> timeout, TimeoutOf(request));
   ParameterStore* store = &context.daemon.parameters;
   auto attempt = [store, request](std::shared_ptr<Waiter> waiter,
-                                  Wakeups& /*wakeups*/) -> absl::StatusOr<Rope> {
+                                  Wakeups& /*wakeups*/) -> absl::StatusOr<Reply> {
     const auto newer_than =
         request.has_newer_than() ? std::optional(request.newer_than()) : std::nullopt;
     RR_ASSIGN_OR_RETURN(const auto set,
@@ -195,7 +199,7 @@ absl::StatusOr<Answer> Serve(const v1::FetchRequest& request, CallContext& conte
     v1::FetchResponse response;
     *response.mutable_parameters() = set->layout;
     response.set_version(set->version);
-    return Seal(response, set->data);
+    return Reply{Seal(response, set->data)};
   };
   return WaitingCall{std::move(attempt), std::bind_front(&ParameterStore::Unpark, store), timeout};
 }

@@ -16,6 +16,14 @@ struct CallContext {
   Wakeups& wakeups;
 };
 
+template <typename Request>
+absl::StatusOr<std::optional<double>> TimeoutOf(const Request& request) {
+  if (!request.has_timeout_seconds()) return std::nullopt;
+  if (request.timeout_seconds() >= 0) return request.timeout_seconds();
+  return Error(Reason::kBadRequest, "timeout_seconds must be 0 or more, but is ",
+               request.timeout_seconds());
+}
+
 absl::StatusOr<Answer> Serve(const v1::CreateTableRequest& request, CallContext& context);
 absl::StatusOr<Answer> Serve(const v1::DescribeTableRequest& request, CallContext& context);
 absl::StatusOr<Answer> Serve(const v1::ListTablesRequest& request, CallContext& context);
@@ -25,6 +33,7 @@ absl::StatusOr<Answer> Serve(const v1::DropStreamRequest& request, CallContext& 
 absl::StatusOr<Answer> Serve(const v1::EndStreamsRequest& request, CallContext& context);
 absl::StatusOr<Answer> Serve(const v1::ProposeSchemaRequest& request, CallContext& context);
 absl::StatusOr<Answer> Serve(const v1::StatsRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::CheckpointRequest& request, CallContext& context);
 
 absl::StatusOr<Answer> Serve(const v1::InsertRequest& request, CallContext& context);
 absl::StatusOr<Answer> Serve(const v1::SampleRequest& request, CallContext& context);

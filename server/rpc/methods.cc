@@ -26,6 +26,7 @@ constexpr UnaryMethod kMethods[] = {
     {"EndStreams", ParseAndServe<v1::EndStreamsRequest>},
     {"ProposeSchema", ParseAndServe<v1::ProposeSchemaRequest>},
     {"Stats", ParseAndServe<v1::StatsRequest>},
+    {"Checkpoint", ParseAndServe<v1::CheckpointRequest>},
     {"Insert", ParseAndServe<v1::InsertRequest>},
     {"Sample", ParseAndServe<v1::SampleRequest>},
     {"CanSample", ParseAndServe<v1::CanSampleRequest>},

@@ -2,6 +2,7 @@
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
+#include <grpcpp/resource_quota.h>
 
 #include <chrono>
 
@@ -45,7 +46,11 @@ class Service final : public v1::ReplayService::Service {
   }
 };
 
-void SetTransportOptions(grpc::ServerBuilder& builder) {
+void SetTransportOptions(grpc::ServerBuilder& builder, size_t memory_limit) {
+  // gRPC buffers a message before we see it. Near the quota it slows senders down, and past it
+  // ends calls, which clients then retry.
+  constexpr size_t kMinQuota = size_t{256} << 20;
+  builder.SetResourceQuota(grpc::ResourceQuota().Resize(std::max(memory_limit / 4, kMinQuota)));
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
   // By default two daemons would share a port without a word.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
@@ -83,7 +88,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Options& options, Da
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
-  SetTransportOptions(builder);
+  SetTransportOptions(builder, daemon.environment.pool.budget().limit());
   std::vector<int> ports(addresses.size());
   for (size_t i = 0; i < addresses.size(); ++i) {
     builder.AddListeningPort(addresses[i].text, grpc::InsecureServerCredentials(), &ports[i]);
@@ -94,23 +99,23 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Options& options, Da
   if (server->grpc_->server == nullptr) {
     return absl::UnavailableError("cannot listen on " + absl::StrJoin(options.listen, " and "));
   }
-  server->grpc_->server->GetHealthCheckService()->SetServingStatus(
-      v1::ReplayService::service_full_name(), true);
+  grpc::HealthCheckServiceInterface& health = *server->grpc_->server->GetHealthCheckService();
+  health.SetServingStatus(v1::ReplayService::service_full_name(), false);
+  health.SetServingStatus("", false);
+  health.SetServingStatus("liveness", true);
   for (size_t i = 0; i < addresses.size(); ++i) {
     server->addresses_.push_back(addresses[i].WithPort(ports[i]));
   }
   return server;
 }
 
+void Server::SetReady() { grpc_->server->GetHealthCheckService()->SetServingStatus(true); }
+
 Server::~Server() {
   if (grpc_->server == nullptr) return;
   grpc_->server->GetHealthCheckService()->Shutdown();
-  {
-    const absl::Status why = Error(Reason::kShuttingDown, "the daemon is shutting down");
-    Wakeups wakeups;
-    daemon_.catalog.Retire(why, wakeups);
-    daemon_.parameters.Retire(why, wakeups);
-  }
+  daemon_.SetStatus(Error(Reason::kShuttingDown, "the daemon is shutting down"));
+  if (Journal* journal = daemon_.environment.journal) journal->Hurry();
   // Without a deadline it would wait for ever on an idle writer.
   grpc_->server->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
 }

@@ -26,6 +26,9 @@ class Server {
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
 
+  // Until this, health says that the daemon is alive but not ready.
+  void SetReady();
+
   // One for each listener, with its real port.
   const std::vector<std::string>& addresses() const { return addresses_; }
 

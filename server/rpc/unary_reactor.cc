@@ -16,21 +16,31 @@ namespace {
 // Longer than this is the same as for ever, and might overflow a time point.
 constexpr double kMaxTimeoutSeconds = 1e9;
 
-void Reply(const absl::StatusOr<Rope>& reply, grpc::CallbackServerContext& context,
-           grpc::ByteBuffer& response, grpc::ServerUnaryReactor& reactor) {
-  if (reply.ok()) response = ToByteBuffer(*reply);
+void Send(const absl::StatusOr<Reply>& reply, grpc::CallbackServerContext& context,
+          grpc::ByteBuffer& response, grpc::ServerUnaryReactor& reactor) {
+  if (reply.ok()) response = ToByteBuffer(reply->message);
   reactor.Finish(ToGrpcStatus(reply.status(), context));
 }
 
-bool MustWait(const absl::StatusOr<Rope>& reply) {
+bool MustWait(const absl::StatusOr<Reply>& reply) {
   return ReasonOf(reply.status()) == Reason::kTimeout;
+}
+
+bool IsDurable(const absl::StatusOr<Reply>& reply, const Journal* journal) {
+  return !reply.ok() || journal == nullptr || reply->event <= journal->durable();
 }
 
 // Owns itself until gRPC is done with it. A wait list may hold it for longer.
 class WaitingReactor final : public grpc::ServerUnaryReactor, public Waiter {
  public:
-  WaitingReactor(WaitingCall call, grpc::CallbackServerContext& context, grpc::ByteBuffer& response)
-      : context_(context), response_(response), call_(std::move(call)) {}
+  // It starts with either a call that must wait, or a reply that is not yet durable.
+  WaitingReactor(WaitingCall call, std::optional<Reply> reply, Journal* journal,
+                 grpc::CallbackServerContext& context, grpc::ByteBuffer& response)
+      : context_(context),
+        response_(response),
+        call_(std::move(call)),
+        journal_(journal),
+        reply_(std::move(reply)) {}
 
   static WaitingReactor* Start(const std::shared_ptr<WaitingReactor>& reactor, Wakeups& wakeups) {
     const MutexLock lock(reactor->mutex_);
@@ -46,14 +56,14 @@ class WaitingReactor final : public grpc::ServerUnaryReactor, public Waiter {
   void Wake(Wakeups& wakeups) override {
     const MutexLock lock(mutex_);
     if (finished_) return;
-    const absl::StatusOr<Rope> reply = call_.attempt(self_, wakeups);
-    if (!MustWait(reply)) End(reply);
+    const absl::StatusOr<Reply> reply = reply_ ? *reply_ : call_.attempt(self_, wakeups);
+    if (!MustWait(reply)) EndOnceDurable(reply);
   }
 
   void OnCancel() override {
     const MutexLock lock(mutex_);
     if (finished_) return;
-    call_.unpark(*this);
+    reply_ ? journal_->Unpark(*this) : call_.unpark(*this);
     End(absl::CancelledError());
   }
 
@@ -76,21 +86,33 @@ class WaitingReactor final : public grpc::ServerUnaryReactor, public Waiter {
   void Expire() {
     Wakeups wakeups;
     const MutexLock lock(mutex_);
-    if (finished_) return;
+    if (finished_ || reply_) return;
     call_.unpark(*this);
-    End(call_.attempt(nullptr, wakeups));
+    EndOnceDurable(call_.attempt(nullptr, wakeups));
   }
 
-  void End(const absl::StatusOr<Rope>& reply) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+  // The call has had its effect, so from here on only gRPC's deadline ends the wait.
+  void EndOnceDurable(const absl::StatusOr<Reply>& reply) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (IsDurable(reply, journal_)) return End(reply);
+    reply_ = *reply;
+    journal_->Hurry();
+    // A wakeup for the call itself may still be on its way.
+    journal_->Unpark(*this);
+    if (journal_->AwaitDurable(reply->event, self_)) End(reply);
+  }
+
+  void End(const absl::StatusOr<Reply>& reply) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     finished_ = true;
-    Reply(reply, context_, response_, *this);
+    Send(reply, context_, response_, *this);
   }
 
   grpc::CallbackServerContext& context_;
   grpc::ByteBuffer& response_;
   const WaitingCall call_;
+  Journal* const journal_;
   grpc::Alarm alarm_;
   Mutex mutex_;
+  std::optional<Reply> reply_ ABSL_GUARDED_BY(mutex_);
   std::shared_ptr<WaitingReactor> self_ ABSL_GUARDED_BY(mutex_);
   bool finished_ ABSL_GUARDED_BY(mutex_) = false;
 };
@@ -102,21 +124,25 @@ grpc::ServerUnaryReactor* StartUnary(const UnaryMethod& method, Daemon& daemon,
                                      const grpc::ByteBuffer& request, grpc::ByteBuffer& response) {
   Wakeups wakeups;
   absl::StatusOr<Answer> answer = method.serve(daemon, ToRope(request), wakeups);
-  absl::StatusOr<Rope> reply;
+  Journal* journal = daemon.environment.journal;
+  const auto wait = [&](WaitingCall call, std::optional<Reply> reply) {
+    return WaitingReactor::Start(std::make_shared<WaitingReactor>(std::move(call), std::move(reply),
+                                                                  journal, context, response),
+                                 wakeups);
+  };
+  absl::StatusOr<Reply> reply;
   if (!answer.ok()) {
     reply = answer.status();
   } else if (auto* call = std::get_if<WaitingCall>(&*answer)) {
     reply = call->attempt(nullptr, wakeups);
-    if (MustWait(reply) && call->timeout_seconds != 0) {
-      return WaitingReactor::Start(
-          std::make_shared<WaitingReactor>(std::move(*call), context, response), wakeups);
-    }
+    if (MustWait(reply) && call->timeout_seconds != 0) return wait(std::move(*call), {});
   } else {
-    reply = std::get<Rope>(*std::move(answer));
+    reply = std::get<Reply>(*std::move(answer));
   }
+  if (!IsDurable(reply, journal)) return wait({}, *std::move(reply));
   // gRPC's own reactor ends without a hop to another thread.
   grpc::ServerUnaryReactor* reactor = context.DefaultReactor();
-  Reply(reply, context, response, *reactor);
+  Send(reply, context, response, *reactor);
   return reactor;
 }
 

@@ -31,7 +31,7 @@ class WriteReactor final : public BytesReactor, public Waiter {
     Wakeups wakeups;
     const MutexLock lock(mutex_);
     if (outcome_) return;
-    if (!ok) return End(absl::OkStatus());
+    if (!ok) return Proceed(WriteSession::State::kClosed);
     const Rope message = ToRope(incoming_);
     incoming_.Clear();
     Proceed(session_.Receive(message, self_, wakeups));
@@ -62,16 +62,40 @@ class WriteReactor final : public BytesReactor, public Waiter {
   }
 
  private:
+  // A second waiter, since a chunk can be held back while earlier ones become durable.
+  class DurabilityWaiter final : public Waiter {
+   public:
+    explicit DurabilityWaiter(WriteReactor& reactor) : reactor_(reactor) {}
+
+    void Wake(Wakeups& /*wakeups*/) override {
+      const MutexLock lock(reactor_.mutex_);
+      reactor_.awaits_disk_ = false;
+      if (!reactor_.outcome_) reactor_.CatchUp();
+    }
+
+   private:
+    WriteReactor& reactor_;
+  };
+
   void Proceed(const absl::StatusOr<WriteSession::State>& state)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    if (!state.ok() || *state == WriteSession::State::kClosed) return End(state.status());
+    if (!state.ok()) return End(state.status());
     if (*state == WriteSession::State::kWantsMessage) StartRead(&incoming_);
-    Send();
+    closed_ = *state == WriteSession::State::kClosed;
+    CatchUp();
+  }
+
+  void CatchUp() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (!awaits_disk_) awaits_disk_ = !session_.CatchUp({self_, &durability_waiter_});
+    closed_ && !awaits_disk_ ? End(absl::OkStatus()) : Send();
   }
 
   void End(const absl::Status& status) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (!outcome_) outcome_ = status;
     session_.Unpark(*this);
+    session_.Unpark(durability_waiter_);
+    // The writer need not resend what has become durable meanwhile.
+    session_.CatchUp(nullptr);
     Send();
   }
 
@@ -95,6 +119,9 @@ class WriteReactor final : public BytesReactor, public Waiter {
   std::shared_ptr<WriteReactor> self_ ABSL_GUARDED_BY(mutex_);
   WriteSession session_ ABSL_GUARDED_BY(mutex_);
   std::optional<absl::Status> outcome_ ABSL_GUARDED_BY(mutex_);
+  DurabilityWaiter durability_waiter_{*this};
+  bool awaits_disk_ ABSL_GUARDED_BY(mutex_) = false;
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
   bool writing_ ABSL_GUARDED_BY(mutex_) = false;
   bool broken_ ABSL_GUARDED_BY(mutex_) = false;
   bool finished_ ABSL_GUARDED_BY(mutex_) = false;

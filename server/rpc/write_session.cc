@@ -26,13 +26,21 @@ absl::StatusOr<WriteSession::State> WriteSession::Receive(const Rope& message,
       return State::kWantsMessage;
     case v1::WriteRequest::kChunk: {
       RR_ASSIGN_OR_RETURN(held_, DecodeChunk(request.chunk(), data));
+      held_->imported = imported_;
+      held_bytes_ = message.size();
       return Resume(std::move(waiter), wakeups);
     }
-    case v1::WriteRequest::kClose:
-      RR_RETURN_IF_ERROR(table_->Close(lease_));
+    case v1::WriteRequest::kSync:
+      if (!awaited_.empty()) journal_->Hurry();
+      return State::kWantsMessage;
+    case v1::WriteRequest::kClose: {
+      RR_ASSIGN_OR_RETURN(const uint64_t event, table_->Close(lease_));
+      Await(event, /*hurry=*/true);
       return State::kClosed;
+    }
     default:
-      return Error(Reason::kBadRequest, "the message has none of open, schema, chunk and close");
+      return Error(Reason::kBadRequest,
+                   "the message has none of open, schema, chunk, sync and close");
   }
 }
 
@@ -49,8 +57,12 @@ absl::Status WriteSession::Open(const v1::WriteRequest::Open& open, Wakeups& wak
                     open.resume()};
   RR_ASSIGN_OR_RETURN(lease_, table_->Open(claim, wakeups));
 
+  imported_ = open.imported();
+  Await(lease_.event, /*hurry=*/true);
+
   v1::WriteResponse::Opened& opened = *Respond().mutable_opened();
   opened.set_epoch(lease_.epoch);
+  opened.set_persistent(journal_ != nullptr);
   opened.set_table_fingerprint(fingerprint);
   *opened.mutable_info() = table_->Describe();
   opened.mutable_streams()->Add(lease_.streams.begin(), lease_.streams.end());
@@ -72,28 +84,6 @@ absl::Status WriteSession::AgreeOnSchema(const v1::Layout& layout) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<Tensor>> WriteSession::SplitColumns(const Rope& data,
-                                                               int64_t rows) const {
-  const std::vector<Field>& fields = schema_->stored.fields();
-  std::vector<Tensor> columns(fields.size(), Tensor(DType::kBool, {0}, {}));
-  size_t offset = 0;
-  for (const size_t index : wire_order_) {
-    const Field& field = fields[index];
-    size_t size = rows * field.bytes();
-    if (IsText(field.dtype) || size > data.size() - offset) {
-      const absl::StatusOr<size_t> measured = MeasureElements(
-          field.dtype, rows * field.elements(), data.Slice(offset, data.size() - offset));
-      if (!measured.ok()) return WithContext(measured.status(), "key " + KeyName(field.key));
-      size = *measured;
-    }
-    columns[index] = Tensor(field.dtype, field.ShapeUnder({rows}), data.Slice(offset, size));
-    offset += size;
-  }
-  if (offset == data.size()) return columns;
-  return Error(Reason::kBadRequest, rows, " records need ", offset, " bytes, but the chunk has ",
-               data.size());
-}
-
 absl::StatusOr<Chunk> WriteSession::DecodeChunk(const v1::WriteRequest::Chunk& header,
                                                 const Rope& data) const {
   if (schema_ == nullptr) return Error(Reason::kBadRequest, "`schema` must come before any chunk");
@@ -111,7 +101,9 @@ absl::StatusOr<Chunk> WriteSession::DecodeChunk(const v1::WriteRequest::Chunk& h
     return Error(Reason::kTooLarge, "the chunk has ", rows, " records; the limit is ",
                  kMaxRecordsPerCall);
   }
-  RR_ASSIGN_OR_RETURN(std::vector<Tensor> columns, SplitColumns(data, rows));
+  RR_ASSIGN_OR_RETURN(std::vector<Tensor> sent, schema_->stored.Split(data, rows, wire_order_));
+  std::vector<Tensor> columns(sent.size(), Tensor(DType::kBool, {0}, {}));
+  for (size_t i = 0; i < sent.size(); ++i) columns[wire_order_[i]] = std::move(sent[i]);
   std::vector<Chunk::Run> runs;
   for (int i = 0; i < header.run_streams_size(); ++i) {
     if (header.run_streams(i) >= lease_.streams.size()) {
@@ -127,29 +119,54 @@ absl::StatusOr<Chunk> WriteSession::DecodeChunk(const v1::WriteRequest::Chunk& h
 absl::StatusOr<WriteSession::State> WriteSession::Resume(std::shared_ptr<Waiter> waiter,
                                                          Wakeups& wakeups) {
   if (!held_) return State::kWantsMessage;
-  const absl::Status status = table_->Write(lease_, *held_, std::move(waiter), wakeups);
-  if (ReasonOf(status) == Reason::kTimeout) {
+  const absl::StatusOr<uint64_t> event = table_->Write(lease_, *held_, std::move(waiter), wakeups);
+  if (ReasonOf(event.status()) == Reason::kTimeout) {
+    charge_.Set(held_bytes_);
     if (!std::exchange(told_of_wait_, true))
-      Respond().set_waiting_for(std::string(status.message()));
+      Respond().set_waiting_for(std::string(event.status().message()));
     return State::kWaiting;
   }
-  RR_RETURN_IF_ERROR(status);
+  RR_RETURN_IF_ERROR(event.status());
   accepted_ = held_->sequence;
+  Await(*event, /*hurry=*/false);
   held_.reset();
+  charge_.Set(0);
   told_of_wait_ = false;
   Respond().clear_waiting_for();
   return State::kWantsMessage;
+}
+
+void WriteSession::Await(uint64_t event, bool hurry) {
+  if (journal_ == nullptr) {
+    durable_ = accepted_;
+    return;
+  }
+  awaited_.emplace_back(event, accepted_);
+  if (hurry) journal_->Hurry();
+}
+
+bool WriteSession::CatchUp(const std::shared_ptr<Waiter>& waiter) {
+  for (; !awaited_.empty(); awaited_.pop_front()) {
+    const auto [event, sequence] = awaited_.front();
+    if (!journal_->AwaitDurable(event, waiter)) return false;
+    if (std::exchange(durable_, sequence) != sequence) Respond();
+  }
+  return true;
 }
 
 void WriteSession::Unpark(const Waiter& waiter) {
   if (table_ != nullptr) table_->Unpark(waiter);
 }
 
-v1::WriteResponse& WriteSession::Respond() {
-  v1::WriteResponse& response = response_ ? *response_ : response_.emplace();
-  response.set_accepted(accepted_);
-  response.set_durable(accepted_);
-  return response;
+v1::WriteResponse& WriteSession::Respond() { return response_ ? *response_ : response_.emplace(); }
+
+std::optional<v1::WriteResponse> WriteSession::TakeResponse() {
+  // A writer learns its epoch only once a crash cannot take it back.
+  if (!response_ || (journal_ != nullptr && journal_->durable() < lease_.event))
+    return std::nullopt;
+  response_->set_accepted(accepted_);
+  response_->set_durable(durable_);
+  return std::exchange(response_, {});
 }
 
 }  // namespace replayring

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -20,10 +21,14 @@ class WriteSession {
     kWantsMessage,
     // A chunk is held back, and the waiter is parked.
     kWaiting,
+    // The call ends once all is durable.
     kClosed,
   };
 
-  explicit WriteSession(Daemon& daemon) : daemon_(daemon) {}
+  explicit WriteSession(Daemon& daemon)
+      : daemon_(daemon),
+        journal_(daemon.environment.journal),
+        charge_(daemon.environment.pool.budget()) {}
 
   absl::StatusOr<State> Receive(const Rope& message, std::shared_ptr<Waiter> waiter,
                                 Wakeups& wakeups);
@@ -31,25 +36,34 @@ class WriteSession {
   absl::StatusOr<State> Resume(std::shared_ptr<Waiter> waiter, Wakeups& wakeups);
   void Unpark(const Waiter& waiter);
 
+  // Takes note of what has become durable. Unless that is everything, it parks the waiter for more.
+  bool CatchUp(const std::shared_ptr<Waiter>& waiter);
   // What the writer has not been told yet, if anything. News that piles up is one response.
-  std::optional<v1::WriteResponse> TakeResponse() { return std::exchange(response_, {}); }
+  std::optional<v1::WriteResponse> TakeResponse();
 
  private:
   absl::Status Open(const v1::WriteRequest::Open& open, Wakeups& wakeups);
   absl::Status AgreeOnSchema(const v1::Layout& layout);
   absl::StatusOr<Chunk> DecodeChunk(const v1::WriteRequest::Chunk& header, const Rope& data) const;
-  absl::StatusOr<std::vector<Tensor>> SplitColumns(const Rope& data, int64_t rows) const;
+  void Await(uint64_t event, bool hurry);
   v1::WriteResponse& Respond();
 
   Daemon& daemon_;
+  Journal* journal_;
   std::shared_ptr<Table> table_;
+  bool imported_ = false;
   Lease lease_;
   std::shared_ptr<const TableSchema> schema_;
   // The schema's fields in the order in which the writer sends them.
   std::vector<size_t> wire_order_;
   std::optional<Chunk> held_;
+  Charge charge_;
+  size_t held_bytes_ = 0;
   bool told_of_wait_ = false;
   uint64_t accepted_ = 0;
+  uint64_t durable_ = 0;
+  // Events that are not yet durable, each with the chunks that had been accepted by then.
+  std::deque<std::pair<uint64_t, uint64_t>> awaited_;
   std::optional<v1::WriteResponse> response_;
 };
 

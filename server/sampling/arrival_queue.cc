@@ -34,14 +34,28 @@ bool ArrivalQueue::Merge(Entry& last, const Entry& next) const {
   return true;
 }
 
+void ArrivalQueue::Add(size_t stream, const Entry& entry) {
+  if (stream >= streams_.size()) streams_.resize(stream + 1);
+  SlidingVector<Entry>& entries = streams_[stream];
+  if (entries.empty()) fronts_.emplace(entry.arrival, stream);
+  if (entries.empty() || !Merge(entries.back(), entry)) {
+    entries.push_back(entry);
+    ++entry_count_;
+  }
+  size_ += entry.count;
+}
+
 void ArrivalQueue::Push(const Run& run, int64_t arrival) {
-  if (run.count == 0) return;
-  if (run.stream >= streams_.size()) streams_.resize(run.stream + 1);
-  SlidingVector<Entry>& entries = streams_[run.stream];
-  const Entry entry{run.position, run.count, arrival, item_length_};
-  if (entries.empty()) fronts_.emplace(arrival, run.stream);
-  if (entries.empty() || !Merge(entries.back(), entry)) entries.push_back(entry);
-  size_ += run.count;
+  if (run.count > 0) Add(run.stream, {run.position, run.count, arrival, item_length_});
+}
+
+std::vector<ArrivalQueue::Entry> ArrivalQueue::Save(size_t stream) const {
+  if (stream >= streams_.size()) return {};
+  return {streams_[stream].items().begin(), streams_[stream].items().end()};
+}
+
+void ArrivalQueue::Restore(size_t stream, const std::vector<Entry>& entries) {
+  for (const Entry& entry : entries) Add(stream, entry);
 }
 
 int64_t ArrivalQueue::DropBefore(size_t stream, int64_t position) {
@@ -57,7 +71,9 @@ int64_t ArrivalQueue::DropBefore(size_t stream, int64_t position) {
     entry.arrival += count * entry.arrival_step;
     entry.count -= count;
     dropped += count;
-    if (entry.count == 0) entries.pop_front();
+    if (entry.count > 0) break;
+    entries.pop_front();
+    --entry_count_;
   }
   if (!entries.empty()) fronts_.emplace(entries.front().arrival, stream);
   size_ -= dropped;

@@ -23,10 +23,19 @@ class ArrivalQueue {
     int64_t count;
   };
 
+  // `count` items of one stream, whose arrival numbers are evenly spaced.
+  struct Entry {
+    int64_t position = 0;
+    int64_t count = 0;
+    int64_t arrival = 0;
+    int64_t arrival_step = 0;
+  };
+
   // An item is `item_length` records.
   explicit ArrivalQueue(int64_t item_length) : item_length_(item_length) {}
 
   int64_t size() const { return size_; }
+  size_t entry_count() const { return entry_count_; }
 
   // The first item has the number `arrival`, and each later one `item_length` more. The numbers
   // must be higher than all earlier ones.
@@ -37,18 +46,17 @@ class ArrivalQueue {
   // The oldest `count` items, or all if there are fewer.
   std::vector<Run> Peek(int64_t count) const;
 
- private:
-  struct Entry {
-    int64_t position = 0;
-    int64_t count = 0;
-    int64_t arrival = 0;
-    int64_t arrival_step = 0;
-  };
+  std::vector<Entry> Save(size_t stream) const;
+  // The stream must have no items.
+  void Restore(size_t stream, const std::vector<Entry>& entries);
 
+ private:
+  void Add(size_t stream, const Entry& entry);
   bool Merge(Entry& last, const Entry& next) const;
 
   int64_t item_length_;
   int64_t size_ = 0;
+  size_t entry_count_ = 0;
   std::vector<SlidingVector<Entry>> streams_;
   // The arrival of each stream's first item.
   absl::btree_map<int64_t, size_t> fronts_;

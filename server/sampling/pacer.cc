@@ -1,16 +1,27 @@
 #include "server/sampling/pacer.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 
 namespace replayring {
 
 double Pacer::Surplus() const {
-  const auto counted = static_cast<double>(inserted_ - options_.min_size);
-  return counted * options_.samples_per_insert.value_or(0) - static_cast<double>(sampled_);
+  const auto counted = static_cast<double>(counts_.inserted - options_.min_size);
+  return counted * options_.samples_per_insert.value_or(0) - static_cast<double>(counts_.sampled) -
+         counts_.waived;
+}
+
+void Pacer::CountUnpaced(int64_t records) {
+  const int64_t below_min_size =
+      std::clamp<int64_t>(options_.min_size - counts_.inserted, 0, records);
+  counts_.waived +=
+      static_cast<double>(records - below_min_size) * options_.samples_per_insert.value_or(0);
+  counts_.inserted += records;
 }
 
 bool Pacer::AdmitsSample() const {
-  return inserted_ >= options_.min_size &&
+  return counts_.inserted >= options_.min_size &&
          (!options_.samples_per_insert || Surplus() > -options_.tolerance);
 }
 
@@ -19,16 +30,16 @@ bool Pacer::AdmitsWrite() const {
 }
 
 std::string Pacer::DescribeRatio() const {
-  return absl::StrCat(" (pacing: ", inserted_, " records inserted and ", sampled_,
+  return absl::StrCat(" (pacing: ", counts_.inserted, " records inserted and ", counts_.sampled,
                       " sampled, with samples_per_insert ", options_.samples_per_insert.value_or(0),
                       ", ratio_tolerance ", options_.tolerance, " and min_size ", options_.min_size,
                       ")");
 }
 
 std::string Pacer::DescribeSampleWait() const {
-  if (inserted_ >= options_.min_size) return "actors to write more" + DescribeRatio();
+  if (counts_.inserted >= options_.min_size) return "actors to write more" + DescribeRatio();
   return absl::StrCat("the table to reach its min_size of ", options_.min_size, " records; ",
-                      inserted_, " have been inserted");
+                      counts_.inserted, " have been inserted");
 }
 
 std::string Pacer::DescribeWriteWait() const { return "learners to sample more" + DescribeRatio(); }

@@ -17,13 +17,21 @@ class Pacer {
     double tolerance = 0;
   };
 
+  struct Counts {
+    int64_t inserted = 0;
+    int64_t sampled = 0;
+    // The samples that unpaced records would have earned.
+    double waived = 0;
+  };
+
   explicit Pacer(const Options& options) : options_(options) {}
 
-  int64_t inserted() const { return inserted_; }
-  int64_t sampled() const { return sampled_; }
-  void CountInserted(int64_t records) { inserted_ += records; }
-  void CountSampled(int64_t records) { sampled_ += records; }
-  void Reset() { inserted_ = sampled_ = 0; }
+  const Counts& counts() const { return counts_; }
+  void Restore(const Counts& counts) { counts_ = counts; }
+  void CountInserted(int64_t records) { counts_.inserted += records; }
+  void CountSampled(int64_t records) { counts_.sampled += records; }
+  // They count towards min_size, but earn no samples beyond it.
+  void CountUnpaced(int64_t records);
 
   bool AdmitsSample() const;
   bool AdmitsWrite() const;
@@ -38,8 +46,7 @@ class Pacer {
   std::string DescribeRatio() const;
 
   Options options_;
-  int64_t inserted_ = 0;
-  int64_t sampled_ = 0;
+  Counts counts_;
 };
 
 }  // namespace replayring

@@ -48,6 +48,11 @@ void PriorityIndex::SetWeight(int64_t position, double weight) {
   tree_.Set(Slot(position), std::copysign(weight, tree_[Slot(position)]));
 }
 
+void PriorityIndex::SetWeights(int64_t position, std::span<const double> weights) {
+  Change({position, position + std::ssize(weights)},
+         [&](int64_t at, double old) { return std::copysign(weights[at - position], old); });
+}
+
 double PriorityIndex::Weight(int64_t position) const { return std::abs(tree_[Slot(position)]); }
 
 int64_t PriorityIndex::Find(double fraction) const {

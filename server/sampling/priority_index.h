@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "absl/functional/function_ref.h"
 #include "server/sampling/slice_rules.h"
@@ -24,7 +25,9 @@ class PriorityIndex {
 
   void SetValid(Range starts, bool valid);
   void SetWeight(int64_t position, double weight);
+  void SetWeights(int64_t position, std::span<const double> weights);
   double Weight(int64_t position) const;
+  size_t slots() const { return tree_.size(); }
 
   // The valid start in which `fraction`, from [0, 1), of the total falls.
   int64_t Find(double fraction) const;

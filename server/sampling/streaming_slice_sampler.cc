@@ -18,7 +18,7 @@ void StreamingSliceSampler::ResetStream(size_t stream, int64_t end) {
   const Stream empty{
       {counts_span ? options_.rules : options_.rules.WithoutSpan(), end}, PriorityIndex(end), end};
   if (stream >= streams_.size()) streams_.resize(stream + 1, empty);
-  streams_[stream] = empty;
+  stream_bytes_ -= std::exchange(streams_[stream], empty).bytes;
   fresh_.DropBefore(stream, std::numeric_limits<int64_t>::max());
   RefreshShare(stream);
 }
@@ -38,6 +38,7 @@ void StreamingSliceSampler::Append(size_t stream, const Records& records) {
 
     const int64_t next = boundaries.NextBoundary(row, stop);
     ExtendTrajectory(state, next - row);
+    if (!records.fresh) state.window_start = state.trajectories.open().stop;
     if (options_.fresh) QueueWindows(stream, records.arrival + next - records.first_row);
     state.ended = boundaries.Ends(next - 1);
     row = next;
@@ -97,7 +98,13 @@ void StreamingSliceSampler::SetWeight(size_t stream, int64_t position, double we
 }
 
 void StreamingSliceSampler::RefreshShare(size_t number) {
-  const Stream& stream = streams_[number];
+  // A weight is 8 bytes, and the tree above it adds 2/7.
+  constexpr size_t kBytesPerWeight = 11;
+  Stream& stream = streams_[number];
+  stream_bytes_ -= stream.bytes;
+  stream.bytes =
+      stream.trajectories.size() * kBytesPerEntry + stream.priorities.slots() * kBytesPerWeight;
+  stream_bytes_ += stream.bytes;
   if (prioritized()) {
     const double total = stream.priorities.total();
     shares_.Set(number, total);
@@ -150,6 +157,56 @@ void StreamingSliceSampler::Consume(const Choice& choice) {
   for (const Slice& slice : std::span(choice.slices).first(choice.fresh)) {
     fresh_.DropBefore(slice.stream, slice.records.stop);
   }
+}
+
+size_t StreamingSliceSampler::index_bytes() const {
+  return stream_bytes_ + fresh_.entry_count() * kBytesPerEntry;
+}
+
+StreamingSliceSampler::SavedStream StreamingSliceSampler::Save(size_t stream) const {
+  const Stream& state = streams_[stream];
+  return {state.trajectories.Save(),
+          state.trajectories.open().start,
+          state.window_start,
+          state.ended,
+          state.id,
+          fresh_.Save(stream)};
+}
+
+void StreamingSliceSampler::Restore(size_t stream, Range held, const SavedStream& saved) {
+  ResetStream(stream, held.start);
+  Stream& state = streams_[stream];
+  state.trajectories.Restore(saved.trajectories, {saved.trajectory_start, held.stop});
+  state.window_start = saved.window_start;
+  state.ended = saved.ended;
+  state.id = saved.id;
+  fresh_.Restore(stream, saved.fresh);
+  if (prioritized()) {
+    state.priorities.Append(held.size(), [](int64_t) { return 1.0; });
+    for (const auto& [start, stop] : saved.trajectories) {
+      state.priorities.SetValid({start, start + options_.rules.CountSlices(stop - start)}, true);
+    }
+  }
+  RefreshShare(stream);
+}
+
+std::vector<double> StreamingSliceSampler::SaveWeights(size_t stream, Range records) const {
+  std::vector<double> weights(records.size());
+  for (int64_t i = 0; i < records.size(); ++i) {
+    weights[i] = streams_[stream].priorities.Weight(records.start + i);
+  }
+  return weights;
+}
+
+void StreamingSliceSampler::RestoreWeights(size_t stream, int64_t position,
+                                           std::span<const double> weights) {
+  streams_[stream].priorities.SetWeights(position, weights);
+  RefreshShare(stream);
+}
+
+void StreamingSliceSampler::RestoreTotals(int64_t fresh_dropped, double largest_weight) {
+  fresh_dropped_ = fresh_dropped;
+  largest_weight_ = largest_weight;
 }
 
 }  // namespace replayring

@@ -47,6 +47,18 @@ class StreamingSliceSampler {
     int64_t count;
     // How many records the table received before the first of these.
     int64_t arrival;
+    // Whether they make fresh windows.
+    bool fresh = true;
+  };
+
+  // What a checkpoint keeps of a stream, apart from its weights.
+  struct SavedStream {
+    std::vector<Range> trajectories;
+    int64_t trajectory_start;
+    int64_t window_start;
+    bool ended;
+    std::string id;
+    std::vector<ArrivalQueue::Entry> fresh;
   };
 
   explicit StreamingSliceSampler(const Options& options);
@@ -69,6 +81,17 @@ class StreamingSliceSampler {
   Choice Choose(int64_t slices, bool use_fresh, double beta, Random& random) const;
   void Consume(const Choice& choice);
 
+  // Roughly, without the part that each stream has in any case.
+  size_t index_bytes() const;
+
+  SavedStream Save(size_t stream) const;
+  // Each record starts with a weight of 1.
+  void Restore(size_t stream, Range held, const SavedStream& saved);
+  std::vector<double> SaveWeights(size_t stream, Range records) const;
+  void RestoreWeights(size_t stream, int64_t position, std::span<const double> weights);
+  double largest_weight() const { return largest_weight_; }
+  void RestoreTotals(int64_t fresh_dropped, double largest_weight);
+
  private:
   struct Stream {
     TrajectoryIndex trajectories;
@@ -78,6 +101,8 @@ class StreamingSliceSampler {
     // Of the newest record.
     bool ended = false;
     std::string id;
+    // Its part of `stream_bytes_`.
+    size_t bytes = 0;
   };
 
   bool prioritized() const { return options_.fallback == Fallback::kPriority; }
@@ -96,6 +121,7 @@ class StreamingSliceSampler {
   // Each stream's smallest weight of a valid start, of which only the minimum is used.
   WeightTree smallest_weights_;
   double largest_weight_ = 1;
+  size_t stream_bytes_ = 0;
 };
 
 }  // namespace replayring

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <random>
+#include <vector>
 
 #include "server/sampling/slice_rules.h"
 #include "server/storage/sliding_vector.h"
@@ -25,6 +26,11 @@ class TrajectoryIndex {
   void Cut() { open_.start = open_.stop; }
   // Returns what is left of a trajectory that offered slices and lost its front, if any.
   Range EvictBefore(int64_t position);
+
+  size_t size() const { return entries_.size(); }
+  std::vector<Range> Save() const;
+  // For an index that is empty.
+  void Restore(const std::vector<Range>& trajectories, Range open);
 
   // These need a positive slice count.
   Range DrawTrajectory(Random& random) const;

@@ -101,6 +101,18 @@ absl::Status Column::Append(const Rows& rows, int64_t held, BlockPool& pool, Mem
   return absl::OkStatus();
 }
 
+absl::Status Column::Reserve(int64_t position, int64_t count, BlockPool& pool) {
+  if (row_bytes_ == 0) return absl::OkStatus();
+  const int64_t rows = RowsInNewBlock(count);
+  for (int64_t first = position; first < position + count; first += rows) {
+    RR_ASSIGN_OR_RETURN(Block block, pool.Allocate(rows * row_bytes_, MemoryUse::kGrowth));
+    if (is_text_) std::memset(block.get(), 0, row_bytes_);
+    extents_.push_back({first, static_cast<uint32_t>(rows),
+                        static_cast<uint32_t>(rows * row_bytes_), std::move(block)});
+  }
+  return absl::OkStatus();
+}
+
 void Column::Forget(const Extent& extent) { text_bytes_ -= extent.size - extent.rows * row_bytes_; }
 
 void Column::DropBefore(int64_t position) {

@@ -52,6 +52,8 @@ class Column {
   // Adds rows after the last. `held`, the stream's size with them, sets the size of new blocks.
   absl::Status Append(const Rows& rows, int64_t held, BlockPool& pool, MemoryUse use,
                       DeferredCopies& copies);
+  // Gives an empty column rows that are to be overwritten. Texts start empty.
+  absl::Status Reserve(int64_t position, int64_t count, BlockPool& pool);
   // Lets go of the blocks that lie wholly before, or wholly from, `position`.
   void DropBefore(int64_t position);
   void DropFrom(int64_t position);

@@ -23,7 +23,14 @@ class MemoryBudget {
 
   // NO_ROOM if the bytes do not fit.
   absl::Status Take(size_t bytes, MemoryUse use);
+  // For bytes that exist already, and can only make later requests fail.
+  void Count(size_t bytes) { used_ += bytes; }
   void GiveBack(size_t bytes) { used_ -= bytes; }
+
+  // What once fitted must fit again in recovery, however its blocks are cut this time.
+  void AllowGrowthToLimit(bool allowed) { grows_to_limit_ = allowed; }
+  // Changes, and returns, the bytes that all tables will hold when they are full.
+  int64_t Forecast(int64_t change) { return forecast_ += change; }
 
   size_t used() const { return used_; }
   size_t limit() const { return limit_; }
@@ -32,6 +39,25 @@ class MemoryBudget {
  private:
   const size_t limit_;
   std::atomic<size_t> used_ = 0;
+  std::atomic<int64_t> forecast_ = 0;
+  std::atomic<bool> grows_to_limit_ = false;
+};
+
+// Counts memory that is not in blocks, for as long as it exists.
+class Charge {
+ public:
+  explicit Charge(MemoryBudget& budget) : budget_(budget) {}
+  ~Charge() { Set(0); }
+  Charge(const Charge&) = delete;
+  Charge& operator=(const Charge&) = delete;
+
+  void Set(size_t bytes);
+  // Adds to the charge, or fails with NO_ROOM.
+  absl::Status Add(size_t bytes, MemoryUse use);
+
+ private:
+  MemoryBudget& budget_;
+  size_t bytes_ = 0;
 };
 
 }  // namespace replayring

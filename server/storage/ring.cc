@@ -17,6 +17,16 @@ absl::Status Ring::Stage(const Schema& schema, std::span<const ColumnSource> sou
   return absl::OkStatus();
 }
 
+absl::Status Ring::Reserve(const Schema* schema, int64_t oldest, int64_t end, BlockPool& pool) {
+  oldest_ = oldest;
+  end_ = end;
+  if (oldest == end) return absl::OkStatus();
+  for (const Field& field : schema->fields()) {
+    RR_RETURN_IF_ERROR(columns_.emplace_back(field).Reserve(oldest, end - oldest, pool));
+  }
+  return absl::OkStatus();
+}
+
 void Ring::Commit(int64_t count) {
   RR_CHECK(count <= staged_);
   end_ += count;

@@ -30,6 +30,9 @@ class Ring {
   void Abandon();
 
   void EvictBefore(int64_t position);
+  // Makes a new ring hold these positions, whose values are to be overwritten. `schema` may be
+  // null if there are none.
+  absl::Status Reserve(const Schema* schema, int64_t oldest, int64_t end, BlockPool& pool);
 
   // There are no columns until the first write.
   Column& column(size_t index) { return columns_[index]; }

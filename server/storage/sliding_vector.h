@@ -7,6 +7,9 @@
 
 namespace replayring {
 
+// For estimates of memory: an entry of 32 bytes, and the room that its queue keeps spare.
+inline constexpr size_t kBytesPerEntry = 80;
+
 // A queue in one array. Unlike std::deque it allocates nothing while empty, which matters with
 // several for each of 100,000 streams, and it can be searched as a span.
 template <typename T>

@@ -51,6 +51,10 @@ absl::StatusOr<BatchPlan> BatchPlan::Create(std::shared_ptr<const TableSchema> s
     if (const std::optional<size_t> stored = plan.schema_->stored.IndexOf(field.key)) {
       plan.stored_fields_.push_back(*stored);
     }
+    const size_t slice_bytes = plan.length_ * field.bytes();
+    if (slice_bytes < kMinSharedBytes || (request.pad_value && plan.padded_)) {
+      plan.copied_bytes_ += request.slices * slice_bytes;
+    }
     if (!request.pad_value || !plan.padded_ || !plan.TakesPadValue(index)) continue;
     if (!request.pad_value->Fits(field.dtype)) {
       return Error(Reason::kBadRequest, "the pad_value ", request.pad_value->ToString(),

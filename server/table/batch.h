@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "replayring/v1/service.pb.h"
 #include "server/sampling/streaming_slice_sampler.h"
+#include "server/storage/memory_budget.h"
 #include "server/table/projection.h"
 #include "server/table/table_schema.h"
 
@@ -24,6 +25,8 @@ struct SampleRequest {
 struct Batch {
   TensorDict records;
   v1::Slices slices;
+  // For the bytes that are copies, and not the blocks themselves. Null if they are few.
+  std::shared_ptr<Charge> charge;
 };
 
 // How stored columns become the batch that a request asks for. All that can fail is checked when
@@ -38,6 +41,9 @@ class BatchPlan {
   const std::vector<size_t>& stored_fields() const { return stored_fields_; }
   // Whether a short slice is to be gathered with its last record repeated.
   bool padded() const { return padded_; }
+
+  // Roughly, the bytes of a reply that will be copies.
+  size_t copied_bytes() const { return copied_bytes_; }
 
   // Adds the marks and the pad value to the gathered columns.
   TensorDict Build(std::vector<Tensor> stored, const std::vector<Slice>& slices) const;
@@ -56,6 +62,7 @@ class BatchPlan {
   int64_t length_ = 1;
   bool padded_ = false;
   bool flat_ = false;
+  size_t copied_bytes_ = 0;
   // For each field that takes the pad value, that value in its dtype.
   TensorDict pad_values_;
 };

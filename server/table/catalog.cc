@@ -28,7 +28,7 @@ absl::StatusOr<std::shared_ptr<Table>> Catalog::Create(const std::string& name,
   RR_RETURN_IF_ERROR(CheckName("table name", name));
   RR_ASSIGN_OR_RETURN(const v1::TableOptions normalized, NormalizeOptions(options));
   const MutexLock lock(mutex_);
-  RR_RETURN_IF_ERROR(retired_);
+  RR_RETURN_IF_ERROR(status_);
   if (const auto found = tables_.find(name); found != tables_.end()) {
     RR_RETURN_IF_ERROR(CheckSameTable(*found->second, normalized, schema));
     return found->second;
@@ -36,14 +36,17 @@ absl::StatusOr<std::shared_ptr<Table>> Catalog::Create(const std::string& name,
   if (tables_.size() >= kMaxTables) {
     return Error(Reason::kTooMany, "the daemon has ", kMaxTables, " tables, which is the limit");
   }
-  auto table = std::make_shared<Table>(name, normalized, environment_);
-  if (schema) RR_RETURN_IF_ERROR(table->ProposeSchema(*schema).status());
+  if (schema) RR_RETURN_IF_ERROR(TableSchema::Create(*schema, normalized).status());
+  RR_RETURN_IF_ERROR(Recorder(environment_.journal, 0).AdmitChange());
+  const uint64_t id = Recorder::Created(environment_.journal, name, normalized);
+  auto table = std::make_shared<Table>(id, name, normalized, environment_);
+  if (schema) RR_CHECK(table->ProposeSchema(*schema).ok());
   tables_[name] = table;
   return table;
 }
 
 absl::StatusOr<std::shared_ptr<Table>> Catalog::FindLocked(const std::string& name) const {
-  RR_RETURN_IF_ERROR(retired_);
+  RR_RETURN_IF_ERROR(status_);
   if (const auto found = tables_.find(name); found != tables_.end()) return found->second;
   RR_RETURN_IF_ERROR(CheckName("table name", name));
   return Error(Reason::kNotFound, "there is no table ", Quote(name));
@@ -62,18 +65,30 @@ std::vector<std::shared_ptr<Table>> Catalog::List() const {
   return tables;
 }
 
-absl::Status Catalog::Drop(const std::string& name, Wakeups& wakeups) {
+absl::StatusOr<uint64_t> Catalog::Drop(const std::string& name, Wakeups& wakeups) {
   const MutexLock lock(mutex_);
   RR_ASSIGN_OR_RETURN(const std::shared_ptr<Table> table, FindLocked(name));
-  table->Retire(Error(Reason::kNotFound, "table ", Quote(name), " was dropped"), wakeups);
+  RR_ASSIGN_OR_RETURN(const uint64_t event, table->Drop(wakeups));
   tables_.erase(name);
-  return absl::OkStatus();
+  return event;
 }
 
-void Catalog::Retire(const absl::Status& why, Wakeups& wakeups) {
+void Catalog::Adopt(std::shared_ptr<Table> table) {
+  table->Forecast();
   const MutexLock lock(mutex_);
-  retired_ = why;
-  for (const auto& [name, table] : tables_) table->Retire(why, wakeups);
+  std::shared_ptr<Table>& place = tables_[table->name()];
+  place = std::move(table);
+}
+
+absl::Status Catalog::status() const {
+  const MutexLock lock(mutex_);
+  return status_;
+}
+
+void Catalog::SetStatus(const absl::Status& status, Wakeups& wakeups) {
+  const MutexLock lock(mutex_);
+  status_ = status;
+  for (const auto& [name, table] : tables_) table->Retire(status, wakeups);
 }
 
 }  // namespace replayring

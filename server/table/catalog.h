@@ -26,10 +26,14 @@ class Catalog {
   absl::StatusOr<std::shared_ptr<Table>> Find(const std::string& name) const;
   // In order of name.
   std::vector<std::shared_ptr<Table>> List() const;
-  absl::Status Drop(const std::string& name, Wakeups& wakeups);
+  // Returns the journal's number for it.
+  absl::StatusOr<uint64_t> Drop(const std::string& name, Wakeups& wakeups);
+  // Takes a table from recovery.
+  void Adopt(std::shared_ptr<Table> table);
 
-  // Fails all later calls, and those that wait, with `why`.
-  void Retire(const absl::Status& why, Wakeups& wakeups);
+  // While the status is not OK, calls fail with it, and so do those that wait. List goes on.
+  absl::Status status() const;
+  void SetStatus(const absl::Status& status, Wakeups& wakeups);
 
  private:
   absl::StatusOr<std::shared_ptr<Table>> FindLocked(const std::string& name) const
@@ -37,7 +41,7 @@ class Catalog {
 
   const Environment& environment_;
   mutable Mutex mutex_;
-  absl::Status retired_ ABSL_GUARDED_BY(mutex_);
+  absl::Status status_ ABSL_GUARDED_BY(mutex_);
   std::map<std::string, std::shared_ptr<Table>> tables_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -30,6 +30,8 @@ struct Chunk {
   Boundaries boundaries;
   // Empty unless the table has a priority_key.
   std::vector<double> weights;
+  // Its records are neither queued as fresh nor paced.
+  bool imported = false;
 };
 
 }  // namespace replayring

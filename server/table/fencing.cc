@@ -35,6 +35,7 @@ absl::StatusOr<uint64_t> ChooseEpoch(const Store& store, const Claim& claim, int
     highest = std::max(highest, stream->owner.epoch);
   }
   RR_RETURN_IF_ERROR(CheckStreamCount(store.stream_count() + unknown));
+  RR_RETURN_IF_ERROR(store.CheckRoomForStreams(unknown));
   if (claim.epoch != 0) return claim.epoch;
   // The same first call again, after its reply was lost.
   if (own == claim.streams.size()) return highest;
@@ -72,10 +73,10 @@ absl::StatusOr<Lease> TakeStreams(Store& store, const Claim& claim, int64_t now_
     Owner& owner = stream.owner;
     const bool is_own = owner.writer_id == claim.writer_id;
     const bool continued = is_own || (claim.resume && claim.epoch == 0 && owner.closed);
-    if (!continued) store.sampler().LeaveGap(stream.slot);
-    owner = {claim.writer_id, lease.epoch, is_own ? owner.sequence : 0};
+    if (!continued) store.LeaveGap(stream);
+    owner = {claim.writer_id, lease.epoch, is_own ? owner.sequence : 0, false, owner.event};
     v1::WriteResponse::Stream& taken = lease.streams.emplace_back();
-    taken.set_id(stream.id);
+    taken.set_id(store.IdOf(stream));
     taken.set_end(stream.ring.end());
     taken.set_sequence(owner.sequence);
     taken.set_continued(continued);
@@ -99,12 +100,32 @@ absl::StatusOr<std::vector<Store::Placement>> PlaceChunk(const Store& store, con
   return placements;
 }
 
-void ReleaseStreams(Store& store, const Lease& lease) {
+std::vector<Stream*> StreamsToReclaim(const Store& store, const Claim& claim) {
+  const auto is_new = [&](const std::string& name) { return store.Find(name) == nullptr; };
+  if (store.stream_count() + std::ranges::count_if(claim.streams, is_new) <= kMaxStreams) return {};
+  const absl::flat_hash_set<absl::string_view> claimed(claim.streams.begin(), claim.streams.end());
+  std::vector<Stream*> streams = store.Streams();
+  std::erase_if(streams, [&](const Stream* stream) {
+    return stream->ring.size() > 0 || stream->ring.end() == 0 || claimed.contains(stream->name);
+  });
+  return streams;
+}
+
+bool HoldsAlready(const Store& store, const Claim& claim) {
+  return std::ranges::all_of(claim.streams, [&](const std::string& name) {
+    const Stream* stream = store.Find(name);
+    return stream != nullptr && stream->owner.writer_id == claim.writer_id &&
+           !stream->owner.closed && (claim.epoch == 0 || claim.epoch == stream->owner.epoch);
+  });
+}
+
+std::vector<Stream*> StreamsOf(const Store& store, const Lease& lease) {
+  std::vector<Stream*> streams;
   for (const v1::WriteResponse::Stream& taken : lease.streams) {
     Stream* stream = store.FindById(taken.id());
-    if (stream != nullptr && stream->owner.writer_id == lease.writer_id)
-      stream->owner.closed = true;
+    if (stream != nullptr && stream->owner.writer_id == lease.writer_id) streams.push_back(stream);
   }
+  return streams;
 }
 
 }  // namespace replayring

@@ -25,6 +25,8 @@ struct Lease {
   uint64_t epoch = 0;
   // As they were when it took them.
   std::vector<v1::WriteResponse::Stream> streams;
+  // It holds once the journal's events up to this one are durable.
+  uint64_t event = 0;
 };
 
 // The part of a claim that needs no table.
@@ -38,6 +40,11 @@ absl::StatusOr<Lease> TakeStreams(Store& store, const Claim& claim, int64_t now_
 absl::StatusOr<std::vector<Store::Placement>> PlaceChunk(const Store& store, const Lease& lease,
                                                          const Chunk& chunk);
 
-void ReleaseStreams(Store& store, const Lease& lease);
+// If the table has no room for the claim's new streams: those whose records have all gone.
+std::vector<Stream*> StreamsToReclaim(const Store& store, const Claim& claim);
+// Whether TakeStreams would change nothing.
+bool HoldsAlready(const Store& store, const Claim& claim);
+// Those of the lease's streams that its writer still has.
+std::vector<Stream*> StreamsOf(const Store& store, const Lease& lease);
 
 }  // namespace replayring

@@ -231,6 +231,18 @@ uint64_t Fingerprint(const v1::TableOptions& options) {
   return XXH3_64bits(bytes.data(), bytes.size());
 }
 
+int64_t BytesWhenFull(const v1::TableOptions& options, size_t streams, size_t record_bytes) {
+  const auto at_most = [](double value, bool is_limited, int64_t limit) {
+    return is_limited ? std::min(value, static_cast<double>(limit)) : value;
+  };
+  const double records =
+      at_most(static_cast<double>(options.stream_capacity()) * static_cast<double>(streams),
+              options.has_max_records(), options.max_records());
+  const double bytes = at_most(records * static_cast<double>(record_bytes), options.has_max_bytes(),
+                               options.max_bytes());
+  return static_cast<int64_t>(std::min(bytes, 0x1p50));
+}
+
 StreamingSliceSampler::Options SamplerOptions(const v1::TableOptions& options) {
   static_assert(static_cast<int>(Fallback::kNone) == v1::FALLBACK_NONE - v1::FALLBACK_TRAJECTORY);
   return {.rules = {options.has_slice_len() ? options.slice_len() : 1, options.strict_length(),

@@ -19,6 +19,9 @@ std::string DescribeDifferences(const v1::TableOptions& actual, const v1::TableO
 
 uint64_t Fingerprint(const v1::TableOptions& options);
 
+// The bytes of the records in a full table, or 1 PiB if they are more.
+int64_t BytesWhenFull(const v1::TableOptions& options, size_t streams, size_t record_bytes);
+
 StreamingSliceSampler::Options SamplerOptions(const v1::TableOptions& options);
 Pacer::Options PacerOptions(const v1::TableOptions& options);
 

@@ -1,5 +1,6 @@
 #include "server/table/parameter_store.h"
 
+#include <algorithm>
 #include <functional>
 #include <utility>
 
@@ -41,14 +42,16 @@ absl::StatusOr<int64_t> ParameterStore::Publish(const std::string& name,
   set->data = {block, block.get(), data.size()};
 
   const MutexLock lock(mutex_);
-  RR_RETURN_IF_ERROR(retired_);
+  RR_RETURN_IF_ERROR(status_);
   const std::shared_ptr<const ParameterSet> old = Newest(name);
   if (old == nullptr && sets_.size() >= kMaxParameterSets) {
     return Error(Reason::kTooMany, "the daemon has ", kMaxParameterSets,
                  " named parameter sets, which is the limit");
   }
   // Starting from the clock keeps versions rising across restarts: no Publish takes under 1 µs.
-  set->version = old != nullptr ? old->version + 1 : environment_.now_micros();
+  set->version = old != nullptr ? old->version + 1 : 0;
+  if (old == nullptr || old->recovered)
+    set->version = std::max(set->version, environment_.now_micros());
   sets_[name] = set;
   fetchers_.WakeIf([hash = HashOf(name)](int64_t need) { return need == hash; }, wakeups);
   return set->version;
@@ -58,7 +61,7 @@ absl::StatusOr<std::shared_ptr<const ParameterSet>> ParameterStore::Fetch(
     const std::string& name, std::optional<int64_t> newer_than, std::shared_ptr<Waiter> waiter) {
   RR_RETURN_IF_ERROR(CheckName("parameter name", name));
   const MutexLock lock(mutex_);
-  RR_RETURN_IF_ERROR(retired_);
+  RR_RETURN_IF_ERROR(status_);
   std::shared_ptr<const ParameterSet> set = Newest(name);
   if (set != nullptr && (!newer_than || set->version > *newer_than)) return set;
   fetchers_.Park(std::move(waiter), HashOf(name));
@@ -72,9 +75,20 @@ void ParameterStore::Unpark(const Waiter& waiter) {
   fetchers_.Unpark(waiter);
 }
 
-void ParameterStore::Retire(const absl::Status& why, Wakeups& wakeups) {
+ParameterStore::Sets ParameterStore::List() const {
   const MutexLock lock(mutex_);
-  retired_ = why;
+  return sets_;
+}
+
+void ParameterStore::Adopt(const std::string& name, ParameterSet set) {
+  set.recovered = true;
+  const MutexLock lock(mutex_);
+  sets_[name] = std::make_shared<ParameterSet>(std::move(set));
+}
+
+void ParameterStore::SetStatus(const absl::Status& status, Wakeups& wakeups) {
+  const MutexLock lock(mutex_);
+  status_ = status;
   fetchers_.WakeAll(wakeups);
 }
 

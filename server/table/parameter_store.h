@@ -20,6 +20,8 @@ struct ParameterSet {
   int64_t version = 0;
   v1::Layout layout;
   Bytes data;
+  // It is from a checkpoint, so later versions may have been handed out and lost.
+  bool recovered = false;
 };
 
 // The newest version of each named TensorDict. Thread-safe.
@@ -36,8 +38,13 @@ class ParameterStore {
                                                             std::shared_ptr<Waiter> waiter);
   void Unpark(const Waiter& waiter);
 
-  // Fails all later calls, and those that wait, with `why`.
-  void Retire(const absl::Status& why, Wakeups& wakeups);
+  // While the status is not OK, calls fail with it, and so do those that wait.
+  void SetStatus(const absl::Status& status, Wakeups& wakeups);
+
+  using Sets = std::map<std::string, std::shared_ptr<const ParameterSet>>;
+  Sets List() const;
+  // Takes a set from recovery.
+  void Adopt(const std::string& name, ParameterSet set);
 
  private:
   std::shared_ptr<const ParameterSet> Newest(const std::string& name) const
@@ -46,8 +53,8 @@ class ParameterStore {
 
   const Environment& environment_;
   mutable Mutex mutex_;
-  absl::Status retired_ ABSL_GUARDED_BY(mutex_);
-  std::map<std::string, std::shared_ptr<const ParameterSet>> sets_ ABSL_GUARDED_BY(mutex_);
+  absl::Status status_ ABSL_GUARDED_BY(mutex_);
+  Sets sets_ ABSL_GUARDED_BY(mutex_);
   // Each needs the hash of a name.
   WaitList fetchers_ ABSL_GUARDED_BY(mutex_);
 };

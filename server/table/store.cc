@@ -9,7 +9,11 @@
 namespace replayring {
 
 Store::Store(const v1::TableOptions& options, BlockPool& pool, uint64_t first_id)
-    : options_(options), pool_(pool), next_id_(first_id), sampler_(SamplerOptions(options)) {}
+    : options_(options),
+      pool_(pool),
+      numbering_{first_id},
+      sampler_(SamplerOptions(options)),
+      index_charge_(pool.budget()) {}
 
 int64_t Store::bytes() const {
   if (schema_ == nullptr) return 0;
@@ -21,9 +25,9 @@ Stream* Store::Find(absl::string_view name) const {
   return found == by_name_.end() ? nullptr : found->second;
 }
 
-Stream* Store::FindById(uint64_t id) const {
-  const auto found = by_id_.find(id);
-  return found == by_id_.end() ? nullptr : found->second;
+Stream* Store::FindBySerial(uint64_t serial) const {
+  const auto found = by_serial_.find(serial);
+  return found == by_serial_.end() ? nullptr : found->second;
 }
 
 std::vector<Stream*> Store::Streams() const {
@@ -34,17 +38,36 @@ std::vector<Stream*> Store::Streams() const {
   return streams;
 }
 
-Stream& Store::Add(const std::string& name) {
+size_t Store::BytesPerStream() const {
+  // The stream, its name twice, and its places in the maps, the sampler and the queues.
+  constexpr size_t kFixed = 1024;
+  return kFixed + (schema_ != nullptr ? schema_->stored.fields().size() * sizeof(Column) : 0);
+}
+
+void Store::ChargeIndexes() {
+  index_charge_.Set(stream_count() * BytesPerStream() + sampler_.index_bytes() +
+                    ages_.entry_count() * kBytesPerEntry);
+}
+
+absl::Status Store::CheckRoomForStreams(size_t count) const {
+  if (count == 0) return absl::OkStatus();
+  return Charge(pool_.budget()).Add(count * BytesPerStream(), MemoryUse::kGrowth);
+}
+
+Stream& Store::Add(const std::string& name, std::optional<uint64_t> serial) {
   if (free_slots_.empty()) {
     free_slots_.push_back(slots_.size());
     slots_.emplace_back();
   }
   const size_t slot = free_slots_.back();
   free_slots_.pop_back();
-  slots_[slot] = std::make_unique<Stream>(Stream{.name = name, .id = next_id_++, .slot = slot});
+  slots_[slot] = std::make_unique<Stream>(
+      Stream{.name = name, .serial = serial.value_or(numbering_.next_serial), .slot = slot});
   Stream& stream = *slots_[slot];
-  by_name_[name] = by_id_[stream.id] = &stream;
+  by_name_[name] = by_serial_[stream.serial] = &stream;
+  numbering_.next_serial = std::max(numbering_.next_serial, stream.serial + 1);
   sampler_.ResetStream(slot, 0);
+  ChargeIndexes();
   return stream;
 }
 
@@ -52,9 +75,21 @@ void Store::Remove(Stream& stream) {
   sampler_.ResetStream(stream.slot, stream.ring.end());
   Evict(stream, stream.ring.end());
   by_name_.erase(stream.name);
-  by_id_.erase(stream.id);
+  by_serial_.erase(stream.serial);
   free_slots_.push_back(stream.slot);
   slots_[free_slots_.back()].reset();
+  ChargeIndexes();
+}
+
+void Store::LeaveGap(Stream& stream) {
+  sampler_.LeaveGap(stream.slot);
+  const int64_t last = stream.gaps.empty() ? stream.ring.oldest() : stream.gaps.back();
+  if (last < stream.ring.end()) stream.gaps.push_back(stream.ring.end());
+}
+
+absl::Status Store::Reserve(Stream& stream, Range held) {
+  size_ += held.size();
+  return stream.ring.Reserve(schema_ ? &schema_->stored : nullptr, held.start, held.stop, pool_);
 }
 
 void Store::Clear() {
@@ -63,6 +98,7 @@ void Store::Clear() {
     sampler_.ResetStream(stream->slot, stream->ring.end());
     Evict(*stream, stream->ring.end());
   }
+  ChargeIndexes();
 }
 
 // How many more records the stream takes before each one evicts another.
@@ -84,6 +120,8 @@ absl::Status Store::Stage(const Chunk& chunk, std::span<const Placement> placeme
   };
   for (const auto& [stream, first_row, count] : placements) {
     const int64_t growth = std::min(count, RoomToGrow(*stream));
+    // The indexes grow too, even when no block is needed.
+    if (growth > 0) status.Update(pool_.budget().Take(0, MemoryUse::kGrowth));
     stage(stream->ring, first_row, growth, MemoryUse::kGrowth);
     stage(stream->ring, first_row + growth, count - growth, MemoryUse::kTurnover);
   }
@@ -102,23 +140,29 @@ void Store::Commit(const Chunk& chunk, std::span<const Placement> placements) {
       CommitRows(chunk, {stream, first_row + done, step});
     }
   }
+  ChargeIndexes();
 }
 
 void Store::CommitRows(const Chunk& chunk, const Placement& rows) {
   auto& [stream, first_row, count] = rows;
   Ring& ring = stream->ring;
   if (options_.has_max_records() || options_.has_max_bytes()) {
-    ages_.Push({stream->slot, ring.end(), count}, arrivals_);
+    ages_.Push({stream->slot, ring.end(), count}, numbering_.arrivals);
   }
-  sampler_.Append(stream->slot, {chunk.boundaries, chunk.weights, first_row, count, arrivals_});
+  sampler_.Append(stream->slot, {chunk.boundaries, chunk.weights, first_row, count,
+                                 numbering_.arrivals, !chunk.imported});
   ring.Commit(count);
-  arrivals_ += count;
+  numbering_.arrivals += count;
   size_ += count;
   for (const ColumnSource& source : chunk.sources)
     text_bytes_ += source.TextBytes(first_row, count);
 
   // Even if no record goes: a window that was just completed may have lost its start earlier.
   Evict(*stream, std::max(ring.oldest(), ring.end() - options_.stream_capacity()));
+  Trim();
+}
+
+void Store::Trim() {
   for (int64_t excess = Excess(); excess > 0; excess = Excess()) {
     for (const ArrivalQueue::Run& run : ages_.Peek(excess)) {
       Evict(*slots_[run.stream], run.position + run.count);
@@ -144,6 +188,7 @@ void Store::Evict(Stream& stream, int64_t position) {
   if (text_before > 0) text_bytes_ -= text_before - stream.ring.text_bytes();
   sampler_.EvictBefore(stream.slot, position);
   ages_.DropBefore(stream.slot, position);
+  while (!stream.gaps.empty() && stream.gaps.front() <= position) stream.gaps.pop_front();
 }
 
 absl::StatusOr<std::vector<Tensor>> Store::Gather(std::span<const size_t> fields,
@@ -176,7 +221,7 @@ v1::Slices Store::Describe(const Choice& choice) const {
     const auto [entry, is_new] = listed.emplace(slice.stream, message.stream_ids_size());
     if (is_new) {
       message.add_stream_names(slots_[slice.stream]->name);
-      message.add_stream_ids(slots_[slice.stream]->id);
+      message.add_stream_ids(IdOf(*slots_[slice.stream]));
     }
     message.add_streams(entry->second);
     message.add_starts(slice.records.start);
@@ -208,7 +253,20 @@ absl::Status Store::Overwrite(std::span<const size_t> fields, std::span<const Co
     column.Overwrite(rows, texts);
     text_bytes_ += column.text_bytes();
   });
+  if (!tracks_changes_) return absl::OkStatus();
+  constexpr size_t kGroupBytes = size_t{32} << 10;
+  const auto group = static_cast<int64_t>(1 + kGroupBytes / (schema_->stored.record_bytes() + 1));
+  changed_fields_.insert(fields.begin(), fields.end());
+  for (const auto& [placement, position] : targets) {
+    placement.stream->changes.records.Add({position, position + placement.count}, group);
+  }
   return absl::OkStatus();
+}
+
+void Store::SetWeight(Stream& stream, int64_t position, double weight) {
+  constexpr int64_t kGroup = 512;
+  sampler_.SetWeight(stream.slot, position, weight);
+  if (tracks_changes_) stream.changes.weights.Add({position, position + 1}, kGroup);
 }
 
 }  // namespace replayring

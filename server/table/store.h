@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -12,29 +14,10 @@
 #include "replayring/v1/service.pb.h"
 #include "server/sampling/arrival_queue.h"
 #include "server/sampling/streaming_slice_sampler.h"
-#include "server/storage/ring.h"
 #include "server/table/chunk.h"
+#include "server/table/stream.h"
 
 namespace replayring {
-
-// The writer that has a stream.
-struct Owner {
-  uint64_t writer_id = 0;
-  uint64_t epoch = 0;
-  // Of its last chunk that had records for the stream.
-  uint64_t sequence = 0;
-  bool closed = false;
-};
-
-struct Stream {
-  std::string name;
-  // Its part of a handle, which no other stream ever has.
-  uint64_t id;
-  // Its small number in the sampler, which is used again once it is dropped.
-  size_t slot;
-  Ring ring;
-  Owner owner;
-};
 
 // The records of a table. It keeps the rings and the sampler in step, and evicts. It holds no
 // lock: Table does.
@@ -47,7 +30,14 @@ class Store {
     int64_t count;
   };
 
-  // Stream ids count up from `first_id`.
+  // What a checkpoint keeps of the store itself.
+  struct Numbering {
+    // A stream's id, which is its part of a handle, is this plus its serial.
+    uint64_t first_id = 0;
+    uint64_t next_serial = 0;
+    int64_t arrivals = 0;
+  };
+
   Store(const v1::TableOptions& options, BlockPool& pool, uint64_t first_id);
 
   // Null until it is set, once.
@@ -56,17 +46,23 @@ class Store {
 
   int64_t size() const { return size_; }
   int64_t bytes() const;
-  size_t stream_count() const { return by_id_.size(); }
+  size_t stream_count() const { return by_serial_.size(); }
   BlockPool& pool() { return pool_; }
   StreamingSliceSampler& sampler() { return sampler_; }
   const StreamingSliceSampler& sampler() const { return sampler_; }
 
   // Null if there is no such stream. A stream stays where it is until it is removed.
   Stream* Find(absl::string_view name) const;
-  Stream* FindById(uint64_t id) const;
+  Stream* FindBySerial(uint64_t serial) const;
+  Stream* FindById(uint64_t id) const { return FindBySerial(id - numbering_.first_id); }
+  uint64_t IdOf(const Stream& stream) const { return numbering_.first_id + stream.serial; }
   std::vector<Stream*> Streams() const;
-  Stream& Add(const std::string& name);
+  // Only recovery gives a serial.
+  Stream& Add(const std::string& name, std::optional<uint64_t> serial = {});
   void Remove(Stream& stream);
+  void LeaveGap(Stream& stream);
+  // NO_ROOM unless the memory limit allows this many more streams.
+  absl::Status CheckRoomForStreams(size_t count) const;
 
   // The two steps of a write, with the copies made between them: see Ring. If the first fails,
   // nothing has changed.
@@ -89,26 +85,42 @@ class Store {
   absl::Status Overwrite(std::span<const size_t> fields, std::span<const ColumnSource> sources,
                          std::span<const Target> targets);
 
+  void SetWeight(Stream& stream, int64_t position, double weight);
+
+  // While it is on, updates are noted in each stream's `changes` and in `changed_fields`.
+  void TrackChanges(bool on = true) { tracks_changes_ = on; }
+  std::set<size_t>& changed_fields() { return changed_fields_; }
+  Numbering& numbering() { return numbering_; }
+  ArrivalQueue& ages() { return ages_; }
+  // Makes a new stream hold records, whose values are to be overwritten.
+  absl::Status Reserve(Stream& stream, Range held);
+  void Evict(Stream& stream, int64_t position);
+  // Evicts the table's oldest records until it is within its limits.
+  void Trim();
+
  private:
+  size_t BytesPerStream() const;
+  void ChargeIndexes();
   int64_t RoomToGrow(const Stream& stream) const;
   void CommitRows(const Chunk& chunk, const Placement& rows);
-  void Evict(Stream& stream, int64_t position);
   int64_t Excess() const;
 
   const v1::TableOptions& options_;
   BlockPool& pool_;
   std::shared_ptr<const TableSchema> schema_;
-  uint64_t next_id_;
+  Numbering numbering_;
   std::vector<std::unique_ptr<Stream>> slots_;
   std::vector<size_t> free_slots_;
   absl::flat_hash_map<std::string, Stream*> by_name_;
-  absl::flat_hash_map<uint64_t, Stream*> by_id_;
+  absl::flat_hash_map<uint64_t, Stream*> by_serial_;
   StreamingSliceSampler sampler_;
   // Every record, oldest first, if the table as a whole has a limit.
   ArrivalQueue ages_{1};
-  int64_t arrivals_ = 0;
   int64_t size_ = 0;
   size_t text_bytes_ = 0;
+  Charge index_charge_;
+  bool tracks_changes_ = false;
+  std::set<size_t> changed_fields_;
 };
 
 }  // namespace replayring

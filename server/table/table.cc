@@ -5,25 +5,54 @@
 #include <utility>
 
 #include "server/table/options.h"
+#include "server/table/units.h"
 #include "tensor/codec.h"
 #include "tensor/limits.h"
 #include "tensor/table_rules.h"
 
 namespace replayring {
-namespace {
 
-// The upper 16 bits of a stream's id are kept for its shard, and 1 of the rest for counting up.
-uint64_t FirstStreamId(const Environment& environment) { return environment.entropy() >> 17; }
-
-}  // namespace
-
-Table::Table(std::string name, v1::TableOptions options, const Environment& environment)
-    : name_(std::move(name)),
+Table::Table(uint64_t id, std::string name, v1::TableOptions options,
+             const Environment& environment)
+    : id_(id),
+      name_(std::move(name)),
       options_(std::move(options)),
       environment_(environment),
-      store_(options_, environment.pool, FirstStreamId(environment)),
-      pacer_(PacerOptions(options_)),
-      random_(options_.has_seed() ? options_.seed() : environment.entropy()) {}
+      recorder_(environment.journal, id),
+      state_{Store(options_, environment.pool, FirstStreamId(environment)),
+             Pacer(PacerOptions(options_)),
+             Random(options_.has_seed() ? options_.seed() : environment.entropy())},
+      defined_(id) {
+  if (environment.journal != nullptr) store_.TrackChanges();
+}
+
+Table::~Table() { environment_.pool.budget().Forecast(-forecast_); }
+
+uint64_t Table::defined() const {
+  const MutexLock lock(mutex_);
+  return defined_;
+}
+
+void Table::Forecast() {
+  const MutexLock lock(mutex_);
+  ForecastLocked();
+}
+
+void Table::ForecastLocked() {
+  if (store_.schema() == nullptr) return;
+  const size_t streams = std::max<size_t>(store_.stream_count(), 1);
+  const size_t record_bytes = store_.schema()->stored.record_bytes();
+  const int64_t full = retired_.ok() ? BytesWhenFull(options_, streams, record_bytes) : 0;
+  MemoryBudget& budget = environment_.pool.budget();
+  const int64_t all = budget.Forecast(full - std::exchange(forecast_, full));
+  if (full == 0 || std::cmp_less_equal(all, budget.growth_limit()) || std::exchange(warned_, true))
+    return;
+  environment_.warn(absl::StrCat(
+      "table ", Quote(name_), " will not fit when it is full: its ", streams,
+      " streams, with records of ", record_bytes, " bytes, will need ", FormatBytes(full),
+      " and all tables ", FormatBytes(all), ", but writes are refused at ",
+      FormatBytes(budget.growth_limit()), ", which is 90% of --memory-limit"));
+}
 
 std::shared_ptr<const TableSchema> Table::schema() const {
   const MutexLock lock(mutex_);
@@ -35,7 +64,11 @@ absl::StatusOr<std::shared_ptr<const TableSchema>> Table::ProposeSchema(const Sc
   RR_ASSIGN_OR_RETURN(auto proposed, TableSchema::Create(schema, options_));
   const MutexLock lock(mutex_);
   RR_RETURN_IF_ERROR(retired_);
-  if (store_.schema() == nullptr) store_.SetSchema(std::move(proposed));
+  if (store_.schema() == nullptr) {
+    store_.SetSchema(std::move(proposed));
+    defined_ = recorder_.GotSchema(schema);
+    ForecastLocked();
+  }
   return store_.schema();
 }
 
@@ -54,7 +87,8 @@ std::vector<v1::StreamInfo> Table::ListStreams() const {
     for (const Stream* stream : store_.Streams()) {
       v1::StreamInfo& info = streams.emplace_back();
       info.set_name(stream->name);
-      info.set_id(stream->id);
+      info.set_id(store_.IdOf(*stream));
+      info.mutable_gaps()->Add(stream->gaps.items().begin(), stream->gaps.items().end());
       info.set_oldest(stream->ring.oldest());
       info.set_end(stream->ring.end());
     }
@@ -69,10 +103,10 @@ v1::TableStats Table::Stats() const {
   const MutexLock lock(mutex_);
   stats.set_size(store_.size());
   stats.set_bytes(store_.bytes());
-  stats.set_inserted(pacer_.inserted());
-  stats.set_sampled(pacer_.sampled());
-  stats.set_fresh_served(fresh_served_);
-  stats.set_fallback_served(fallback_served_);
+  stats.set_inserted(pacer_.counts().inserted);
+  stats.set_sampled(pacer_.counts().sampled);
+  stats.set_fresh_served(state_.fresh_served);
+  stats.set_fallback_served(state_.fallback_served);
   stats.set_fresh_queued(store_.sampler().fresh_queued());
   stats.set_fresh_dropped(store_.sampler().fresh_dropped());
   stats.set_streams(static_cast<int64_t>(store_.stream_count()));
@@ -87,6 +121,11 @@ absl::Status Table::Quiesce() {
   --quiescing_;
   copying_changed_.NotifyAll();
   return retired_;
+}
+
+absl::Status Table::BeginChange() {
+  RR_RETURN_IF_ERROR(Quiesce());
+  return recorder_.AdmitChange();
 }
 
 bool Table::AdmitsWrite() const {
@@ -107,6 +146,7 @@ void Table::WakeAdmitted(Wakeups& wakeups) {
 }
 
 void Table::Unpark(const Waiter& waiter) {
+  if (environment_.journal != nullptr) environment_.journal->Unpark(waiter);
   const MutexLock lock(mutex_);
   writers_.Unpark(waiter);
   samplers_.Unpark(waiter);
@@ -116,13 +156,24 @@ absl::StatusOr<Lease> Table::Open(const Claim& claim, Wakeups& wakeups) {
   RR_RETURN_IF_ERROR(CheckClaim(claim));
   const MutexLock lock(mutex_);
   RR_RETURN_IF_ERROR(Quiesce());
-  // A writer that is being fenced need not wait for pacing to learn of it.
-  const auto is_taken = [&](const std::string& name) ABSL_NO_THREAD_SAFETY_ANALYSIS {
-    const Stream* stream = store_.Find(name);
-    return stream != nullptr && stream->owner.writer_id != claim.writer_id;
-  };
-  if (std::ranges::any_of(claim.streams, is_taken)) writers_.WakeAll(wakeups);
-  return TakeStreams(store_, claim, environment_.now_micros());
+  const bool is_news = !HoldsAlready(store_, claim);
+  if (is_news) RR_RETURN_IF_ERROR(recorder_.AdmitChange());
+  for (Stream* spent : StreamsToReclaim(store_, claim)) {
+    recorder_.DroppedStream(*spent);
+    store_.Remove(*spent);
+  }
+  RR_ASSIGN_OR_RETURN(Lease lease, TakeStreams(store_, claim, environment_.now_micros()));
+  if (is_news) lease.event = recorder_.Opened(store_, claim, lease);
+  for (Stream* stream : StreamsOf(store_, lease)) {
+    if (is_news) stream->owner.event = lease.event;
+    lease.event = std::max(lease.event, stream->owner.event);
+  }
+  if (is_news) {
+    // A writer that has been fenced need not wait for pacing to learn of it.
+    writers_.WakeAll(wakeups);
+    ForecastLocked();
+  }
+  return lease;
 }
 
 absl::StatusOr<std::vector<Store::Placement>> Table::AwaitTurn(const Lease& lease,
@@ -147,34 +198,40 @@ void Table::CopyUnlocked(DeferredCopies& copies) {
   copying_changed_.NotifyAll();
 }
 
-absl::Status Table::Write(const Lease& lease, const Chunk& chunk, std::shared_ptr<Waiter> waiter,
-                          Wakeups& wakeups) {
+absl::StatusOr<uint64_t> Table::Write(const Lease& lease, const Chunk& chunk,
+                                      std::shared_ptr<Waiter> waiter, Wakeups& wakeups) {
   const MutexLock lock(mutex_);
   RR_ASSIGN_OR_RETURN(const std::vector<Store::Placement> placements, AwaitTurn(lease, chunk));
-  if (placements.empty()) return absl::OkStatus();
-  if (!AdmitsWrite()) {
+  if (placements.empty()) {
+    uint64_t stored_by = lease.event;
+    for (const Chunk::Run& run : chunk.runs) {
+      stored_by = std::max(stored_by, store_.FindById(lease.streams[run.stream].id())->owner.event);
+    }
+    return stored_by;
+  }
+  if (!chunk.imported && !AdmitsWrite()) {
     writers_.Park(std::move(waiter));
     return Error(Reason::kTimeout, pacer_.DescribeWriteWait());
   }
+  RR_RETURN_IF_ERROR(recorder_.AdmitRecords(std::move(waiter)));
   DeferredCopies copies;
   RR_RETURN_IF_ERROR(store_.Stage(chunk, placements, copies));
   CopyUnlocked(copies);
-  store_.Commit(chunk, placements);
-  for (const Store::Placement& placement : placements) {
-    Owner& owner = placement.stream->owner;
-    owner.sequence = std::max(owner.sequence, chunk.sequence);
-    pacer_.CountInserted(placement.count);
-  }
+  const uint64_t event = recorder_.Wrote(chunk, placements);
+  state_.Commit(chunk, placements, event, /*paced=*/!chunk.imported);
   WakeAdmitted(wakeups);
-  return absl::OkStatus();
+  return event;
 }
 
-absl::Status Table::Close(const Lease& lease) {
+absl::StatusOr<uint64_t> Table::Close(const Lease& lease) {
   const MutexLock lock(mutex_);
   // After a drop there is nothing left to give up.
-  if (ReasonOf(retired_) == Reason::kShuttingDown) return retired_;
-  ReleaseStreams(store_, lease);
-  return absl::OkStatus();
+  if (ReasonOf(retired_) == Reason::kNotFound) return 0;
+  RR_RETURN_IF_ERROR(retired_);
+  RR_RETURN_IF_ERROR(recorder_.AdmitChange());
+  const std::vector<Stream*> streams = StreamsOf(store_, lease);
+  for (Stream* stream : streams) stream->owner.closed = true;
+  return recorder_.Closed(streams);
 }
 
 absl::Status Table::CheckRequest(const SampleRequest& request) const {
@@ -210,17 +267,23 @@ std::string Table::DescribeSampleWait(const SampleRequest& request) const {
 
 absl::StatusOr<Table::Gathered> Table::Take(const SampleRequest& request, const BatchPlan& plan,
                                             Wakeups& wakeups) {
+  // Small batches are always served, so that one slow reader cannot stop the others.
+  constexpr size_t kAlwaysAffordable = size_t{1} << 20;
   Gathered taken;
+  if (plan.copied_bytes() > kAlwaysAffordable) {
+    taken.charge = std::make_shared<Charge>(environment_.pool.budget());
+    RR_RETURN_IF_ERROR(taken.charge->Add(plan.copied_bytes(), MemoryUse::kTurnover));
+  }
   const double beta = request.priority_beta.value_or(options_.priority_beta());
-  taken.choice = store_.sampler().Choose(request.slices, request.fresh, beta, random_);
+  taken.choice = store_.sampler().Choose(request.slices, request.fresh, beta, state_.random);
   RR_ASSIGN_OR_RETURN(taken.columns, store_.Gather(plan.stored_fields(), taken.choice.slices,
                                                    plan.padded() ? options_.slice_len() : 0));
   taken.slices = store_.Describe(taken.choice);
   if (request.fresh) {
     store_.sampler().Consume(taken.choice);
     for (const Slice& slice : taken.choice.slices) pacer_.CountSampled(slice.records.size());
-    fresh_served_ += taken.choice.fresh;
-    fallback_served_ += request.slices - taken.choice.fresh;
+    state_.fresh_served += taken.choice.fresh;
+    state_.fallback_served += request.slices - taken.choice.fresh;
     if (AdmitsWrite()) writers_.WakeAll(wakeups);
   }
   return taken;
@@ -247,7 +310,7 @@ absl::StatusOr<Batch> Table::Sample(const SampleRequest& request, std::shared_pt
     }
   }
   return Batch{plan->Build(std::move(taken->columns), taken->choice.slices),
-               std::move(taken->slices)};
+               std::move(taken->slices), std::move(taken->charge)};
 }
 
 absl::StatusOr<bool> Table::CanSample(const SampleRequest& request) const {
@@ -278,14 +341,15 @@ absl::StatusOr<ReadResult> Table::Read(const ReadRequest& request) const {
   const Ring& ring = stream->ring;
   Range range{std::clamp(request.start.value_or(0), ring.oldest(), ring.end())};
   range.stop = std::clamp(request.stop.value_or(ring.end()), range.start, ring.end());
-  if (!projection) return ReadResult{TensorDict({0}), range.start, stream->id};
+  if (!projection) return ReadResult{TensorDict({0}), range.start, store_.IdOf(*stream)};
 
   RR_RETURN_IF_ERROR(projection->CheckSize(range.size()));
   std::vector<Slice> slices;
   if (range.size() > 0) slices.push_back({stream->slot, range});
   RR_ASSIGN_OR_RETURN(const std::vector<Tensor> columns,
                       store_.Gather(projection->fields(), slices, 0));
-  return ReadResult{projection->Assemble(columns, {range.size()}), range.start, stream->id};
+  return ReadResult{projection->Assemble(columns, {range.size()}), range.start,
+                    store_.IdOf(*stream)};
 }
 
 absl::StatusOr<Outcomes> Table::Update(const UpdateRequest& request) {
@@ -316,47 +380,59 @@ absl::StatusOr<Outcomes> Table::UpdatePriorities(const Tensor& handles, const Te
   const MutexLock lock(mutex_);
   RR_RETURN_IF_ERROR(retired_);
   for (size_t i = 0; i < records.size(); ++i) {
-    if (const Stream* stream = Resolve(store_, records[i])) {
-      store_.sampler().SetWeight(stream->slot, records[i].position, weights[i]);
+    if (Stream* stream = Resolve(store_, records[i])) {
+      store_.SetWeight(*stream, records[i].position, weights[i]);
       outcomes[i] = kApplied;
     }
   }
   return outcomes;
 }
 
-absl::Status Table::Clear(Wakeups& wakeups) {
+absl::StatusOr<uint64_t> Table::Clear(Wakeups& wakeups) {
   const MutexLock lock(mutex_);
-  RR_RETURN_IF_ERROR(Quiesce());
-  store_.Clear();
-  pacer_.Reset();
-  fresh_served_ = fallback_served_ = 0;
+  RR_RETURN_IF_ERROR(BeginChange());
+  state_.Clear();
   WakeAdmitted(wakeups);
-  return absl::OkStatus();
+  return recorder_.Cleared();
 }
 
-absl::Status Table::DropStream(const std::string& stream, Wakeups& wakeups) {
+absl::StatusOr<uint64_t> Table::DropStream(const std::string& stream, Wakeups& wakeups) {
   const MutexLock lock(mutex_);
-  RR_RETURN_IF_ERROR(Quiesce());
+  RR_RETURN_IF_ERROR(BeginChange());
   Stream* found = store_.Find(stream);
   if (found == nullptr) return NoStream(stream);
+  const uint64_t event = recorder_.DroppedStream(*found);
   store_.Remove(*found);
+  ForecastLocked();
   writers_.WakeAll(wakeups);
-  return absl::OkStatus();
+  return event;
 }
 
-absl::Status Table::EndStreams() {
+absl::StatusOr<uint64_t> Table::EndStreams() {
   const MutexLock lock(mutex_);
-  RR_RETURN_IF_ERROR(Quiesce());
-  for (const Stream* stream : store_.Streams()) store_.sampler().LeaveGap(stream->slot);
-  return absl::OkStatus();
+  RR_RETURN_IF_ERROR(BeginChange());
+  state_.EndStreams();
+  return recorder_.EndedStreams();
+}
+
+absl::StatusOr<uint64_t> Table::Drop(Wakeups& wakeups) {
+  const MutexLock lock(mutex_);
+  RR_RETURN_IF_ERROR(BeginChange());
+  RetireLocked(Error(Reason::kNotFound, "table ", Quote(name_), " was dropped"), wakeups);
+  // An idle writer may keep a dropped table alive for a long time, but not its memory.
+  for (Stream* stream : store_.Streams()) store_.Remove(*stream);
+  ForecastLocked();
+  return recorder_.DroppedTable();
 }
 
 void Table::Retire(absl::Status why, Wakeups& wakeups) {
   const MutexLock lock(mutex_);
   Quiesce().IgnoreError();
+  RetireLocked(std::move(why), wakeups);
+}
+
+void Table::RetireLocked(absl::Status why, Wakeups& wakeups) {
   retired_ = std::move(why);
-  // An idle writer may keep a dropped table alive for a long time, but not its memory.
-  if (ReasonOf(retired_) == Reason::kNotFound) store_.Clear();
   writers_.WakeAll(wakeups);
   samplers_.WakeAll(wakeups);
 }

@@ -8,12 +8,12 @@
 
 #include "absl/status/statusor.h"
 #include "replayring/v1/table.pb.h"
-#include "server/sampling/pacer.h"
 #include "server/table/batch.h"
 #include "server/table/environment.h"
 #include "server/table/fencing.h"
 #include "server/table/patch.h"
-#include "server/table/store.h"
+#include "server/table/recorder.h"
+#include "server/table/table_state.h"
 #include "server/table/waiters.h"
 #include "tensor/mutex.h"
 
@@ -35,12 +35,17 @@ struct ReadResult {
 // A Store behind one lock, with pacing and the calls that wait. Thread-safe. Requests are checked
 // and batches are built outside the lock, and so are the large copies of a write.
 //
-// Write and Sample wait as waiters.h describes. A call that fails has changed nothing.
+// Write and Sample wait as waiters.h describes. A call that fails has changed nothing. One that
+// returns a number is durable once the journal's events up to that one are.
 class Table {
  public:
-  // `options` come from NormalizeOptions.
-  Table(std::string name, v1::TableOptions options, const Environment& environment);
+  // `options` come from NormalizeOptions. `id` is the journal's number for its creation.
+  Table(uint64_t id, std::string name, v1::TableOptions options, const Environment& environment);
+  ~Table();
+  Table(const Table&) = delete;
+  Table& operator=(const Table&) = delete;
 
+  uint64_t id() const { return id_; }
   const std::string& name() const { return name_; }
   const v1::TableOptions& options() const { return options_; }
   // Null until one is proposed.
@@ -48,14 +53,17 @@ class Table {
   // Takes `schema` unless the table has one, and returns the one that it has now.
   absl::StatusOr<std::shared_ptr<const TableSchema>> ProposeSchema(const Schema& schema);
 
+  // The journal's number for its creation or its schema, whichever came last.
+  uint64_t defined() const;
+
   v1::TableInfo Describe() const;
   std::vector<v1::StreamInfo> ListStreams() const;
   v1::TableStats Stats() const;
 
   absl::StatusOr<Lease> Open(const Claim& claim, Wakeups& wakeups);
-  absl::Status Write(const Lease& lease, const Chunk& chunk, std::shared_ptr<Waiter> waiter,
-                     Wakeups& wakeups);
-  absl::Status Close(const Lease& lease);
+  absl::StatusOr<uint64_t> Write(const Lease& lease, const Chunk& chunk,
+                                 std::shared_ptr<Waiter> waiter, Wakeups& wakeups);
+  absl::StatusOr<uint64_t> Close(const Lease& lease);
 
   absl::StatusOr<Batch> Sample(const SampleRequest& request, std::shared_ptr<Waiter> waiter,
                                Wakeups& wakeups);
@@ -66,17 +74,28 @@ class Table {
   absl::StatusOr<Outcomes> Update(const UpdateRequest& request);
   absl::StatusOr<Outcomes> UpdatePriorities(const Tensor& handles, const Tensor& priorities);
 
-  absl::Status Clear(Wakeups& wakeups);
-  absl::Status DropStream(const std::string& stream, Wakeups& wakeups);
-  absl::Status EndStreams();
+  absl::StatusOr<uint64_t> Clear(Wakeups& wakeups);
+  absl::StatusOr<uint64_t> DropStream(const std::string& stream, Wakeups& wakeups);
+  absl::StatusOr<uint64_t> EndStreams();
+  absl::StatusOr<uint64_t> Drop(Wakeups& wakeups);
   // Fails all later calls, and those that wait, with `why`.
   void Retire(absl::Status why, Wakeups& wakeups);
+
+  // For checkpoints and recovery: runs `use` under the lock, even once the table is retired.
+  template <typename Use>
+  auto WithState(Use use) {
+    const MutexLock lock(mutex_);
+    return use(state_);
+  }
+  // Says so if the table will not fit into memory when it is full.
+  void Forecast();
 
  private:
   struct Gathered {
     Choice choice;
     std::vector<Tensor> columns;
     v1::Slices slices;
+    std::shared_ptr<Charge> charge;
   };
 
   absl::Status CheckRequest(const SampleRequest& request) const;
@@ -92,19 +111,26 @@ class Table {
   std::string DescribeSampleWait(const SampleRequest& request) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void WakeAdmitted(Wakeups& wakeups) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Quiesces, and asks whether the journal takes a change.
+  absl::Status BeginChange() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void RetireLocked(absl::Status why, Wakeups& wakeups) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void ForecastLocked() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status NoStream(const std::string& stream) const;
 
+  const uint64_t id_;
   const std::string name_;
   const v1::TableOptions options_;
   const Environment& environment_;
+  const Recorder recorder_;
 
   mutable Mutex mutex_;
   absl::Status retired_ ABSL_GUARDED_BY(mutex_);
-  Store store_ ABSL_GUARDED_BY(mutex_);
-  Pacer pacer_ ABSL_GUARDED_BY(mutex_);
-  Random random_ ABSL_GUARDED_BY(mutex_);
-  int64_t fresh_served_ ABSL_GUARDED_BY(mutex_) = 0;
-  int64_t fallback_served_ ABSL_GUARDED_BY(mutex_) = 0;
+  TableState state_ ABSL_GUARDED_BY(mutex_);
+  Store& store_ ABSL_GUARDED_BY(mutex_) = state_.store;
+  Pacer& pacer_ ABSL_GUARDED_BY(mutex_) = state_.pacer;
+  uint64_t defined_ ABSL_GUARDED_BY(mutex_);
+  int64_t forecast_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool warned_ ABSL_GUARDED_BY(mutex_) = false;
   WaitList writers_ ABSL_GUARDED_BY(mutex_);
   // Each needs its number of slices, which is negated for a request with `fresh` false.
   WaitList samplers_ ABSL_GUARDED_BY(mutex_);

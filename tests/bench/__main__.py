@@ -4,7 +4,7 @@ import argparse
 import os
 
 import replayring
-from tests.bench import sampling, writing
+from tests.bench import durability, sampling, writing
 from tests.bench.measuring import Report
 
 GROUPS = {
@@ -12,6 +12,7 @@ GROUPS = {
     for group in (
         *(sampling.sample, sampling.scale, writing.append, writing.extend, writing.memory),
         *(sampling.tensordict, sampling.prefetch, sampling.priorities, sampling.write_back),
+        *(durability.durable_extend, durability.checkpoint, durability.recovery),
     )
 }
 

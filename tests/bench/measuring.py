@@ -29,7 +29,13 @@ def interleave(contenders, rounds=12, seconds=0.15, between=None):
 
 
 def duration(seconds):
+    if seconds >= 1:
+        return f"{seconds:.3g} s"
     return f"{seconds * 1e6:.3g} µs" if seconds < 1e-4 else f"{seconds * 1e3:.3g} ms"
+
+
+def rate(seconds_per_byte):
+    return f"{1e-9 / np.median(seconds_per_byte):.2f} GB/s"
 
 
 def spread(times):

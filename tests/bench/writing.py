@@ -1,16 +1,15 @@
 """How fast records go in, and the memory that they take."""
 
-import re
 import time
-from pathlib import Path
 
 import numpy as np
 from tensordict import TensorDict
 
 import replayring
 from tests.bench.baselines import bare_server, cpp_times, torchrl_ring
-from tests.bench.measuring import ratio
+from tests.bench.measuring import rate, ratio
 from tests.bench.workloads import EPISODE, LENGTH, PIXELS, VECTOR, WORKLOADS, rows
+from tests.support.processes import resident_bytes
 
 
 def append(report, server, client):
@@ -36,10 +35,6 @@ def append(report, server, client):
     report.faster("vector: Python `append` against TorchRL's `add`", ours, theirs, 10)
 
 
-def _rate(seconds_per_byte):
-    return f"{1e-9 / np.median(seconds_per_byte):.2f} GB/s"
-
-
 def extend(report, server, client):
     table = PIXELS.fill(client, "t")
     with bare_server() as bare:
@@ -47,8 +42,8 @@ def extend(report, server, client):
     share = ratio(times["bare"], times["ours"])
     report.line(
         "pixels: C++ `Extend` against a bare gRPC stream",
-        _rate(times["ours"]),
-        _rate(times["bare"]),
+        rate(times["ours"]),
+        rate(times["bare"]),
         f"{share:.0%}",
         "60%",
         share >= 0.6,
@@ -61,11 +56,8 @@ def memory(report, server, client):
         with replayring.LocalServer() as own:
             table = workload.fill(replayring.Client(own.address), "t", laps=11)
             workload.check(table.sample(16).data)
-            status = Path(f"/proc/{own.process.pid}/status").read_text()
-            peak, held = (
-                int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024,
-                table.stats().bytes / 2**20,
-            )
+            peak = resident_bytes(own.process.pid, peak=True) / 2**20
+            held = table.stats().bytes / 2**20
         result = f"{peak / held:.2f}x, or {peak - held:.0f} MiB more"
         report.line(
             f"{workload.name}: resident memory against record bytes",

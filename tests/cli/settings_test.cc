@@ -3,7 +3,7 @@
 #include <fstream>
 
 #include "server/cli/memory_limit.h"
-#include "server/cli/units.h"
+#include "server/table/units.h"
 #include "tests/support/checks.h"
 
 namespace replayring {
@@ -17,6 +17,13 @@ TEST(ParseSize, ReadsTheUsualSpellings) {
   for (const char* text : {"", "GiB", "-1", "8i", "8X", "1.5", "nan", "1e30", "8,5G"}) {
     EXPECT_FALSE(ParseSize(text).ok()) << text;
   }
+}
+
+TEST(ParseDuration, ReadsTheUsualSpellings) {
+  for (const char* text : {"90", "90s", "1m30s", "1.5 min", "90000ms"}) {
+    EXPECT_EQ(Ok(ParseDuration(text)), absl::Seconds(90)) << text;
+  }
+  for (const char* text : {"", "s", "-1", "soon"}) EXPECT_FALSE(ParseDuration(text).ok()) << text;
 }
 
 TEST(AvailableMemory, IsTheLowestLimitOnTheCgroupsPath) {

@@ -4,6 +4,7 @@
 
 #include <google/protobuf/text_format.h>
 
+#include <filesystem>
 #include <numeric>
 #include <thread>
 
@@ -236,6 +237,26 @@ TEST_F(ClientTest, APrefetcherIsBoundedAndPassesErrorsOn) {
   Ok(client.DropTable("t"));
   EXPECT_TRUE(Fails(batches->Next(absl::Seconds(60)), Reason::kNotFound, "\"t\""));
   EXPECT_TRUE(Ok(client.ListTables()).empty());
+}
+
+TEST_F(ClientTest, AWriterResendsWhatACrashLost) {
+  const std::string folder = absl::StrCat(testing::TempDir(), "replayring-", getpid());
+  const std::string address = daemon->address();
+  const std::vector<std::string> flags = {"--data-dir", folder};
+  daemon.emplace(address, flags);
+  const Table table = Create("stream_capacity: 999 slice_len: 100");
+  Writer writer = Ok(table.OpenWriter("a", {.max_bytes = 10'000}));
+  for (int64_t first = 0; first < 300; first += 75) {
+    Ok(writer.Extend(Records(first, {75}, 1000)));
+    Ok(writer.Flush(/*durable=*/first == 75));
+    if (first == 150) Ok(client.Checkpoint());
+    daemon->Kill();
+    daemon.emplace(address, flags);
+  }
+  Ok(writer.Close());
+  EXPECT_EQ(ValuesOf(Ok(table.Sample(3)).data), Count(0, 300));
+  daemon.reset();
+  std::filesystem::remove_all(folder);
 }
 
 TEST_F(ClientTest, ADaemonThatIsAwayIsUnavailable) {

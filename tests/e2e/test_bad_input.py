@@ -114,9 +114,13 @@ def test_a_record_is_taken_up_to_each_limit_and_no_further(make_table, make, lim
 
 def test_streams_and_tables_are_limited(client, make_table):
     table = make_table()
-    table.vector_writer([str(number) for number in range(100_000)]).close()
+    with table.vector_writer([str(number) for number in range(100_000)]) as writer:
+        writer.append({"x": np.zeros(100_000)})
     with pytest.raises(replayring.ResourceExhausted, match="the limit is 100000"):
         table.writer("one more")
+    table.clear()
+    table.writer("one more").close()
+    assert table.stats().streams == 1
     for _ in range(1023):
         make_table()
     with pytest.raises(replayring.ResourceExhausted, match="1024 tables"):

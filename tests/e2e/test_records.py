@@ -292,3 +292,22 @@ def test_names_and_keys_are_only_ever_text(client):
     assert client.list_tables() == sorted(names)
     with pytest.raises(replayring.NotFound, match=r'no table "\\033\[0m\\n"'):
         client.table("\x1b[0m\n")
+
+
+def test_an_empty_write_gives_no_schema(make_table):
+    table = make_table()
+    with table.writer("env", max_delay=float("inf")) as writer:
+        writer.extend({"a": []})
+        writer.extend({"a": [[1, 2]]})
+    assert table.read("env")["a"].tolist() == [[1, 2]]
+
+
+def test_lists_of_arrays_keep_their_dtype_and_other_lists_are_json(make_table):
+    table = make_table()
+    with table.writer("env") as writer:
+        writer.extend({"x": [np.zeros(2, np.float32)], "n": range(1), "mixed": [[1, None, "a"]]})
+        for arrays in ([np.zeros(2)], [np.zeros(2, np.float32), np.zeros(2, np.int8)]):
+            count = len(arrays)
+            with pytest.raises(replayring.InvalidArgument, match=r"key 'x'.*float32"):
+                writer.extend({"x": arrays, "n": range(count), "mixed": [1] * count})
+    assert table.read("env")["mixed"].tolist() == [[1, None, "a"]]

@@ -10,6 +10,7 @@ import pytest
 
 import replayring
 from tests.support.processes import eventually, paused, resident_bytes, script
+from tests.support.proxy import Proxy
 from tests.support.records import steps, write
 
 
@@ -189,3 +190,28 @@ def test_a_learner_that_stops_reading_holds_up_nobody():
                     assert table.sample(20).data["frame"].all()
                 # 500 MB have gone through a ring of 20 MB.
                 assert resident_bytes(server.process.pid) < 130_000_000
+
+
+def test_prefetch_never_cuts_off_a_slow_reply(server, make_table):
+    table = write(make_table(slice_len=1, fallback="none"), steps(5))
+    with Proxy(server.address) as proxy:
+        remote = replayring.Client(proxy.address).table(table.name)
+        with proxy.holding_replies():
+            batches = remote.batches(1, prefetch=1, timeout=0.1)
+            for _ in range(20):
+                with pytest.raises(replayring.Timeout):
+                    next(batches)
+        eventually(batches._has_one)
+        assert next(batches).starts[0] == 0
+
+
+def test_a_process_ends_its_prefetching_before_python_does(make_table):
+    code = """
+        import atexit, threading
+        batches = table.batches(1, prefetch=10**6)
+        next(batches)
+        atexit._run_exitfuncs()
+        print([thread.name for thread in threading.enumerate() if "replayring" in thread.name])
+    """
+    with script(write(make_table(), steps(1)), code) as learner:
+        assert (learner.communicate()[0], learner.returncode) == ("[]\n", 0)

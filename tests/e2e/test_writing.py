@@ -2,6 +2,7 @@ import multiprocessing
 import random
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -261,3 +262,34 @@ def test_a_wait_yields_to_ctrl_c_and_leaves_no_waiter(make_table, call):
         learner.send_signal(signal.SIGINT)
         assert learner.stdout.readline() == "interrupted\n"
         eventually(lambda: table.stats().waiting_samplers == 0)
+
+
+def test_records_that_cannot_be_delivered_at_exit_are_reported(make_table):
+    code = """
+        sys.stderr = sys.stdout
+        with table.writer("env") as writer:
+            writer.extend(steps(10))
+            writer.flush()
+            writer.extend(steps(500))
+            sys.exit()
+    """
+    with script(make_table(samples_per_insert=1, ratio_tolerance=1), code) as actor:
+        assert "500 records are lost at exit" in actor.communicate()[0]
+
+
+def test_closing_a_client_only_interrupts_its_other_users(client, make_table):
+    table = make_table(5000)
+
+    def act():
+        with table.writer("env", max_delay=0) as writer:
+            for value in range(300):
+                writer.append(step(value))
+                table.stats()
+
+    with ThreadPoolExecutor() as pool:
+        actor = pool.submit(act)
+        for _ in range(100):
+            client.list_tables()
+            client.close()
+        actor.result()
+    assert stored(table) == list(range(300))

@@ -206,3 +206,57 @@ def test_an_option_that_cannot_be_honoured_is_an_error(client, make, options, me
     with pytest.raises(replayring.InvalidArgument, match=message):
         make(**options)
     assert client.list_tables() == []
+
+
+def test_torchrls_harmless_keywords_and_inverted_transforms(make):
+    buffer = make(shared=True, collate_fn=None, transform=lambda s: s.set("seen", s["index"]))
+    buffer.append_transform(lambda data: data.set("twice", 2 * data["value"]), invert=True)
+    buffer.extend(records(3))
+    assert buffer.table.read(buffer.table.streams()[0].name)["twice"].tolist() == [0, 2, 4]
+    sample = buffer.sample(3)
+    assert torch.equal(sample["seen"], sample["index"])
+    with pytest.raises(AttributeError, match="--data-dir"):
+        buffer.state_dict()
+
+
+def test_the_buffer_goes_on_after_a_failure(client, make):
+    calls = itertools.count()
+    buffer = make(
+        batch_size=3,
+        prefetch=2,
+        transform=lambda s: s.set("x", s["value"] * (1 / (next(calls) - 1))),
+    )
+    buffer.extend(records(3))
+    buffer.sample()
+    with pytest.raises(ZeroDivisionError):
+        buffer.sample()
+    assert buffer.sample()["value"].tolist() == [0, 1, 2]
+
+    client.drop_table("t")
+    with pytest.raises(replayring.NotFound):
+        buffer.extend(records(3))
+    make()
+    buffer.extend(records(3, 5))
+    assert len(buffer) == 3
+
+
+def test_a_full_daemon_can_be_sampled_and_emptied():
+    with replayring.LocalServer("--memory-limit", "8MiB") as server:
+        buffer = RemoteReplayBuffer(server.address, "t", capacity=100)
+        buffer.extend(records(10, frame=torch.zeros(10, 1 << 20, dtype=torch.uint8)))
+        assert len(buffer.sample(2, wait=False)) == 2
+        buffer.empty()
+        buffer.flush()
+        assert 0 < len(buffer) < 5
+
+
+def test_first_priorities_are_checked_before_the_write_and_do_not_wait_for_pacing(make):
+    buffer = make(sampler=PrioritizedSampler(9, 1, 1), samples_per_insert=1, ratio_tolerance=1)
+    with pytest.raises(replayring.InvalidArgument, match="finite"):
+        buffer.extend(records(1, td_error=torch.tensor([torch.nan])))
+    for first in (0, 2, 4):
+        buffer.extend(records(2, first, td_error=torch.tensor([0.0, 1])))
+    buffer.sample(2)
+    eventually(lambda: len(buffer) == 4)
+    assert set(buffer.sample(200)["value"].tolist()) == {1, 3}
+    buffer.close()

@@ -13,6 +13,7 @@ class Proxy:
         self._sockets = []
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self.loses_replies = False
+        self._replies = threading.Lock()
         threading.Thread(target=self._accept, daemon=True).start()
 
     def _accept(self):
@@ -32,10 +33,15 @@ class Proxy:
     def _pump(self, source, sink, carries_replies):
         with contextlib.suppress(OSError):
             while data := source.recv(1 << 16):
+                with self._replies if carries_replies else contextlib.nullcontext():
+                    pass
                 if not (carries_replies and self.loses_replies):
                     sink.sendall(data)
         with contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)
+
+    def holding_replies(self):
+        return self._replies
 
     def cut(self):
         sockets, self._sockets = self._sockets, []

@@ -139,4 +139,36 @@ std::map<Model::SliceId, double> Model::Fallback() const {
   return chances;
 }
 
+std::vector<int64_t> Model::ValuesOf(const std::string& name) {
+  std::vector<int64_t> values;
+  for (const Record& record : streams[name].records) values.push_back(record.step.value);
+  return values;
+}
+
+Model::SliceId IdOf(const v1::Slices& slices, int index) {
+  return {slices.stream_names(static_cast<int>(slices.streams(index))), slices.starts(index),
+          slices.lengths(index)};
+}
+
+void CheckSlices(const v1::Slices& slices, Model& model,
+                 const std::map<Model::SliceId, double>& fallback) {
+  ASSERT_EQ(slices.fresh_count(), std::min<size_t>(slices.starts_size(), model.fresh.size()));
+  double rarest = 1;
+  for (const auto& [slice, chance] : fallback) rarest = std::min(rarest, chance);
+  for (int i = 0; i < slices.starts_size(); ++i) {
+    const Model::SliceId slice = IdOf(slices, i);
+    double weight = 1;
+    if (i < slices.fresh_count()) {
+      ASSERT_EQ(slice, model.fresh.front());
+      model.fresh.pop_front();
+    } else {
+      ASSERT_TRUE(fallback.contains(slice)) << testing::PrintToString(slice);
+      weight = std::pow(fallback.at(slice) / rarest, -model.options().priority_beta());
+    }
+    if (!slices.weights().empty()) {
+      ASSERT_NEAR(slices.weights(i), weight, 1e-6);
+    }
+  }
+}
+
 }  // namespace replayring

@@ -42,6 +42,8 @@ class Model {
   Record* Find(const std::string& name, int64_t position);
   void SetPriority(Record& record, double priority);
 
+  const v1::TableOptions& options() const { return options_; }
+  std::vector<int64_t> ValuesOf(const std::string& name);
   int64_t size() const;
   int64_t bytes() const;
   // The probability of each fallback slice.
@@ -63,5 +65,10 @@ class Model {
   int64_t arrivals_ = 0;
   double largest_priority_ = 1;
 };
+
+Model::SliceId IdOf(const v1::Slices& slices, int index);
+// Takes the fresh ones out of the model's queue.
+void CheckSlices(const v1::Slices& slices, Model& model,
+                 const std::map<Model::SliceId, double>& fallback);
 
 }  // namespace replayring

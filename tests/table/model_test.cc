@@ -43,11 +43,6 @@ std::string RandomOptions(Dice& dice) {
   return options;
 }
 
-Model::SliceId IdOf(const v1::Slices& slices, int i) {
-  return {slices.stream_names(static_cast<int>(slices.streams(i))), slices.starts(i),
-          slices.lengths(i)};
-}
-
 class Simulation {
  public:
   Simulation(Dice& dice, const std::string& options)
@@ -121,23 +116,8 @@ class Simulation {
     ASSERT_EQ(batch.ok(), !fallback.empty() || std::ssize(model_.fresh) >= slices)
         << batch.status();
     if (!batch.ok()) return;
-    ASSERT_EQ(batch->slices.fresh_count(), std::min(slices, std::ssize(model_.fresh)));
-    double rarest = 1;
-    for (const auto& [slice, chance] : fallback) rarest = std::min(rarest, chance);
-    for (int i = 0; i < slices; ++i) {
-      const Model::SliceId slice = IdOf(batch->slices, i);
-      double weight = 1;
-      if (i < batch->slices.fresh_count()) {
-        ASSERT_EQ(slice, model_.fresh.front());
-        model_.fresh.pop_front();
-      } else {
-        ASSERT_TRUE(fallback.contains(slice)) << testing::PrintToString(slice);
-        weight = std::pow(fallback.at(slice) / rarest, -table_->options().priority_beta());
-      }
-      if (!batch->slices.weights().empty()) {
-        ASSERT_NEAR(batch->slices.weights(i), weight, 1e-6);
-      }
-    }
+    ASSERT_EQ(batch->slices.starts_size(), slices);
+    ASSERT_NO_FATAL_FAILURE(CheckSlices(batch->slices, model_, fallback));
     CheckContents(*batch);
     last_ = batch->slices;
   }
@@ -202,10 +182,7 @@ class Simulation {
     ASSERT_EQ(stats.fresh_queued(), model_.fresh.size());
     ASSERT_EQ(stats.fresh_dropped(), model_.dropped);
     const std::string& name = kStreams[dice_.Below(3)];
-    std::vector<int64_t> values;
-    for (const Model::Record& record : model_.streams[name].records)
-      values.push_back(record.step.value);
-    ASSERT_EQ(table_.Read(name), values);
+    ASSERT_EQ(table_.Read(name), model_.ValuesOf(name));
   }
 
   Dice& dice_;

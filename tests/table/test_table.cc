@@ -69,6 +69,14 @@ std::vector<Step> Steps(int count, int64_t first) {
   return steps;
 }
 
+Chunk MakeChunk(const Table& table, const std::vector<Step>& steps, std::vector<Chunk::Run> runs,
+                uint64_t sequence) {
+  const auto schema = table.schema();
+  return Ok(Chunk::Create(*schema, table.options(),
+                          Ok(schema->stored.Columns(MakeRecords(steps), {std::ssize(steps)})),
+                          std::move(runs), sequence));
+}
+
 v1::TableOptions ParseOptions(const std::string& text) {
   v1::TableOptions options;
   RR_CHECK(google::protobuf::TextFormat::ParseFromString(text, &options));
@@ -77,7 +85,7 @@ v1::TableOptions ParseOptions(const std::string& text) {
 
 TestTable::TestTable(const std::string& options, size_t memory_limit)
     : world_(memory_limit),
-      table_("test", Ok(NormalizeOptions(ParseOptions(options))), world_.environment) {
+      table_(0, "test", Ok(NormalizeOptions(ParseOptions(options))), world_.environment) {
   Ok(table_.ProposeSchema(Ok(Schema::Of(MakeRecords({}), 1))));
 }
 
@@ -92,16 +100,13 @@ const Lease& TestTable::Reopen(const std::string& stream, bool resume) {
 
 Chunk TestTable::MakeChunk(const std::vector<Step>& steps, std::vector<Chunk::Run> runs,
                            uint64_t sequence) {
-  const auto schema = table_.schema();
-  return Ok(Chunk::Create(*schema, table_.options(),
-                          Ok(schema->stored.Columns(MakeRecords(steps), {std::ssize(steps)})),
-                          std::move(runs), sequence));
+  return replayring::MakeChunk(table_, steps, std::move(runs), sequence);
 }
 
 absl::Status TestTable::Write(const Lease& lease, const Chunk& chunk,
                               std::shared_ptr<Waiter> waiter) {
   Wakeups wakeups;
-  return table_.Write(lease, chunk, std::move(waiter), wakeups);
+  return table_.Write(lease, chunk, std::move(waiter), wakeups).status();
 }
 
 absl::Status TestTable::Write(const std::string& stream, const std::vector<Step>& steps) {

@@ -33,6 +33,9 @@ std::vector<Step> Episodes(const std::vector<int>& lengths, int64_t first = 0);
 // One unfinished episode.
 std::vector<Step> Steps(int count, int64_t first = 0);
 
+Chunk MakeChunk(const Table& table, const std::vector<Step>& steps, std::vector<Chunk::Run> runs,
+                uint64_t sequence);
+
 // From protobuf's text format.
 v1::TableOptions ParseOptions(const std::string& text);
 
@@ -41,9 +44,11 @@ struct TestWorld {
 
   MemoryBudget budget;
   BlockPool pool{budget};
+  std::vector<std::string> warnings;
   std::atomic<int64_t> ticks = 1000;
   Environment environment{pool, [this] { return ++ticks; },
-                          [this] { return static_cast<uint64_t>(++ticks) << 40; }};
+                          [this] { return static_cast<uint64_t>(++ticks) << 40; },
+                          [this](const std::string& warning) { warnings.push_back(warning); }};
 };
 
 // A table, with a writer for each stream.

@@ -107,6 +107,11 @@ class Client:
         request = pb.DropTableRequest(table=as_name("table name", name))
         self._call("DropTable", request, pb.DropTableResponse)
 
+    def checkpoint(self, timeout: float | None = None) -> None:
+        """Returns once all of the daemon's state is on disk. It needs a daemon with --data-dir."""
+        field = pb.CheckpointRequest.TIMEOUT_SECONDS_FIELD_NUMBER
+        self._connection.call("Checkpoint", b"", self._deadline(timeout), timeout_field=field)
+
     def publish(self, name: str, parameters: Any, timeout: float | None = None) -> int:
         """Replaces a named TensorDict or nested dict, and returns its new, higher version."""
         message = encode_publish(as_name("parameter name", name), parameters)

@@ -12,7 +12,7 @@ from typing import Any
 import grpc
 
 from replayring._arguments import Deadline
-from replayring._errors import Error, Unavailable, from_grpc
+from replayring._errors import Error, ResourceExhausted, Unavailable, from_grpc
 
 _SERVICE = "/replayring.v1.ReplayService/"
 _CHANNEL_OPTIONS = [
@@ -46,6 +46,10 @@ def _note_fork() -> None:
 os.register_at_fork(after_in_child=_note_fork)
 
 
+def is_forked() -> bool:
+    return _grpc_is_broken
+
+
 def check_not_forked() -> None:
     if _grpc_is_broken:
         raise Error(
@@ -72,7 +76,9 @@ def pauses() -> Iterator[float]:
 
 
 def is_transient(error: Error) -> bool:
-    return isinstance(error, Unavailable) or error.reason == "NO_ROOM"
+    # With no reason, it is gRPC in the daemon that ran out of memory.
+    is_full = isinstance(error, ResourceExhausted) and error.reason != "TOO_MANY"
+    return is_full or isinstance(error, Unavailable)
 
 
 class Canceller:
@@ -130,7 +136,14 @@ class Connection:
             return self._methods.setdefault(name, define(_SERVICE + name))
 
     def write(self, requests: Iterator[bytes]) -> Any:
-        return self._method("Write")(requests, metadata=self._metadata)
+        try:
+            return self._method("Write")(requests, metadata=self._metadata)
+        except ValueError:
+            raise self._closed_meanwhile() from None
+
+    def _closed_meanwhile(self) -> Unavailable:
+        """grpcio raises ValueError for a channel that another thread has just closed."""
+        return Unavailable(f"the connection to {self.address} was closed during the call")
 
     def call(
         self,
@@ -152,7 +165,8 @@ class Connection:
             if seconds is not None:
                 if timeout_field:
                     message += struct.pack("<Bd", timeout_field << 3 | 1, seconds)
-                seconds += grace
+                # A call that can be cancelled need never cut off a reply that is on its way.
+                seconds = None if canceller else seconds + grace
             try:
                 reply = self._attempt(method, message, seconds, canceller)
                 if len(reply) > self._largest_reply:
@@ -161,6 +175,8 @@ class Connection:
                 return reply
             except grpc.RpcError as cause:
                 error = from_grpc(cause, self.address)
+            except ValueError:
+                error = self._closed_meanwhile()
             if not is_transient(error) or deadline.passed():
                 raise error
             time.sleep(deadline.clip(next(waits)))

@@ -23,6 +23,10 @@ def is_array(value: object) -> bool:
     return hasattr(value, "__array__") and not isinstance(value, np.generic)
 
 
+def is_loose(value: object) -> bool:
+    return not is_array(_first_element(value))
+
+
 def as_array(value: Any) -> Array:
     """Shares the memory of an array that is on the CPU and little-endian."""
     torch = sys.modules.get("torch")
@@ -34,6 +38,8 @@ def as_array(value: Any) -> Array:
             value = value.numpy(force=True)
         elif isinstance(value, list | tuple) and is_array(_first_element(value)):
             value = [as_array(element) for element in value]
+            if len(dtypes := {element.dtype.name for element in value}) > 1:
+                raise ValueError(f"its list mixes {' and '.join(sorted(dtypes))}")
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError, OverflowError) as error:
         raise InvalidArgument(f"it is not a dense array: {error}") from None
@@ -74,13 +80,23 @@ def text_dtype(objects: Array) -> DType:
     return JSON
 
 
+def _holds_json(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_holds_json, value))
+    return isinstance(value, str | dict | None)
+
+
 def infer(value: Any, leading: Shape) -> tuple[DType, Array]:
     """The dtype and contents of a leaf that has no column yet."""
     first = _first_element(value)
     if isinstance(first, NonTensor | str | bytes | bytearray | dict | None):
         is_text = isinstance(first, str | bytes | bytearray)
         objects = as_objects(value, None if is_text else len(leading), leading)
+        if text_dtype(objects) is JSON:
+            objects = as_objects(value, len(leading), leading)
         return text_dtype(objects), objects
+    if isinstance(value, list | tuple) and is_loose(value) and _holds_json(value):
+        return JSON, as_objects(value, len(leading), leading)
     array = as_array(value)
     if isinstance(first, int | float | complex | list | tuple) and not isinstance(
         first, np.generic

@@ -55,11 +55,14 @@ class Outbox:
         self.changed = threading.Condition(self.lock)
         # Why the chunks are not moving, for the message of a timeout.
         self.obstacle = ""
-        self.paced = False
+        # Pacing or a lack of room holds the chunks back, which only other calls can change.
+        self.held_back = False
+        # Someone waits for the chunks up to this one to be durable.
+        self.hurried = 0
         self.error: Error | None = None
         self.accepted = self.durable = 0
         # The other half of the delay is for the trip.
-        self._linger = max_delay / 2
+        self._linger = min(max_delay, threading.TIMEOUT_MAX) / 2
         self._filling = Chunk(sequence=1)
         self._due = 0.0
         self._sealed: deque[Chunk] = deque()
@@ -115,6 +118,14 @@ class Outbox:
             self._advance(self._ends, self._filling)
             self._filling = Chunk(self._filling.sequence + 1)
             self.changed.notify_all()
+
+    def hurry(self, durably: bool) -> int:
+        """Seals, and returns the last sequence number. The lock must be held."""
+        self.seal()
+        if durably:
+            self.hurried = self.last_sequence
+            self.changed.notify_all()
+        return self.last_sequence
 
     @staticmethod
     def _advance(ends: Array, chunk: Chunk) -> None:

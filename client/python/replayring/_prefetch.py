@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from replayring import _exit
 from replayring._arguments import Deadline
-from replayring._connection import Canceller, check_not_forked, is_transient
+from replayring._connection import Canceller, check_not_forked, is_forked, is_transient
 from replayring._errors import Error, Timeout, fresh_copy
+
+_EXIT_SECONDS = 30.0
 
 T = TypeVar("T")
 Fetch = Callable[[Deadline, Canceller | None], T]
@@ -29,9 +33,21 @@ class _Fetcher(Generic[T]):
         self._failure: Exception | None = None
         self._canceller = Canceller()
         self._thread = threading.Thread(target=self._run, name="replayring-prefetch", daemon=True)
+        # Python would kill the thread wherever it is, such as inside torch or holding a lock.
+        _exit.add(self._end)
         self._thread.start()
 
+    def _end(self, exit_began: float) -> None:
+        self.stop()
+        self._thread.join(_EXIT_SECONDS)
+
     def _run(self) -> None:
+        try:
+            self._fetch_until_stopped()
+        finally:
+            _exit.remove(self._end)
+
+    def _fetch_until_stopped(self) -> None:
         while self._await_room():
             try:
                 item = self._fetch(Deadline(self._attempt_seconds), self._canceller)
@@ -55,6 +71,9 @@ class _Fetcher(Generic[T]):
             while len(self._ready) >= self._ahead and not self._canceller.cancelled:
                 self._changed.wait()
         return not self._canceller.cancelled
+
+    def has_one(self) -> bool:
+        return bool(self._ready)
 
     def take(self, deadline: Deadline) -> T:
         with self._changed:
@@ -107,6 +126,9 @@ class Batches(Generic[T]):
         check_not_forked()
         return self._fetcher.take(deadline) if self._fetcher else self._fetch(deadline, None)
 
+    def _has_one(self) -> bool:
+        return self._fetcher is not None and self._fetcher.has_one()
+
     def close(self) -> None:
         self._closed = True
         if self._fetcher is not None:
@@ -120,5 +142,5 @@ class Batches(Generic[T]):
         self.close()
 
     def __del__(self) -> None:
-        if self._fetcher is not None:
+        if self._fetcher is not None and not sys.is_finalizing() and not is_forked():
             self._fetcher.stop()

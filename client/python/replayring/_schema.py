@@ -45,7 +45,7 @@ class Field:
 
     def _convert(self, value: Any, leading: Shape) -> Array:
         shape = leading + self.shape
-        loose = not _leaves.is_array(value)
+        loose = _leaves.is_loose(value)
         if self.dtype.is_text:
             array = _leaves.as_objects(value, len(shape), leading)
             came = _leaves.text_dtype(array)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass
-from typing import TypeVar
 
 from google.protobuf.message import Message
 
@@ -37,10 +36,9 @@ class StreamInfo:
     name: str
     oldest: int
     end: int
+    # The positions in between that follow a gap.
+    gaps: tuple[int, ...] = ()
 
 
-_Figures = TypeVar("_Figures", TableStats, StreamInfo)
-
-
-def from_message(kind: type[_Figures], message: Message) -> _Figures:
-    return kind(*(getattr(message, field.name) for field in dataclasses.fields(kind)))
+def table_stats(message: Message) -> TableStats:
+    return TableStats(*(getattr(message, field.name) for field in dataclasses.fields(TableStats)))

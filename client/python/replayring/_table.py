@@ -5,6 +5,8 @@ from __future__ import annotations
 import numbers
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
+from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from replayring._arguments import Deadline, KeyLike, as_bool, as_float, as_int, as_keys, as_name
@@ -15,18 +17,15 @@ from replayring._handles import as_handles
 from replayring._options import decode_options
 from replayring._prefetch import Batches, Fetch
 from replayring._schema import Schema
-from replayring._stats import StreamInfo, TableStats, from_message
+from replayring._stats import StreamInfo, TableStats, table_stats
 from replayring._updates import UpdateResult, encode_priorities, encode_update
-from replayring._wire import open_reply
-from replayring._writer import VectorWriter, Writer
+from replayring._wire import Plan, Records, open_reply
+from replayring._writer import MAX_BYTES, MAX_DELAY, VectorWriter, Writer
 from replayring.v1 import service_pb2 as pb
 from replayring.v1 import table_pb2, tensor_pb2
 
 if TYPE_CHECKING:
     from replayring._client import Client
-
-_WRITER_BYTES = 64 << 20
-_WRITER_DELAY = 0.01
 
 
 class Table:
@@ -77,8 +76,8 @@ class Table:
         stream: str,
         resume: bool = False,
         *,
-        max_bytes: int = _WRITER_BYTES,
-        max_delay: float = _WRITER_DELAY,
+        max_bytes: int = MAX_BYTES,
+        max_delay: float = MAX_DELAY,
         timeout: float | None = None,
     ) -> Writer:
         """Opens a stream, fencing the writer that had it and leaving a gap that no slice spans.
@@ -101,8 +100,8 @@ class Table:
         streams: Sequence[str],
         resume: bool = False,
         *,
-        max_bytes: int = _WRITER_BYTES,
-        max_delay: float = _WRITER_DELAY,
+        max_bytes: int = MAX_BYTES,
+        max_delay: float = MAX_DELAY,
         timeout: float | None = None,
     ) -> VectorWriter:
         """Like `writer`, with one stream for each environment of a vector environment."""
@@ -207,6 +206,12 @@ class Table:
         as_tensordict: bool = False,
     ) -> Any:
         """The records that are held from position `start` up to `stop`, without marks."""
+        _, records, plan = self._read(stream, start, stop, keys)
+        return plan.to_tensordict(records) if as_tensordict else records
+
+    def _read(
+        self, stream: str, start: int | None, stop: int | None, keys: Iterable[KeyLike] | None
+    ) -> tuple[int, Records, Plan]:
         request = pb.ReadRequest(
             table=self.name,
             stream=as_name("stream name", stream),
@@ -217,8 +222,29 @@ class Table:
         reply = self.client._connection.call(
             "Read", request.SerializeToString(), self.client._deadline(None)
         )
-        records, plan, _ = open_reply(reply)
-        return plan.to_tensordict(records) if as_tensordict else records
+        records, plan, header = open_reply(reply)
+        return pb.ReadResponse.FromString(header).start, records, plan
+
+    def export_memmap(self, path: str | PathLike[str], progress: bool = True) -> int:
+        """Saves the records, stream after stream, as one flat TensorDict. Returns their number.
+
+        `TensorDict.load_memmap(path)` opens it. Actors may go on writing meanwhile.
+        """
+        from replayring._transfer import export_table
+
+        return export_table(self, Path(path), progress)
+
+    def import_memmap(
+        self, path: str | PathLike[str], prefix: str = "", progress: bool = True
+    ) -> int:
+        """Adds the records of a memory-mapped TensorDict as new streams. Returns their number.
+
+        An export keeps its streams, with `prefix` before their names. In any other TensorDict the
+        last batch dimension is time. The records are neither queued as fresh nor paced.
+        """
+        from replayring._transfer import import_table
+
+        return import_table(self, Path(path), prefix, progress)
 
     def _update_sender(
         self, method: str, message: bytes, shape: Any, timeout: float | None
@@ -317,12 +343,12 @@ class Table:
 
     def stats(self) -> TableStats:
         response = self.client._call("Stats", pb.StatsRequest(table=self.name), pb.StatsResponse)
-        return from_message(TableStats, response.tables[0])
+        return table_stats(response.tables[0])
 
     def streams(self) -> list[StreamInfo]:
         """In order of name."""
         response = self._describe(self.client._deadline(None), list_streams=True)
-        return [from_message(StreamInfo, stream) for stream in response.streams]
+        return [StreamInfo(s.name, s.oldest, s.end, tuple(s.gaps)) for s in response.streams]
 
     def end_streams(self) -> None:
         """Leaves a gap after the newest stored record of every stream. Writers go on."""

@@ -20,12 +20,12 @@ def to_tensor(array: Array) -> Any:
     return torch.from_numpy(array)
 
 
-def _to_non_tensor(values: Any, batch_size: Shape) -> Any:
+def to_non_tensor(values: Any, batch_size: Shape) -> Any:
     if not isinstance(values, np.ndarray):
         return NonTensorData(values, batch_size=batch_size)
     if values.size == 0:
         return NonTensorData(None, batch_size=values.shape)
-    return NonTensorStack(*(_to_non_tensor(row, ()) for row in values))
+    return NonTensorStack(*(to_non_tensor(row, ()) for row in values))
 
 
 def _usable(device: str) -> str | None:
@@ -46,7 +46,7 @@ def to_tensordict(records: Records, nodes: dict[Key, Node], key: Key = ()) -> An
         elif isinstance(value, dict) and (*key, name) in nodes:
             entries[name] = to_tensordict(value, nodes, (*key, name))
         else:
-            entries[name] = _to_non_tensor(value, node.batch_size)
+            entries[name] = to_non_tensor(value, node.batch_size)
     return TensorDict(
         entries,
         node.batch_size,

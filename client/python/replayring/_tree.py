@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -74,7 +75,7 @@ def _add_leaf(tree: Tree, key: Key, value: object) -> None:
         raise InvalidArgument(f"key {key_name(key)} appears twice")
     if len(tree.leaves) == MAX_LEAVES:
         raise InvalidArgument(f"there are more than {MAX_LEAVES} leaves, the limit", "TOO_LARGE")
-    tree.leaves[key] = value
+    tree.leaves[key] = list(value) if isinstance(value, range | deque) else value
 
 
 def _add_collection(tree: Tree, key: Key, value: Any, tensordict: Any) -> None:

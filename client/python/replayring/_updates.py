@@ -91,15 +91,19 @@ def encode_update(
     return payload.seal(request)
 
 
-def encode_priorities(table: str, handles: Array, priorities: Any) -> bytes:
-    request = service_pb2.UpdatePrioritiesRequest(table=table)
-    float64 = BY_NAME["float64"]
-    values = _one_for_each("priorities", fit(priorities, float64), handles.shape)
+def as_priorities(priorities: Any) -> Array:
+    values = fit(priorities, BY_NAME["float64"])
     if (bad := values[~((values >= 0) & np.isfinite(values))]).size:
         raise InvalidArgument(f"a priority must be finite and not negative, but is {bad[0]}")
+    return values
+
+
+def encode_priorities(table: str, handles: Array, priorities: Any) -> bytes:
+    request = service_pb2.UpdatePrioritiesRequest(table=table)
+    values = _one_for_each("priorities", as_priorities(priorities), handles.shape)
     payload = Payload()
     payload.add(request.handles, BY_NAME["int64"], to_pairs(handles))
-    payload.add(request.priorities, float64, values)
+    payload.add(request.priorities, BY_NAME["float64"], values)
     return payload.seal(request)
 
 
@@ -139,16 +143,22 @@ class UpdateQueue:
     def _run(
         self, send: Callable[[], UpdateResult], size: int, future: Future[UpdateResult]
     ) -> None:
+        outcome: UpdateResult | Exception
         try:
-            future.set_result(send())
+            outcome = send()
         except Exception as error:
-            with self._changed:
-                self._error = self._error or error
-            future.set_exception(error)
+            outcome = error
+        # Under the lock, so that whoever flushes finds the future done; and last, so that its
+        # callbacks may update too.
         with self._changed:
             self._bytes -= size
             self._done += 1
             self._changed.notify_all()
+            if isinstance(outcome, Exception):
+                self._error = self._error or outcome
+                future.set_exception(outcome)
+            else:
+                future.set_result(outcome)
 
     def flush(self, deadline: Deadline) -> None:
         if not self._submitted:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import logging
-import multiprocessing.util
 import weakref
 from collections.abc import Sequence
 from types import TracebackType
@@ -13,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from replayring._arguments import Deadline, as_bool, as_int, as_name, as_seconds
-from replayring._connection import check_not_forked
+from replayring._connection import check_not_forked, is_forked
 from replayring._dtypes import Array, Shape
 from replayring._encoder import Encoder
 from replayring._errors import Error, InvalidArgument, Timeout, Unavailable, fresh_copy
@@ -23,12 +21,14 @@ from replayring._outbox import CHUNK_BYTES, CHUNK_RECORDS, Outbox
 from replayring._schema import Schema, infer_schema, leading_shape
 from replayring._sender import Sender
 from replayring._tree import Tree, flatten
+from replayring.v1 import service_pb2
 
 if TYPE_CHECKING:
     from replayring._table import Table
 
 _Self = TypeVar("_Self", bound="_BaseWriter")
-_log = logging.getLogger("replayring")
+MAX_BYTES = 64 << 20
+MAX_DELAY = 0.01
 # After an exception, leaving a `with` block should not hold up the traceback for long.
 _HURRIED_SECONDS = 2.0
 
@@ -40,10 +40,11 @@ class _BaseWriter:
         streams: Sequence[str],
         step_shape: Shape,
         *,
-        resume: bool,
-        max_bytes: int,
-        max_delay: float,
-        timeout: float | None,
+        resume: bool = False,
+        max_bytes: int = MAX_BYTES,
+        max_delay: float = MAX_DELAY,
+        timeout: float | None = None,
+        imported: bool = False,
     ) -> None:
         names = [as_name("stream name", stream) for stream in streams]
         check_not_forked()
@@ -55,15 +56,13 @@ class _BaseWriter:
         self._outbox = Outbox(
             len(names), as_int("max_bytes", max_bytes, low=1), as_seconds("max_delay", max_delay)
         )
-        self._sender = Sender(
-            table.client._connection, self._outbox, table.name, names, as_bool("resume", resume)
+        claim = service_pb2.WriteRequest.Open(
+            table=table.name, streams=names, resume=as_bool("resume", resume), imported=imported
         )
+        self._sender = Sender(table.client._connection, self._outbox, claim)
+        self._sender.patience = max(self._timeout, _HURRIED_SECONDS)
         self._await_opening()
-        # Unlike atexit, this also runs at the end of a child process.
-        self._at_exit = multiprocessing.util.Finalize(
-            None, _drain, (self._sender, self._outbox, self._timeout), exitpriority=10
-        )
-        weakref.finalize(self, self._sender.finish, clean=False).atexit = False
+        weakref.finalize(self, _abandon, self._sender).atexit = False
 
     def _await_opening(self) -> None:
         sender = self._sender
@@ -104,6 +103,11 @@ class _BaseWriter:
         size = encoder.schema.record_bytes * len(self._all_streams)
         fits = parts is not None and (size <= CHUNK_BYTES or not self._step_shape)
         return fits and self._outbox.try_put(parts or [], size, self._all_streams, 1)
+
+    def _says_nothing(self, leading: Shape) -> bool:
+        """Empty lists have no dtype or shape, so a write of no records gives no schema."""
+        self._check_open()
+        return self._encoder is None and 0 in leading
 
     def _columns(
         self, tree: Tree, leading: Shape, deadline: Deadline
@@ -156,7 +160,7 @@ class _BaseWriter:
         with outbox.lock:
             outbox.check()
             if not outbox.has_room(size, records):
-                outbox.seal()
+                outbox.hurry(durably=not outbox.has_room(size, 0))
                 outbox.wait_until(
                     lambda: outbox.has_room(size, records), deadline, "room in the writer's buffer"
                 )
@@ -167,8 +171,7 @@ class _BaseWriter:
         outbox = self._outbox
         with outbox.lock:
             outbox.check()
-            outbox.seal()
-            last = outbox.last_sequence
+            last = outbox.hurry(durable)
             outbox.wait_until(
                 lambda: (outbox.durable if durable else outbox.accepted) >= last,
                 self._deadline(timeout),
@@ -176,13 +179,12 @@ class _BaseWriter:
             )
 
     def _settle(self, timeout: float | None) -> bool:
-        """Like `flush`, but returns False at once if pacing holds records back."""
+        """Like `flush`, but returns False at once if the daemon holds records back."""
         outbox = self._outbox
         with outbox.lock:
-            outbox.seal()
-            last = outbox.last_sequence
+            last = outbox.hurry(durably=False)
             outbox.wait_until(
-                lambda: outbox.accepted >= last or (outbox.paced and outbox.error is None),
+                lambda: outbox.accepted >= last or (outbox.held_back and outbox.error is None),
                 self._deadline(timeout),
                 "records to be stored",
             )
@@ -193,7 +195,8 @@ class _BaseWriter:
         check_not_forked()
         outbox, sender = self._outbox, self._sender
         deadline = self._deadline(timeout)
-        self._at_exit.cancel()
+        # Whoever calls this has waited already, by the time that the process ends.
+        sender.patience = _HURRIED_SECONDS
         sender.finish(clean=True)
         try:
             with outbox.lock:
@@ -228,15 +231,9 @@ def _as_rows(columns: list[Array], leading: Shape) -> list[Array]:
     return [column.reshape(count, *column.shape[len(leading) :]) for column in columns]
 
 
-def _drain(sender: Sender, outbox: Outbox, timeout: float) -> None:
-    """Sends what a writer that was never closed still holds when the process ends."""
-    sender.finish(clean=False)
-    deadline = Deadline(timeout)
-    try:
-        with outbox.lock:
-            outbox.wait_until(lambda: not outbox.unconfirmed_records(), deadline, "a flush")
-    except Error as error:
-        _log.warning("%d records are lost at exit: %s", outbox.unconfirmed_records(), error)
+def _abandon(sender: Sender) -> None:
+    if not is_forked():
+        sender.finish(clean=False)
 
 
 class Writer(_BaseWriter):
@@ -257,6 +254,8 @@ class Writer(_BaseWriter):
     def _write(self, records: Any, rank: int, deadline: Deadline) -> None:
         tree = flatten(records)
         leading = leading_shape(tree, rank)
+        if self._says_nothing(leading):
+            return
         encoder, columns = self._columns(tree, leading, deadline)
         self._put_rows(encoder, _as_rows(columns, leading), None, deadline)
 
@@ -286,6 +285,8 @@ class VectorWriter(_BaseWriter):
                 f"but the first dimension of the records is {leading[0]}"
             )
         kept = None if mask is None else _as_mask(mask, leading)
+        if self._says_nothing(leading):
+            return
         encoder, columns = self._columns(tree, leading, deadline)
         if rank == 1 and kept is None:
             self._put_rows(encoder, columns, self._all_streams, deadline)

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 from tensordict import TensorDict, is_tensor_collection
-from torchrl.data import ConditionalUpdateResult
-from torchrl.envs.transforms import Compose, Transform
+from torchrl.data import ConditionalUpdateResult, ReplayBuffer
+from torchrl.envs.transforms import Compose
 
 from replayring._arguments import Deadline, KeyLike, as_int, as_key, key_name
 from replayring._client import Client
@@ -23,16 +23,23 @@ from replayring._errors import InvalidArgument, Timeout
 from replayring._leaves import as_array
 from replayring._prefetch import Batches
 from replayring._table import Table
-from replayring._updates import UpdateResult
+from replayring._updates import UpdateResult, as_priorities
 from replayring.torchrl._index import to_handles, to_index
 from replayring.torchrl._samplers import read_sampler, read_storage, read_writer
-from replayring.torchrl._samples import include_info as _include_info
 from replayring.torchrl._samples import to_sample
 from replayring.torchrl._streams import Streams
 
 _Sample = tuple[Any, dict[Any, Any]]
 # Seconds in which a daemon that is well answers.
 _PATIENCE = 1.0
+# TorchRL's keywords, with the values that ask for nothing that this buffer does not do.
+_HARMLESS = {
+    "shared": (None, False, True),
+    "delayed_init": (None, False, True),
+    "compilable": (None, False),
+    "dim_extend": (None, 0),
+    **dict.fromkeys(("collate_fn", "generator", "checkpointer", "transform_factory"), (None,)),
+}
 
 
 def _open_table(client: Client, name: str, schema: Any, options: dict[str, Any]) -> Table:
@@ -80,6 +87,7 @@ class RemoteReplayBuffer:
         timeout: float | None = None,
         **options: Any,
     ) -> None:
+        options = {k: v for k, v in options.items() if v not in _HARMLESS.get(k, ())}
         if routing_key is not None and routing_dim is not None:
             raise InvalidArgument("routing_key and routing_dim exclude each other")
         if prefetch and batch_size is None:
@@ -141,14 +149,28 @@ class RemoteReplayBuffer:
     def __repr__(self) -> str:
         return f"RemoteReplayBuffer({self.table.client.address!r}, {self.table.name!r})"
 
-    def append_transform(self, transform: Any) -> RemoteReplayBuffer:
-        return self.insert_transform(len(self.transform), transform)
+    def __getattr__(self, name: str) -> Any:
+        hint = "" if name.startswith("_") else "; docs/torchrl.md lists what it has"
+        if name in ("state_dict", "load_state_dict", "dumps", "loads", "save", "load"):
+            hint = "; the daemon keeps the data: see --data-dir and `table.export_memmap`"
+        raise AttributeError(f"RemoteReplayBuffer has no attribute {name!r}{hint}")
 
-    def insert_transform(self, index: int, transform: Any) -> RemoteReplayBuffer:
+    def share(self, shared: bool = True) -> RemoteReplayBuffer:
+        """It is always shared."""
+        return self
+
+    def append_transform(self, transform: Any, *, invert: bool = False) -> RemoteReplayBuffer:
+        return self.insert_transform(len(self.transform), transform, invert=invert)
+
+    def insert_transform(
+        self, index: int, transform: Any, *, invert: bool = False
+    ) -> RemoteReplayBuffer:
         if not callable(transform):
             raise InvalidArgument(f"a transform must be a Transform or callable, not {transform!r}")
-        step = transform if isinstance(transform, Transform) else Compose(transform)
-        self.transform.insert(index, step.eval())
+        # TorchRL's buffer knows how to wrap a plain function, and how to invert.
+        step = ReplayBuffer().append_transform(transform, invert=invert).transform[0]
+        step.reset_parent()
+        self.transform.insert(index, step)
         return self
 
     def add(self, data: Any) -> Any:
@@ -172,18 +194,22 @@ class RemoteReplayBuffer:
         if records is None or records.numel() == 0 or 0 in records.batch_size:
             return torch.zeros(0, dtype=torch.long)
         flat = records.reshape(-1)
-        handles = self._streams.write(flat, *self._members(records, flat, has_time))
+        priority = (
+            flat.get(self.priority_key, None) if self._is_prioritized and update_priority else None
+        )
+        priorities = None if priority is None else as_priorities(self._reduce(priority, len(flat)))
+        members, layout = self._members(records, flat, has_time)
+        # Single transitions need not keep environments of different layouts apart.
+        handles = self._streams.write(flat, members, layout if "slice_len" in self._options else 0)
         index = torch.from_numpy(to_index(handles))
-        if self._is_prioritized:
-            if update_priority and (priority := flat.get(self.priority_key, None)) is not None:
-                with self._lock:
-                    self._first_priorities.append(
-                        (handles, self._reduce(priority, len(flat)).clone())
-                    )
-                if not has_time:
-                    self._settle()
-            if records is data and not data.is_locked and isinstance(data, TensorDict):
-                data.set("index", index.reshape(data.batch_size))
+        if priorities is not None:
+            with self._lock:
+                self._first_priorities.append((handles, priorities.copy()))
+            if not has_time:
+                self._settle()
+        is_writable = records is data and isinstance(data, TensorDict) and not data.is_locked
+        if self._is_prioritized and is_writable:
+            data.set("index", index.reshape(data.batch_size))
         if self.routing_key is None and self.routing_dim is None:
             return index if records.ndim else int(index)
         generation = torch.from_numpy(handles["stream"].copy())
@@ -210,15 +236,20 @@ class RemoteReplayBuffer:
         return np.repeat(np.arange(count), shape[-1] if has_time else 1), count
 
     def _settle(self, timeout: float | None = None) -> None:
-        """Lets this process see its own writes, except those that pacing holds back."""
+        """Lets this process see its own writes, except those that the daemon holds back."""
         with self._lock:
-            waiting = list(self._first_priorities)
-        if not self._streams.settle(timeout):
-            return
-        with self._lock:
-            for entry in waiting:
-                if self._first_priorities and self._first_priorities[0] is entry:
-                    self.table.update_priorities(*self._first_priorities.pop(0))
+            waiting, self._first_priorities = self._first_priorities, []
+        try:
+            is_settled = self._streams.settle(timeout)
+            if waiting:
+                handles, priorities = map(np.concatenate, zip(*waiting, strict=True))
+                late = ~self.table.update_priorities(handles, priorities).updated
+                waiting = (
+                    [(handles[late], priorities[late])] if late.any() and not is_settled else []
+                )
+        finally:
+            with self._lock:
+                self._first_priorities[:0] = waiting
 
     def flush(self, durable: bool = False, timeout: float | None = None) -> None:
         """Waits for this process's writes, even those that pacing holds back, and its updates."""
@@ -251,7 +282,7 @@ class RemoteReplayBuffer:
         if beta is not None and self.sampler.alpha != self._options["priority_alpha"]:
             raise InvalidArgument("a table's alpha is fixed, but the sampler's has been changed")
         fetch = self.table._sampler(slices, beta=None if beta is None else float(beta))
-        data, info = to_sample(fetch(deadline, canceller), self._options)
+        data, info = to_sample(fetch(deadline, canceller), self._options, self._with_generation)
         if self._device is not None:
             data = data.to(self._device)
         if len(self.transform):
@@ -271,14 +302,15 @@ class RemoteReplayBuffer:
     ) -> Any:
         """`batch_size` counts records. Unlike TorchRL's, it waits for data unless told not to."""
         slices = self._slices(batch_size)
-        self._settle()
-        deadline = self.table.client._deadline(timeout if wait else 0)
+        seconds = self.table.client._seconds(timeout if wait else 0)
+        deadline = Deadline(seconds)
+        self._settle(max(seconds, _PATIENCE))
         if self._prefetch and batch_size in (None, self.batch_size):
             data, info = self._take_prefetched(slices, deadline)
         else:
             data, info = self._fetch(slices, deadline, None)
-        if include_info is not False:
-            _include_info(data, info, self._with_generation)
+        if include_info is False:
+            data = data.exclude("index", "index_generation", "priority_weight")
         return (data, info) if return_info else data
 
     def _take_prefetched(self, slices: int, deadline: Deadline) -> _Sample:
@@ -286,9 +318,14 @@ class RemoteReplayBuffer:
             batches = self._batches
         if batches is not None:
             # A batch may be on its way, even if the caller will not wait for data.
-            return batches._take(
-                deadline if deadline.clip(_PATIENCE) == _PATIENCE else Deadline(_PATIENCE)
-            )
+            is_patient = deadline.clip(_PATIENCE) == _PATIENCE
+            try:
+                return batches._take(deadline if is_patient else Deadline(_PATIENCE))
+            except Timeout:
+                raise
+            except Exception:
+                self._stop_prefetching()
+                raise
         first = self._fetch(slices, deadline, None)
         # A copy samples, so that the thread does not keep this buffer alive.
         twin = object.__new__(type(self))
@@ -307,12 +344,18 @@ class RemoteReplayBuffer:
         if batches is not None:
             batches.close()
 
+    def next(self) -> Any:
+        return self.sample()
+
     def __iter__(self) -> Iterator[Any]:
         while True:
             yield self.sample()
 
     def can_sample(self, batch_size: int | None = None) -> bool:
         slices = self._slices(batch_size)
+        batches = self._batches
+        if batches is not None and batch_size in (None, self.batch_size) and batches._has_one():
+            return True
         self._settle()
         return self.table.can_sample(slices)
 

@@ -11,7 +11,9 @@ from replayring._batch import Batch
 from replayring.torchrl._index import to_index
 
 
-def to_sample(batch: Batch, options: dict[str, Any]) -> tuple[Any, dict[Any, Any]]:
+def to_sample(
+    batch: Batch, options: dict[str, Any], with_generation: bool
+) -> tuple[Any, dict[Any, Any]]:
     data, handles = batch.to_tensordict(), batch.handles
     rows = np.full(len(batch), handles.shape[1]) if handles.ndim == 2 else batch.lengths
     if handles.ndim == 2:
@@ -23,6 +25,10 @@ def to_sample(batch: Batch, options: dict[str, Any]) -> tuple[Any, dict[Any, Any
     }
     if options["fallback"] == "priority":
         info["priority_weight"] = torch.from_numpy(np.repeat(batch.weights, rows))
+    entries = {**info, "index": index[:, None] if "slice_len" in options else index}
+    if not with_generation:
+        del entries["index_generation"]
+    data.update(entries)
     for key in _marks(options):
         if (mark := data.get(key, None)) is not None:
             info[key[0] if len(key) == 1 else key] = mark
@@ -34,18 +40,3 @@ def _marks(options: dict[str, Any]) -> list[tuple[str, ...]]:
     if truncated := options["truncated_key"]:
         keys += [truncated, (*truncated[:-1], "done"), (*truncated[:-1], "terminated")]
     return [key for key in keys if key]
-
-
-def include_info(data: Any, info: dict[Any, Any], with_generation: bool) -> None:
-    """The marks are in the data already."""
-    for key in ("index", "priority_weight", *["index_generation"] * with_generation):
-        if (value := info.get(key)) is None:
-            continue
-        value = torch.stack(value, -1) if isinstance(value, tuple) else value
-        # A transform may have given the batch another shape.
-        if data.numel() != len(value):
-            raise RuntimeError(
-                f"a transform changed the number of records, so {key!r} does not fit the sample; "
-                "use sample(include_info=False, return_info=True)"
-            )
-        data.set(key, value.reshape(*data.batch_size, *value.shape[1:]))

@@ -7,14 +7,15 @@ import secrets
 import socket
 import threading
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from replayring._arguments import Key, key_name
 from replayring._dtypes import BYTES, STRING, Array
-from replayring._errors import InvalidArgument
+from replayring._errors import Error, InvalidArgument
 from replayring._handles import HANDLE
 from replayring._table import Table
 from replayring._tree import Tree, flatten
@@ -30,11 +31,8 @@ class Streams:
     def __init__(self, table: Table, fills_absent_keys: bool) -> None:
         self._table = table
         self._fills_absent_keys = fills_absent_keys
-        self._prefix = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}"
-        self._lock = threading.Lock()
-        self._writers: list[VectorWriter] = []
-        # For each member: which writer has its stream, and the stream's number there.
-        self._places: dict[tuple[Hashable, int], tuple[int, int]] = {}
+        self._lock = threading.RLock()
+        self._start_afresh()
         self._dropped: set[Key] = set()
 
     def write(self, records: Any, members: Array, layout: Hashable) -> Array:
@@ -42,7 +40,7 @@ class Streams:
 
         Members of different layouts, such as 1 environment and 4, are different streams.
         """
-        with self._lock:
+        with self._lock, self._forgetting_failures():
             wanted, which = np.unique(members, return_inverse=True)
             self._open([(layout, member) for member in wanted.tolist()])
             places = np.array([self._places[layout, member] for member in wanted.tolist()])[which]
@@ -100,17 +98,35 @@ class Streams:
         return tree
 
     def settle(self, timeout: float | None = None) -> bool:
-        """Waits until the records so far can be sampled. False if pacing holds some back."""
-        settled = [writer._settle(timeout) for writer in list(self._writers)]
+        """Waits until the records so far can be sampled. False if the daemon holds some back."""
+        with self._forgetting_failures():
+            settled = [writer._settle(timeout) for writer in list(self._writers)]
         return all(settled)
 
     def flush(self, durable: bool, timeout: float | None) -> None:
-        for writer in list(self._writers):
-            writer.flush(durable, timeout)
+        with self._forgetting_failures():
+            for writer in list(self._writers):
+                writer.flush(durable, timeout)
 
     def close(self) -> None:
-        with self._lock:
+        with self._lock, self._forgetting_failures():
             for writer in self._writers:
                 writer.close()
-            self._writers, self._places = [], {}
-            self._prefix += "+"
+            self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._prefix = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}"
+        self._writers: list[VectorWriter] = []
+        # For each member: which writer has its stream, and the stream's number there.
+        self._places: dict[tuple[Hashable, int], tuple[int, int]] = {}
+
+    @contextmanager
+    def _forgetting_failures(self) -> Iterator[None]:
+        """A writer that has failed says so once. Later writes go to new streams."""
+        try:
+            yield
+        except Error:
+            with self._lock:
+                if any(writer._outbox.error for writer in self._writers):
+                    self._start_afresh()
+            raise

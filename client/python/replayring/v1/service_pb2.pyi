@@ -23,6 +23,16 @@ class CanSampleResponse(_message.Message):
     can_sample: bool
     def __init__(self, can_sample: bool = ...) -> None: ...
 
+class CheckpointRequest(_message.Message):
+    __slots__ = ["timeout_seconds"]
+    TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    timeout_seconds: float
+    def __init__(self, timeout_seconds: _Optional[float] = ...) -> None: ...
+
+class CheckpointResponse(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
 class ClearTableRequest(_message.Message):
     __slots__ = ["table"]
     TABLE_FIELD_NUMBER: _ClassVar[int]
@@ -324,7 +334,7 @@ class UpdateResponse(_message.Message):
     def __init__(self, outcomes: _Optional[bytes] = ...) -> None: ...
 
 class WriteRequest(_message.Message):
-    __slots__ = ["chunk", "close", "data", "open", "schema"]
+    __slots__ = ["chunk", "close", "data", "open", "schema", "sync"]
     class Chunk(_message.Message):
         __slots__ = ["run_lengths", "run_streams", "sequence"]
         RUN_LENGTHS_FIELD_NUMBER: _ClassVar[int]
@@ -338,45 +348,54 @@ class WriteRequest(_message.Message):
         __slots__ = []
         def __init__(self) -> None: ...
     class Open(_message.Message):
-        __slots__ = ["epoch", "resume", "streams", "table", "table_fingerprint", "writer_id"]
+        __slots__ = ["epoch", "imported", "resume", "streams", "table", "table_fingerprint", "writer_id"]
         EPOCH_FIELD_NUMBER: _ClassVar[int]
+        IMPORTED_FIELD_NUMBER: _ClassVar[int]
         RESUME_FIELD_NUMBER: _ClassVar[int]
         STREAMS_FIELD_NUMBER: _ClassVar[int]
         TABLE_FIELD_NUMBER: _ClassVar[int]
         TABLE_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
         WRITER_ID_FIELD_NUMBER: _ClassVar[int]
         epoch: int
+        imported: bool
         resume: bool
         streams: _containers.RepeatedScalarFieldContainer[str]
         table: str
         table_fingerprint: int
         writer_id: int
-        def __init__(self, table: _Optional[str] = ..., streams: _Optional[_Iterable[str]] = ..., writer_id: _Optional[int] = ..., resume: bool = ..., epoch: _Optional[int] = ..., table_fingerprint: _Optional[int] = ...) -> None: ...
+        def __init__(self, table: _Optional[str] = ..., streams: _Optional[_Iterable[str]] = ..., writer_id: _Optional[int] = ..., resume: bool = ..., epoch: _Optional[int] = ..., table_fingerprint: _Optional[int] = ..., imported: bool = ...) -> None: ...
+    class Sync(_message.Message):
+        __slots__ = []
+        def __init__(self) -> None: ...
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     CLOSE_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     OPEN_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    SYNC_FIELD_NUMBER: _ClassVar[int]
     chunk: WriteRequest.Chunk
     close: WriteRequest.Close
     data: bytes
     open: WriteRequest.Open
     schema: _tensor_pb2.Layout
-    def __init__(self, open: _Optional[_Union[WriteRequest.Open, _Mapping]] = ..., schema: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ..., chunk: _Optional[_Union[WriteRequest.Chunk, _Mapping]] = ..., close: _Optional[_Union[WriteRequest.Close, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
+    sync: WriteRequest.Sync
+    def __init__(self, open: _Optional[_Union[WriteRequest.Open, _Mapping]] = ..., schema: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ..., chunk: _Optional[_Union[WriteRequest.Chunk, _Mapping]] = ..., close: _Optional[_Union[WriteRequest.Close, _Mapping]] = ..., sync: _Optional[_Union[WriteRequest.Sync, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class WriteResponse(_message.Message):
     __slots__ = ["accepted", "durable", "opened", "waiting_for"]
     class Opened(_message.Message):
-        __slots__ = ["epoch", "info", "streams", "table_fingerprint"]
+        __slots__ = ["epoch", "info", "persistent", "streams", "table_fingerprint"]
         EPOCH_FIELD_NUMBER: _ClassVar[int]
         INFO_FIELD_NUMBER: _ClassVar[int]
+        PERSISTENT_FIELD_NUMBER: _ClassVar[int]
         STREAMS_FIELD_NUMBER: _ClassVar[int]
         TABLE_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
         epoch: int
         info: _table_pb2.TableInfo
+        persistent: bool
         streams: _containers.RepeatedCompositeFieldContainer[WriteResponse.Stream]
         table_fingerprint: int
-        def __init__(self, epoch: _Optional[int] = ..., table_fingerprint: _Optional[int] = ..., info: _Optional[_Union[_table_pb2.TableInfo, _Mapping]] = ..., streams: _Optional[_Iterable[_Union[WriteResponse.Stream, _Mapping]]] = ...) -> None: ...
+        def __init__(self, epoch: _Optional[int] = ..., table_fingerprint: _Optional[int] = ..., info: _Optional[_Union[_table_pb2.TableInfo, _Mapping]] = ..., streams: _Optional[_Iterable[_Union[WriteResponse.Stream, _Mapping]]] = ..., persistent: bool = ...) -> None: ...
     class Stream(_message.Message):
         __slots__ = ["continued", "end", "id", "sequence"]
         CONTINUED_FIELD_NUMBER: _ClassVar[int]

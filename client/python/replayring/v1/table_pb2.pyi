@@ -13,16 +13,18 @@ FALLBACK_UNSPECIFIED: Fallback
 FALLBACK_WINDOW: Fallback
 
 class StreamInfo(_message.Message):
-    __slots__ = ["end", "id", "name", "oldest"]
+    __slots__ = ["end", "gaps", "id", "name", "oldest"]
     END_FIELD_NUMBER: _ClassVar[int]
+    GAPS_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OLDEST_FIELD_NUMBER: _ClassVar[int]
     end: int
+    gaps: _containers.RepeatedScalarFieldContainer[int]
     id: int
     name: str
     oldest: int
-    def __init__(self, name: _Optional[str] = ..., id: _Optional[int] = ..., oldest: _Optional[int] = ..., end: _Optional[int] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., id: _Optional[int] = ..., oldest: _Optional[int] = ..., end: _Optional[int] = ..., gaps: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class TableInfo(_message.Message):
     __slots__ = ["name", "options", "schema"]

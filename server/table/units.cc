@@ -1,4 +1,4 @@
-#include "server/cli/units.h"
+#include "server/table/units.h"
 
 #include <cmath>
 
@@ -34,7 +34,18 @@ absl::StatusOr<int64_t> ParseSize(absl::string_view text) {
   return std::llround(value * scale);
 }
 
-std::string FormatBytes(double bytes) {
+absl::StatusOr<absl::Duration> ParseDuration(absl::string_view text) {
+  const std::string compact = absl::StrReplaceAll(text, {{" ", ""}, {"min", "m"}});
+  absl::Duration duration;
+  if ((absl::ParseDuration(compact, &duration) || absl::ParseDuration(compact + "s", &duration)) &&
+      duration >= absl::ZeroDuration()) {
+    return duration;
+  }
+  return absl::InvalidArgumentError(Quote(text) + " is not a duration such as 30s, 5m or 1h");
+}
+
+std::string FormatBytes(uint64_t count) {
+  auto bytes = static_cast<double>(count);
   if (bytes < 1024) return absl::StrFormat("%.0f B", bytes);
   for (const char* unit : {"KiB", "MiB", "GiB"}) {
     bytes /= 1024;

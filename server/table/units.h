@@ -5,6 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "absl/time/time.h"
 
 namespace replayring {
 
@@ -12,7 +13,10 @@ namespace replayring {
 // 1,024s.
 absl::StatusOr<int64_t> ParseSize(absl::string_view text);
 
+// Such as 90, 1.5s, 5m or 1h30m. A plain number is seconds.
+absl::StatusOr<absl::Duration> ParseDuration(absl::string_view text);
+
 // Such as "1.5 GiB".
-std::string FormatBytes(double bytes);
+std::string FormatBytes(uint64_t count);
 
 }  // namespace replayring

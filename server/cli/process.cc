@@ -1,0 +1,85 @@
+#include "server/cli/process.h"
+
+#include <malloc.h>
+#include <poll.h>
+#include <spdlog/spdlog.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <random>
+
+#include "absl/time/clock.h"
+#include "server/cli/memory_limit.h"
+#include "server/table/units.h"
+
+namespace replayring {
+namespace {
+
+void PrepareProcess() {
+  // Both become errors of the write that caused them.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  // Every writer has a connection.
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
+  // By default each large message would be mapped, faulted in and unmapped again.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 32 << 20);
+}
+
+uint64_t Entropy() {
+  std::random_device device;
+  return uint64_t{device()} << 32 | device();
+}
+
+}  // namespace
+
+Environment MakeEnvironment(std::optional<int64_t> memory_limit) {
+  PrepareProcess();
+  // gRPC may let go of a block on a thread of its own after the server has gone, so these two are
+  // never destroyed.
+  static auto& budget = *new MemoryBudget(memory_limit.value_or(AvailableMemory() / 5 * 4));
+  static auto& pool = *new BlockPool(budget);
+  return {pool, [] { return absl::ToUnixMicros(absl::Now()); }, Entropy,
+          [](const std::string& message) { spdlog::warn("{}", message); }};
+}
+
+Progress LogProgress(const char* activity) {
+  return [activity, last = absl::Now()](uint64_t done, uint64_t total) mutable {
+    if (absl::Now() - last >= absl::Seconds(1)) {
+      last = absl::Now();
+      spdlog::info("{}: {} of {}", activity, FormatBytes(done), FormatBytes(total));
+    }
+    return absl::OkStatus();
+  };
+}
+
+StopRequest::StopRequest(bool with_stdin) : with_stdin_(with_stdin) {
+  // Threads inherit the mask, so the signals reach only the descriptor.
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  signals_ = signalfd(-1, &signals, SFD_CLOEXEC);
+}
+
+bool StopRequest::Wait(int milliseconds) const {
+  std::array<pollfd, 2> sources = {pollfd{signals_, POLLIN, 0},
+                                   pollfd{with_stdin_ ? STDIN_FILENO : -1, POLLIN, 0}};
+  if (poll(sources.data(), sources.size(), milliseconds) <= 0) return false;
+  char ignored = 0;
+  return sources[0].revents != 0 || read(STDIN_FILENO, &ignored, 1) <= 0;
+}
+
+void StopRequest::Await() const {
+  while (!Wait(-1)) {
+  }
+}
+
+}  // namespace replayring

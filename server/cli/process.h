@@ -1,0 +1,34 @@
+#pragma once
+
+// What the commands take from the operating system.
+
+#include <cstdint>
+#include <optional>
+
+#include "server/persistence/recovery.h"
+#include "server/table/environment.h"
+
+namespace replayring {
+
+// The real clock, entropy and log, and no journal. Call it once.
+Environment MakeEnvironment(std::optional<int64_t> memory_limit);
+
+// Logs how far `activity`, such as "recovering", has come, every second or so.
+Progress LogProgress(const char* activity);
+
+// SIGTERM and SIGINT, and if asked for, the end of standard input. No other thread may exist yet.
+class StopRequest {
+ public:
+  explicit StopRequest(bool with_stdin);
+
+  bool HasCome() const { return Wait(0); }
+  void Await() const;
+
+ private:
+  bool Wait(int milliseconds) const;
+
+  int signals_;
+  bool with_stdin_;
+};
+
+}  // namespace replayring

@@ -1,0 +1,234 @@
+#include "server/persistence/checkpointer.h"
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+#include "server/persistence/manifest.h"
+#include "server/persistence/snapshot.h"
+
+namespace replayring {
+namespace {
+
+// As multiples of the live data. Together they stay under 3.
+constexpr double kRecordsAllowance = 1.5;
+constexpr double kPatchesAllowance = 1.25;
+// Moving the records of a fuller file would gain too little.
+constexpr double kMaxLiveShare = 0.8;
+
+// A file takes whole blocks of the disk.
+double CostOf(const FileInfo& file) { return static_cast<double>(file.size) + 4096; }
+
+bool IsPatches(const FileInfo& file) { return file.name.kind == FileKind::kPatches; }
+
+auto ReadingOrder(const FileInfo& file) {
+  return std::tuple(file.name.kind != FileKind::kLog, file.name.number, file.name.kind);
+}
+
+}  // namespace
+
+Checkpointer::Checkpointer(Folder& folder, Log& log, Catalog& catalog, ParameterStore& parameters,
+                           Holdings holdings, uint64_t slack)
+    : folder_(folder),
+      log_(log),
+      catalog_(catalog),
+      parameters_(parameters),
+      slack_(static_cast<double>(slack)),
+      holdings_(std::move(holdings)) {}
+
+disk::Checkpoint Checkpointer::Snapshot() {
+  disk::Checkpoint checkpoint;
+  live_.clear();
+  for (const std::shared_ptr<Table>& table : catalog_.List()) {
+    tables_[table->id()] = table;
+    const auto& snapshot = *checkpoint.add_tables() = TakeSnapshot(*table, log_, unsaved_);
+    const v1::TableStats stats = table->Stats();
+    const double record_bytes =
+        static_cast<double>(stats.bytes()) / std::max(static_cast<double>(stats.size()), 1.0);
+    for (const disk::Checkpoint::Stream& stream : snapshot.streams()) {
+      live_[{table->id(), stream.serial()}] = {{stream.oldest(), stream.end()}, record_bytes};
+    }
+  }
+  return checkpoint;
+}
+
+void Checkpointer::Clip(Unsaved& unsaved) const {
+  for (StreamRanges* all : {&unsaved.records, &unsaved.patches, &unsaved.weights}) {
+    for (auto& [key, ranges] : *all) {
+      Normalize(ranges, live_.contains(key) ? live_.at(key).held : Range{});
+    }
+    absl::erase_if(*all, [](const auto& entry) { return entry.second.empty(); });
+  }
+  std::erase_if(unsaved.fields, [&](const auto& entry) { return !tables_.contains(entry.first); });
+}
+
+// The ranges must have been clipped.
+double Checkpointer::BytesOf(const StreamRanges& ranges, bool of_weights) const {
+  constexpr double kFrameBytes = 64;
+  double bytes = 0;
+  for (const auto& [key, parts] : ranges) {
+    const double each = of_weights ? sizeof(double) : live_.at(key).record_bytes;
+    for (const Range& part : parts) bytes += kFrameBytes + each * static_cast<double>(part.size());
+  }
+  return bytes;
+}
+
+// At most: a patch has only some of the fields.
+double Checkpointer::PatchBytes(const Unsaved& unsaved) const {
+  return BytesOf(unsaved.patches) + BytesOf(unsaved.weights, true);
+}
+
+// They stay on the disk until a checkpoint without them is in place.
+void Checkpointer::RemoveDeadFiles() {
+  for (FileInfo& file : holdings_.files) Clip(file.contents);
+  std::erase_if(holdings_.files, [](const FileInfo& file) {
+    const Unsaved& live = file.contents;
+    return live.records.empty() && live.patches.empty() && live.weights.empty();
+  });
+}
+
+// Streams that write slowly, or have stopped, keep a few records alive in old files.
+void Checkpointer::PlanMoves(Plan& plan) const {
+  std::vector<std::pair<double, const FileInfo*>> by_live_share;
+  double total = 0;
+  double live = 0;
+  for (const FileInfo& file : holdings_.files) {
+    if (IsPatches(file)) continue;
+    const double bytes = BytesOf(file.contents.records);
+    by_live_share.emplace_back(bytes / CostOf(file), &file);
+    total += CostOf(file);
+    live += bytes;
+  }
+  std::ranges::sort(by_live_share);
+  for (const auto& [share, file] : by_live_share) {
+    if (total <= kRecordsAllowance * live + slack_ || share > kMaxLiveShare) break;
+    total -= CostOf(*file) * (1 - share);
+    plan.going.insert(file->name.ToString());
+    plan.work.Merge(file->contents);
+  }
+}
+
+// Later patches hide earlier ones, so once they are too many they are all written as one.
+void Checkpointer::PlanPatches(Plan& plan) const {
+  Unsaved all = unsaved_;
+  double total = PatchBytes(unsaved_);
+  for (const FileInfo& file : holdings_.files) {
+    if (!IsPatches(file)) continue;
+    total += CostOf(file);
+    all.Merge(file.contents);
+  }
+  Clip(all);
+  if (total <= kPatchesAllowance * PatchBytes(all) + slack_) return;
+  plan.work.Merge(all);
+  for (const FileInfo& file : holdings_.files) {
+    if (IsPatches(file)) plan.going.insert(file.name.ToString());
+  }
+}
+
+absl::Status Checkpointer::WriteParameters(Holdings& holdings) {
+  for (const auto& [name, set] : parameters_.List()) {
+    Holdings::SavedParameters& saved = holdings.parameters[name];
+    if (saved.version == set->version) continue;
+    saved = {{{FileKind::kParameters, holdings_.next_number++}}, set->version};
+    disk::Parameters header;
+    header.set_name(name);
+    header.set_version(set->version);
+    *header.mutable_layout() = set->layout;
+    RR_ASSIGN_OR_RETURN(FrameWriter writer, FrameWriter::Open(folder_, saved.file.name.ToString()));
+    writer.Add(header, set->data);
+    RR_RETURN_IF_ERROR(writer.Sync());
+    saved.file.size = writer.size();
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Holdings> Checkpointer::WriteFiles(uint64_t number) {
+  Plan plan{.work = unsaved_};
+  PlanMoves(plan);
+  PlanPatches(plan);
+  Clip(plan.work);
+  Holdings next{.parameters = holdings_.parameters, .last_complete = number};
+  for (const FileInfo& file : holdings_.files) {
+    if (!plan.going.contains(file.name.ToString())) next.files.push_back(file);
+  }
+  for (const FileKind kind : {FileKind::kPatches, FileKind::kRecords}) {
+    RR_ASSIGN_OR_RETURN(FileInfo file, WriteImages(folder_, {kind, number}, tables_, plan.work));
+    if (file.size > 0) next.files.push_back(std::move(file));
+  }
+  RR_RETURN_IF_ERROR(WriteParameters(next));
+  next.next_number = holdings_.next_number;
+  return next;
+}
+
+absl::Status Checkpointer::Commit(disk::Checkpoint& checkpoint, const Holdings& holdings) {
+  std::vector<const FileInfo*> files;
+  files.reserve(holdings.files.size() + holdings.parameters.size());
+  for (const FileInfo& file : holdings.files) files.push_back(&file);
+  for (const auto& [name, saved] : holdings.parameters) files.push_back(&saved.file);
+  std::ranges::sort(files, {}, [](const FileInfo* file) { return ReadingOrder(*file); });
+  for (const FileInfo* file : files) {
+    disk::Checkpoint::File& entry = *checkpoint.add_files();
+    entry.set_name(file->name.ToString());
+    entry.set_size(file->size);
+  }
+  checkpoint.set_last_complete(holdings.last_complete);
+  for (disk::Checkpoint::Table& snapshot : *checkpoint.mutable_tables()) {
+    tables_.at(snapshot.id())->WithState([&](TableState& state) {
+      for (disk::Checkpoint::Stream& saved : *snapshot.mutable_streams()) {
+        const Stream* stream = state.store.FindBySerial(saved.serial());
+        saved.set_floor(stream != nullptr ? stream->ring.oldest() : saved.end());
+      }
+    });
+  }
+  // The writes that evicted what the files lack must be durable before those files count.
+  checkpoint.set_last_event(log_.last());
+  RR_RETURN_IF_ERROR(log_.Flush());
+  RR_RETURN_IF_ERROR(folder_.Sync());
+  return WriteManifest(folder_, kManifest, checkpoint);
+}
+
+absl::Status Checkpointer::Run(bool at_shutdown) {
+  const uint64_t number = holdings_.next_number++;
+  RR_ASSIGN_OR_RETURN(Log::Turn turn, log_.Roll());
+  std::ranges::move(turn.finished, std::back_inserter(holdings_.files));
+  disk::Checkpoint checkpoint = Snapshot();
+  checkpoint.set_number(number);
+  checkpoint.set_next_segment(turn.next_segment);
+  checkpoint.set_next_event(turn.next_event);
+  Clip(unsaved_);
+  RemoveDeadFiles();
+
+  absl::StatusOr<Holdings> next = WriteFiles(number);
+  for (uint64_t n = number; !next.ok() && n < holdings_.next_number; ++n) {
+    for (const FileKind kind : {FileKind::kPatches, FileKind::kRecords, FileKind::kParameters}) {
+      folder_.Remove(FileName{kind, n}.ToString()).IgnoreError();
+    }
+  }
+  checkpoint.set_at_shutdown(at_shutdown && next.ok());
+  const absl::Status committed = Commit(checkpoint, next.ok() ? *next : holdings_);
+  tables_.clear();
+  // Either checkpoint may now be the one on the disk, so the files of both stay.
+  RR_RETURN_IF_ERROR(committed);
+  if (next.ok()) {
+    holdings_ = *next;
+    unsaved_ = {};
+  }
+  // Neither is needed to recover, and the next checkpoint tries again.
+  RemoveUnnamedFiles(folder_, checkpoint).IgnoreError();
+  WriteManifest(folder_, kSpareManifest, checkpoint).IgnoreError();
+  return next.status();
+}
+
+absl::Status RemoveUnnamedFiles(Folder& folder, const disk::Checkpoint& checkpoint) {
+  RR_ASSIGN_OR_RETURN(auto unnamed, folder.List());
+  for (const disk::Checkpoint::File& file : checkpoint.files()) unnamed.erase(file.name());
+  for (const auto& [name, size] : unnamed) {
+    const std::optional<FileName> ours = FileName::Parse(name);
+    if (ours && (ours->kind != FileKind::kLog || ours->number < checkpoint.next_segment())) {
+      RR_RETURN_IF_ERROR(folder.Remove(name));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace replayring

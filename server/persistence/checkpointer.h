@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/persistence/images.h"
+#include "server/persistence/log.h"
+#include "server/table/catalog.h"
+#include "server/table/parameter_store.h"
+
+namespace replayring {
+
+// The files that the last checkpoint names, and the segments that were finished since.
+struct Holdings {
+  struct SavedParameters {
+    FileInfo file;
+    int64_t version = 0;
+  };
+
+  std::vector<FileInfo> files;
+  std::map<std::string, SavedParameters> parameters;
+  uint64_t last_complete = 0;
+  // Above that of every checkpoint, and of every file but the log's, that there has been.
+  uint64_t next_number = 1;
+};
+
+// Saves what the log does not have, and gives back the space of what is evicted, while the tables
+// stay in use. It is not thread-safe.
+class Checkpointer {
+ public:
+  // Up to `slack` bytes of dead data are not worth moving anything for.
+  Checkpointer(Folder& folder, Log& log, Catalog& catalog, ParameterStore& parameters,
+               Holdings holdings, uint64_t slack = uint64_t{2} << 20);
+
+  // If the disk has no room for new files, it still gives back what space it can, and fails.
+  absl::Status Run(bool at_shutdown = false);
+  uint64_t next_number() const { return holdings_.next_number; }
+
+  // For tables that no file in the folder has yet.
+  void MarkUnsaved(const Unsaved& unsaved) { unsaved_.Merge(unsaved); }
+
+ private:
+  // A stream as the snapshot has it.
+  struct Live {
+    Range held;
+    double record_bytes;
+  };
+  // The names of the files that are to go, and what must first be written for that.
+  struct Plan {
+    std::set<std::string> going;
+    Unsaved work;
+  };
+
+  disk::Checkpoint Snapshot();
+  void Clip(Unsaved& unsaved) const;
+  double BytesOf(const StreamRanges& ranges, bool of_weights = false) const;
+  double PatchBytes(const Unsaved& unsaved) const;
+  void RemoveDeadFiles();
+  void PlanMoves(Plan& plan) const;
+  void PlanPatches(Plan& plan) const;
+  absl::StatusOr<Holdings> WriteFiles(uint64_t number);
+  absl::Status WriteParameters(Holdings& holdings);
+  absl::Status Commit(disk::Checkpoint& checkpoint, const Holdings& holdings);
+
+  Folder& folder_;
+  Log& log_;
+  Catalog& catalog_;
+  ParameterStore& parameters_;
+  const double slack_;
+  Holdings holdings_;
+  Unsaved unsaved_;
+  // Of the checkpoint in progress.
+  TablesById tables_;
+  absl::flat_hash_map<StreamKey, Live> live_;
+};
+
+// Removes our files that neither the checkpoint nor the log after it needs.
+absl::Status RemoveUnnamedFiles(Folder& folder, const disk::Checkpoint& checkpoint);
+
+}  // namespace replayring

@@ -1,0 +1,203 @@
+#include "server/persistence/log.h"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "tensor/errors.h"
+
+namespace replayring {
+namespace {
+
+// Unless someone waits for them, events gather for this long, or up to this many bytes.
+constexpr auto kSyncInterval = std::chrono::milliseconds(200);
+constexpr size_t kGroupBytes = size_t{8} << 20;
+constexpr size_t kMaxBacklogBytes = size_t{128} << 20;
+constexpr size_t kBytesPerEvent = 256;
+constexpr uint64_t kMaxReserveBytes = uint64_t{64} << 20;
+
+}  // namespace
+
+Log::Log(Folder& folder, const Environment& environment, uint64_t segment_bytes)
+    : folder_(folder),
+      environment_(environment),
+      segment_bytes_(segment_bytes),
+      max_backlog_(std::min(kMaxBacklogBytes, environment.pool.budget().limit() / 32)),
+      charge_(environment.pool.budget()) {}
+
+void Log::Resume(End end) {
+  const MutexLock lock(file_mutex_);
+  growth_ = end.segment.size;
+  segment_ = std::move(end.segment);
+  last_ = durable_ = end.last_event;
+}
+
+absl::Status Log::CheckDisk() const {
+  if (failure_.ok()) return failure_;
+  return Error(Reason::kNoRoom, "the daemon's disk is full or failing: ", failure_.message());
+}
+
+absl::Status Log::AdmitChange() {
+  const MutexLock lock(mutex_);
+  return CheckDisk();
+}
+
+bool Log::is_short_of_space() const {
+  const MutexLock lock(mutex_);
+  return room_ <= 0;
+}
+
+absl::Status Log::AdmitRecords(std::shared_ptr<Waiter> waiter) {
+  const MutexLock lock(mutex_);
+  RR_RETURN_IF_ERROR(CheckDisk());
+  if (room_ <= 0)
+    return Error(Reason::kNoRoom, "the daemon's disk is full: ", Quote(folder_.PathOf("")));
+  if (backlog_bytes_ <= std::min<size_t>(max_backlog_, room_)) return absl::OkStatus();
+  waiters_.Park(std::move(waiter));
+  hurried_ = last_;
+  work_.NotifyAll();
+  return Error(Reason::kTimeout, "the disk to catch up");
+}
+
+uint64_t Log::Append(disk::Event event, Rope data) {
+  const MutexLock lock(mutex_);
+  const size_t bytes = data.size() + kBytesPerEvent;
+  event.set_number(++last_);
+  backlog_.push_back({std::move(event), std::move(data), bytes});
+  backlog_bytes_ += bytes;
+  charge_.Set(backlog_bytes_);
+  if (backlog_bytes_ >= kGroupBytes) work_.NotifyAll();
+  return last_;
+}
+
+bool Log::AwaitDurable(uint64_t event, std::shared_ptr<Waiter> waiter) {
+  const MutexLock lock(mutex_);
+  if (durable_ >= event) return true;
+  waiters_.Park(std::move(waiter), static_cast<int64_t>(event));
+  return false;
+}
+
+void Log::Unpark(const Waiter& waiter) {
+  const MutexLock lock(mutex_);
+  waiters_.Unpark(waiter);
+}
+
+void Log::Hurry() {
+  const MutexLock lock(mutex_);
+  hurried_ = last_;
+  work_.NotifyAll();
+}
+
+bool Log::AwaitWork() {
+  const auto deadline = std::chrono::steady_clock::now() + kSyncInterval;
+  const MutexLock lock(mutex_);
+  while (!stopped_) {
+    const bool is_due = failure_.ok() && (hurried_ > durable_ || backlog_bytes_ >= kGroupBytes);
+    if (is_due || !work_.Wait(mutex_, deadline)) return true;
+  }
+  return false;
+}
+
+void Log::Stop() {
+  const MutexLock lock(mutex_);
+  stopped_ = true;
+  work_.NotifyAll();
+}
+
+absl::Status Log::OpenSegment() {
+  RR_ASSIGN_OR_RETURN(writer_, FrameWriter::Open(folder_, segment_.name.ToString(), segment_.size));
+  // After a crash, what recovery read may so far be only in the page cache.
+  RR_RETURN_IF_ERROR(writer_->Sync());
+  return folder_.Sync();
+}
+
+absl::Status Log::WriteBacklog(bool finish_segment, std::vector<const Entry*>& written) {
+  if (!writer_) RR_RETURN_IF_ERROR(OpenSegment());
+  std::vector<const Entry*> group;
+  {
+    // Only this thread removes entries, and adding to a deque moves none.
+    const MutexLock lock(mutex_);
+    for (const Entry& entry : backlog_) group.push_back(&entry);
+  }
+  for (const Entry* entry : group) {
+    writer_->Add(entry->event, entry->data);
+    // While the bytes that were just hashed are still in the cache.
+    if (entry->data.size() >= kGroupBytes / 32) RR_RETURN_IF_ERROR(writer_->Write());
+  }
+  const bool finishes = writer_->size() >= (finish_segment ? 1 : segment_bytes_);
+  if (group.empty() && !finishes) return absl::OkStatus();
+  RR_RETURN_IF_ERROR(writer_->Sync());
+  growth_ += writer_->size() - std::exchange(segment_.size, writer_->size());
+  for (const Entry* entry : group) segment_.Note(entry->event);
+  written = std::move(group);
+
+  if (finishes) {
+    const FileName next{FileKind::kLog, segment_.name.number + 1};
+    finished_.push_back(std::exchange(segment_, {next}));
+    return OpenSegment();
+  }
+  // Its frame says how much is synced, so that damage there is not taken for a torn tail.
+  writer_->Add(disk::Event(), {});
+  return writer_->Write();
+}
+
+absl::Status Log::Sync(bool finish_segment) {
+  std::vector<const Entry*> written;
+  const absl::Status status = WriteBacklog(finish_segment, written);
+  // A failed sync may have marked pages clean that never reached the disk, so none is trusted.
+  if (!status.ok()) writer_.reset();
+  const absl::StatusOr<Folder::Space> space = folder_.MeasureSpace();
+
+  std::vector<Entry> done;
+  done.reserve(written.size());
+  const MutexLock lock(mutex_);
+  for (; done.size() < written.size(); backlog_.pop_front()) {
+    backlog_bytes_ -= done.emplace_back(std::move(backlog_.front())).bytes;
+  }
+  if (!done.empty()) durable_ = done.back().event.number();
+  charge_.Set(backlog_bytes_);
+  // Some file systems do not tell their size.
+  room_ = space.ok() && space->total > 0
+              ? static_cast<int64_t>(space->free - std::min(kMaxReserveBytes, space->total / 8))
+              : INT64_MAX;
+  if (failure_.ok() != status.ok()) {
+    environment_.warn(status.ok() ? "the disk takes writes again"
+                                  : absl::StrCat("writes are refused: ", status.message()));
+  }
+  failure_ = status;
+  return status;
+}
+
+void Log::WakeWaiters() {
+  Wakeups wakeups;
+  const MutexLock lock(mutex_);
+  waiters_.WakeIf([&](int64_t event) { return std::cmp_less_equal(event, durable_.load()); },
+                  wakeups);
+}
+
+absl::Status Log::Flush() {
+  absl::Status status;
+  {
+    const MutexLock lock(file_mutex_);
+    status = Sync(false);
+  }
+  WakeWaiters();
+  return status;
+}
+
+absl::StatusOr<Log::Turn> Log::Roll() {
+  absl::StatusOr<Turn> turn;
+  {
+    const MutexLock lock(file_mutex_);
+    if (const absl::Status status = Sync(true); status.ok()) {
+      turn = Turn{std::exchange(finished_, {}), segment_.name.number, durable_ + 1};
+      growth_ = 0;
+    } else {
+      turn = status;
+    }
+  }
+  WakeWaiters();
+  return turn;
+}
+
+}  // namespace replayring

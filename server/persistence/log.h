@@ -1,0 +1,103 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <vector>
+
+#include "server/persistence/frames.h"
+#include "server/persistence/inventory.h"
+#include "server/table/environment.h"
+#include "server/table/journal.h"
+#include "tensor/mutex.h"
+
+namespace replayring {
+
+// The journal, as numbered segment files. Events wait in memory until a Flush has written and
+// synced them together. It has no thread: its owner calls Flush, and so can a test.
+class Log final : public Journal {
+ public:
+  // Where the log ends, and so where the next Flush goes on.
+  struct End {
+    FileInfo segment;
+    uint64_t last_event = 0;
+  };
+  // The segments that were finished since the last time, and the new one that follows them.
+  struct Turn {
+    std::vector<FileInfo> finished;
+    uint64_t next_segment;
+    uint64_t next_event;
+  };
+
+  Log(Folder& folder, const Environment& environment, uint64_t segment_bytes = uint64_t{64} << 20);
+
+  // Must come first. Whatever the segment's file has beyond its size is cut off.
+  void Resume(End end);
+
+  absl::Status AdmitChange() override;
+  absl::Status AdmitRecords(std::shared_ptr<Waiter> waiter) override;
+  uint64_t Append(disk::Event event, Rope data) override;
+  uint64_t last() const override { return last_; }
+  uint64_t durable() const override { return durable_; }
+  bool AwaitDurable(uint64_t event, std::shared_ptr<Waiter> waiter) override;
+  void Unpark(const Waiter& waiter) override;
+  void Hurry() override;
+
+  // Makes all events so far durable. If it fails, changes are refused until a later one succeeds.
+  absl::Status Flush();
+  // Flushes, and starts a new segment unless this one is empty.
+  absl::StatusOr<Turn> Roll();
+  // Returns when a Flush is due, and false once Stop has been called.
+  bool AwaitWork();
+  void Stop();
+
+  // The bytes that have been written since the last Roll.
+  uint64_t growth() const { return growth_; }
+  bool is_short_of_space() const;
+
+ private:
+  struct Entry {
+    disk::Event event;
+    Rope data;
+    size_t bytes;
+  };
+
+  absl::Status Sync(bool finish_segment) ABSL_EXCLUSIVE_LOCKS_REQUIRED(file_mutex_);
+  absl::Status WriteBacklog(bool finish_segment, std::vector<const Entry*>& written)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(file_mutex_);
+  absl::Status OpenSegment() ABSL_EXCLUSIVE_LOCKS_REQUIRED(file_mutex_);
+  void WakeWaiters();
+  absl::Status CheckDisk() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  Folder& folder_;
+  const Environment& environment_;
+  const uint64_t segment_bytes_;
+  const size_t max_backlog_;
+
+  // Taken before the other, and held while the disk works.
+  Mutex file_mutex_;
+  // Its size is what has been synced.
+  FileInfo segment_ ABSL_GUARDED_BY(file_mutex_);
+  // Absent after a failure, when the file has to be cut back to that size.
+  std::optional<FrameWriter> writer_ ABSL_GUARDED_BY(file_mutex_);
+  std::vector<FileInfo> finished_ ABSL_GUARDED_BY(file_mutex_);
+
+  mutable Mutex mutex_;
+  CondVar work_;
+  std::deque<Entry> backlog_ ABSL_GUARDED_BY(mutex_);
+  size_t backlog_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  Charge charge_ ABSL_GUARDED_BY(mutex_);
+  // The bytes that may still be written, leaving a reserve for checkpoints and drops.
+  int64_t room_ ABSL_GUARDED_BY(mutex_) = 0;
+  absl::Status failure_ ABSL_GUARDED_BY(mutex_);
+  uint64_t hurried_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool stopped_ ABSL_GUARDED_BY(mutex_) = false;
+  // Each needs an event to be durable, or 0 for room in the backlog.
+  WaitList waiters_ ABSL_GUARDED_BY(mutex_);
+  std::atomic<uint64_t> last_ = 0;
+  std::atomic<uint64_t> durable_ = 0;
+  std::atomic<uint64_t> growth_ = 0;
+};
+
+}  // namespace replayring

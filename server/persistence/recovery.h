@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "server/persistence/survey.h"
+
+namespace replayring {
+
+// Given the bytes that have been read, and all that there are. An error stops the recovery.
+using Progress = std::function<absl::Status(uint64_t done, uint64_t total)>;
+
+// Rebuilds tables and parameters from a survey. Records go straight into the blocks that will hold
+// them, so it needs no more memory than they do.
+class Recovery : public Findings {
+ public:
+  Recovery(const Environment& environment, Progress progress)
+      : environment_(environment), progress_(std::move(progress)) {}
+
+  // Reads the folder, and on success hands over what it has.
+  absl::StatusOr<SurveyResult> Run(Folder& folder, Catalog& catalog, ParameterStore& parameters);
+
+  absl::Status OnCheckpoint(const disk::Checkpoint& checkpoint) override;
+  absl::Status OnEvent(const disk::Event& event, const Bytes& data) override;
+  absl::Status OnImage(FileKind kind, const disk::Image& image, const Bytes& data) override;
+  absl::Status OnParameters(const disk::Parameters& header, const Bytes& data) override;
+  absl::Status OnProgress(uint64_t done, uint64_t total) override { return progress_(done, total); }
+
+ protected:
+  // For a stream that holds records which no file had. `filled` are those that one did.
+  virtual absl::Status OnHoles(const Table& table, TableState& state, Stream& stream,
+                               const std::vector<Range>& filled);
+
+  const TablesById& tables() const { return tables_; }
+  // Whether it was logged after the checkpoint began.
+  bool IsNew(const disk::Event& event) const { return event.number() >= first_new_event_; }
+
+ private:
+  absl::Status Fill(Table& table, const disk::Event::Write& write, const Bytes& data);
+  absl::Status Settle(const disk::Checkpoint::Table& snapshot, Table& table, TableState& state);
+
+  const Environment& environment_;
+  const Progress progress_;
+  TablesById tables_;
+  // For each table, the last event that its snapshot has in it.
+  std::map<uint64_t, uint64_t> snapshot_events_;
+  uint64_t first_new_event_ = 0;
+  StreamRanges filled_;
+  std::map<std::string, ParameterSet> parameters_;
+};
+
+}  // namespace replayring

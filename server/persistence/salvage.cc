@@ -1,0 +1,146 @@
+#include "server/persistence/salvage.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace replayring {
+namespace {
+
+class Verifier final : public Findings {
+ public:
+  explicit Verifier(const Progress& progress) : progress_(progress) {}
+
+  absl::Status OnProgress(uint64_t done, uint64_t total) override { return progress_(done, total); }
+  absl::Status OnDamage(const absl::Status& damage) override {
+    inspection.damage.emplace_back(damage.message());
+    return absl::OkStatus();
+  }
+
+  Inspection inspection;
+
+ private:
+  const Progress& progress_;
+};
+
+class Salvager final : public Recovery {
+ public:
+  using Recovery::Recovery;
+
+  absl::Status OnDamage(const absl::Status& damage) override {
+    inspection.damage.emplace_back(damage.message());
+    after_damage_ = true;
+    return absl::OkStatus();
+  }
+
+  absl::Status OnEvent(const disk::Event& event, const Bytes& data) override {
+    // The lost events may have been records of any stream, or a change of its writer.
+    if (IsNew(event) && std::exchange(after_damage_, false)) EndAllStreams();
+    const absl::Status status = Recovery::OnEvent(event, data);
+    return status.ok() || ReasonOf(status) == Reason::kNoRoom ? status : OnDamage(status);
+  }
+
+  void EndAllStreams() {
+    for (const auto& [id, table] : tables())
+      table->WithState([](TableState& state) { state.EndStreams(); });
+  }
+
+  Inspection inspection;
+
+ private:
+  // Copies the intact records into a new stream of the same name, with a gap at each hole.
+  absl::Status OnHoles(const Table& table, TableState& state, Stream& stream,
+                       const std::vector<Range>& filled) override {
+    constexpr int64_t kPieceBytes = int64_t{16} << 20;
+    Store& store = state.store;
+    const int64_t step = 1 + kPieceBytes / (store.bytes() / store.size() + 1);
+    std::vector<std::pair<Chunk, bool>> pieces;
+    const auto gaps = stream.gaps.items();
+    for (const Range& range : filled) {
+      for (Range piece{range.start, range.start}; piece.stop < range.stop;) {
+        const auto gap = std::ranges::upper_bound(gaps, piece.stop);
+        piece = {piece.stop,
+                 std::min({piece.stop + step, range.stop, gap == gaps.end() ? range.stop : *gap})};
+        RR_ASSIGN_OR_RETURN(Chunk chunk, Copy(table, store, {stream.slot, piece}));
+        pieces.emplace_back(std::move(chunk), piece.start == range.start ||
+                                                  std::ranges::binary_search(gaps, piece.start));
+      }
+    }
+    const std::string name = stream.name;
+    store.Remove(stream);
+    Stream& copy = store.Add(name);
+    for (auto& [source, after_gap] : pieces) {
+      // Its old blocks go as soon as it has been copied.
+      const Chunk chunk = std::move(source);
+      const Store::Placement placement{&copy, 0, chunk.runs[0].count};
+      if (after_gap) store.LeaveGap(copy);
+      DeferredCopies copies;
+      RR_RETURN_IF_ERROR(store.Stage(chunk, {&placement, 1}, copies));
+      copies.Run();
+      store.Commit(chunk, {&placement, 1});
+    }
+    return absl::OkStatus();
+  }
+
+  static absl::StatusOr<Chunk> Copy(const Table& table, const Store& store, const Slice& slice) {
+    RR_ASSIGN_OR_RETURN(std::vector<Tensor> columns,
+                        store.Gather(store.schema()->stored.AllFields(), {&slice, 1}, 0));
+    RR_ASSIGN_OR_RETURN(Chunk chunk,
+                        Chunk::Create(*store.schema(), table.options(), std::move(columns),
+                                      {{0, slice.records.size()}}, 0));
+    chunk.imported = true;
+    return chunk;
+  }
+
+  bool after_damage_ = false;
+};
+
+absl::Status NotAFolderOfOurs(const Folder& folder) {
+  return absl::NotFoundError(Quote(folder.PathOf("")) + " has no replayring data");
+}
+
+}  // namespace
+
+absl::StatusOr<Inspection> Verify(Folder& folder, const Progress& progress) {
+  Verifier verifier(progress);
+  RR_ASSIGN_OR_RETURN(const SurveyResult result, Survey(folder, verifier));
+  if (result.is_new) return NotAFolderOfOurs(folder);
+  verifier.inspection.bytes = result.bytes;
+  verifier.inspection.torn_bytes = result.torn_bytes;
+  return std::move(verifier.inspection);
+}
+
+absl::StatusOr<Inspection> Salvage(Folder& damaged, Folder& target, const Environment& environment,
+                                   const Progress& progress) {
+  RR_ASSIGN_OR_RETURN(const auto present, target.List());
+  if (!present.empty())
+    return absl::FailedPreconditionError(Quote(target.PathOf("")) + " is not empty");
+  Catalog catalog(environment);
+  ParameterStore parameters(environment);
+  Salvager salvager(environment, progress);
+  RR_ASSIGN_OR_RETURN(const SurveyResult result, salvager.Run(damaged, catalog, parameters));
+  if (result.is_new) return NotAFolderOfOurs(damaged);
+  // A writer that is still alive must not carry on as if nothing had been lost at the end.
+  if (!salvager.inspection.damage.empty()) salvager.EndAllStreams();
+
+  Unsaved everything;
+  for (const std::shared_ptr<Table>& table : catalog.List()) {
+    salvager.inspection.tables.push_back(table->Stats());
+    table->WithState([&](TableState& state) {
+      for (Stream* stream : state.store.Streams()) {
+        everything.records[{table->id(), stream->serial}] = {stream->held()};
+        stream->changes.first_new = 0;
+      }
+    });
+  }
+  Log log(target, environment);
+  log.Resume(
+      {{{FileKind::kLog, 1}}, std::max(result.log.last_event, result.checkpoint.last_event())});
+  Checkpointer checkpointer(target, log, catalog, parameters, {});
+  checkpointer.MarkUnsaved(everything);
+  RR_RETURN_IF_ERROR(checkpointer.Run());
+  salvager.inspection.bytes = result.bytes;
+  salvager.inspection.torn_bytes = result.torn_bytes;
+  return std::move(salvager.inspection);
+}
+
+}  // namespace replayring

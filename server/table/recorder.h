@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "server/table/fencing.h"
+#include "server/table/journal.h"
+
+namespace replayring {
+
+// Writes one table's events to the journal, and returns their numbers. Without a journal it admits
+// everything, does nothing, and returns 0.
+class Recorder {
+ public:
+  Recorder(Journal* journal, uint64_t table) : journal_(journal), table_(table) {}
+
+  // The number of this event is the table's id.
+  static uint64_t Created(Journal* journal, const std::string& name,
+                          const v1::TableOptions& options);
+
+  absl::Status AdmitChange() const;
+  absl::Status AdmitRecords(std::shared_ptr<Waiter> waiter) const;
+
+  uint64_t GotSchema(const Schema& schema) const;
+  uint64_t Opened(const Store& store, const Claim& claim, const Lease& lease) const;
+  uint64_t Closed(std::span<Stream* const> streams) const;
+  // The placements are staged, and about to be committed.
+  uint64_t Wrote(const Chunk& chunk, std::span<const Store::Placement> placements) const;
+  uint64_t Cleared() const;
+  uint64_t EndedStreams() const;
+  uint64_t DroppedStream(const Stream& stream) const;
+  uint64_t DroppedTable() const;
+
+ private:
+  // Calls fill(event, data) only if there is a journal.
+  template <typename Fill>
+  uint64_t Record(Fill fill) const;
+
+  Journal* journal_;
+  uint64_t table_;
+};
+
+}  // namespace replayring

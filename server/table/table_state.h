@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "server/sampling/pacer.h"
+#include "server/table/store.h"
+
+namespace replayring {
+
+// All of a table that a checkpoint saves, with the changes that both calls and recovery make.
+struct TableState {
+  // The second step of a write, which `event` stands for in the journal.
+  void Commit(const Chunk& chunk, std::span<const Store::Placement> placements, uint64_t event,
+              bool paced);
+  void Clear();
+  void EndStreams();
+
+  Store store;
+  Pacer pacer;
+  Random random;
+  int64_t fresh_served = 0;
+  int64_t fallback_served = 0;
+};
+
+}  // namespace replayring

@@ -1,0 +1,312 @@
+"""Real daemons on real folders, stopped by real signals."""
+
+import os
+import random
+import resource
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import numpy as np
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+import replayring
+from tests.support.processes import DAEMON, eventually, resident_bytes
+from tests.support.records import slices_of, step, steps, stored, write
+
+
+class Daemon:
+    """One address and one folder, through any number of processes."""
+
+    def __init__(self, path):
+        self.folder = path / "data" / "replay"
+        self.address = f"unix:{path / 'socket'}"
+        self.client = replayring.Client(self.address)
+        self.server = None
+
+    def start(self, *flags):
+        self.server = replayring.LocalServer(
+            "--data-dir", str(self.folder), *flags, listen=self.address
+        )
+        return self.client
+
+    def stop(self, how=signal.SIGTERM):
+        self.server.process.send_signal(how)
+        assert self.server.process.wait(60) == (-how if how == signal.SIGKILL else 0)
+        self.server.stop()
+
+    def files(self):
+        return {path.name: path.read_bytes() for path in self.folder.iterdir()}
+
+
+@pytest.fixture
+def daemon(tmp_path):
+    running = Daemon(tmp_path)
+    yield running
+    if running.server is not None:
+        running.server.stop()
+    shutil.rmtree(tmp_path)
+
+
+def command(*words):
+    result = subprocess.run([DAEMON, *map(str, words)], capture_output=True, text=True, input="")
+    return result.returncode, result.stdout + result.stderr
+
+
+def frames(count, first=0):
+    return steps(count, first) | {"frame": np.ones((count, 100_000), np.uint8)}
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT])
+def test_everything_survives_a_stop_with_a_waiting_sampler_and_an_idle_writer(daemon, how):
+    client = daemon.start()
+    table = client.create_table(
+        "t", stream_capacity=9, slice_len=2, fallback="priority", priority_alpha=1
+    )
+    empty = client.create_table("empty", stream_capacity=9)
+    writer = table.writer("env")
+    writer.extend(steps(5))
+    writer.flush()
+    handles = table.sample(1).handles
+    table.update(handles, {"value": [[10, 11]]})
+    table.update_priorities(handles[0, 0], 1e9)
+    version = client.publish("policy", {"w": np.arange(3)})
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(empty.sample, 1)
+        eventually(lambda: empty.stats().waiting_samplers == 1)
+        before = table.stats()
+        for _ in range(2):
+            daemon.stop(how)
+            daemon.start()
+        write(empty, steps(1))
+        assert len(waiting.result()) == 1
+
+    assert table.stats() == before
+    np.testing.assert_equal(client.fetch("policy"), (version, {"w": np.arange(3)}))
+    writer.append(step(5))
+    writer.close()
+    assert slices_of(table.sample(5)) == [(2, 3), (4, 5)] + [(10, 11)] * 3
+    assert table.update(handles, {"value": [[0, 1]]}).updated.all()
+
+
+def test_a_crash_keeps_what_was_confirmed_and_goes_back_to_the_checkpoint_for_the_rest(daemon):
+    client = daemon.start()
+    table = write(client.create_table("t", stream_capacity=9, slice_len=2), steps(3))
+    saved = client.publish("policy", {"step": 1})
+    assert command("checkpoint", "--address", daemon.address)[0] == 0
+    lost = client.publish("policy", {"step": 2})
+    table.update(table.sample(1).handles, {"value": [[10, 11]]})
+    write(table, steps(1, 3), resume=True)
+    for name in ("cleared", "dropped"):
+        write(client.create_table(name, stream_capacity=9), steps(3))
+    client.table("cleared").clear()
+    client.drop_table("dropped")
+    daemon.stop(signal.SIGKILL)
+
+    daemon.start()
+    assert (client.list_tables(), stored(client.table("cleared"))) == (["cleared", "t"], [])
+    batch = write(table, steps(2, 4), resume=True).sample(3)
+    assert (slices_of(batch), batch.fresh.all()) == ([(0, 1), (2, 3), (4, 5)], True)
+    assert client.fetch("policy") == (saved, {"step": 1})
+    assert client.publish("policy", {}) > lost
+
+
+def test_accepted_records_reach_the_disk_without_being_asked_to(daemon):
+    table = daemon.start().create_table("t", stream_capacity=9)
+    writer = table.writer("env")
+    writer.extend(steps(3))
+    writer.flush()
+    eventually(lambda: writer._outbox.unconfirmed_records() == 0)
+    assert np.arange(3).tobytes() in b"".join(daemon.files().values())
+
+
+def test_a_small_buffer_asks_for_its_syncs(daemon):
+    table = daemon.start().create_table("t", stream_capacity=9)
+    write(table, frames(100), max_bytes=100_000)
+    assert stored(table) == list(range(91, 100))
+
+
+def test_a_kill_in_the_middle_of_a_second_checkpoint(daemon):
+    client = daemon.start()
+    table = write(client.create_table("t", stream_capacity=2000, slice_len=1000), frames(1000))
+    client.checkpoint()
+    write(table, frames(10, 1000), resume=True)
+    table.update(
+        table.sample(1, keys=["value"]).handles[0], {"frame": np.zeros((1000, 100_000), np.uint8)}
+    )
+    with pytest.raises(replayring.Timeout):
+        client.checkpoint(timeout=0)
+    while not list(daemon.folder.glob("patches-*")):
+        time.sleep(0)
+    daemon.stop(signal.SIGKILL)
+    daemon.start()
+    records = table.read("env")
+    assert records["value"].tolist() == list(range(1010))
+    assert len(np.unique(records["frame"][:1000, ::999])) == 1
+
+
+def test_kills_at_random_moments_under_load_lose_and_double_nothing(daemon):
+    rounds = 200 if os.environ.get("REPLAYRING_LONG_TESTS") else 6
+    flags = ("--checkpoint-interval", "0.3s")
+    table = daemon.start(*flags).create_table(
+        "t", stream_capacity=3000, slice_len=4, cross_episodes=True
+    )
+    done, ledger, old_handles = threading.Event(), {}, []
+
+    def content(stream, values):
+        marks = values * 3 + int(stream)
+        return {"value": values, "wide": np.repeat(marks[:, None], 200, 1), "echo": marks}
+
+    def check(stream, records, first):
+        expected = content(stream, np.arange(first, first + len(records["value"])))
+        assert np.array_equal(records["value"], expected["value"])
+        assert np.array_equal(records["wide"], expected["wide"])
+        # An update writes a record's own mark, negated, so one that reached another record shows.
+        assert np.array_equal(np.abs(records["echo"]), expected["echo"])
+
+    def act(stream):
+        dice, count = random.Random(stream), 0
+        with table.writer(stream, max_bytes=1 << 20) as writer:
+            while not done.is_set():
+                size = dice.randint(1, 40)
+                writer.extend(content(stream, np.arange(count, count + size)))
+                count += size
+                time.sleep(0.002)
+        ledger[stream] = count
+
+    def learn():
+        while not done.is_set():
+            batch = table.sample(4)
+            for row, (stream, start) in enumerate(zip(batch.streams, batch.starts, strict=True)):
+                check(stream, {key: leaf[row] for key, leaf in batch.data.items()}, start)
+            old_handles.append((batch.handles, -np.abs(batch.data["echo"])))
+            del old_handles[:-50]
+            table.update(old_handles[0][0], {"echo": old_handles[0][1]})
+
+    dice = random.Random(0)
+    with ThreadPoolExecutor(4) as pool:
+        workers = [pool.submit(act, stream) for stream in "012"] + [pool.submit(learn)]
+        try:
+            for _ in range(rounds):
+                seen = table.stats().inserted
+                eventually(lambda: table.stats().inserted > seen + 500)  # noqa: B023
+                time.sleep(dice.random() * 0.4)
+                handles = table.sample(1).handles
+                daemon.stop(signal.SIGKILL)
+                daemon.start(*flags)
+                assert not table.update(handles, {"echo": [[0] * 4]}).updated.any()
+        finally:
+            done.set()
+        for worker in workers:
+            worker.result()
+    daemon.stop(signal.SIGKILL)
+    assert command("verify", daemon.folder)[0] == 0
+    daemon.start()
+    assert {stream.name: stream.end for stream in table.streams()} == ledger
+    for stream in table.streams():
+        assert (stream.gaps, stream.oldest) == ((), max(stream.end - 3000, 0))
+        check(stream.name, table.read(stream.name), stream.oldest)
+
+
+def test_a_disk_that_fails_refuses_writes_until_it_is_well_again(daemon):
+    table = write(daemon.start().create_table("t", stream_capacity=99), frames(1))
+    pid, unlimited = daemon.server.process.pid, resource.RLIM_INFINITY
+    with table.writer("env") as writer:
+        resource.prlimit(pid, resource.RLIMIT_FSIZE, (250_000, unlimited))
+        writer.extend(frames(3, 1))
+        with pytest.raises(replayring.Timeout):
+            writer.flush(durable=True, timeout=0.5)
+        writer.extend(frames(1, 4))
+        with pytest.raises(replayring.Timeout, match=r"disk is full or failing.*File too large"):
+            writer.flush(timeout=0.5)
+        assert len(table.sample(1)) == 1
+        resource.prlimit(pid, resource.RLIMIT_FSIZE, (unlimited, unlimited))
+    daemon.stop(signal.SIGKILL)
+    daemon.start()
+    assert stored(table) == [0, 1, 2, 3, 4]
+
+
+def test_damage_is_named_and_salvage_keeps_the_rest(daemon, tmp_path):
+    table = daemon.start().create_table("t", stream_capacity=99, slice_len=2)
+    with table.writer("env") as writer:
+        for first in (0, 2, 4):
+            writer.extend(frames(2, first))
+            writer.flush()
+    assert "in use by another" in command("verify", daemon.folder)[1]
+    assert (
+        "in use by another"
+        in command("serve", "--listen=127.0.0.1:0", "--data-dir", daemon.folder)[1]
+    )
+    daemon.stop()
+    assert "are intact" in command("verify", daemon.folder)[1]
+    with (daemon.folder / "log-0000000001").open("r+b") as segment:
+        segment.seek(300_000)
+        segment.write(b"?")
+    damaged = daemon.files()
+
+    with pytest.raises(
+        replayring.Unavailable, match=r'log-0000000001" is damaged at offset 200\d+'
+    ):
+        daemon.start()
+    assert command("verify", daemon.folder)[0] == 1
+    assert "kept 4 records" in command("salvage", daemon.folder, tmp_path / "new")[1]
+    assert "is not empty" in command("salvage", daemon.folder, tmp_path / "new")[1]
+    assert daemon.files() == damaged
+    daemon.folder = tmp_path / "new"
+    daemon.start()
+    assert set(slices_of(table.sample(50))) == {(0, 1), (4, 5)}
+
+
+@pytest.mark.measures_memory
+def test_recovery_is_alive_but_not_ready_and_needs_no_more_memory_than_the_data(daemon):
+    table = daemon.start().create_table("t", stream_capacity=5000)
+    for first in range(0, 6000, 1000):
+        write(table, frames(1000, first))
+    daemon.stop(signal.SIGKILL)
+    seen = set()
+    with ThreadPoolExecutor() as pool:
+        starting = pool.submit(daemon.start)
+        while not starting.done():
+            with grpc.insecure_channel(
+                daemon.address, [("grpc.use_local_subchannel_pool", 1)]
+            ) as channel:
+                check = health_pb2_grpc.HealthStub(channel).Check
+                try:
+                    seen.add(
+                        tuple(
+                            check(health_pb2.HealthCheckRequest(service=name)).status
+                            for name in ("liveness", "")
+                        )
+                    )
+                    replayring.Client(daemon.address, timeout=0).list_tables()
+                except replayring.Unavailable as error:
+                    seen.add(error.reason)
+                except grpc.RpcError:
+                    continue
+    status = health_pb2.HealthCheckResponse
+    assert {(status.SERVING, status.NOT_SERVING), "RECOVERING"} <= seen
+    assert resident_bytes(daemon.server.process.pid, peak=True) < table.stats().bytes + 50_000_000
+    daemon.client.checkpoint()
+    assert sum(path.stat().st_size for path in daemon.folder.iterdir()) < 1.5 * table.stats().bytes
+
+
+def test_a_memory_only_daemon_says_so(client):
+    with pytest.raises(replayring.InvalidArgument, match="needs --data-dir"):
+        client.checkpoint()
+    assert "memory only" in command("serve", "--listen=127.0.0.1:0", "--stop-with-stdin")[1]
+
+
+def test_folders_that_cannot_be_used_are_refused_with_the_cause(tmp_path):
+    (tmp_path / "file").touch()
+    assert (
+        "Not a directory"
+        in command("serve", "--listen=127.0.0.1:0", "--data-dir", tmp_path / "file")[1]
+    )
+    assert "has no replayring data" in command("verify", tmp_path)[1]
+    assert "No such file" in command("verify", tmp_path / "nothing")[1]
+    assert "not a duration" in command("serve", "--checkpoint-interval", "soon")[1]

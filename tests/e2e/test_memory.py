@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+
+import replayring
+from tests.support.processes import eventually, resident_bytes
+from tests.support.records import steps, stored, write
+
+
+def test_max_bytes_evicts_the_oldest_whatever_their_stream(make_table):
+    table = write(make_table(max_bytes=45), steps(3), "old")
+    write(table, steps(4), "new")
+    assert (stored(table, "old"), table.stats().bytes) == ([2], 45)
+
+
+def test_a_table_that_will_not_fit_draws_one_warning_with_the_sizes(caplog):
+    with replayring.LocalServer("--memory-limit", "100MiB") as server:
+        table = replayring.Client(server.address).create_table("t", stream_capacity=40)
+        for stream in "abcd":
+            write(table, {"frame": np.zeros((1, 1 << 20), np.uint8)}, stream)
+        eventually(lambda: "will not fit" in caplog.text)
+    assert caplog.text.count("will not fit") == 1
+    assert "its 3 streams, with records of 1048576 bytes, will need 120.0 MiB" in caplog.text
+
+
+def test_the_limit_covers_streams_parameters_and_replies():
+    with replayring.LocalServer("--memory-limit", "16MiB") as server:
+        client = replayring.Client(server.address, timeout=0)
+        table = write(
+            client.create_table("t", stream_capacity=9),
+            {"x": np.ones((9, 1000), np.uint8)},
+            timeout=20,
+        )
+        with pytest.raises(replayring.ResourceExhausted, match="--memory-limit"):
+            table.sample(100_000)
+        with pytest.raises(replayring.ResourceExhausted, match="--memory-limit"):
+            client.publish("policy", {"w": np.zeros(15 << 20, np.uint8)})
+        with pytest.raises(replayring.Timeout, match="--memory-limit"):
+            table.vector_writer([str(number) for number in range(50_000)])
+        for _ in range(20):
+            assert table.sample(5000, timeout=20).data["x"].all()
+
+
+@pytest.mark.measures_memory
+def test_indexes_count_against_the_limit():
+    """Each record is one byte, and a trajectory and a fresh window of its own."""
+    with replayring.LocalServer("--memory-limit", "64MiB") as server:
+        table = replayring.Client(server.address).create_table(
+            "t", stream_capacity=10**9, slice_len=1, fallback="priority"
+        )
+        before = resident_bytes(server.process.pid)
+        writer = table.writer("env")
+        writer.extend({"next": {"done": np.ones(5_000_000, bool)}})
+        with pytest.raises(replayring.Timeout, match="--memory-limit"):
+            writer.close(timeout=2)
+        assert resident_bytes(server.process.pid, peak=True) < before + 80 * 2**20
+        assert len(table.sample(1)) == 1
+        table.client.drop_table("t")
