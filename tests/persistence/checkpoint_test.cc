@@ -227,8 +227,9 @@ TEST_F(Folders, AnyDamageStopsTheStartChangesNothingAndCanBeSalvaged) {
       ASSERT_EQ(damaged.Visible(), files);
       ASSERT_TRUE(Ok(Verify(target, NoProgress)).damage.empty());
       const TestDaemon salvaged(target);
-      // One frame has two records of the fast stream.
-      ASSERT_GE(salvaged.Read("fast").size(), offset < checked ? 10 : 4);
+      // A frame of the log has two records of the fast stream. Six are older than the checkpoint.
+      const bool loses_a_frame = offset < checked && !name.starts_with("records");
+      ASSERT_GE(salvaged.Read("fast").size(), loses_a_frame ? 10 : 6);
       const std::vector<int64_t> pairs = ReadValues(Ok(salvaged.Sample({100})).records);
       for (size_t i = 0; i < pairs.size(); i += 2)
         ASSERT_TRUE(pairs[i] == 500 || pairs[i + 1] == pairs[i] + 1);

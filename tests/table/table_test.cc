@@ -87,8 +87,8 @@ TEST(Sampling, ARefusedRequestConsumesNothing) {
 TEST(Memory, ARefusedWriteStoresNothingAndFullRingsGoOn) {
   TestTable table("stream_capacity: 500", 500'000);
   Ok(table.Write("full", Steps(500)));
-  const size_t used = table.world().budget.used();
   const Lease lease = Ok(table.Open({{"a", "b"}, 1}));
+  const size_t used = table.world().budget.used();
   EXPECT_TRUE(Fails(table.Write(lease, table.MakeChunk(Steps(400), {{0, 10}, {1, 390}})),
                     Reason::kNoRoom, "--memory-limit"));
   EXPECT_EQ(table.world().budget.used(), used);
