@@ -3,13 +3,16 @@
 #include <malloc.h>
 #include <poll.h>
 #include <spdlog/spdlog.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
 #include <array>
 #include <csignal>
+#include <memory>
 #include <random>
+#include <vector>
 
 #include "absl/time/clock.h"
 #include "server/cli/memory_limit.h"
@@ -17,6 +20,8 @@
 
 namespace replayring {
 namespace {
+
+constexpr int kMallocThreshold = 32 << 20;
 
 void PrepareProcess() {
   // Both become errors of the write that caused them.
@@ -28,8 +33,8 @@ void PrepareProcess() {
     setrlimit(RLIMIT_NOFILE, &files);
   }
   // By default each large message would be mapped, faulted in and unmapped again.
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, 32 << 20);
+  mallopt(M_MMAP_THRESHOLD, kMallocThreshold);
+  mallopt(M_TRIM_THRESHOLD, kMallocThreshold);
 }
 
 uint64_t Entropy() {
@@ -57,6 +62,25 @@ Progress LogProgress(const char* activity) {
     }
     return absl::OkStatus();
   };
+}
+
+HugePageHeap::HugePageHeap(size_t bytes) {
+  // The heap is grown and advised ahead of time: malloc touches each block that it hands out, and
+  // advice after that is too late.
+  constexpr size_t kStep = kMallocThreshold / 2;
+  mallopt(M_TRIM_THRESHOLD, -1);
+  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  std::vector<std::unique_ptr<char[]>> steps(bytes / kStep);
+  for (std::unique_ptr<char[]>& step : steps) {
+    step = std::make_unique_for_overwrite<char[]>(kStep);
+    madvise(step.get() - reinterpret_cast<uintptr_t>(step.get()) % page, kStep + page,
+            MADV_HUGEPAGE);
+  }
+}
+
+HugePageHeap::~HugePageHeap() {
+  mallopt(M_TRIM_THRESHOLD, kMallocThreshold);
+  malloc_trim(0);
 }
 
 StopRequest::StopRequest(bool with_stdin) : with_stdin_(with_stdin) {

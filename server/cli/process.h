@@ -16,6 +16,16 @@ Environment MakeEnvironment(std::optional<int64_t> memory_limit);
 // Logs how far `activity`, such as "recovering", has come, every second or so.
 Progress LogProgress(const char* activity);
 
+// While it exists, the next `bytes` that the main thread allocates come from huge pages, where the
+// kernel offers them. Faulting in small pages would be most of the time of a recovery.
+class HugePageHeap {
+ public:
+  explicit HugePageHeap(size_t bytes);
+  ~HugePageHeap();
+  HugePageHeap(const HugePageHeap&) = delete;
+  HugePageHeap& operator=(const HugePageHeap&) = delete;
+};
+
 // SIGTERM and SIGINT, and if asked for, the end of standard input. No other thread may exist yet.
 class StopRequest {
  public:

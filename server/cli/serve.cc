@@ -28,6 +28,10 @@ Progress ReportRecovery(Daemon& daemon, const StopRequest& stop) {
 absl::StatusOr<Holdings> Recover(Folder& folder, Log& log, Daemon& daemon,
                                  const StopRequest& stop) {
   const absl::Time started = absl::Now();
+  RR_ASSIGN_OR_RETURN(const auto files, folder.List());
+  uint64_t bytes = 0;
+  for (const auto& [name, size] : files) bytes += size;
+  const HugePageHeap heap(std::min<uint64_t>(bytes, daemon.environment.pool.budget().limit()));
   absl::StatusOr<SurveyResult> result =
       RecoverAndResume(folder, log, daemon.environment, daemon.catalog, daemon.parameters,
                        ReportRecovery(daemon, stop));

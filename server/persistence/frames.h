@@ -29,6 +29,7 @@ class FrameWriter {
 
   uint64_t size() const { return size_; }
   uint64_t synced() const { return synced_; }
+  size_t unwritten() const { return unwritten_.size(); }
 
  private:
   FrameWriter(std::unique_ptr<WritableFile> file, const std::string& name, uint64_t size);

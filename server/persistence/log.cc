@@ -121,8 +121,8 @@ absl::Status Log::WriteBacklog(bool finish_segment, std::vector<const Entry*>& w
   }
   for (const Entry* entry : group) {
     writer_->Add(entry->event, entry->data);
-    // While the bytes that were just hashed are still in the cache.
-    if (entry->data.size() >= kGroupBytes / 32) RR_RETURN_IF_ERROR(writer_->Write());
+    // While the bytes that were just hashed are still in the processor's cache.
+    if (writer_->unwritten() >= kGroupBytes / 2) RR_RETURN_IF_ERROR(writer_->Write());
   }
   const bool finishes = writer_->size() >= (finish_segment ? 1 : segment_bytes_);
   if (group.empty() && !finishes) return absl::OkStatus();

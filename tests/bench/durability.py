@@ -25,24 +25,25 @@ def _durable_daemon():
         yield Path(folder), server, replayring.Client(server.address)
 
 
-def _synced_write(folder):
-    """Seconds a byte, for 512 MiB in pieces of 1 MiB and one sync."""
-    piece, started = os.urandom(1 << 20), time.perf_counter()
+def _synced_writes(folder):
+    """Seconds a byte in each round. The rounds are those of the daemon: as many, and as large."""
+    piece, times = os.urandom(1 << 20), []
     with (folder / "plain").open("wb", buffering=0) as file:
-        for _ in range(512):
-            file.write(piece)
-        os.fdatasync(file.fileno())
-    elapsed = time.perf_counter() - started
-    (folder / "plain").unlink()
-    return elapsed / (512 << 20)
+        for _ in range(9):
+            started = time.perf_counter()
+            for _ in range(470):
+                file.write(piece)
+            os.fdatasync(file.fileno())
+            times.append((time.perf_counter() - started) / (470 << 20))
+    return times
 
 
 def durable_extend(report, *_):
     with _durable_daemon() as (folder, server, client), bare_server() as bare:
         table = PIXELS.fill(client, "t")
-        plain = [_synced_write(folder) for _ in range(3)]
         times = cpp_times("extend", server.address, bare, table.name)
-        plain += [_synced_write(folder) for _ in range(3)]
+        server.stop()
+        plain = _synced_writes(folder)
     share = ratio(max(times["bare"], plain, key=np.median), times["ours"])
     baselines = f"file {rate(plain)}, gRPC {rate(times['bare'])}"
     report.line(

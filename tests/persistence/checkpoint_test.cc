@@ -1,3 +1,6 @@
+#include <unistd.h>
+
+#include <filesystem>
 #include <thread>
 
 #include "server/persistence/salvage.h"
@@ -236,6 +239,35 @@ TEST_F(Folders, AnyDamageStopsTheStartChangesNothingAndCanBeSalvaged) {
     }
   }
   EXPECT_THAT(kinds, ElementsAre("checkpoint", "log", "parameters", "patches", "records"));
+}
+
+TEST(RealFiles, KeepBytesOfAnySizeAtAnyOffset) {
+  const std::string path = absl::StrCat(testing::TempDir(), "replayring-files-", getpid());
+  const std::unique_ptr<Folder> folder = Ok(OpenFolder(path, /*create=*/true));
+  std::mt19937 random(1);
+  std::string expected;
+  for (int round = 0; round < 3; ++round) {
+    expected.resize(expected.size() - expected.size() / 7);
+    const auto file = Ok(folder->OpenToAppend("file", expected.size()));
+    for (const size_t size : {1, 65'535, 65'536, 200'000, 4'500'000}) {
+      std::string bytes(size, 0);
+      for (size_t i = 0; i < size; i += 61) bytes[i] = static_cast<char>(random());
+      expected += bytes;
+      Ok(file->Append(Bytes::Own(bytes)));
+    }
+    Ok(file->Sync());
+  }
+  ASSERT_EQ(Ok(folder->List())["file"], expected.size());
+  const auto file = Ok(folder->OpenToRead("file"));
+  for (int round = 0; round < 12; ++round) {
+    const size_t offset = round == 0 ? 0 : random() % expected.size();
+    std::string bytes(expected.size() - offset, '?');
+    Ok(file->Read(offset, bytes.size(), bytes.data()));
+    ASSERT_TRUE(bytes == expected.substr(offset));
+  }
+  char past_the_end = 0;
+  EXPECT_FALSE(file->Read(expected.size(), 1, &past_the_end).ok());
+  std::filesystem::remove_all(path);
 }
 
 TEST_F(Folders, ANewerFormatIsRefused) {
