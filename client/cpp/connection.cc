@@ -189,8 +189,14 @@ absl::StatusOr<Rope> Connection::Call(const char* method, const Rope& request,
     if (reply.ok()) return Unseal(*reply, response);
     const absl::Duration left = options.deadline - absl::Now();
     if (!IsTransient(reply.status()) || left <= absl::ZeroDuration()) return reply.status();
-    absl::SleepFor(std::min(backoff.Next(), left));
+    Pause(std::min(backoff.Next(), left));
   }
+}
+
+void Connection::Pause(absl::Duration duration) {
+  if (grpc_->channel->GetState(/*try_to_connect=*/true) == GRPC_CHANNEL_READY)
+    return absl::SleepFor(duration);
+  grpc_->channel->WaitForConnected(absl::ToChronoTime(absl::Now() + duration));
 }
 
 std::unique_ptr<WriteCall> Connection::StartWrite(Canceller& canceller) {

@@ -79,6 +79,9 @@ class Connection {
   absl::StatusOr<Rope> Call(const char* method, const Rope& request,
                             google::protobuf::MessageLite& response, const CallOptions& options);
 
+  // The pause before a retry. gRPC makes progress in connecting only while a thread waits for it.
+  void Pause(absl::Duration duration);
+
   // `canceller` must outlive the call.
   std::unique_ptr<WriteCall> StartWrite(Canceller& canceller);
 

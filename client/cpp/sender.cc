@@ -148,10 +148,10 @@ void Sender::Reconnect() {
     if (!IsTransient(status) && ReasonOf(status) != Reason::kDropped) failure_.Update(status);
     obstacle_ = status;
     if (std::exchange(progress, outbox_.accepted()) < outbox_.accepted()) backoff = {};
-    const CondVar::TimePoint retry = ToTimePoint(absl::Now() + backoff.Next());
-    while (failure_.ok() && changed_.Wait(mutex_, retry)) {
-    }
     if (!failure_.ok()) return;
+    mutex_.Unlock();
+    session_->connection.Pause(backoff.Next());
+    mutex_.Lock();
   }
 }
 

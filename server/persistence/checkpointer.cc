@@ -42,11 +42,8 @@ disk::Checkpoint Checkpointer::Snapshot() {
   for (const std::shared_ptr<Table>& table : catalog_.List()) {
     tables_[table->id()] = table;
     const auto& snapshot = *checkpoint.add_tables() = TakeSnapshot(*table, log_, unsaved_);
-    const v1::TableStats stats = table->Stats();
-    const double record_bytes =
-        static_cast<double>(stats.bytes()) / std::max(static_cast<double>(stats.size()), 1.0);
     for (const disk::Checkpoint::Stream& stream : snapshot.streams()) {
-      live_[{table->id(), stream.serial()}] = {{stream.oldest(), stream.end()}, record_bytes};
+      live_[{table->id(), stream.serial()}] = {stream.oldest(), stream.end()};
     }
   }
   return checkpoint;
@@ -55,7 +52,7 @@ disk::Checkpoint Checkpointer::Snapshot() {
 void Checkpointer::Clip(Unsaved& unsaved) const {
   for (StreamRanges* all : {&unsaved.records, &unsaved.patches, &unsaved.weights}) {
     for (auto& [key, ranges] : *all) {
-      Normalize(ranges, live_.contains(key) ? live_.at(key).held : Range{});
+      Normalize(ranges, live_.contains(key) ? live_.at(key) : Range{});
     }
     absl::erase_if(*all, [](const auto& entry) { return entry.second.empty(); });
   }
@@ -67,8 +64,15 @@ double Checkpointer::BytesOf(const StreamRanges& ranges, bool of_weights) const 
   constexpr double kFrameBytes = 64;
   double bytes = 0;
   for (const auto& [key, parts] : ranges) {
-    const double each = of_weights ? sizeof(double) : live_.at(key).record_bytes;
-    for (const Range& part : parts) bytes += kFrameBytes + each * static_cast<double>(part.size());
+    tables_.at(key.first)->WithState([&](TableState& state) {
+      const Stream* stream = state.store.FindBySerial(key.second);
+      const size_t each = of_weights ? sizeof(double) : state.store.schema()->stored.record_bytes();
+      for (const Range& part : parts) {
+        const size_t text =
+            of_weights || stream == nullptr ? 0 : state.store.TextBytes(*stream, part);
+        bytes += kFrameBytes + static_cast<double>(each * part.size() + text);
+      }
+    });
   }
   return bytes;
 }
@@ -102,6 +106,8 @@ void Checkpointer::PlanMoves(Plan& plan) const {
   std::ranges::sort(by_live_share);
   for (const auto& [share, file] : by_live_share) {
     if (total <= kRecordsAllowance * live + slack_ || share > kMaxLiveShare) break;
+    if (CostOf(*file) * share > plan.room) continue;
+    plan.room -= CostOf(*file) * share;
     total -= CostOf(*file) * (1 - share);
     plan.going.insert(file->name.ToString());
     plan.work.Merge(file->contents);
@@ -118,7 +124,8 @@ void Checkpointer::PlanPatches(Plan& plan) const {
     all.Merge(file.contents);
   }
   Clip(all);
-  if (total <= kPatchesAllowance * PatchBytes(all) + slack_) return;
+  const double needed = PatchBytes(all);
+  if (total <= kPatchesAllowance * needed + slack_ || needed > plan.room) return;
   plan.work.Merge(all);
   for (const FileInfo& file : holdings_.files) {
     if (IsPatches(file)) plan.going.insert(file.name.ToString());
@@ -143,7 +150,9 @@ absl::Status Checkpointer::WriteParameters(Holdings& holdings) {
 }
 
 absl::StatusOr<Holdings> Checkpointer::WriteFiles(uint64_t number) {
-  Plan plan{.work = unsaved_};
+  RR_ASSIGN_OR_RETURN(const Folder::Space space, folder_.MeasureSpace());
+  // The rest is for the log and the checkpoint itself. What does not fit waits for the next one.
+  Plan plan{.work = unsaved_, .room = static_cast<double>(space.free) * 3 / 4};
   PlanMoves(plan);
   PlanPatches(plan);
   Clip(plan.work);
@@ -160,7 +169,7 @@ absl::StatusOr<Holdings> Checkpointer::WriteFiles(uint64_t number) {
   return next;
 }
 
-absl::Status Checkpointer::Commit(disk::Checkpoint& checkpoint, const Holdings& holdings) {
+absl::Status Checkpointer::WriteDraftOf(disk::Checkpoint& checkpoint, const Holdings& holdings) {
   std::vector<const FileInfo*> files;
   files.reserve(holdings.files.size() + holdings.parameters.size());
   for (const FileInfo& file : holdings.files) files.push_back(&file);
@@ -172,19 +181,19 @@ absl::Status Checkpointer::Commit(disk::Checkpoint& checkpoint, const Holdings& 
     entry.set_size(file->size);
   }
   checkpoint.set_last_complete(holdings.last_complete);
-  for (disk::Checkpoint::Table& snapshot : *checkpoint.mutable_tables()) {
-    tables_.at(snapshot.id())->WithState([&](TableState& state) {
-      for (disk::Checkpoint::Stream& saved : *snapshot.mutable_streams()) {
-        const Stream* stream = state.store.FindBySerial(saved.serial());
-        saved.set_floor(stream != nullptr ? stream->ring.oldest() : saved.end());
-      }
-    });
-  }
   // The writes that evicted what the files lack must be durable before those files count.
   checkpoint.set_last_event(log_.last());
   RR_RETURN_IF_ERROR(log_.Flush());
   RR_RETURN_IF_ERROR(folder_.Sync());
-  return WriteManifest(folder_, kManifest, checkpoint);
+  return WriteDraft(folder_, checkpoint);
+}
+
+void Checkpointer::RemoveFilesSince(uint64_t number) {
+  for (; number < holdings_.next_number; ++number) {
+    for (const FileKind kind : {FileKind::kPatches, FileKind::kRecords, FileKind::kParameters}) {
+      folder_.Remove(FileName{kind, number}.ToString()).IgnoreError();
+    }
+  }
 }
 
 absl::Status Checkpointer::Run(bool at_shutdown) {
@@ -199,16 +208,16 @@ absl::Status Checkpointer::Run(bool at_shutdown) {
   RemoveDeadFiles();
 
   absl::StatusOr<Holdings> next = WriteFiles(number);
-  for (uint64_t n = number; !next.ok() && n < holdings_.next_number; ++n) {
-    for (const FileKind kind : {FileKind::kPatches, FileKind::kRecords, FileKind::kParameters}) {
-      folder_.Remove(FileName{kind, n}.ToString()).IgnoreError();
-    }
-  }
-  checkpoint.set_at_shutdown(at_shutdown && next.ok());
-  const absl::Status committed = Commit(checkpoint, next.ok() ? *next : holdings_);
   tables_.clear();
-  // Either checkpoint may now be the one on the disk, so the files of both stay.
-  RR_RETURN_IF_ERROR(committed);
+  if (!next.ok()) RemoveFilesSince(number);
+  checkpoint.set_at_shutdown(at_shutdown && next.ok());
+  if (absl::Status drafted = WriteDraftOf(checkpoint, next.ok() ? *next : holdings_);
+      !drafted.ok()) {
+    RemoveFilesSince(number);
+    return drafted;
+  }
+  // If this fails, either checkpoint may be the one on the disk, so the files of both stay.
+  RR_RETURN_IF_ERROR(PublishDraft(folder_, kManifest));
   if (next.ok()) {
     holdings_ = *next;
     unsaved_ = {};

@@ -43,15 +43,12 @@ class Checkpointer {
   void MarkUnsaved(const Unsaved& unsaved) { unsaved_.Merge(unsaved); }
 
  private:
-  // A stream as the snapshot has it.
-  struct Live {
-    Range held;
-    double record_bytes;
-  };
   // The names of the files that are to go, and what must first be written for that.
   struct Plan {
     std::set<std::string> going;
     Unsaved work;
+    // The bytes that the disk still has room for.
+    double room;
   };
 
   disk::Checkpoint Snapshot();
@@ -62,8 +59,9 @@ class Checkpointer {
   void PlanMoves(Plan& plan) const;
   void PlanPatches(Plan& plan) const;
   absl::StatusOr<Holdings> WriteFiles(uint64_t number);
+  void RemoveFilesSince(uint64_t number);
   absl::Status WriteParameters(Holdings& holdings);
-  absl::Status Commit(disk::Checkpoint& checkpoint, const Holdings& holdings);
+  absl::Status WriteDraftOf(disk::Checkpoint& checkpoint, const Holdings& holdings);
 
   Folder& folder_;
   Log& log_;
@@ -74,7 +72,7 @@ class Checkpointer {
   Unsaved unsaved_;
   // Of the checkpoint in progress.
   TablesById tables_;
-  absl::flat_hash_map<StreamKey, Live> live_;
+  absl::flat_hash_map<StreamKey, Range> live_;
 };
 
 // Removes our files that neither the checkpoint nor the log after it needs.

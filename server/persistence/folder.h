@@ -41,6 +41,7 @@ class Folder {
   virtual std::string PathOf(const std::string& name) const = 0;
   // The size of each file.
   virtual absl::StatusOr<std::map<std::string, uint64_t>> List() = 0;
+  // Huge if the file system does not tell.
   virtual absl::StatusOr<Space> MeasureSpace() = 0;
 
   // Creates the file if need be, and cuts it to its first `keep` bytes.

@@ -139,13 +139,17 @@ absl::Status ApplyImage(Store& store, const disk::Image& image, const Bytes& dat
     const std::vector<size_t> fields(image.fields().begin(), image.fields().end());
     return FillRecords(store, fields, data, image.count(), {&rows, 1});
   }
-  const Stream* stream = store.FindBySerial(image.stream());
-  const Range held = stream != nullptr ? rows.positions.Within(stream->held()) : Range{};
-  if (held.size() == 0) return absl::OkStatus();
-  RR_ASSIGN_OR_RETURN(const Tensor all, Tensor::Create(DType::kFloat64, {image.count()}, data));
-  const Tensor weights = all.Rows(held.start - image.position(), held.size()).Contiguous();
-  store.sampler().RestoreWeights(stream->slot, held.start, weights.values<double>());
+  RR_ASSIGN_OR_RETURN(const Tensor weights, Tensor::Create(DType::kFloat64, {image.count()}, data));
+  FillWeights(store, weights.Contiguous().values<double>(), rows);
   return absl::OkStatus();
+}
+
+void FillWeights(Store& store, std::span<const double> weights, const Rows& rows) {
+  const Stream* stream = store.FindBySerial(rows.stream);
+  const Range held = stream != nullptr ? rows.positions.Within(stream->held()) : Range{};
+  if (held.size() == 0) return;
+  const int64_t first = rows.first_row + held.start - rows.positions.start;
+  store.sampler().RestoreWeights(stream->slot, held.start, weights.subspan(first, held.size()));
 }
 
 }  // namespace replayring

@@ -14,15 +14,15 @@ constexpr auto kSyncInterval = std::chrono::milliseconds(200);
 constexpr size_t kGroupBytes = size_t{8} << 20;
 constexpr size_t kMaxBacklogBytes = size_t{128} << 20;
 constexpr size_t kBytesPerEvent = 256;
-constexpr uint64_t kMaxReserveBytes = uint64_t{64} << 20;
+constexpr uint64_t kMaxReserveBytes = uint64_t{128} << 20;
 
 }  // namespace
 
 Log::Log(Folder& folder, const Environment& environment, uint64_t segment_bytes)
     : folder_(folder),
       environment_(environment),
-      segment_bytes_(segment_bytes),
       max_backlog_(std::min(kMaxBacklogBytes, environment.pool.budget().limit() / 32)),
+      segment_bytes_(segment_bytes),
       charge_(environment.pool.budget()) {}
 
 void Log::Resume(End end) {
@@ -44,15 +44,19 @@ absl::Status Log::AdmitChange() {
 
 bool Log::is_short_of_space() const {
   const MutexLock lock(mutex_);
-  return room_ <= 0;
+  return refused_for_space_;
 }
 
-absl::Status Log::AdmitRecords(std::shared_ptr<Waiter> waiter) {
+absl::Status Log::AdmitRecords(size_t bytes, std::shared_ptr<Waiter> waiter) {
   const MutexLock lock(mutex_);
   RR_RETURN_IF_ERROR(CheckDisk());
-  if (room_ <= 0)
+  if (std::cmp_greater(bytes + kBytesPerEvent, room_)) {
+    refused_for_space_ = true;
     return Error(Reason::kNoRoom, "the daemon's disk is full: ", Quote(folder_.PathOf("")));
-  if (backlog_bytes_ <= std::min<size_t>(max_backlog_, room_)) return absl::OkStatus();
+  }
+  const bool fits =
+      backlog_bytes_ <= max_backlog_ && std::cmp_less_equal(backlog_bytes_ + bytes, room_);
+  if (fits) return absl::OkStatus();
   waiters_.Park(std::move(waiter));
   hurried_ = last_;
   work_.NotifyAll();
@@ -108,6 +112,9 @@ absl::Status Log::OpenSegment() {
   RR_ASSIGN_OR_RETURN(writer_, FrameWriter::Open(folder_, segment_.name.ToString(), segment_.size));
   // After a crash, what recovery read may so far be only in the page cache.
   RR_RETURN_IF_ERROR(writer_->Sync());
+  // An empty segment always comes last, so that the loss of the newest real one shows.
+  const FileName follower{FileKind::kLog, segment_.name.number + 1};
+  RR_RETURN_IF_ERROR(folder_.OpenToAppend(follower.ToString(), 0).status());
   return folder_.Sync();
 }
 
@@ -145,7 +152,10 @@ absl::Status Log::Sync(bool finish_segment) {
   std::vector<const Entry*> written;
   const absl::Status status = WriteBacklog(finish_segment, written);
   // A failed sync may have marked pages clean that never reached the disk, so none is trusted.
-  if (!status.ok()) writer_.reset();
+  if (!status.ok()) {
+    writer_.reset();
+    folder_.OpenToAppend(segment_.name.ToString(), segment_.size).IgnoreError();
+  }
   const absl::StatusOr<Folder::Space> space = folder_.MeasureSpace();
 
   std::vector<Entry> done;
@@ -156,10 +166,13 @@ absl::Status Log::Sync(bool finish_segment) {
   }
   if (!done.empty()) durable_ = done.back().event.number();
   charge_.Set(backlog_bytes_);
-  // Some file systems do not tell their size.
-  room_ = space.ok() && space->total > 0
-              ? static_cast<int64_t>(space->free - std::min(kMaxReserveBytes, space->total / 8))
-              : INT64_MAX;
+  if (space.ok()) {
+    const uint64_t reserve = std::min(kMaxReserveBytes, space->total / 8);
+    room_ = static_cast<int64_t>(space->free - reserve);
+    // The live records of any segment then fit into the reserve, so it can always be freed.
+    segment_bytes_ = std::min(segment_bytes_, reserve / 2);
+  }
+  if (finish_segment) refused_for_space_ = false;
   if (failure_.ok() != status.ok()) {
     environment_.warn(status.ok() ? "the disk takes writes again"
                                   : absl::StrCat("writes are refused: ", status.message()));

@@ -36,7 +36,7 @@ class Log final : public Journal {
   void Resume(End end);
 
   absl::Status AdmitChange() override;
-  absl::Status AdmitRecords(std::shared_ptr<Waiter> waiter) override;
+  absl::Status AdmitRecords(size_t bytes, std::shared_ptr<Waiter> waiter) override;
   uint64_t Append(disk::Event event, Rope data) override;
   uint64_t last() const override { return last_; }
   uint64_t durable() const override { return durable_; }
@@ -54,6 +54,7 @@ class Log final : public Journal {
 
   // The bytes that have been written since the last Roll.
   uint64_t growth() const { return growth_; }
+  // Whether records have been refused for that since then.
   bool is_short_of_space() const;
 
  private:
@@ -72,11 +73,11 @@ class Log final : public Journal {
 
   Folder& folder_;
   const Environment& environment_;
-  const uint64_t segment_bytes_;
   const size_t max_backlog_;
 
   // Taken before the other, and held while the disk works.
   Mutex file_mutex_;
+  uint64_t segment_bytes_ ABSL_GUARDED_BY(file_mutex_);
   // Its size is what has been synced.
   FileInfo segment_ ABSL_GUARDED_BY(file_mutex_);
   // Absent after a failure, when the file has to be cut back to that size.
@@ -90,6 +91,7 @@ class Log final : public Journal {
   Charge charge_ ABSL_GUARDED_BY(mutex_);
   // The bytes that may still be written, leaving a reserve for checkpoints and drops.
   int64_t room_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool refused_for_space_ ABSL_GUARDED_BY(mutex_) = false;
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);
   uint64_t hurried_ ABSL_GUARDED_BY(mutex_) = 0;
   bool stopped_ ABSL_GUARDED_BY(mutex_) = false;

@@ -22,10 +22,21 @@ absl::Status Damaged(const Folder& folder, const std::string& name, uint64_t off
 }
 
 absl::Status WriteManifest(Folder& folder, const char* name, const disk::Checkpoint& checkpoint) {
+  RR_RETURN_IF_ERROR(WriteDraft(folder, checkpoint));
+  return PublishDraft(folder, name);
+}
+
+absl::Status WriteDraft(Folder& folder, const disk::Checkpoint& checkpoint) {
+  if (checkpoint.ByteSizeLong() > INT32_MAX) {
+    return absl::ResourceExhaustedError("the tables' indexes take more than 2 GiB, the limit");
+  }
   RR_ASSIGN_OR_RETURN(FrameWriter writer, FrameWriter::Open(folder, kUnfinished));
   writer.AddPlain(absl::StrCat(kFirstLine, kFormatVersion, "\n"));
   writer.Add(checkpoint, {});
-  RR_RETURN_IF_ERROR(writer.Sync());
+  return writer.Sync();
+}
+
+absl::Status PublishDraft(Folder& folder, const char* name) {
   RR_RETURN_IF_ERROR(folder.Rename(kUnfinished, name));
   return folder.Sync();
 }

@@ -18,6 +18,10 @@ inline constexpr char kSpareManifest[] = "checkpoint.spare";
 // Replaces the file atomically and durably. After a failure it is either the old one or the new.
 absl::Status WriteManifest(Folder& folder, const char* name, const disk::Checkpoint& checkpoint);
 
+// Its two steps, of which the first changes nothing that counts.
+absl::Status WriteDraft(Folder& folder, const disk::Checkpoint& checkpoint);
+absl::Status PublishDraft(Folder& folder, const char* name);
+
 // DATA_LOSS if it is damaged, and FAILED_PRECONDITION if its format is newer.
 absl::StatusOr<disk::Checkpoint> ReadManifest(Folder& folder, const char* name, uint64_t size);
 

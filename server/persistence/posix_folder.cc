@@ -57,6 +57,7 @@ class PosixFolder final : public Folder {
   absl::StatusOr<Space> MeasureSpace() override {
     struct statvfs disk{};
     if (fstatvfs(lock_->get(), &disk) != 0) return SystemError("measure", path_);
+    if (disk.f_blocks == 0) return Space{uint64_t{1} << 60, uint64_t{1} << 60};
     return Space{disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize};
   }
 

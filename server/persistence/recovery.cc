@@ -6,6 +6,7 @@
 
 #include "server/persistence/replay.h"
 #include "server/persistence/snapshot.h"
+#include "tensor/table_rules.h"
 
 namespace replayring {
 namespace {
@@ -21,8 +22,19 @@ absl::Status Recovery::OnCheckpoint(const disk::Checkpoint& checkpoint) {
   first_new_event_ = checkpoint.next_event();
   for (const disk::Checkpoint::Table& snapshot : checkpoint.tables()) {
     RR_ASSIGN_OR_RETURN(tables_[snapshot.id()], RestoreSnapshot(snapshot, environment_));
-    tables_[snapshot.id()]->WithState([](TableState& state) { state.store.TrackChanges(false); });
+    tables_[snapshot.id()]->WithState(
+        [](TableState& state) { state.store.SetMode(Store::Mode::kRecovering); });
     snapshot_events_[snapshot.id()] = snapshot.event();
+  }
+  const auto has_text = [](const auto& entry) {
+    return entry.second->schema() != nullptr && entry.second->schema()->stored.has_text();
+  };
+  const auto is_patches = [](const disk::Checkpoint::File& file) {
+    return FileName::Parse(file.name()).value_or(FileName{}).kind == FileKind::kPatches;
+  };
+  if (std::ranges::any_of(tables_, has_text) &&
+      std::ranges::any_of(checkpoint.files(), is_patches)) {
+    environment_.pool.budget().SetCeiling(MemoryBudget::Ceiling::kNone);
   }
   return absl::OkStatus();
 }
@@ -34,18 +46,28 @@ absl::Status Recovery::Fill(Table& table, const disk::Event::Write& write, const
     rows.push_back({write.streams(i), positions, write.first_rows(i)});
     NoteFilled(filled_[{table.id(), write.streams(i)}], positions);
   }
-  return table.WithState([&](TableState& state) {
-    return FillRecords(state.store, state.store.schema()->stored.AllFields(), data, write.rows(),
-                       rows);
+  return table.WithState([&](TableState& state) -> absl::Status {
+    const Schema& schema = state.store.schema()->stored;
+    RR_RETURN_IF_ERROR(FillRecords(state.store, schema.AllFields(), data, write.rows(), rows));
+    if (!table.options().has_priority_key()) return absl::OkStatus();
+    // Saved weights replace these later, but a checkpoint on a full disk has saved none.
+    RR_ASSIGN_OR_RETURN(const std::vector<Tensor> columns,
+                        schema.Split(data, write.rows(), schema.AllFields()));
+    RR_ASSIGN_OR_RETURN(const std::vector<double> weights,
+                        CheckRecords(schema, table.options(), columns));
+    for (const Rows& part : rows) FillWeights(state.store, weights, part);
+    return absl::OkStatus();
   });
 }
 
 absl::Status Recovery::OnEvent(const disk::Event& event, const Bytes& data) {
-  if (event.has_create() && IsNew(event) && !tables_.contains(event.number())) {
+  if (event.has_create() && event.number() >= first_new_event_ &&
+      !tables_.contains(event.number())) {
     const disk::Event::Create& create = event.create();
     tables_[event.number()] =
         std::make_shared<Table>(event.number(), create.name(), create.options(), environment_);
-    tables_[event.number()]->WithState([](TableState& state) { state.store.TrackChanges(false); });
+    tables_[event.number()]->WithState(
+        [](TableState& state) { state.store.SetMode(Store::Mode::kRecovering); });
   }
   if (event.has_drop_table()) tables_.erase(event.table());
   const auto found = tables_.find(event.table());
@@ -87,9 +109,6 @@ absl::Status Recovery::Settle(const disk::Checkpoint::Table& snapshot, Table& ta
   for (const disk::Checkpoint::Stream& saved : snapshot.streams()) {
     Stream* stream = state.store.FindBySerial(saved.serial());
     if (stream == nullptr) continue;
-    // The log has evicted these already, unless max_bytes went by texts that were since updated.
-    state.store.Evict(*stream,
-                      std::clamp(saved.floor(), stream->ring.oldest(), stream->ring.end()));
     std::vector<Range>& filled = filled_[{table.id(), saved.serial()}];
     filled.push_back({saved.end(), stream->ring.end()});
     Normalize(filled, stream->held());
@@ -102,7 +121,7 @@ absl::Status Recovery::Settle(const disk::Checkpoint::Table& snapshot, Table& ta
 
 absl::StatusOr<SurveyResult> Recovery::Run(Folder& folder, Catalog& catalog,
                                            ParameterStore& parameters) {
-  environment_.pool.budget().AllowGrowthToLimit(true);
+  environment_.pool.budget().SetCeiling(MemoryBudget::Ceiling::kLimit);
   absl::StatusOr<SurveyResult> result = Survey(folder, *this);
   for (int i = 0; result.ok() && i < result->checkpoint.tables_size(); ++i) {
     const disk::Checkpoint::Table& snapshot = result->checkpoint.tables(i);
@@ -112,14 +131,17 @@ absl::StatusOr<SurveyResult> Recovery::Run(Folder& folder, Catalog& catalog,
         table.WithState([&](TableState& state) { return Settle(snapshot, table, state); });
     if (!status.ok()) result = status;
   }
-  environment_.pool.budget().AllowGrowthToLimit(false);
+  environment_.pool.budget().SetCeiling(MemoryBudget::Ceiling::kUsual);
   RR_RETURN_IF_ERROR(result.status());
+  RR_RETURN_IF_ERROR(environment_.pool.budget().Take(0, MemoryUse::kTurnover));
 
   const bool was_clean =
       result->checkpoint.at_shutdown() && result->log.last_event == result->checkpoint.last_event();
   for (const auto& [id, table] : tables_) {
     table->WithState([&](TableState& state) {
-      state.store.TrackChanges();
+      state.store.SetMode(Store::Mode::kJournaled);
+      // What was read may so far be only in the page cache. The daemon's first event syncs it.
+      for (Stream* stream : state.store.Streams()) stream->owner.event = result->log.last_event + 1;
       // Records that were lost in a crash may have been sampled, and their positions will be
       // reused.
       if (!was_clean) state.store.numbering().first_id = FirstStreamId(environment_);

@@ -35,8 +35,8 @@ class Recovery : public Findings {
                                const std::vector<Range>& filled);
 
   const TablesById& tables() const { return tables_; }
-  // Whether it was logged after the checkpoint began.
-  bool IsNew(const disk::Event& event) const { return event.number() >= first_new_event_; }
+  // The first that was logged after the checkpoint began.
+  uint64_t first_new_event() const { return first_new_event_; }
 
  private:
   absl::Status Fill(Table& table, const disk::Event::Write& write, const Bytes& data);

@@ -1,5 +1,6 @@
 #include "server/persistence/replay.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "server/persistence/snapshot.h"
@@ -63,6 +64,14 @@ absl::Status Replay(const disk::Event& event, const Rope& data, const v1::TableO
     case disk::Event::kClose:
       for (const uint64_t serial : event.close().streams()) {
         if (Stream* stream = store.FindBySerial(serial)) stream->owner.closed = true;
+      }
+      return absl::OkStatus();
+    case disk::Event::kEvict:
+      for (int i = 0; i < event.evict().streams_size(); ++i) {
+        if (Stream* stream = store.FindBySerial(event.evict().streams(i))) {
+          store.Evict(*stream, std::clamp(event.evict().positions(i), stream->ring.oldest(),
+                                          stream->ring.end()));
+        }
       }
       return absl::OkStatus();
     case disk::Event::kClear:

@@ -1,7 +1,10 @@
 #include "server/persistence/salvage.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
+
+#include "server/persistence/manifest.h"
 
 namespace replayring {
 namespace {
@@ -34,7 +37,13 @@ class Salvager final : public Recovery {
 
   absl::Status OnEvent(const disk::Event& event, const Bytes& data) override {
     // The lost events may have been records of any stream, or a change of its writer.
-    if (IsNew(event) && std::exchange(after_damage_, false)) EndAllStreams();
+    if (event.number() >= first_new_event() && std::exchange(after_damage_, false)) EndAllStreams();
+    if (event.has_create()) created_.insert(event.number());
+    if (event.has_write() && event.table() >= first_new_event() &&
+        created_.insert(event.table()).second) {
+      inspection.damage.emplace_back(
+          "a whole table is left out: the event that created it is lost");
+    }
     const absl::Status status = Recovery::OnEvent(event, data);
     return status.ok() || ReasonOf(status) == Reason::kNoRoom ? status : OnDamage(status);
   }
@@ -91,6 +100,7 @@ class Salvager final : public Recovery {
     return chunk;
   }
 
+  std::set<uint64_t> created_;
   bool after_damage_ = false;
 };
 
@@ -104,6 +114,12 @@ absl::StatusOr<Inspection> Verify(Folder& folder, const Progress& progress) {
   Verifier verifier(progress);
   RR_ASSIGN_OR_RETURN(const SurveyResult result, Survey(folder, verifier));
   if (result.is_new) return NotAFolderOfOurs(folder);
+  RR_ASSIGN_OR_RETURN(const auto sizes, folder.List());
+  if (sizes.contains(kSpareManifest)) {
+    const absl::Status spare =
+        ReadManifest(folder, kSpareManifest, sizes.at(kSpareManifest)).status();
+    if (!spare.ok()) RR_RETURN_IF_ERROR(verifier.OnDamage(spare));
+  }
   verifier.inspection.bytes = result.bytes;
   verifier.inspection.torn_bytes = result.torn_bytes;
   return std::move(verifier.inspection);

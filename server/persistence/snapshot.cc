@@ -143,11 +143,11 @@ absl::StatusOr<std::shared_ptr<Table>> RestoreSnapshot(const disk::Checkpoint::T
     Store& store = state.store;
     if (snapshot.has_schema())
       RR_RETURN_IF_ERROR(RestoreSchema(store, snapshot.schema(), table->options()));
+    store.sampler().RestoreTotals(snapshot.fresh_dropped(), snapshot.largest_weight());
     for (const disk::Checkpoint::Stream& stream : snapshot.streams()) {
       RR_RETURN_IF_ERROR(RestoreStream(store, stream));
     }
     store.numbering() = {snapshot.first_stream_id(), snapshot.next_serial(), snapshot.arrivals()};
-    store.sampler().RestoreTotals(snapshot.fresh_dropped(), snapshot.largest_weight());
     state.pacer.Restore({snapshot.inserted(), snapshot.sampled(), snapshot.waived()});
     state.fresh_served = snapshot.fresh_served();
     state.fallback_served = snapshot.fallback_served();

@@ -29,7 +29,9 @@ class Surveyor {
     result_.holdings.next_number = std::max(result_.holdings.next_number, checkpoint.number()) + 1;
     result_.holdings.last_complete = checkpoint.last_complete();
     result_.log.last_event = checkpoint.next_event() - 1;
-    last_segment = std::max(last_segment, checkpoint.next_segment());
+    const bool ends_empty = SizeOf({FileKind::kLog, last_segment}) == 0;
+    last_segment = std::max(last_segment, checkpoint.next_segment() + (ends_empty ? 1 : 0)) -
+                   (ends_empty ? 1 : 0);
     for (const disk::Checkpoint::File& file : checkpoint.files()) result_.bytes += file.size();
     for (uint64_t n = checkpoint.next_segment(); n <= last_segment; ++n)
       result_.bytes += SizeOf({FileKind::kLog, n});
@@ -37,6 +39,8 @@ class Surveyor {
     RR_RETURN_IF_ERROR(findings_.OnCheckpoint(checkpoint));
     RR_RETURN_IF_ERROR(ReadNamedFiles(/*of_log=*/true));
     RR_RETURN_IF_ERROR(ReadTail(last_segment));
+    if (!ends_empty)
+      RR_RETURN_IF_ERROR(Report(Missing(FileName{FileKind::kLog, last_segment + 1}.ToString())));
     RR_RETURN_IF_ERROR(ReadNamedFiles(/*of_log=*/false));
     return std::move(result_);
   }
@@ -62,7 +66,8 @@ class Surveyor {
     result_.is_new = !has_data_ && !sizes_.contains(kManifest) && !sizes_.contains(kSpareManifest);
     if (result_.is_new) return absl::OkStatus();
     absl::StatusOr<disk::Checkpoint> checkpoint = ReadCopy(kManifest);
-    if (absl::IsDataLoss(checkpoint.status())) {
+    if (!checkpoint.ok()) {
+      // A format that seems newer may be a damaged digit, which the spare tells.
       RR_RETURN_IF_ERROR(findings_.OnDamage(checkpoint.status()));
       checkpoint = ReadCopy(kSpareManifest);
     }
@@ -117,7 +122,12 @@ class Surveyor {
     const uint64_t size = sizes_[text];
     RR_ASSIGN_OR_RETURN(FrameReader reader, FrameReader::Open(folder_, text, size));
     while (file.size < size) {
-      RR_ASSIGN_OR_RETURN(std::optional<Frame> frame, reader.At(file.size));
+      absl::StatusOr<std::optional<Frame>> read = reader.At(file.size);
+      if (!read.ok()) {
+        RR_RETURN_IF_ERROR(Report(Damaged(folder_, text, file.size, read.status().message())));
+        break;
+      }
+      std::optional<Frame>& frame = *read;
       if (!frame && place == Place::kEndOfTail) {
         RR_ASSIGN_OR_RETURN(const bool was_synced, WasSynced(reader, file.size));
         result_.torn_bytes = was_synced ? 0 : size - file.size;

@@ -85,6 +85,8 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Options& options, Da
     }
     addresses.push_back(address);
   }
+  // Never undone: shutting the library down can wait ten seconds for one of its pollers.
+  grpc_init();
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;

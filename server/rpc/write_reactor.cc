@@ -79,15 +79,22 @@ class WriteReactor final : public BytesReactor, public Waiter {
 
   void Proceed(const absl::StatusOr<WriteSession::State>& state)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    if (!state.ok()) return End(state.status());
-    if (*state == WriteSession::State::kWantsMessage) StartRead(&incoming_);
-    closed_ = *state == WriteSession::State::kClosed;
+    if (ReasonOf(state.status()) == Reason::kDropped) {
+      // Unless it is told that they are durable, the writer would resend the dropped records.
+      ending_ = state.status();
+    } else if (!state.ok()) {
+      return End(state.status());
+    } else if (*state == WriteSession::State::kClosed) {
+      ending_ = absl::OkStatus();
+    } else if (*state == WriteSession::State::kWantsMessage) {
+      StartRead(&incoming_);
+    }
     CatchUp();
   }
 
   void CatchUp() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (!awaits_disk_) awaits_disk_ = !session_.CatchUp({self_, &durability_waiter_});
-    closed_ && !awaits_disk_ ? End(absl::OkStatus()) : Send();
+    ending_ && !awaits_disk_ ? End(*ending_) : Send();
   }
 
   void End(const absl::Status& status) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
@@ -121,7 +128,8 @@ class WriteReactor final : public BytesReactor, public Waiter {
   std::optional<absl::Status> outcome_ ABSL_GUARDED_BY(mutex_);
   DurabilityWaiter durability_waiter_{*this};
   bool awaits_disk_ ABSL_GUARDED_BY(mutex_) = false;
-  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
+  // The outcome that the call will have once all is durable.
+  std::optional<absl::Status> ending_ ABSL_GUARDED_BY(mutex_);
   bool writing_ ABSL_GUARDED_BY(mutex_) = false;
   bool broken_ ABSL_GUARDED_BY(mutex_) = false;
   bool finished_ ABSL_GUARDED_BY(mutex_) = false;

@@ -182,7 +182,7 @@ void StreamingSliceSampler::Restore(size_t stream, Range held, const SavedStream
   state.id = saved.id;
   fresh_.Restore(stream, saved.fresh);
   if (prioritized()) {
-    state.priorities.Append(held.size(), [](int64_t) { return 1.0; });
+    state.priorities.Append(held.size(), [&](int64_t) { return largest_weight_; });
     for (const auto& [start, stop] : saved.trajectories) {
       state.priorities.SetValid({start, start + options_.rules.CountSlices(stop - start)}, true);
     }

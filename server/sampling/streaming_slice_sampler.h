@@ -85,7 +85,7 @@ class StreamingSliceSampler {
   size_t index_bytes() const;
 
   SavedStream Save(size_t stream) const;
-  // Each record starts with a weight of 1.
+  // Each record starts with the largest weight.
   void Restore(size_t stream, Range held, const SavedStream& saved);
   std::vector<double> SaveWeights(size_t stream, Range records) const;
   void RestoreWeights(size_t stream, int64_t position, std::span<const double> weights);

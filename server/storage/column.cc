@@ -166,6 +166,15 @@ void Column::Overwrite(const Rows& rows, SlidingVector<Block>& texts) {
   copies.Run();
 }
 
+size_t Column::TextBytes(int64_t position, int64_t count) const {
+  size_t bytes = 0;
+  VisitParts(position, is_text_ ? count : 0,
+             [&](size_t index, int64_t /*first*/, int64_t /*count*/) {
+               bytes += extents_[index].size - row_bytes_;
+             });
+  return bytes;
+}
+
 void Column::Read(int64_t position, int64_t count, Gather& gather) const {
   VisitParts(position, count, [&](size_t index, int64_t first, int64_t part) {
     const Extent& extent = extents_[index];

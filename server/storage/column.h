@@ -68,6 +68,7 @@ class Column {
 
   // Without their lengths.
   size_t text_bytes() const { return text_bytes_; }
+  size_t TextBytes(int64_t position, int64_t count) const;
 
  private:
   struct Extent {

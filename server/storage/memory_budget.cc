@@ -5,11 +5,11 @@
 namespace replayring {
 
 absl::Status MemoryBudget::Take(size_t bytes, MemoryUse use) {
-  const bool stops_early = use == MemoryUse::kGrowth && !grows_to_limit_;
+  const bool stops_early = use == MemoryUse::kGrowth && ceiling_ == Ceiling::kUsual;
   const size_t allowed = stops_early ? growth_limit() : limit_;
   size_t used = used_;
   do {
-    if (used + bytes > allowed) {
+    if (used + bytes > allowed && ceiling_ != Ceiling::kNone) {
       return Error(Reason::kNoRoom, "the daemon is out of memory: ", used,
                    " bytes are in use, and ", bytes, " more would pass ",
                    stops_early ? "90% of " : "", "its --memory-limit of ", limit_);

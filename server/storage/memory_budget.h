@@ -27,8 +27,10 @@ class MemoryBudget {
   void Count(size_t bytes) { used_ += bytes; }
   void GiveBack(size_t bytes) { used_ -= bytes; }
 
-  // What once fitted must fit again in recovery, however its blocks are cut this time.
-  void AllowGrowthToLimit(bool allowed) { grows_to_limit_ = allowed; }
+  // What once fitted must fit again in recovery, however its blocks are cut this time, and even if
+  // texts are read that later files shorten.
+  enum class Ceiling : uint8_t { kUsual, kLimit, kNone };
+  void SetCeiling(Ceiling ceiling) { ceiling_ = ceiling; }
   // Changes, and returns, the bytes that all tables will hold when they are full.
   int64_t Forecast(int64_t change) { return forecast_ += change; }
 
@@ -40,7 +42,7 @@ class MemoryBudget {
   const size_t limit_;
   std::atomic<size_t> used_ = 0;
   std::atomic<int64_t> forecast_ = 0;
-  std::atomic<bool> grows_to_limit_ = false;
+  std::atomic<Ceiling> ceiling_ = Ceiling::kUsual;
 };
 
 // Counts memory that is not in blocks, for as long as it exists.

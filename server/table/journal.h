@@ -19,7 +19,7 @@ class Journal {
   // NO_ROOM if the disk is failing.
   virtual absl::Status AdmitChange() = 0;
   // Also NO_ROOM if it is nearly full, and waits as waiters.h describes while it lags far behind.
-  virtual absl::Status AdmitRecords(std::shared_ptr<Waiter> waiter) = 0;
+  virtual absl::Status AdmitRecords(size_t bytes, std::shared_ptr<Waiter> waiter) = 0;
   // Returns the event's number. An event that was admitted is kept until the disk takes it.
   virtual uint64_t Append(disk::Event event, Rope data) = 0;
 

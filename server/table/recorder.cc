@@ -28,8 +28,8 @@ absl::Status Recorder::AdmitChange() const {
   return journal_ != nullptr ? journal_->AdmitChange() : absl::OkStatus();
 }
 
-absl::Status Recorder::AdmitRecords(std::shared_ptr<Waiter> waiter) const {
-  return journal_ != nullptr ? journal_->AdmitRecords(std::move(waiter)) : absl::OkStatus();
+absl::Status Recorder::AdmitRecords(size_t bytes, std::shared_ptr<Waiter> waiter) const {
+  return journal_ != nullptr ? journal_->AdmitRecords(bytes, std::move(waiter)) : absl::OkStatus();
 }
 
 uint64_t Recorder::GotSchema(const Schema& schema) const {
@@ -73,6 +73,15 @@ uint64_t Recorder::Wrote(const Chunk& chunk, std::span<const Store::Placement> p
       placed += count;
     }
     for (const ColumnSource& source : chunk.sources) data.Append(source.tensor().bytes());
+  });
+}
+
+uint64_t Recorder::Evicted(std::span<Stream* const> streams) const {
+  return Record([&](disk::Event& event, Rope&) {
+    for (const Stream* stream : streams) {
+      event.mutable_evict()->add_streams(stream->serial);
+      event.mutable_evict()->add_positions(stream->ring.oldest());
+    }
   });
 }
 

@@ -19,13 +19,14 @@ class Recorder {
                           const v1::TableOptions& options);
 
   absl::Status AdmitChange() const;
-  absl::Status AdmitRecords(std::shared_ptr<Waiter> waiter) const;
+  absl::Status AdmitRecords(size_t bytes, std::shared_ptr<Waiter> waiter) const;
 
   uint64_t GotSchema(const Schema& schema) const;
   uint64_t Opened(const Store& store, const Claim& claim, const Lease& lease) const;
   uint64_t Closed(std::span<Stream* const> streams) const;
   // The placements are staged, and about to be committed.
   uint64_t Wrote(const Chunk& chunk, std::span<const Store::Placement> placements) const;
+  uint64_t Evicted(std::span<Stream* const> streams) const;
   uint64_t Cleared() const;
   uint64_t EndedStreams() const;
   uint64_t DroppedStream(const Stream& stream) const;

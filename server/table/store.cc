@@ -133,7 +133,7 @@ absl::Status Store::Stage(const Chunk& chunk, std::span<const Placement> placeme
 
 void Store::Commit(const Chunk& chunk, std::span<const Placement> placements) {
   // With records of varying size, what max_bytes evicts would depend on the size of the steps.
-  const bool one_by_one = options_.has_max_bytes() && schema_->stored.has_text();
+  const bool one_by_one = EvictsByText();
   for (const auto& [stream, first_row, count] : placements) {
     const int64_t step = one_by_one ? 1 : count;
     for (int64_t done = 0; done < count; done += step) {
@@ -166,13 +166,31 @@ void Store::Trim() {
   for (int64_t excess = Excess(); excess > 0; excess = Excess()) {
     for (const ArrivalQueue::Run& run : ages_.Peek(excess)) {
       Evict(*slots_[run.stream], run.position + run.count);
+      if (mode_ == Mode::kJournaled && EvictsByText()) evicted_by_text_.insert(run.stream);
     }
   }
+}
+
+std::vector<Stream*> Store::TakeEvictedByText() {
+  std::vector<Stream*> streams;
+  for (const size_t slot : std::exchange(evicted_by_text_, {}))
+    streams.push_back(slots_[slot].get());
+  return streams;
+}
+
+size_t Store::TextBytes(const Stream& stream, Range records) const {
+  records = records.Within(stream.held());
+  size_t bytes = 0;
+  for (size_t field = 0; records.size() > 0 && field < schema_->stored.fields().size(); ++field) {
+    bytes += stream.ring.column(field).TextBytes(records.start, records.size());
+  }
+  return bytes;
 }
 
 // At least this many records have to go for the table to be within its limits.
 int64_t Store::Excess() const {
   int64_t excess = options_.has_max_records() ? size_ - options_.max_records() : 0;
+  if (mode_ == Mode::kRecovering && EvictsByText()) return excess;
   if (options_.has_max_bytes() && bytes() > options_.max_bytes()) {
     const auto record_bytes = static_cast<int64_t>(schema_->stored.record_bytes());
     const int64_t over = bytes() - options_.max_bytes();
@@ -209,7 +227,7 @@ absl::StatusOr<std::vector<Tensor>> Store::Gather(std::span<const size_t> fields
     }
     columns.push_back(std::move(gather).Finish());
     bytes += columns.back().bytes().size();
-    RR_RETURN_IF_ERROR(CheckBatchBytes("the reply", bytes));
+    if (rows > 1) RR_RETURN_IF_ERROR(CheckBatchBytes("the reply", bytes));
   }
   return columns;
 }
@@ -253,9 +271,11 @@ absl::Status Store::Overwrite(std::span<const size_t> fields, std::span<const Co
     column.Overwrite(rows, texts);
     text_bytes_ += column.text_bytes();
   });
-  if (!tracks_changes_) return absl::OkStatus();
+  if (mode_ != Mode::kJournaled) return absl::OkStatus();
   constexpr size_t kGroupBytes = size_t{32} << 10;
-  const auto group = static_cast<int64_t>(1 + kGroupBytes / (schema_->stored.record_bytes() + 1));
+  const Schema& schema = schema_->stored;
+  const auto group =
+      static_cast<int64_t>(schema.has_text() ? 1 : 1 + kGroupBytes / (schema.record_bytes() + 1));
   changed_fields_.insert(fields.begin(), fields.end());
   for (const auto& [placement, position] : targets) {
     placement.stream->changes.records.Add({position, position + placement.count}, group);
@@ -266,7 +286,7 @@ absl::Status Store::Overwrite(std::span<const size_t> fields, std::span<const Co
 void Store::SetWeight(Stream& stream, int64_t position, double weight) {
   constexpr int64_t kGroup = 512;
   sampler_.SetWeight(stream.slot, position, weight);
-  if (tracks_changes_) stream.changes.weights.Add({position, position + 1}, kGroup);
+  if (mode_ == Mode::kJournaled) stream.changes.weights.Add({position, position + 1}, kGroup);
 }
 
 }  // namespace replayring

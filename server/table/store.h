@@ -73,6 +73,7 @@ class Store {
   void Clear();
 
   // One tensor for each of `fields`. If `pad_to` is not 0, a shorter slice repeats its last record.
+  // More than one record must be within the limit of a batch.
   absl::StatusOr<std::vector<Tensor>> Gather(std::span<const size_t> fields,
                                              std::span<const Slice> slices, int64_t pad_to) const;
   v1::Slices Describe(const Choice& choice) const;
@@ -87,18 +88,29 @@ class Store {
 
   void SetWeight(Stream& stream, int64_t position, double weight);
 
-  // While it is on, updates are noted in each stream's `changes` and in `changed_fields`.
-  void TrackChanges(bool on = true) { tracks_changes_ = on; }
+  enum class Mode : uint8_t {
+    kMemoryOnly,
+    // Updates are noted in each stream's `changes` and in `changed_fields`.
+    kJournaled,
+    // max_bytes evicts no text: the log says what it did.
+    kRecovering,
+  };
+  void SetMode(Mode mode) { mode_ = mode; }
+  // The streams from which max_bytes has evicted text since the last time. Call it after a Commit.
+  std::vector<Stream*> TakeEvictedByText();
+  // Those of the records that are held.
+  size_t TextBytes(const Stream& stream, Range records) const;
   std::set<size_t>& changed_fields() { return changed_fields_; }
   Numbering& numbering() { return numbering_; }
   ArrivalQueue& ages() { return ages_; }
   // Makes a new stream hold records, whose values are to be overwritten.
   absl::Status Reserve(Stream& stream, Range held);
   void Evict(Stream& stream, int64_t position);
-  // Evicts the table's oldest records until it is within its limits.
-  void Trim();
 
  private:
+  bool EvictsByText() const { return options_.has_max_bytes() && schema_->stored.has_text(); }
+  // Evicts the table's oldest records until it is within its limits.
+  void Trim();
   size_t BytesPerStream() const;
   void ChargeIndexes();
   int64_t RoomToGrow(const Stream& stream) const;
@@ -119,7 +131,8 @@ class Store {
   int64_t size_ = 0;
   size_t text_bytes_ = 0;
   Charge index_charge_;
-  bool tracks_changes_ = false;
+  Mode mode_ = Mode::kMemoryOnly;
+  std::set<size_t> evicted_by_text_;
   std::set<size_t> changed_fields_;
 };
 

@@ -23,7 +23,7 @@ Table::Table(uint64_t id, std::string name, v1::TableOptions options,
              Pacer(PacerOptions(options_)),
              Random(options_.has_seed() ? options_.seed() : environment.entropy())},
       defined_(id) {
-  if (environment.journal != nullptr) store_.TrackChanges();
+  if (environment.journal != nullptr) store_.SetMode(Store::Mode::kJournaled);
 }
 
 Table::~Table() { environment_.pool.budget().Forecast(-forecast_); }
@@ -213,14 +213,17 @@ absl::StatusOr<uint64_t> Table::Write(const Lease& lease, const Chunk& chunk,
     writers_.Park(std::move(waiter));
     return Error(Reason::kTimeout, pacer_.DescribeWriteWait());
   }
-  RR_RETURN_IF_ERROR(recorder_.AdmitRecords(std::move(waiter)));
+  size_t bytes = 0;
+  for (const ColumnSource& source : chunk.sources) bytes += source.tensor().bytes().size();
+  RR_RETURN_IF_ERROR(recorder_.AdmitRecords(bytes, std::move(waiter)));
   DeferredCopies copies;
   RR_RETURN_IF_ERROR(store_.Stage(chunk, placements, copies));
   CopyUnlocked(copies);
   const uint64_t event = recorder_.Wrote(chunk, placements);
   state_.Commit(chunk, placements, event, /*paced=*/!chunk.imported);
   WakeAdmitted(wakeups);
-  return event;
+  const std::vector<Stream*> evicted = store_.TakeEvictedByText();
+  return evicted.empty() ? event : recorder_.Evicted(evicted);
 }
 
 absl::StatusOr<uint64_t> Table::Close(const Lease& lease) {

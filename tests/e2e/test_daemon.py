@@ -87,10 +87,13 @@ def test_it_stops_cleanly_with_a_waiting_sampler_and_an_idle_writer(stop):
     with replayring.LocalServer() as server, ThreadPoolExecutor() as pool:
         table = replayring.Client(server.address, timeout=2).create_table("t", stream_capacity=9)
         writer = table.writer("env")
+        # A reply that fills the socket starts a poller in gRPC, which must not hold up the exit.
+        table.client.publish("large", {"w": np.zeros(20_000_000, np.uint8)})
+        table.client.fetch("large")
         sample = pool.submit(table.sample, 1)
         eventually(lambda: table.stats().waiting_samplers == 1)
         server.process.send_signal(stop)
-        assert server.process.wait(10) == 0
+        assert server.process.wait(7) == 0
         with pytest.raises(ConnectionError, match=server.address):
             sample.result()
         writer.close(timeout=0)

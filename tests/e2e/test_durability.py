@@ -310,3 +310,81 @@ def test_folders_that_cannot_be_used_are_refused_with_the_cause(tmp_path):
     assert "has no replayring data" in command("verify", tmp_path)[1]
     assert "No such file" in command("verify", tmp_path / "nothing")[1]
     assert "not a duration" in command("serve", "--checkpoint-interval", "soon")[1]
+
+
+def texts(count, size):
+    return {"text": ["x" * size] * count}
+
+
+def shorten(table, slices):
+    table.update(table.sample(slices, keys=["text"]).handles.ravel(), texts(slices, 1))
+
+
+QUEUE = {"stream_capacity": 9999, "slice_len": 1, "cross_episodes": True}
+
+
+@pytest.mark.parametrize("updated", [0, 100])
+def test_recovery_evicts_exactly_what_max_bytes_did(daemon, updated):
+    client = daemon.start()
+    table = write(
+        client.create_table("t", max_bytes=2_200_000, **QUEUE),
+        texts(100 if updated else 400, 20_000),
+    )
+    if updated:
+        shorten(table, updated)
+    client.checkpoint()
+    before = write(table, texts(100, 20_000)).streams()
+    daemon.stop(signal.SIGKILL)
+    daemon.start()
+    assert table.streams() == before
+
+
+def test_texts_that_were_shortened_do_not_stop_a_restart(daemon):
+    table = write(
+        daemon.start("--memory-limit=48MiB").create_table("t", **QUEUE), texts(150, 100_000)
+    )
+    shorten(table, 150)
+    before = write(table, texts(380, 100_000)).stats()
+    daemon.stop()
+    with pytest.raises(replayring.Unavailable, match="--memory-limit"):
+        daemon.start("--memory-limit=16MiB")
+    daemon.start("--memory-limit=48MiB")
+    assert table.stats() == before
+
+
+def test_disk_use_follows_the_real_sizes_of_texts(daemon):
+    client = daemon.start()
+    table = write(client.create_table("t", **QUEUE), texts(5000, 1))
+    write(table, texts(15, 1_000_000), "dropped").drop_stream("dropped")
+    write(table, texts(10, 1_000_000))
+    shorten(table, 1)
+    sizes = []
+    for _ in range(2):
+        client.checkpoint()
+        sizes.append({path.name: path.stat().st_size for path in daemon.folder.glob("[pr]*")})
+    assert sizes[0] == sizes[1]
+    assert sum(map(len, daemon.files().values())) < 1.6 * table.stats().bytes
+
+
+def test_records_that_were_dropped_are_not_resent(daemon):
+    table = daemon.start().create_table("t", stream_capacity=9999)
+    with table.writer("env") as writer, ThreadPoolExecutor() as pool:
+        for value in range(300):
+            if value == 100:
+                drop = pool.submit(table.drop_stream, "env")
+            writer.append(step(value))
+            writer.flush()
+        drop.result()
+    assert stored(table)[0] >= 100
+
+
+def test_verify_checks_the_spare_and_salvage_falls_back_on_it(daemon, tmp_path):
+    write(daemon.start().create_table("t", stream_capacity=9), steps(3))
+    daemon.stop()
+    for name in ("checkpoint.spare", "checkpoint"):
+        whole = (daemon.folder / name).read_bytes()
+        (daemon.folder / name).write_bytes(whole.replace(b"format 1", b"format 3"))
+        code, output = command("verify", daemon.folder)
+        assert (code, f'{name}"' in output) == (1, True)
+        assert "kept 3 records" in command("salvage", daemon.folder, tmp_path / name)[1]
+        (daemon.folder / name).write_bytes(whole)

@@ -55,3 +55,5 @@ def test_indexes_count_against_the_limit():
         assert resident_bytes(server.process.pid, peak=True) < before + 80 * 2**20
         assert len(table.sample(1)) == 1
         table.client.drop_table("t")
+        with pytest.raises(replayring.NotFound):
+            writer.close()

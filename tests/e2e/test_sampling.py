@@ -161,7 +161,7 @@ def test_max_records_ages_out_abandoned_streams(make_table):
     assert (stored(table, "old"), len(stored(table, "new"))) == ([5, 6, 7], 7)
     write(table, steps(3), "new")
     assert table.streams() == [
-        replayring.StreamInfo("new", 0, 10),
+        replayring.StreamInfo("new", 0, 10, gaps=(7,)),
         replayring.StreamInfo("old", 8, 8),
     ]
     assert stored(table, "old") == []

@@ -145,6 +145,40 @@ TEST_F(Folders, ACheckpointWritesOnlyWhatHasChanged) {
   EXPECT_LT(written, daemon->table().Stats().bytes() / 30);
 }
 
+TEST_F(Folders, ADiskThatIsNearlyFullIsFreedBitByBit) {
+  folder.capacity = 200'000;
+  daemon->Create("stream_capacity: 60");
+  const Lease lease = Ok(daemon->Open({{"fast", "slow"}, 1}));
+  int refusals = 0;
+  for (int step = 0; step < 1200; ++step) {
+    Ok(daemon->log.Flush());
+    for (int tries = 0; !daemon->Write(lease, step % 5 == 0 ? 1 : 0, Steps(1)).ok();
+         ++tries, ++refusals) {
+      ASSERT_LT(tries, 5);
+      Ok(daemon->checkpointer->Run());
+      Ok(daemon->log.Flush());
+    }
+  }
+  EXPECT_GT(refusals, 2);
+  // A write that could never be flushed would stop drops and checkpoints too.
+  EXPECT_TRUE(Fails(daemon->Write(lease, 0, Steps(400)), Reason::kNoRoom, "disk is full"));
+  Ok(daemon->checkpointer->Run());
+}
+
+TEST_F(Folders, FirstPrioritiesSurviveACheckpointThatHadNoRoomForThem) {
+  daemon->Create(
+      "stream_capacity: 999 fallback: FALLBACK_PRIORITY priority_alpha: 1 priority_key { path: "
+      "'value' }");
+  std::vector<Step> steps(999);
+  steps[5].value = 10'000;
+  Ok(daemon->Write(Ok(daemon->Open({{"a"}, 1})), 0, steps));
+  Ok(daemon->log.Flush());
+  folder.capacity = folder.Size() + 2000;
+  EXPECT_FALSE(daemon->checkpointer->Run().ok());
+  Restart(/*clean=*/false);
+  EXPECT_THAT(Ok(daemon->Sample({20})).slices.starts(), testing::Each(5));
+}
+
 TEST_F(Folders, AFullDiskRefusesWritesServesSamplesAndFreesItself) {
   daemon->Create("stream_capacity: 10");
   const Lease lease = Ok(daemon->Open({{"a"}, 1}));
@@ -206,7 +240,7 @@ TEST_F(Folders, ThreadsWriteAndUpdateWhileTheDaemonsOwnSave) {
 TEST_F(Folders, AnyDamageStopsTheStartChangesNothingAndCanBeSalvaged) {
   FillEveryKindOfFile();
   const FakeFolder::Files whole = folder.Visible();
-  const std::string last_segment = std::prev(whole.lower_bound("parameters"))->first;
+  const std::string last_segment = std::prev(whole.lower_bound("parameters"), 2)->first;
   std::set<std::string> kinds;
   for (const auto& [name, bytes] : whole) {
     if (name == "checkpoint.spare") continue;

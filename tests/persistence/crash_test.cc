@@ -18,6 +18,7 @@ class CrashRun {
     const int64_t length = 1 + Below(4);
     options_ = absl::StrCat("slice_len: ", length, " stream_capacity: ", length + Below(25));
     if (Below(2) == 0) absl::StrAppend(&options_, " max_records: ", length + Below(40));
+    if (Below(3) == 0) absl::StrAppend(&options_, " max_bytes: ", 3000 + Below(9000));
     if (Below(2) == 0) options_ += " fallback: FALLBACK_PRIORITY";
     if (Below(2) == 0) options_ += " traj_key { path: 'id' } strict_length: false";
     daemon_.emplace(folder_);
@@ -102,6 +103,8 @@ class CrashRun {
     const int64_t position = stream.oldest() + Below(stream.end() - stream.oldest());
     const Tensor handle =
         Tensor::Of<int64_t>({static_cast<int64_t>(stream.id()), position}).Reshape({1, 2});
+    // The model would evict by the texts as they were before a lost update.
+    if (daemon_->table().options().has_max_bytes()) return;
     const int64_t value = -++values_;
     Ok(daemon_->table().Update({handle, MakeValues({value})}));
     // Below the largest so far, so that the first priorities of later records do not depend on it.
