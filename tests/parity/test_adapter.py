@@ -112,14 +112,20 @@ def test_iteration_with_prefetch_keeps_the_order(make):
     buffer.close()
 
 
-def test_pin_memory_pins_or_says_why_it_cannot(make):
+def test_pin_memory_pins_every_leaf_or_says_why_it_cannot(make, monkeypatch):
+    is_pinned = torch.Tensor.is_pinned
     if not torch.accelerator.is_available():
         with pytest.raises(replayring.InvalidArgument, match="needs an accelerator"):
             make(pin_memory=True)
-        return
+        # Shared memory stands in for pinned memory.
+        monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
+        monkeypatch.setattr(torch.Tensor, "pin_memory", lambda leaf: leaf.clone().share_memory_())
+        is_pinned = torch.Tensor.is_shared
     buffer = make(pin_memory=True)
-    buffer.extend(records(3))
-    assert all(leaf.is_pinned() for leaf in buffer.sample(3).values(True, True))
+    buffer.extend(records(3, note="text"))
+    sample = buffer.sample(3)
+    assert all(map(is_pinned, sample.values(True, True)))
+    assert sample["note"] == ["text"] * 3
 
 
 def test_keys_that_the_first_write_lacked_are_dropped_with_one_warning(make):

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from tensordict import TensorDict, is_tensor_collection
-from torchrl.data import ConditionalUpdateResult, ReplayBuffer
+from torchrl.data import ReplayBuffer
 from torchrl.envs.transforms import Compose
 
 from replayring._arguments import Deadline, KeyLike, as_int, as_key, key_name
@@ -23,8 +23,9 @@ from replayring._errors import InvalidArgument, Timeout
 from replayring._leaves import as_array
 from replayring._prefetch import Batches
 from replayring._table import Table
-from replayring._updates import UpdateResult, as_priorities
+from replayring._updates import as_priorities
 from replayring.torchrl._index import to_handles, to_index
+from replayring.torchrl._patches import as_torchrl_result, flatten_patch, flatten_version
 from replayring.torchrl._samplers import read_sampler, read_storage, read_writer
 from replayring.torchrl._samples import to_sample
 from replayring.torchrl._streams import Streams
@@ -418,37 +419,15 @@ class RemoteReplayBuffer:
         """`update_if_present` in the background, in order with this process's other updates."""
         handles = to_handles(index, generation)
         shape = tuple(generation.shape)
-        leaves = patch.items(True, True) if is_tensor_collection(patch) else patch.items()
-        flat = {
-            key: value.reshape(len(handles), *value.shape[len(shape) :])
-            if tuple(getattr(value, "shape", ()))[: len(shape)] == shape
-            else value
-            for key, value in leaves
-        }
-        if isinstance(version, torch.Tensor):
-            version = version.item() if version.numel() == 1 else version.reshape(-1)
         self._settle()
-        result: Future[Any] = Future()
-        result.set_running_or_notify_cancel()
-
-        def convert(update: Future[UpdateResult]) -> None:
-            if (error := update.exception()) is not None:
-                result.set_exception(error)
-                return
-            updated = torch.from_numpy(update.result().updated).reshape(shape)
-            rejected = torch.from_numpy(update.result().version_rejected).reshape(shape)
-            result.set_result(
-                ConditionalUpdateResult(
-                    updated=updated,
-                    version_rejected=None if version_key is None else rejected,
-                    batch_size=shape,
-                )
-            )
-
-        self.table.update_async(
-            handles, flat, version_key=version_key, version=version, require_newer=require_newer
-        ).add_done_callback(convert)
-        return result
+        update = self.table.update_async(
+            handles,
+            flatten_patch(patch, shape),
+            version_key=version_key,
+            version=flatten_version(version),
+            require_newer=require_newer,
+        )
+        return as_torchrl_result(update, shape, version_key)
 
     def update_if_present(self, **arguments: Any) -> Any:
         """Takes the arguments of `submit_update_if_present`, and waits for its result."""
