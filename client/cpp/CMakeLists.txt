@@ -3,6 +3,7 @@ add_library(replayring_client
   update_queue.cc writer.cc)
 add_library(replayring::client ALIAS replayring_client)
 target_include_directories(replayring_client PUBLIC ${PROJECT_SOURCE_DIR})
+target_compile_features(replayring_client PUBLIC cxx_std_20)
 target_link_libraries(replayring_client
   PUBLIC replayring_tensor absl::time
   PRIVATE replayring_grpc_bytes absl::flat_hash_map)

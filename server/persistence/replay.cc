@@ -45,7 +45,13 @@ absl::Status ReplayWrite(const disk::Event::Write& write, const Rope& data,
   RR_RETURN_IF_ERROR(store.Stage(chunk, placements, copies));
   copies.Run();
   // The samples since the checkpoint are forgotten, so these records must not earn theirs again.
-  state.Commit(chunk, placements, 0, /*paced=*/false);
+  state.Commit(chunk, placements, /*paced=*/false);
+  for (int i = 0; i < write.evicted_streams_size(); ++i) {
+    if (Stream* stream = store.FindBySerial(write.evicted_streams(i))) {
+      store.Evict(*stream,
+                  std::clamp(write.evicted_before(i), stream->ring.oldest(), stream->ring.end()));
+    }
+  }
   return absl::OkStatus();
 }
 
@@ -64,14 +70,6 @@ absl::Status Replay(const disk::Event& event, const Rope& data, const v1::TableO
     case disk::Event::kClose:
       for (const uint64_t serial : event.close().streams()) {
         if (Stream* stream = store.FindBySerial(serial)) stream->owner.closed = true;
-      }
-      return absl::OkStatus();
-    case disk::Event::kEvict:
-      for (int i = 0; i < event.evict().streams_size(); ++i) {
-        if (Stream* stream = store.FindBySerial(event.evict().streams(i))) {
-          store.Evict(*stream, std::clamp(event.evict().positions(i), stream->ring.oldest(),
-                                          stream->ring.end()));
-        }
       }
       return absl::OkStatus();
     case disk::Event::kClear:

@@ -57,31 +57,28 @@ uint64_t Recorder::Closed(std::span<Stream* const> streams) const {
   });
 }
 
-uint64_t Recorder::Wrote(const Chunk& chunk, std::span<const Store::Placement> placements) const {
+uint64_t Recorder::Wrote(const Chunk& chunk, std::span<const Store::Placement> placements,
+                         std::span<Stream* const> evicted) const {
   return Record([&](disk::Event& event, Rope& data) {
     disk::Event::Write& write = *event.mutable_write();
     write.set_sequence(chunk.sequence);
     write.set_imported(chunk.imported);
     write.set_rows(chunk.sources[0].tensor().shape()[0]);
-    absl::flat_hash_map<const Stream*, int64_t> earlier;
+    absl::flat_hash_map<const Stream*, int64_t> from_end;
+    for (const Store::Placement& placement : placements)
+      from_end[placement.stream] += placement.count;
     for (const auto& [stream, first_row, count] : placements) {
-      int64_t& placed = earlier[stream];
       write.add_streams(stream->serial);
-      write.add_positions(stream->ring.end() + placed);
+      write.add_positions(stream->ring.end() - from_end[stream]);
       write.add_first_rows(first_row);
       write.add_counts(count);
-      placed += count;
+      from_end[stream] -= count;
+    }
+    for (const Stream* stream : evicted) {
+      write.add_evicted_streams(stream->serial);
+      write.add_evicted_before(stream->ring.oldest());
     }
     for (const ColumnSource& source : chunk.sources) data.Append(source.tensor().bytes());
-  });
-}
-
-uint64_t Recorder::Evicted(std::span<Stream* const> streams) const {
-  return Record([&](disk::Event& event, Rope&) {
-    for (const Stream* stream : streams) {
-      event.mutable_evict()->add_streams(stream->serial);
-      event.mutable_evict()->add_positions(stream->ring.oldest());
-    }
   });
 }
 

@@ -24,9 +24,9 @@ class Recorder {
   uint64_t GotSchema(const Schema& schema) const;
   uint64_t Opened(const Store& store, const Claim& claim, const Lease& lease) const;
   uint64_t Closed(std::span<Stream* const> streams) const;
-  // The placements are staged, and about to be committed.
-  uint64_t Wrote(const Chunk& chunk, std::span<const Store::Placement> placements) const;
-  uint64_t Evicted(std::span<Stream* const> streams) const;
+  // The placements have just been committed, and that made max_bytes evict text from `evicted`.
+  uint64_t Wrote(const Chunk& chunk, std::span<const Store::Placement> placements,
+                 std::span<Stream* const> evicted) const;
   uint64_t Cleared() const;
   uint64_t EndedStreams() const;
   uint64_t DroppedStream(const Stream& stream) const;

@@ -219,11 +219,11 @@ absl::StatusOr<uint64_t> Table::Write(const Lease& lease, const Chunk& chunk,
   DeferredCopies copies;
   RR_RETURN_IF_ERROR(store_.Stage(chunk, placements, copies));
   CopyUnlocked(copies);
-  const uint64_t event = recorder_.Wrote(chunk, placements);
-  state_.Commit(chunk, placements, event, /*paced=*/!chunk.imported);
+  state_.Commit(chunk, placements, /*paced=*/!chunk.imported);
+  const uint64_t event = recorder_.Wrote(chunk, placements, store_.TakeEvictedByText());
+  for (const Store::Placement& placement : placements) placement.stream->owner.event = event;
   WakeAdmitted(wakeups);
-  const std::vector<Stream*> evicted = store_.TakeEvictedByText();
-  return evicted.empty() ? event : recorder_.Evicted(evicted);
+  return event;
 }
 
 absl::StatusOr<uint64_t> Table::Close(const Lease& lease) {

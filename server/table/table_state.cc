@@ -5,13 +5,12 @@
 namespace replayring {
 
 void TableState::Commit(const Chunk& chunk, std::span<const Store::Placement> placements,
-                        uint64_t event, bool paced) {
+                        bool paced) {
   store.Commit(chunk, placements);
   int64_t records = 0;
   for (const Store::Placement& placement : placements) {
     Owner& owner = placement.stream->owner;
     owner.sequence = std::max(owner.sequence, chunk.sequence);
-    owner.event = event;
     records += placement.count;
   }
   paced ? pacer.CountInserted(records) : pacer.CountUnpaced(records);

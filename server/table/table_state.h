@@ -10,9 +10,8 @@ namespace replayring {
 
 // All of a table that a checkpoint saves, with the changes that both calls and recovery make.
 struct TableState {
-  // The second step of a write, which `event` stands for in the journal.
-  void Commit(const Chunk& chunk, std::span<const Store::Placement> placements, uint64_t event,
-              bool paced);
+  // The second step of a write.
+  void Commit(const Chunk& chunk, std::span<const Store::Placement> placements, bool paced);
   void Clear();
   void EndStreams();
 
