@@ -1,11 +1,13 @@
 set(generated ${PROJECT_BINARY_DIR}/generated)
 set(out ${generated}/replayring/v1)
-set(protos replayring/v1/tensor.proto replayring/v1/table.proto replayring/v1/service.proto)
-set(message_sources ${out}/tensor.pb.cc ${out}/table.pb.cc ${out}/service.pb.cc)
+set(protos tensor table shard service)
+list(TRANSFORM protos REPLACE ".+" "${out}/\\0.pb.cc" OUTPUT_VARIABLE message_sources)
+list(TRANSFORM protos REPLACE ".+" "${out}/\\0.pb.h" OUTPUT_VARIABLE message_headers)
+list(TRANSFORM protos REPLACE ".+" "replayring/v1/\\0.proto")
 
 file(MAKE_DIRECTORY ${generated})
 add_custom_command(
-  OUTPUT ${message_sources} ${out}/tensor.pb.h ${out}/table.pb.h ${out}/service.pb.h
+  OUTPUT ${message_sources} ${message_headers}
   COMMAND protobuf::protoc --cpp_out=${generated} ${protos}
   DEPENDS ${protos}
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})

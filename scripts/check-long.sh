@@ -5,6 +5,7 @@ build_preset release
 REPLAYRING_LONG_TESTS=1 ctest --preset release --timeout 3600
 
 use_python test
+use_test_tools
 REPLAYRING_LONG_TESTS=1 python -m pytest tests/e2e/test_durability.py -k random_moments --timeout 3600
 
 build_preset tsan unit_tests

@@ -9,7 +9,8 @@ export CCACHE_BASEDIR=$root
 export REPLAYRING_DAEMON=$root/build/bin/replayring
 
 build_packages=(g++ cmake ninja-build ccache pkg-config libgrpc++-dev libprotobuf-dev
-  protobuf-compiler protobuf-compiler-grpc libabsl-dev libcli11-dev libspdlog-dev libxxhash-dev)
+  protobuf-compiler protobuf-compiler-grpc libabsl-dev libcli11-dev libspdlog-dev libxxhash-dev
+  libssl-dev libyaml-cpp-dev nlohmann-json3-dev prometheus-cpp-dev zlib1g-dev)
 
 say() { echo "run: $*" >&2; }
 
@@ -24,8 +25,14 @@ exclusively() {
   ) 9>"$lock" >&2
 }
 
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+update_packages() { as_root apt-get update -qq >&2; }
+
 need_packages() {
-  local package missing=() sudo=()
+  local package missing=()
   if ! command -v dpkg-query >/dev/null; then
     say "this is not Debian or Ubuntu, so install your system's equivalents of: $*"
     return
@@ -35,10 +42,9 @@ need_packages() {
       missing+=("$package")
   done
   ((${#missing[@]} > 0)) || return 0
-  ((EUID == 0)) || sudo=(sudo)
-  say "installing with ${sudo[*]:+sudo }apt-get: ${missing[*]}"
-  "${sudo[@]}" apt-get update -qq >&2
-  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+  say "installing with apt-get, as root: ${missing[*]}"
+  update_packages
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
     -o DPkg::Lock::Timeout=300 "${missing[@]}" >/dev/null
 }
 
@@ -105,6 +111,25 @@ use_python() {
   exclusively "$cache/python.lock" create_environment "$folder" "$requirements"
   export PATH=$folder/bin:$PATH
   export PYTHONPATH=$root/client/python${PYTHONPATH:+:$PYTHONPATH}
+}
+
+unpack_promtool() {
+  [[ -x $cache/tools/promtool ]] && return
+  say "unpacking promtool from Debian's prometheus into $cache/tools"
+  local folder
+  folder=$(mktemp -d)
+  # Installing the package would also start a server.
+  (cd "$folder" && { apt-get download -qq prometheus || { update_packages && apt-get download -qq prometheus; }; })
+  dpkg-deb --extract "$folder"/*.deb "$folder"
+  install -D "$folder/usr/bin/promtool" "$cache/tools/promtool"
+  rm -r "$folder"
+}
+
+# Puts the programs that the tests run on the path.
+use_test_tools() {
+  need_packages iproute2
+  export PATH=$PATH:$cache/tools
+  command -v promtool >/dev/null || exclusively "$cache/tools.lock" unpack_promtool
 }
 
 # The checkout's files that match some patterns, committed or not.

@@ -30,6 +30,11 @@ constexpr ReasonInfo kReasons[] = {
     {"TIMEOUT", absl::StatusCode::kDeadlineExceeded},
     {"SHUTTING_DOWN", absl::StatusCode::kUnavailable},
     {"RECOVERING", absl::StatusCode::kUnavailable},
+    {"SHARDS_CHANGED", absl::StatusCode::kFailedPrecondition},
+    {"WRONG_SHARD", absl::StatusCode::kInvalidArgument},
+    {"DRAINING", absl::StatusCode::kFailedPrecondition},
+    {"UNAUTHENTICATED", absl::StatusCode::kUnauthenticated},
+    {"FORBIDDEN", absl::StatusCode::kPermissionDenied},
 };
 
 }  // namespace

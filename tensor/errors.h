@@ -27,9 +27,15 @@ enum class Reason : std::uint8_t {
   kTimeout,
   kShuttingDown,
   kRecovering,
+  kShardsChanged,
+  kWrongShard,
+  kDraining,
+  kUnauthenticated,
+  kForbidden,
 };
 
 inline constexpr char kReasonTrailer[] = "replayring-reason";
+inline constexpr char kShardHeader[] = "replayring-shard";
 
 absl::string_view ReasonName(Reason reason);
 std::optional<Reason> ParseReason(absl::string_view name);

@@ -24,9 +24,18 @@ inline constexpr int64_t kMaxRecordsPerCall = int64_t{1} << 24;
 inline constexpr size_t kMaxStreams = 100'000;
 inline constexpr size_t kMaxTables = 1024;
 inline constexpr size_t kMaxParameterSets = 1024;
+inline constexpr size_t kMaxShards = 1024;
+// The bits of a stream's id from this one up are its shard.
+inline constexpr int kShardShift = 48;
 
 // What a writer to a paced table may hold that the daemon has not accepted.
 inline constexpr int64_t kMaxPacedRecords = 1024;
+
+inline absl::Status CheckSlices(int64_t slices) {
+  if (slices >= 1 && slices <= kMaxSlices) return absl::OkStatus();
+  return Error(slices < 1 ? Reason::kBadRequest : Reason::kTooLarge,
+               "the number of slices must be from 1 to ", kMaxSlices, ", but is ", slices);
+}
 
 // `what` is such as "the reply".
 inline absl::Status CheckBatchBytes(const char* what, size_t bytes) {

@@ -45,6 +45,7 @@ class CondVar {
     return in_time;
   }
 
+  void NotifyOne() { condition_.notify_one(); }
   void NotifyAll() { condition_.notify_all(); }
 
  private:

@@ -56,6 +56,13 @@ void Rope::CopyTo(size_t offset, size_t size, char* out) const {
   });
 }
 
+Rope Rope::Owned() const {
+  Rope owned;
+  for (const Bytes& piece : pieces_)
+    owned.Append(piece.owner != nullptr ? piece : Rope(piece).Copy());
+  return owned;
+}
+
 Bytes Rope::Copy() const {
   Buffer buffer(size());
   CopyTo(0, size(), buffer.data());

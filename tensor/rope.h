@@ -54,6 +54,8 @@ class Rope {
   void CopyTo(size_t offset, size_t size, char* out) const;
 
   Bytes Copy() const;
+  // The same, with the borrowed pieces copied.
+  Rope Owned() const;
   // One piece at a multiple of `alignment`, copied only if it is not that already.
   Bytes Flatten(size_t alignment = 1) const;
 

@@ -13,6 +13,7 @@ add_executable(unit_tests
   rpc/requests_test.cc
   sampling/structures_test.cc
   storage/ring_test.cc
+  table/ages_test.cc
   table/concurrency_test.cc
   table/distribution_test.cc
   table/model.cc
@@ -27,9 +28,10 @@ target_link_libraries(unit_tests PRIVATE replayring_handlers replayring_settings
 add_test(NAME unit COMMAND unit_tests --gtest_brief=1)
 set_tests_properties(unit PROPERTIES LABELS unit)
 
-add_executable(client_tests client/client_test.cc client/daemon_process.cc)
-target_link_libraries(client_tests PRIVATE replayring::client test_support)
-target_compile_definitions(client_tests PRIVATE DAEMON_PATH="$<TARGET_FILE:replayring>")
+add_executable(client_tests client/client_test.cc client/daemon_process.cc client/shards_test.cc)
+target_link_libraries(client_tests PRIVATE replayring::client nlohmann_json::nlohmann_json test_support)
+target_compile_definitions(client_tests PRIVATE
+  DAEMON_PATH="$<TARGET_FILE:replayring>" VECTORS_PATH="${CMAKE_CURRENT_SOURCE_DIR}/vectors")
 add_dependencies(client_tests replayring)
 add_test(NAME client COMMAND client_tests --gtest_brief=1)
 

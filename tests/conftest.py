@@ -1,9 +1,11 @@
+import contextlib
 import os
 import uuid
 
 import pytest
 
 import replayring
+from tests.support.cluster import Cluster
 
 
 @pytest.fixture(scope="session")
@@ -28,6 +30,14 @@ def make_table(client):
         return client.create_table(uuid.uuid4().hex, stream_capacity=stream_capacity, **options)
 
     return make
+
+
+@pytest.fixture
+def start_shards():
+    with contextlib.ExitStack() as stack:
+        yield lambda *arguments, **options: stack.enter_context(
+            Cluster(*arguments, **options)
+        ).start_all()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,6 +1,7 @@
 add_library(replayring_client
-  batch.cc client.cc connection.cc outbox.cc prefetcher.cc reply_buffers.cc sender.cc table.cc
-  update_queue.cc writer.cc)
+  agreement.cc batch.cc client.cc connection.cc encoded_update.cc gatherer.cc outbox.cc parts.cc
+  prefetcher.cc reply_buffers.cc round.cc sender.cc session.cc shards.cc split.cc table.cc
+  update_queue.cc workers.cc writer.cc)
 add_library(replayring::client ALIAS replayring_client)
 target_include_directories(replayring_client PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_features(replayring_client PUBLIC cxx_std_20)

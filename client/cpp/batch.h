@@ -34,9 +34,11 @@ struct Batch {
   // be short and unpadded, that is [records], and the lengths divide it.
   TensorDict data;
   std::vector<Slice> slices;
+  // Those that were away, and so have no part in it.
+  std::vector<size_t> missing_shards;
 };
 
-// What became of each handle of an update, in row-major order.
+// What became of each handle of an update, in row-major order. One whose shard is away is stale.
 enum class Outcome : uint8_t { kStaleOrMasked = 0, kApplied = 1, kLostToVersion = 2 };
 using Outcomes = std::vector<Outcome>;
 

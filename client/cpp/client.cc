@@ -1,7 +1,9 @@
 #include "client/cpp/client.h"
 
+#include <set>
 #include <utility>
 
+#include "client/cpp/agreement.h"
 #include "client/cpp/session.h"
 #include "tensor/codec.h"
 #include "tensor/limits.h"
@@ -9,7 +11,10 @@
 namespace replayring::client {
 
 Client::Client(const std::string& address, const ClientOptions& options)
-    : session_(std::make_shared<Session>(address, options.token, options.timeout)) {}
+    : Client(std::vector{address}, options) {}
+
+Client::Client(std::vector<std::string> shards, const ClientOptions& options)
+    : session_(std::make_shared<Session>(std::move(shards), options)) {}
 
 absl::StatusOr<Table> Client::CreateTable(const std::string& name, const v1::TableOptions& options,
                                           const std::optional<TensorDict>& example) const {
@@ -24,29 +29,38 @@ absl::StatusOr<Table> Client::CreateTable(const std::string& name, const v1::Tab
     RR_ASSIGN_OR_RETURN(const Schema schema, Schema::Of(*example, 0));
     *request.mutable_schema() = EncodeSchema(schema);
   }
-  RR_ASSIGN_OR_RETURN(const auto response,
-                      session_->Call<v1::CreateTableResponse>("CreateTable", request));
-  return Table(session_, response.info());
+  return CreateTable(request);
+}
+
+absl::StatusOr<Table> Client::CreateTable(const v1::CreateTableRequest& request) const {
+  RR_ASSIGN_OR_RETURN(v1::TableInfo info,
+                      client::CreateTable(session_->shards(), request, session_->DeadlineOf({})));
+  return Table(session_, std::move(info));
 }
 
 absl::StatusOr<Table> Client::GetTable(const std::string& name) const {
-  v1::DescribeTableRequest request;
-  request.set_table(name);
-  RR_ASSIGN_OR_RETURN(const auto response,
-                      session_->Call<v1::DescribeTableResponse>("DescribeTable", request));
-  return Table(session_, response.info());
+  RR_ASSIGN_OR_RETURN(v1::TableInfo info,
+                      DescribeTable(session_->shards(), name, session_->DeadlineOf({})));
+  return Table(session_, std::move(info));
 }
 
 absl::StatusOr<std::vector<std::string>> Client::ListTables() const {
-  RR_ASSIGN_OR_RETURN(const auto response, session_->Call<v1::ListTablesResponse>(
-                                               "ListTables", v1::ListTablesRequest()));
-  return std::vector(response.tables().begin(), response.tables().end());
+  RR_ASSIGN_OR_RETURN(const auto responses, session_->shards().Gather<v1::ListTablesResponse>(
+                                                "ListTables", v1::ListTablesRequest(), Need::kOne,
+                                                session_->DeadlineOf({})));
+  std::set<std::string> names;
+  for (const auto& [shard, response] : responses)
+    names.insert(response.tables().begin(), response.tables().end());
+  return std::vector(names.begin(), names.end());
 }
 
 absl::Status Client::DropTable(const std::string& name) const {
   v1::DropTableRequest request;
   request.set_table(name);
-  return session_->Call<v1::DropTableResponse>("DropTable", request).status();
+  RR_RETURN_IF_ERROR(
+      session_->shards().Command("DropTable", Seal(request), {session_->DeadlineOf({})}));
+  session_->ForgetGatherer(name);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<int64_t> Client::Publish(const std::string& name, const TensorDict& parameters,
@@ -58,8 +72,7 @@ absl::StatusOr<int64_t> Client::Publish(const std::string& name, const TensorDic
   RR_RETURN_IF_ERROR(CheckBatchBytes("the parameter set", data.size()));
   v1::PublishResponse response;
   const CallOptions call{session_->DeadlineOf(timeout)};
-  RR_RETURN_IF_ERROR(
-      session_->connection.Call("Publish", Seal(request, data), response, call).status());
+  RR_RETURN_IF_ERROR(session_->Call(0, "Publish", Seal(request, data), response, call).status());
   return response.version();
 }
 
@@ -71,18 +84,40 @@ absl::StatusOr<Parameters> Client::Fetch(const std::string& name, std::optional<
   v1::FetchResponse response;
   const CallOptions call{session_->DeadlineOf(timeout),
                          v1::FetchRequest::kTimeoutSecondsFieldNumber};
-  RR_ASSIGN_OR_RETURN(const Rope data,
-                      session_->connection.Call("Fetch", Seal(request), response, call));
+  RR_ASSIGN_OR_RETURN(const Rope data, session_->Call(0, "Fetch", Seal(request), response, call));
   RR_ASSIGN_OR_RETURN(TensorDict values,
-                      DecodeTensorDict(response.parameters(), session_->buffers.Join(data)));
+                      DecodeTensorDict(response.parameters(), session_->buffers().Join(data)));
   return Parameters{response.version(), std::move(values)};
 }
 
 absl::Status Client::Checkpoint(Timeout timeout) const {
-  v1::CheckpointResponse response;
   const CallOptions call{session_->DeadlineOf(timeout),
                          v1::CheckpointRequest::kTimeoutSecondsFieldNumber};
-  return session_->connection.Call("Checkpoint", {}, response, call).status();
+  return session_->shards().Command("Checkpoint", {}, call);
+}
+
+absl::StatusOr<std::vector<ShardInfo>> Client::DescribeShards() const {
+  Shards& shards = session_->shards();
+  const absl::Time deadline = session_->DeadlineOf({});
+  RR_ASSIGN_OR_RETURN(auto stats, shards.Gather<v1::StatsResponse>("Stats", v1::StatsRequest(),
+                                                                   Need::kOne, deadline));
+  RR_ASSIGN_OR_RETURN(Shards::Descriptions descriptions, shards.Refresh(deadline));
+  std::vector<ShardInfo> infos;
+  for (const std::shared_ptr<Connection>& connection : shards.connections()) {
+    const size_t shard = infos.size();
+    infos.push_back({connection->address(), descriptions[shard].draining()});
+    if (stats.contains(shard)) infos.back().stats = std::move(stats[shard]);
+  }
+  return infos;
+}
+
+absl::Status Client::Drain(size_t shard, bool draining, Timeout timeout) const {
+  v1::DrainShardRequest request;
+  request.set_draining(draining);
+  const CallOptions call{session_->DeadlineOf(timeout),
+                         v1::DrainShardRequest::kTimeoutSecondsFieldNumber};
+  RR_RETURN_IF_ERROR(session_->shards().Refresh(call.deadline).status());
+  return session_->shards().Call(shard, "DrainShard", Seal(request), call).status();
 }
 
 }  // namespace replayring::client

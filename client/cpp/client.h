@@ -10,14 +10,16 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/cpp/options.h"
 #include "client/cpp/table.h"
 
 namespace replayring::client {
 
-struct ClientOptions {
-  std::string token;
-  // The default for every wait. A call keeps trying for this long while the daemon is away.
-  absl::Duration timeout = absl::Seconds(60);
+struct ShardInfo {
+  std::string address;
+  bool draining = false;
+  // Absent while it is away, starts or recovers.
+  std::optional<v1::StatsResponse> stats;
 };
 
 struct Parameters {
@@ -29,13 +31,16 @@ struct Parameters {
 // tables and writers may outlive it.
 class Client {
  public:
-  // `address` is HOST:PORT or unix:PATH.
+  // `address` is HOST:PORT or unix:PATH: a daemon, or any one of several shards.
   explicit Client(const std::string& address, const ClientOptions& options = {});
+  // All shards, in order.
+  explicit Client(std::vector<std::string> shards, const ClientOptions& options = {});
 
   // Returns the table that exists, if it has the same options. `example` is one record, which gives
   // the schema; by default the first write does.
   absl::StatusOr<Table> CreateTable(const std::string& name, const v1::TableOptions& options,
                                     const std::optional<TensorDict>& example = {}) const;
+  absl::StatusOr<Table> CreateTable(const v1::CreateTableRequest& request) const;
   absl::StatusOr<Table> GetTable(const std::string& name) const;
   absl::StatusOr<std::vector<std::string>> ListTables() const;
   absl::Status DropTable(const std::string& name) const;
@@ -49,6 +54,11 @@ class Client {
 
   // Returns once all of the daemon's state is on disk. It needs a daemon with a data folder.
   absl::Status Checkpoint(Timeout timeout = {}) const;
+
+  // In order. One daemon is a list of one.
+  absl::StatusOr<std::vector<ShardInfo>> DescribeShards() const;
+  // The shard takes no new streams. Those that it has stay, and so do their writers.
+  absl::Status Drain(size_t shard, bool draining = true, Timeout timeout = {}) const;
 
  private:
   std::shared_ptr<Session> session_;

@@ -8,8 +8,13 @@
 
 #include <algorithm>
 #include <cstring>
+#include <fstream>
+#include <sstream>
 #include <utility>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "tensor/grpc_bytes.h"
 
@@ -26,7 +31,7 @@ constexpr double kSlowestBytesPerSecond = 20e6;
 // Longer waits are the same as for ever, and would overflow a time point.
 constexpr absl::Duration kForEver = absl::Seconds(100'000'000);
 
-std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address) {
+grpc::ChannelArguments ChannelArguments() {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
@@ -41,14 +46,35 @@ std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address) {
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+  return arguments;
+}
+
+absl::StatusOr<std::string> ReadPem(const char* what, const std::string& path) {
+  if (path.empty()) return path;
+  std::ostringstream contents;
+  contents << std::ifstream(path).rdbuf();
+  if (absl::StrContains(contents.str(), "-----BEGIN")) return contents.str();
+  if (absl::StrContains(path, "-----BEGIN")) {
+    return Error(Reason::kBadRequest, "the TLS ", what, " must be the path of a file");
+  }
+  return Error(Reason::kBadRequest, "the TLS ", what, " ", Quote(path), " is no readable PEM file");
+}
+
+absl::StatusOr<grpc::SslCredentialsOptions> ReadPems(const TlsOptions& tls) {
+  if (tls.cert.empty() != tls.key.empty()) {
+    return Error(Reason::kBadRequest, "a client's cert and key must be given together");
+  }
+  grpc::SslCredentialsOptions pems;
+  RR_ASSIGN_OR_RETURN(pems.pem_root_certs, ReadPem("ca", tls.ca));
+  RR_ASSIGN_OR_RETURN(pems.pem_cert_chain, ReadPem("cert", tls.cert));
+  RR_ASSIGN_OR_RETURN(pems.pem_private_key, ReadPem("key", tls.key));
+  return pems;
 }
 
 // A call's context, which a Canceller can reach for as long as it exists.
 class Context : public grpc::ClientContext {
  public:
-  Context(const std::string& token, Canceller* canceller) : canceller_(canceller) {
-    if (!token.empty()) AddMetadata("authorization", "Bearer " + token);
+  explicit Context(Canceller* canceller) : canceller_(canceller) {
     if (canceller_ != nullptr) canceller_->Watch([this] { TryCancel(); });
   }
   ~Context() {
@@ -71,40 +97,12 @@ class Context : public grpc::ClientContext {
       return absl::UnavailableError(
           absl::StrCat("the daemon at ", address, " is unavailable: ", status.error_message()));
     }
-    if (code == absl::StatusCode::kDeadlineExceeded) {
-      return Error(Reason::kTimeout, "timed out waiting for the daemon at ", address, " to answer");
-    }
-    return {code, status.error_message()};
+    return code == absl::StatusCode::kDeadlineExceeded ? Silence(address)
+                                                       : absl::Status(code, status.error_message());
   }
 
  private:
   Canceller* canceller_;
-};
-
-// The two uses of grpc::internal here are those of generated stubs, with bytes for messages.
-class GrpcWriteCall final : public WriteCall {
- public:
-  GrpcWriteCall(grpc::Channel& channel, std::string address, const std::string& token,
-                Canceller& canceller)
-      : address_(std::move(address)),
-        path_(absl::StrCat(kService, "Write")),
-        context_(token, &canceller),
-        stream_(grpc::internal::ClientReaderWriterFactory<ByteBuffer, ByteBuffer>::Create(
-            &channel, RpcMethod(path_.c_str(), RpcMethod::BIDI_STREAMING), &context_)) {}
-
-  bool Send(const Rope& message) override { return stream_->Write(ToByteBuffer(message)); }
-  void StopSending() override { stream_->WritesDone(); }
-  std::optional<Rope> Receive() override {
-    ByteBuffer message;
-    return stream_->Read(&message) ? std::optional(ToRope(message)) : std::nullopt;
-  }
-  absl::Status Finish() override { return context_.Translate(stream_->Finish(), address_); }
-
- private:
-  std::string address_;
-  std::string path_;
-  Context context_;
-  std::unique_ptr<grpc::ClientReaderWriter<ByteBuffer, ByteBuffer>> stream_;
 };
 
 Bytes EncodeTimeout(int field, absl::Duration timeout) {
@@ -116,6 +114,129 @@ Bytes EncodeTimeout(int field, absl::Duration timeout) {
 }
 
 }  // namespace
+
+// The channel, which is made on first use and again whenever a new one could do better.
+class Connection::Grpc {
+ public:
+  class Write;
+
+  Grpc(const std::string& address, const ClientOptions& options)
+      : address_(address),
+        // One that was read from a file may have a byte order mark or a line ending.
+        token_(absl::StripAsciiWhitespace(absl::StripPrefix(options.token, "\xEF\xBB\xBF"))),
+        tls_(options.tls) {}
+
+  void Place(size_t index, size_t count) {
+    const MutexLock lock(mutex_);
+    place_ = absl::StrCat(index, "/", count);
+  }
+
+  // Also gives the context its headers.
+  absl::StatusOr<std::shared_ptr<grpc::Channel>> ChannelFor(grpc::ClientContext& context) {
+    const MutexLock lock(mutex_);
+    if (channel_ == nullptr) RR_RETURN_IF_ERROR(Open());
+    context.AddMetadata(kShardHeader, place_);
+    if (!token_.empty()) context.AddMetadata("authorization", "Bearer " + token_);
+    return channel_;
+  }
+
+  std::shared_ptr<grpc::Channel> channel() {
+    const MutexLock lock(mutex_);
+    return channel_;
+  }
+
+  void NoteReply() { has_answered_ = true; }
+
+  absl::Status Diagnose(const Context& context, const grpc::Status& outcome) {
+    const absl::Status status = context.Translate(outcome, address_);
+    if (ReasonOf(status) == Reason::kWrongShard) {
+      const absl::Status located = WithContext(status, "the daemon at " + address_);
+      if (!has_answered_) return located;
+      // The name has moved, and another shard has its old IP address.
+      const MutexLock lock(mutex_);
+      channel_ = nullptr;
+      return absl::UnavailableError(located.message());
+    }
+    if (tls_ && absl::IsUnavailable(status)) {
+      const auto pems = ReadPems(*tls_);
+      const MutexLock lock(mutex_);
+      if (pems.ok() && Joined(*pems) != pems_in_use_) channel_ = nullptr;
+    }
+    return status;
+  }
+
+ private:
+  static std::string Joined(const grpc::SslCredentialsOptions& pems) {
+    return absl::StrCat(pems.pem_root_certs, pems.pem_cert_chain, pems.pem_private_key);
+  }
+
+  absl::Status Open() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    // gRPC would abort the process.
+    if (!std::ranges::all_of(token_, absl::ascii_isgraph)) {
+      return Error(Reason::kBadRequest,
+                   "a token has only ASCII letters, digits and punctuation marks");
+    }
+    grpc::ChannelArguments arguments = ChannelArguments();
+    std::shared_ptr<grpc::ChannelCredentials> credentials = grpc::InsecureChannelCredentials();
+    if (tls_) {
+      RR_ASSIGN_OR_RETURN(const grpc::SslCredentialsOptions pems, ReadPems(*tls_));
+      pems_in_use_ = Joined(pems);
+      credentials = grpc::SslCredentials(pems);
+      if (!tls_->server_name.empty()) arguments.SetSslTargetNameOverride(tls_->server_name);
+    }
+    channel_ = grpc::CreateCustomChannel(address_, credentials, arguments);
+    return absl::OkStatus();
+  }
+
+  const std::string& address_;
+  const std::string token_;
+  const std::optional<TlsOptions> tls_;
+  std::atomic<bool> has_answered_ = false;
+  Mutex mutex_;
+  std::string place_ ABSL_GUARDED_BY(mutex_);
+  std::string pems_in_use_ ABSL_GUARDED_BY(mutex_);
+  std::shared_ptr<grpc::Channel> channel_ ABSL_GUARDED_BY(mutex_);
+};
+
+// The two uses of grpc::internal in this file are those of generated stubs, with bytes for
+// messages.
+class Connection::Grpc::Write final : public WriteCall {
+ public:
+  Write(Grpc& grpc, Canceller& canceller) : grpc_(grpc), context_(&canceller) {}
+
+  absl::Status Start() {
+    RR_ASSIGN_OR_RETURN(channel_, grpc_.ChannelFor(context_));
+    stream_.reset(grpc::internal::ClientReaderWriterFactory<ByteBuffer, ByteBuffer>::Create(
+        channel_.get(), RpcMethod(path_.c_str(), RpcMethod::BIDI_STREAMING), &context_));
+    return absl::OkStatus();
+  }
+
+  bool Send(const Rope& message) override { return stream_->Write(ToByteBuffer(message)); }
+  void StopSending() override { stream_->WritesDone(); }
+  std::optional<Rope> Receive() override {
+    ByteBuffer message;
+    if (!stream_->Read(&message)) return std::nullopt;
+    grpc_.NoteReply();
+    return ToRope(message);
+  }
+  absl::Status Finish() override { return grpc_.Diagnose(context_, stream_->Finish()); }
+
+ private:
+  Grpc& grpc_;
+  const std::string path_ = absl::StrCat(kService, "Write");
+  std::shared_ptr<grpc::Channel> channel_;
+  Context context_;
+  std::unique_ptr<grpc::ClientReaderWriter<ByteBuffer, ByteBuffer>> stream_;
+};
+
+absl::Status Silence(const std::string& address) {
+  return absl::DeadlineExceededError(
+      absl::StrCat("timed out waiting for the daemon at ", address, " to answer"));
+}
+
+bool IsAbsence(const absl::Status& status) {
+  return absl::IsUnavailable(status) || (absl::IsDeadlineExceeded(status) && !ReasonOf(status));
+}
 
 bool IsTransient(const absl::Status& status) {
   // With no reason, it is gRPC in the daemon that ran out of memory.
@@ -149,58 +270,63 @@ void Canceller::Watch(std::function<void()> cancel) {
   if (cancel_ && cancelled_) cancel_();
 }
 
-struct Connection::Grpc {
-  std::shared_ptr<grpc::Channel> channel;
-  std::string token;
-};
-
-Connection::Connection(const std::string& address, const std::string& token)
-    : address_(address), grpc_(std::make_unique<Grpc>(Grpc{OpenChannel(address), token})) {}
+Connection::Connection(std::string address, const ClientOptions& options)
+    : address_(std::move(address)), grpc_(std::make_unique<Grpc>(address_, options)) {}
 
 Connection::~Connection() = default;
 
+void Connection::Place(size_t index, size_t count) { grpc_->Place(index, count); }
+
+absl::Duration Connection::Grace(size_t request_bytes) const {
+  return kGrace + absl::Seconds(static_cast<double>(request_bytes + largest_reply_) /
+                                kSlowestBytesPerSecond);
+}
+
 absl::StatusOr<Rope> Connection::Attempt(const char* method, Rope request,
                                          const CallOptions& options) {
-  Context context(grpc_->token, options.canceller);
+  Context context(options.canceller);
+  RR_ASSIGN_OR_RETURN(const auto channel, grpc_->ChannelFor(context));
   if (const absl::Duration left = std::max(options.deadline - absl::Now(), absl::ZeroDuration());
       left < kForEver) {
     if (options.timeout_field != 0) request.Append(EncodeTimeout(options.timeout_field, left));
-    const auto bytes = static_cast<double>(request.size() + largest_reply_);
-    const absl::Duration grace = kGrace + absl::Seconds(bytes / kSlowestBytesPerSecond);
-    // A call that can be cancelled need never cut off a reply that is on its way.
-    if (options.canceller == nullptr)
-      context.set_deadline(absl::ToChronoTime(absl::Now() + left + grace));
+    if (options.canceller == nullptr || options.must_end) {
+      context.set_deadline(absl::ToChronoTime(absl::Now() + left + Grace(request.size())));
+    }
   }
   const std::string path = absl::StrCat(kService, method);
   ByteBuffer reply;
   const grpc::Status status = grpc::internal::BlockingUnaryCall(
-      grpc_->channel.get(), RpcMethod(path.c_str(), RpcMethod::NORMAL_RPC), &context,
+      channel.get(), RpcMethod(path.c_str(), RpcMethod::NORMAL_RPC), &context,
       ToByteBuffer(request), &reply);
-  RR_RETURN_IF_ERROR(context.Translate(status, address_));
+  if (!status.ok()) return grpc_->Diagnose(context, status);
+  grpc_->NoteReply();
   if (reply.Length() > largest_reply_) largest_reply_ = reply.Length();
   return ToRope(reply);
 }
 
 absl::StatusOr<Rope> Connection::Call(const char* method, const Rope& request,
-                                      google::protobuf::MessageLite& response,
                                       const CallOptions& options) {
   for (Backoff backoff;;) {
-    const absl::StatusOr<Rope> reply = Attempt(method, request, options);
-    if (reply.ok()) return Unseal(*reply, response);
+    absl::StatusOr<Rope> reply = Attempt(method, request, options);
+    if (!IsTransient(reply.status())) return reply;
     const absl::Duration left = options.deadline - absl::Now();
-    if (!IsTransient(reply.status()) || left <= absl::ZeroDuration()) return reply.status();
+    if (left <= absl::ZeroDuration()) return reply;
     Pause(std::min(backoff.Next(), left));
   }
 }
 
 void Connection::Pause(absl::Duration duration) {
-  if (grpc_->channel->GetState(/*try_to_connect=*/true) == GRPC_CHANNEL_READY)
+  const std::shared_ptr<grpc::Channel> channel = grpc_->channel();
+  if (channel == nullptr || channel->GetState(/*try_to_connect=*/true) == GRPC_CHANNEL_READY) {
     return absl::SleepFor(duration);
-  grpc_->channel->WaitForConnected(absl::ToChronoTime(absl::Now() + duration));
+  }
+  channel->WaitForConnected(absl::ToChronoTime(absl::Now() + duration));
 }
 
-std::unique_ptr<WriteCall> Connection::StartWrite(Canceller& canceller) {
-  return std::make_unique<GrpcWriteCall>(*grpc_->channel, address_, grpc_->token, canceller);
+absl::StatusOr<std::unique_ptr<WriteCall>> Connection::StartWrite(Canceller& canceller) {
+  auto call = std::make_unique<Grpc::Write>(*grpc_, canceller);
+  RR_RETURN_IF_ERROR(call->Start());
+  return call;
 }
 
 }  // namespace replayring::client

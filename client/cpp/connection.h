@@ -11,6 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "client/cpp/options.h"
 #include "tensor/envelope.h"
 #include "tensor/errors.h"
 #include "tensor/mutex.h"
@@ -19,6 +20,11 @@ namespace replayring::client {
 
 // Whether the call may succeed if it is simply made again after a pause.
 bool IsTransient(const absl::Status& status);
+
+// Whether the daemon could not be reached, did not answer, or is starting or stopping.
+bool IsAbsence(const absl::Status& status);
+// The error of a daemon that does not answer.
+absl::Status Silence(const std::string& address);
 
 // The pauses between retries.
 class Backoff {
@@ -62,36 +68,51 @@ struct CallOptions {
   // The number of the request's `timeout_seconds`, if it has one.
   int timeout_field = 0;
   Canceller* canceller = nullptr;
+  // With a canceller, a call has no deadline of gRPC's, so that no reply is cut off, unless told.
+  bool must_end = false;
 };
 
 // Thread-safe.
 class Connection {
  public:
-  Connection(const std::string& address, const std::string& token);
+  Connection(std::string address, const ClientOptions& options);
   ~Connection();
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
 
   const std::string& address() const { return address_; }
 
-  // Retries until the deadline while the daemon is away or out of room. It parses the reply into
-  // `response`, and returns the reply's `data`.
-  absl::StatusOr<Rope> Call(const char* method, const Rope& request,
-                            google::protobuf::MessageLite& response, const CallOptions& options);
+  // Tells the daemon, with each call, which of how many shards we take it for.
+  void Place(size_t index, size_t count);
+
+  // Retries until the deadline while the daemon is away or out of room.
+  absl::StatusOr<Rope> Call(const char* method, const Rope& request, const CallOptions& options);
+  absl::StatusOr<Rope> Attempt(const char* method, Rope request, const CallOptions& options);
+  // The time to allow for a call's bytes, beyond the daemon's work.
+  absl::Duration Grace(size_t request_bytes) const;
 
   // The pause before a retry. gRPC makes progress in connecting only while a thread waits for it.
   void Pause(absl::Duration duration);
 
-  // `canceller` must outlive the call.
-  std::unique_ptr<WriteCall> StartWrite(Canceller& canceller);
+  // `canceller` and the connection must outlive the call.
+  absl::StatusOr<std::unique_ptr<WriteCall>> StartWrite(Canceller& canceller);
+
+  // What a Round has learnt of it as one of several shards.
+  struct Presence {
+    // Its last call failed or was left unanswered.
+    std::atomic<bool> away = false;
+    // Calls that were left unanswered. Until they end, it is passed over.
+    std::atomic<int> overdue = 0;
+    std::atomic<bool> reconnecting = false;
+  };
+  Presence& presence() { return presence_; }
 
  private:
-  struct Grpc;
+  class Grpc;
 
-  absl::StatusOr<Rope> Attempt(const char* method, Rope request, const CallOptions& options);
-
-  std::string address_;
-  std::unique_ptr<Grpc> grpc_;
+  const std::string address_;
+  const std::unique_ptr<Grpc> grpc_;
+  Presence presence_;
   // To allow time for the next.
   std::atomic<size_t> largest_reply_ = 0;
 };

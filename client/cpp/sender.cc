@@ -4,13 +4,19 @@
 #include <iostream>
 #include <utility>
 
+#include "client/cpp/agreement.h"
 #include "tensor/limits.h"
 
 namespace replayring::client {
 
-Sender::Sender(std::shared_ptr<Session> session, v1::WriteRequest::Open open, size_t max_bytes,
-               absl::Duration max_delay)
-    : session_(std::move(session)), linger_(max_delay / 2), outbox_(max_bytes) {
+Sender::Sender(std::shared_ptr<Session> session, size_t shard, v1::WriteRequest::Open open,
+               const WriterOptions& options, double share)
+    : session_(std::move(session)),
+      shard_(shard),
+      share_(share),
+      linger_(options.max_delay / 2),
+      outbox_(share == 1 ? options.max_bytes
+                         : static_cast<size_t>(static_cast<double>(options.max_bytes) * share)) {
   *open_.mutable_open() = std::move(open);
   thread_ = std::thread(&Sender::Reconnect, this);
 }
@@ -34,8 +40,9 @@ absl::Status Sender::Wait(absl::Time deadline, const char* goal) {
   if (!obstacle_.ok()) {
     return Error(Reason::kTimeout, "timed out waiting for ", goal, ": ", obstacle_.message());
   }
+  RR_ASSIGN_OR_RETURN(const auto connection, session_->shards().At(shard_));
   return Error(Reason::kTimeout, "timed out waiting for ", goal, ": the daemon at ",
-               session_->connection.address(), " has not answered");
+               connection->address(), " has not answered");
 }
 
 absl::StatusOr<v1::TableInfo> Sender::AwaitOpening(absl::Time deadline) {
@@ -68,8 +75,7 @@ absl::Status Sender::AwaitRoom(size_t bytes, int64_t records, absl::Time deadlin
   return absl::OkStatus();
 }
 
-absl::Status Sender::Put(const Rows& rows, std::span<const Run> runs, absl::Time deadline,
-                         int64_t& taken) {
+absl::Status Sender::Reserve(const Rows& rows, std::span<const Run> runs, absl::Time deadline) {
   size_t bytes = 0;
   int64_t records = 0;
   for (const Run& run : runs) {
@@ -79,9 +85,13 @@ absl::Status Sender::Put(const Rows& rows, std::span<const Run> runs, absl::Time
   const MutexLock lock(mutex_);
   RR_RETURN_IF_ERROR(failure_);
   if (life_ != Life::kWriting) return Error(Reason::kBadRequest, "the writer is closed");
-  if (bytes <= outbox_.max_bytes() && records <= outbox_.max_unaccepted()) {
-    RR_RETURN_IF_ERROR(AwaitRoom(bytes, records, deadline));
-  }
+  const bool fits = bytes <= outbox_.max_bytes() && records <= outbox_.max_unaccepted();
+  return fits ? AwaitRoom(bytes, records, deadline) : absl::OkStatus();
+}
+
+absl::Status Sender::Put(const Rows& rows, std::span<const Run> runs, absl::Time deadline,
+                         int64_t& taken) {
+  const MutexLock lock(mutex_);
   for (const Run& run : runs) RR_RETURN_IF_ERROR(PutRun(rows, run, deadline, taken));
   return absl::OkStatus();
 }
@@ -138,7 +148,9 @@ void Sender::Reconnect() {
   Backoff backoff;
   uint64_t progress = 0;
   while (true) {
-    const absl::Status status = Converse();
+    const auto connection = session_->shards().At(shard_);
+    const absl::Status status =
+        connection.ok() ? SecondOpinion(Converse(**connection)) : connection.status();
     const MutexLock lock(mutex_);
     changed_.NotifyAll();
     if (status.ok()) {
@@ -150,13 +162,41 @@ void Sender::Reconnect() {
     if (std::exchange(progress, outbox_.accepted()) < outbox_.accepted()) backoff = {};
     if (!failure_.ok()) return;
     mutex_.Unlock();
-    session_->connection.Pause(backoff.Next());
+    (*connection)->Pause(backoff.Next());
     mutex_.Lock();
   }
 }
 
-absl::Status Sender::Converse() {
-  const std::unique_ptr<WriteCall> call = session_->connection.StartWrite(canceller_);
+// Among shards, some errors pass once the list is renewed or the table is copied.
+absl::Status Sender::SecondOpinion(const absl::Status& error) {
+  Shards& shards = session_->shards();
+  const absl::Time deadline = absl::Now() + absl::Seconds(1);
+  std::optional<v1::TableInfo> known;
+  std::string table;
+  {
+    const MutexLock lock(mutex_);
+    known = info_;
+    table = open_.open().table();
+  }
+  absl::Status failure;
+  if (ReasonOf(error) == Reason::kShardsChanged && known) {
+    failure = shards.Refresh(deadline).status();
+  } else if (ReasonOf(error) == Reason::kNotFound && shards.size() > 1) {
+    const absl::StatusOr<v1::TableInfo> info = DescribeTable(shards, table, deadline);
+    if (info.ok() && known &&
+        info->options().SerializeAsString() != known->options().SerializeAsString())
+      return error;
+    failure = info.status();
+  } else {
+    if (absl::IsUnavailable(error)) shards.Reconsider();
+    return error;
+  }
+  if (!failure.ok() && !IsAbsence(failure)) return failure;
+  return absl::UnavailableError(absl::StrCat("on shard ", shard_, ", ", error.message()));
+}
+
+absl::Status Sender::Converse(Connection& connection) {
+  RR_ASSIGN_OR_RETURN(const std::unique_ptr<WriteCall> call, connection.StartWrite(canceller_));
   Rope open;
   {
     const MutexLock lock(mutex_);
@@ -187,7 +227,10 @@ void Sender::Note(const v1::WriteResponse& response) {
     }
     open_.mutable_open()->set_epoch(opened.epoch());
     open_.mutable_open()->set_table_fingerprint(opened.table_fingerprint());
-    if (opened.info().options().has_samples_per_insert()) outbox_.LimitUnaccepted(kMaxPacedRecords);
+    if (opened.info().options().has_samples_per_insert()) {
+      outbox_.LimitUnaccepted(
+          std::max<int64_t>(static_cast<int64_t>(kMaxPacedRecords * share_), 1));
+    }
     info_ = opened.info();
     persistent_ = opened.persistent();
     call_ = Call::kOpen;

@@ -9,6 +9,7 @@
 #include "absl/functional/function_ref.h"
 #include "client/cpp/outbox.h"
 #include "client/cpp/session.h"
+#include "client/cpp/writer.h"
 #include "replayring/v1/service.pb.h"
 
 namespace replayring::client {
@@ -16,8 +17,9 @@ namespace replayring::client {
 // Keeps a Write call open for a writer: sends its outbox, reconnects and resends. Thread-safe.
 class Sender {
  public:
-  Sender(std::shared_ptr<Session> session, v1::WriteRequest::Open open, size_t max_bytes,
-         absl::Duration max_delay);
+  // `share` is its part of the writer's limits.
+  Sender(std::shared_ptr<Session> session, size_t shard, v1::WriteRequest::Open open,
+         const WriterOptions& options, double share);
   // Gives up whatever is not yet confirmed.
   ~Sender();
   Sender(const Sender&) = delete;
@@ -27,8 +29,9 @@ class Sender {
   // Must come before the first Put.
   void SetSchema(const v1::Layout& schema);
 
-  // Adds to `taken` the records that it took, which are all of them unless it fails. If they fit
-  // into the outbox at once, it takes all or none.
+  // If the runs fit into the outbox at once, it waits until a Put would take them all.
+  absl::Status Reserve(const Rows& rows, std::span<const Run> runs, absl::Time deadline);
+  // Adds to `taken` the records that it took, which are all of them unless it fails.
   absl::Status Put(const Rows& rows, std::span<const Run> runs, absl::Time deadline,
                    int64_t& taken);
   absl::Status Flush(bool durable, absl::Time deadline);
@@ -36,7 +39,8 @@ class Sender {
 
  private:
   void Reconnect();
-  absl::Status Converse();
+  absl::Status Converse(Connection& connection);
+  absl::Status SecondOpinion(const absl::Status& error);
   void SendAll(WriteCall& call);
   // What a call has sent so far: chunks, and requests to sync them.
   struct Sent {
@@ -56,6 +60,8 @@ class Sender {
   absl::Status Wait(absl::Time deadline, const char* goal) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const std::shared_ptr<Session> session_;
+  const size_t shard_;
+  const double share_;
   // The other half of the delay is for the trip.
   const absl::Duration linger_;
   Canceller canceller_;

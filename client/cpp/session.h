@@ -1,37 +1,48 @@
 #pragma once
 
+#include <map>
+#include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/time/clock.h"
-#include "client/cpp/connection.h"
+#include "client/cpp/gatherer.h"
 #include "client/cpp/reply_buffers.h"
+#include "client/cpp/shards.h"
 #include "client/cpp/timeout.h"
 #include "client/cpp/update_queue.h"
 
 namespace replayring::client {
 
-// What a Client shares with its tables and writers.
-struct Session {
-  Session(const std::string& address, const std::string& token, absl::Duration timeout)
-      : connection(address, token), timeout(timeout) {}
+// What a Client shares with its tables and writers. Thread-safe.
+class Session {
+ public:
+  Session(std::vector<std::string> addresses, const ClientOptions& options)
+      : shards_(std::move(addresses), options), timeout_(options.timeout) {}
 
-  absl::Time DeadlineOf(Timeout given) const { return absl::Now() + given.value_or(timeout); }
+  Shards& shards() { return shards_; }
+  ReplyBuffers& buffers() { return buffers_; }
+  UpdateQueue& updates() { return updates_; }
+  absl::Duration timeout() const { return timeout_; }
+  absl::Time DeadlineOf(Timeout given) const { return absl::Now() + given.value_or(timeout_); }
 
-  // For the RPCs without tensors.
-  template <typename Response>
-  absl::StatusOr<Response> Call(const char* method, const google::protobuf::MessageLite& request,
-                                Timeout given = {}) {
-    Response response;
-    RR_RETURN_IF_ERROR(
-        connection.Call(method, Seal(request), response, {DeadlineOf(given)}).status());
-    return response;
-  }
+  // Parses the reply into `response`, and returns its `data`.
+  absl::StatusOr<Rope> Call(size_t shard, const char* method, const Rope& request,
+                            google::protobuf::MessageLite& response, const CallOptions& options);
 
-  Connection connection;
-  const absl::Duration timeout;
-  ReplyBuffers buffers;
-  // Last, so that its thread ends before the connection does.
-  UpdateQueue updates;
+  std::shared_ptr<Gatherer> GathererOf(const v1::TableInfo& table);
+  // Null unless the table has been sampled from shards.
+  std::shared_ptr<Gatherer> FindGatherer(const std::string& table);
+  void ForgetGatherer(const std::string& table);
+
+ private:
+  Shards shards_;
+  const absl::Duration timeout_;
+  ReplyBuffers buffers_;
+  Mutex mutex_;
+  std::map<std::string, std::shared_ptr<Gatherer>> gatherers_ ABSL_GUARDED_BY(mutex_);
+  // Last, so that its thread ends before the rest does.
+  UpdateQueue updates_;
 };
 
 }  // namespace replayring::client

@@ -3,91 +3,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "client/cpp/encoded_update.h"
 #include "client/cpp/session.h"
 #include "tensor/codec.h"
-#include "tensor/limits.h"
 
 namespace replayring::client {
-namespace {
-
-// The handles' own dimensions, which a request has as one.
-class HandleShape {
- public:
-  static absl::StatusOr<HandleShape> Of(const Tensor& handles) {
-    const Shape& shape = handles.shape();
-    if (handles.dtype() != DType::kInt64 || shape.empty() || shape.back() != 2) {
-      return Error(Reason::kBadRequest, "handles must be int64[..., 2], not ",
-                   TypeName(handles.dtype(), shape));
-    }
-    return HandleShape(Shape(shape.begin(), shape.end() - 1));
-  }
-
-  absl::Status Encode(const std::string& what, const Tensor& tensor, v1::Tensor& message,
-                      Rope& data) const {
-    if (!StartsWith(tensor.shape(), shape_)) {
-      return Error(Reason::kBadRequest, what, " has the shape ", ShapeName(tensor.shape()),
-                   ", which does not start with that of the handles, ", ShapeName(shape_));
-    }
-    const Shape flat = ReplaceLeading(tensor.shape(), shape_.size(), {NumElements(shape_)});
-    EncodeTensor(tensor.Reshape(flat), message, data);
-    return absl::OkStatus();
-  }
-
- private:
-  explicit HandleShape(Shape shape) : shape_(std::move(shape)) {}
-  Shape shape_;
-};
-
-absl::StatusOr<Rope> EncodeUpdate(v1::UpdateRequest request, const Tensor& handles,
-                                  const TensorDict& patch, const UpdateOptions& options) {
-  RR_ASSIGN_OR_RETURN(const HandleShape shape, HandleShape::Of(handles));
-  Rope data;
-  RR_RETURN_IF_ERROR(shape.Encode("handles", handles, *request.mutable_handles(), data));
-  for (const auto& [key, values] : patch.Leaves()) {
-    v1::Layout::Leaf& leaf = *request.mutable_patch()->add_leaves();
-    *leaf.mutable_key() = EncodeKey(key);
-    RR_RETURN_IF_ERROR(shape.Encode("key " + KeyName(key), values, *leaf.mutable_tensor(), data));
-  }
-  if (options.mask) {
-    RR_RETURN_IF_ERROR(shape.Encode("the mask", *options.mask, *request.mutable_mask(), data));
-  }
-  if (options.versions) {
-    RR_RETURN_IF_ERROR(
-        shape.Encode("versions", *options.versions, *request.mutable_versions(), data));
-  }
-  *request.mutable_version_key() = EncodeKey(options.version_key);
-  request.set_require_newer(options.require_newer);
-  RR_RETURN_IF_ERROR(CheckBatchBytes("the update", data.size()));
-  return Seal(request, data);
-}
-
-absl::StatusOr<Rope> EncodePriorities(v1::UpdatePrioritiesRequest request, const Tensor& handles,
-                                      const Tensor& priorities) {
-  RR_ASSIGN_OR_RETURN(const HandleShape shape, HandleShape::Of(handles));
-  if (KindOf(priorities.dtype()) > DTypeKind::kFloat) {
-    return Error(Reason::kBadRequest, "priorities must be real numbers, not ",
-                 DTypeName(priorities.dtype()));
-  }
-  Rope data;
-  RR_RETURN_IF_ERROR(shape.Encode("handles", handles, *request.mutable_handles(), data));
-  RR_RETURN_IF_ERROR(shape.Encode("priorities", priorities.Cast(DType::kFloat64),
-                                  *request.mutable_priorities(), data));
-  return Seal(request, data);
-}
-
-absl::StatusOr<Outcomes> CallUpdate(Session& session, const char* method, const Rope& request,
-                                    Timeout timeout) {
-  // UpdatePrioritiesResponse has the same field.
-  v1::UpdateResponse response;
-  RR_RETURN_IF_ERROR(
-      session.connection.Call(method, request, response, {session.DeadlineOf(timeout)}).status());
-  Outcomes outcomes;
-  outcomes.reserve(response.outcomes().size());
-  for (const char code : response.outcomes()) outcomes.push_back(static_cast<Outcome>(code));
-  return outcomes;
-}
-
-}  // namespace
 
 Table::Table(std::shared_ptr<Session> session, v1::TableInfo info)
     : session_(std::move(session)), info_(std::make_shared<v1::TableInfo>(std::move(info))) {}
@@ -126,13 +46,19 @@ Prefetcher::Fetch Table::Sampler(int64_t slices, const SampleOptions& options) c
   }
   if (options.beta) request.set_priority_beta(*options.beta);
 
-  return [session = session_, message = Seal(request), contiguous = options.contiguous](
-             absl::Time deadline, Canceller* canceller) -> absl::StatusOr<Batch> {
-    v1::SampleResponse response;
+  return [session = session_, info = info_, request, message = Seal(request),
+          contiguous = options.contiguous](absl::Time deadline,
+                                           Canceller* canceller) -> absl::StatusOr<Batch> {
     const CallOptions call{deadline, v1::SampleRequest::kTimeoutSecondsFieldNumber, canceller};
-    RR_ASSIGN_OR_RETURN(const Rope data,
-                        session->connection.Call("Sample", message, response, call));
-    return Batch::Decode(response, contiguous ? session->buffers.Join(data) : data);
+    RR_ASSIGN_OR_RETURN(const std::optional<Rope> reply,
+                        session->shards().CallOnly("Sample", message, call));
+    if (!reply) {
+      return session->GathererOf(*info)->Sample(session->shards(), request, call,
+                                                contiguous ? &session->buffers() : nullptr);
+    }
+    v1::SampleResponse response;
+    RR_ASSIGN_OR_RETURN(const Rope data, Unseal(*reply, response));
+    return Batch::Decode(response, contiguous ? session->buffers().Join(data) : data);
   };
 }
 
@@ -143,16 +69,24 @@ absl::StatusOr<Batch> Table::Sample(int64_t slices, const SampleOptions& options
 std::unique_ptr<Prefetcher> Table::Batches(int64_t slices, size_t prefetch,
                                            const SampleOptions& options) const {
   return std::make_unique<Prefetcher>(Sampler(slices, options), prefetch,
-                                      options.timeout.value_or(session_->timeout));
+                                      options.timeout.value_or(session_->timeout()));
 }
 
 absl::StatusOr<bool> Table::CanSample(int64_t slices, bool fresh) const {
   auto request = NewRequest<v1::CanSampleRequest>();
   request.set_slices(slices);
   request.set_fresh(fresh);
-  RR_ASSIGN_OR_RETURN(const auto response,
-                      session_->Call<v1::CanSampleResponse>("CanSample", request));
-  return response.can_sample();
+  const absl::Time deadline = session_->DeadlineOf({});
+  RR_ASSIGN_OR_RETURN(const std::optional<Rope> reply,
+                      session_->shards().CallOnly("CanSample", Seal(request), {deadline}));
+  if (v1::CanSampleResponse response; reply) {
+    RR_RETURN_IF_ERROR(Unseal(*reply, response).status());
+    return response.can_sample();
+  }
+  auto sample = NewRequest<v1::SampleRequest>();
+  sample.set_slices(slices);
+  sample.set_fresh(fresh);
+  return session_->GathererOf(*info_)->CanSample(session_->shards(), sample, deadline);
 }
 
 absl::StatusOr<TensorDict> Table::Read(const std::string& stream,
@@ -162,97 +96,123 @@ absl::StatusOr<TensorDict> Table::Read(const std::string& stream,
   if (options.start) request.set_start(*options.start);
   if (options.stop) request.set_stop(*options.stop);
   for (const Key& key : options.keys) *request.add_keys() = EncodeKey(key);
+  RR_ASSIGN_OR_RETURN(
+      const Replies replies,
+      session_->shards().Ask("Read", Seal(request), Need::kOne, {session_->DeadlineOf({})}));
+  RR_RETURN_IF_ERROR(replies.CheckAny());
   v1::ReadResponse response;
-  RR_ASSIGN_OR_RETURN(const Rope data, session_->connection.Call("Read", Seal(request), response,
-                                                                 {session_->DeadlineOf({})}));
-  return DecodeTensorDict(response.records(), session_->buffers.Join(data));
+  RR_ASSIGN_OR_RETURN(const Rope data, Unseal(replies.found.begin()->second, response));
+  return DecodeTensorDict(response.records(), session_->buffers().Join(data));
 }
 
-absl::StatusOr<Outcomes> Table::SendUpdate(const char* method, const absl::StatusOr<Rope>& request,
+absl::StatusOr<Outcomes> Table::SendUpdate(const absl::StatusOr<EncodedUpdate>& update,
                                            Timeout timeout) const {
-  RR_RETURN_IF_ERROR(request.status());
+  RR_RETURN_IF_ERROR(update.status());
   RR_RETURN_IF_ERROR(FlushUpdates(timeout));
-  return CallUpdate(*session_, method, *request, timeout);
+  return update->Send(*session_, timeout);
 }
 
-absl::StatusOr<Table::FutureOutcomes> Table::QueueUpdate(const char* method,
-                                                         const absl::StatusOr<Rope>& request,
+absl::StatusOr<Table::FutureOutcomes> Table::QueueUpdate(absl::StatusOr<EncodedUpdate> update,
                                                          Timeout timeout) const {
-  RR_RETURN_IF_ERROR(request.status());
-  // Tensors never change, so only borrowed bytes need a copy.
-  Rope owned;
-  for (const Bytes& piece : request->pieces()) {
-    owned.Append(piece.owner != nullptr ? piece : Rope(piece).Copy());
-  }
+  RR_RETURN_IF_ERROR(update.status());
+  update->OwnBytes();
+  const size_t bytes = update->size();
   // The queue is part of the session, and is emptied before the session goes.
-  auto send = [session = session_.get(), method, owned, timeout] {
-    return CallUpdate(*session, method, owned, timeout);
+  auto send = [session = session_.get(), update = *std::move(update), timeout] {
+    return update.Send(*session, timeout);
   };
-  return session_->updates.Submit(std::move(send), owned.size(), session_->DeadlineOf(timeout));
+  return session_->updates().Submit(std::move(send), bytes, session_->DeadlineOf(timeout));
 }
 
 absl::StatusOr<Outcomes> Table::Update(const Tensor& handles, const TensorDict& patch,
                                        const UpdateOptions& options) const {
-  return SendUpdate("Update",
-                    EncodeUpdate(NewRequest<v1::UpdateRequest>(), handles, patch, options),
-                    options.timeout);
+  return SendUpdate(EncodedUpdate::OfPatch(name(), handles, patch, options), options.timeout);
 }
 
 absl::StatusOr<Table::FutureOutcomes> Table::UpdateAsync(const Tensor& handles,
                                                          const TensorDict& patch,
                                                          const UpdateOptions& options) const {
-  return QueueUpdate("Update",
-                     EncodeUpdate(NewRequest<v1::UpdateRequest>(), handles, patch, options),
-                     options.timeout);
+  return QueueUpdate(EncodedUpdate::OfPatch(name(), handles, patch, options), options.timeout);
 }
 
 absl::StatusOr<Outcomes> Table::UpdatePriorities(const Tensor& handles, const Tensor& priorities,
                                                  Timeout timeout) const {
-  return SendUpdate(
-      "UpdatePriorities",
-      EncodePriorities(NewRequest<v1::UpdatePrioritiesRequest>(), handles, priorities), timeout);
+  return SendUpdate(EncodedUpdate::OfPriorities(name(), handles, priorities), timeout);
 }
 
 absl::StatusOr<Table::FutureOutcomes> Table::UpdatePrioritiesAsync(const Tensor& handles,
                                                                    const Tensor& priorities,
                                                                    Timeout timeout) const {
-  return QueueUpdate(
-      "UpdatePriorities",
-      EncodePriorities(NewRequest<v1::UpdatePrioritiesRequest>(), handles, priorities), timeout);
+  return QueueUpdate(EncodedUpdate::OfPriorities(name(), handles, priorities), timeout);
 }
 
 absl::Status Table::FlushUpdates(Timeout timeout) const {
-  return session_->updates.Flush(session_->DeadlineOf(timeout));
+  return session_->updates().Flush(session_->DeadlineOf(timeout));
 }
 
-absl::StatusOr<v1::TableStats> Table::Stats() const {
-  RR_ASSIGN_OR_RETURN(const auto response,
-                      session_->Call<v1::StatsResponse>("Stats", NewRequest<v1::StatsRequest>()));
-  return response.tables(0);
+void AddStats(const v1::TableStats& shard, v1::TableStats& sum) {
+  using google::protobuf::FieldDescriptor;
+  const google::protobuf::Reflection& access = *v1::TableStats::GetReflection();
+  sum.set_name(shard.name());
+  for (int i = 0; i < v1::TableStats::descriptor()->field_count(); ++i) {
+    const FieldDescriptor* field = v1::TableStats::descriptor()->field(i);
+    if (field->type() == FieldDescriptor::TYPE_INT64) {
+      access.SetInt64(&sum, field, access.GetInt64(sum, field) + access.GetInt64(shard, field));
+    } else if (field->type() == FieldDescriptor::TYPE_DOUBLE) {
+      access.SetDouble(&sum, field,
+                       std::max(access.GetDouble(sum, field), access.GetDouble(shard, field)));
+    }
+  }
+}
+
+absl::StatusOr<v1::TableStats> Table::Stats(std::vector<size_t>* missing_shards) const {
+  RR_ASSIGN_OR_RETURN(const Replies replies,
+                      session_->shards().Ask("Stats", Seal(NewRequest<v1::StatsRequest>()),
+                                             Need::kOne, {session_->DeadlineOf({})}));
+  RR_ASSIGN_OR_RETURN(const auto responses, replies.Parse<v1::StatsResponse>());
+  if (missing_shards != nullptr) *missing_shards = replies.away;
+  v1::TableStats sum;
+  for (const auto& [shard, response] : responses) {
+    for (const v1::TableStats& stats : response.tables()) AddStats(stats, sum);
+  }
+  return sum;
 }
 
 absl::StatusOr<std::vector<v1::StreamInfo>> Table::Streams() const {
   auto request = NewRequest<v1::DescribeTableRequest>();
   request.set_list_streams(true);
-  RR_ASSIGN_OR_RETURN(const auto response,
-                      session_->Call<v1::DescribeTableResponse>("DescribeTable", request));
-  return std::vector(response.streams().begin(), response.streams().end());
+  RR_ASSIGN_OR_RETURN(const auto responses,
+                      session_->shards().Gather<v1::DescribeTableResponse>(
+                          "DescribeTable", request, Need::kAll, session_->DeadlineOf({})));
+  std::vector<v1::StreamInfo> streams;
+  for (const auto& [shard, response] : responses) {
+    streams.insert(streams.end(), response.streams().begin(), response.streams().end());
+  }
+  std::ranges::sort(streams, {}, &v1::StreamInfo::name);
+  return streams;
+}
+
+absl::Status Table::Command(const char* method,
+                            const google::protobuf::MessageLite& request) const {
+  RR_RETURN_IF_ERROR(session_->shards().Command(method, Seal(request), {session_->DeadlineOf({})}));
+  if (const auto gatherer = session_->FindGatherer(name())) gatherer->Expire();
+  return absl::OkStatus();
 }
 
 absl::Status Table::EndStreams() const {
-  return session_->Call<v1::EndStreamsResponse>("EndStreams", NewRequest<v1::EndStreamsRequest>())
-      .status();
+  return Command("EndStreams", NewRequest<v1::EndStreamsRequest>());
 }
 
 absl::Status Table::Clear() const {
-  return session_->Call<v1::ClearTableResponse>("ClearTable", NewRequest<v1::ClearTableRequest>())
-      .status();
+  RR_RETURN_IF_ERROR(Command("ClearTable", NewRequest<v1::ClearTableRequest>()));
+  session_->ForgetGatherer(name());
+  return absl::OkStatus();
 }
 
 absl::Status Table::DropStream(const std::string& stream) const {
   auto request = NewRequest<v1::DropStreamRequest>();
   request.set_stream(stream);
-  return session_->Call<v1::DropStreamResponse>("DropStream", request).status();
+  return Command("DropStream", request);
 }
 
 }  // namespace replayring::client

@@ -15,6 +15,8 @@
 
 namespace replayring::client {
 
+class EncodedUpdate;
+
 struct SampleOptions {
   Timeout timeout;
   // Leaves or whole nodes. Empty means all.
@@ -55,6 +57,8 @@ class Table {
 
   const std::string& name() const { return info_->name(); }
   const v1::TableOptions& options() const { return info_->options(); }
+  // As it was when the table was created or found.
+  const v1::TableInfo& info() const { return *info_; }
 
   // Fences the writer that had the stream, and leaves a gap that no slice spans.
   absl::StatusOr<Writer> OpenWriter(const std::string& stream,
@@ -85,7 +89,9 @@ class Table {
                                                        Timeout timeout = {}) const;
   absl::Status FlushUpdates(Timeout timeout = {}) const;
 
-  absl::StatusOr<v1::TableStats> Stats() const;
+  // The sums over the shards. Those that are away are left out, and listed in `missing_shards`.
+  absl::StatusOr<v1::TableStats> Stats(std::vector<size_t>* missing_shards = nullptr) const;
+  // In order of name.
   absl::StatusOr<std::vector<v1::StreamInfo>> Streams() const;
   // Leaves a gap after the newest stored record of every stream.
   absl::Status EndStreams() const;
@@ -98,16 +104,19 @@ class Table {
   Table(std::shared_ptr<Session> session, v1::TableInfo info);
 
   Prefetcher::Fetch Sampler(int64_t slices, const SampleOptions& options) const;
-  absl::StatusOr<Outcomes> SendUpdate(const char* method, const absl::StatusOr<Rope>& request,
+  absl::StatusOr<Outcomes> SendUpdate(const absl::StatusOr<EncodedUpdate>& update,
                                       Timeout timeout) const;
-  absl::StatusOr<FutureOutcomes> QueueUpdate(const char* method,
-                                             const absl::StatusOr<Rope>& request,
+  absl::StatusOr<FutureOutcomes> QueueUpdate(absl::StatusOr<EncodedUpdate> update,
                                              Timeout timeout) const;
+  absl::Status Command(const char* method, const google::protobuf::MessageLite& request) const;
   template <typename Request>
   Request NewRequest() const;
 
   std::shared_ptr<Session> session_;
   std::shared_ptr<const v1::TableInfo> info_;
 };
+
+// Adds a shard's figures to those of others. Times of waiting overlap, so the longer one stays.
+void AddStats(const v1::TableStats& shard, v1::TableStats& sum);
 
 }  // namespace replayring::client

@@ -1,9 +1,11 @@
 #include "client/cpp/writer.h"
 
 #include <algorithm>
+#include <map>
 #include <random>
 #include <utility>
 
+#include "client/cpp/agreement.h"
 #include "client/cpp/sender.h"
 #include "tensor/codec.h"
 #include "tensor/table_rules.h"
@@ -38,7 +40,7 @@ WriterBase::WriterBase(std::shared_ptr<Session> session, std::string table)
 WriterBase::WriterBase(WriterBase&& other) noexcept = default;
 
 WriterBase::~WriterBase() {
-  if (sender_ != nullptr && !close_called_) Flush(/*durable=*/true).IgnoreError();
+  if (!senders_.empty() && !close_called_) Flush(/*durable=*/true).IgnoreError();
 }
 
 absl::Status WriterBase::Open(const std::vector<std::string>& streams,
@@ -49,16 +51,51 @@ absl::Status WriterBase::Open(const std::vector<std::string>& streams,
   open.set_writer_id(NewWriterId());
   open.set_resume(options.resume);
   streams_ = std::ssize(streams);
-  sender_ =
-      std::make_unique<Sender>(session_, std::move(open), options.max_bytes, options.max_delay);
   // Even a timeout of 0, for writes that never block, must allow one round trip.
-  const absl::Time deadline = session_->DeadlineOf(std::max(session_->timeout, absl::Seconds(1)));
-  RR_ASSIGN_OR_RETURN(const v1::TableInfo info, sender_->AwaitOpening(deadline));
-  options_ = info.options();
-  if (info.has_schema()) {
-    RR_ASSIGN_OR_RETURN(schema_, DecodeSchema(info.schema()));
-    sender_->SetSchema(info.schema());
+  const absl::Time deadline = session_->DeadlineOf(std::max(session_->timeout(), absl::Seconds(1)));
+  while (true) {
+    // The id stays the same if the streams have to be located again, so that no gap is added.
+    const absl::Status status = TryOpen(open, options, deadline);
+    if (!status.ok()) senders_.clear();
+    if (ReasonOf(status) != Reason::kShardsChanged) return status;
+    RR_RETURN_IF_ERROR(session_->shards().Refresh(deadline).status());
   }
+}
+
+absl::Status WriterBase::TryOpen(const v1::WriteRequest::Open& claim, const WriterOptions& options,
+                                 absl::Time deadline) {
+  const std::vector<std::string> streams(claim.streams().begin(), claim.streams().end());
+  Placement placement{std::vector<size_t>(streams.size())};
+  if (Shards& shards = session_->shards(); shards.size() > 1) {
+    RR_RETURN_IF_ERROR(DescribeTable(shards, table_, deadline).status());
+    RR_ASSIGN_OR_RETURN(placement, Locate(shards, table_, streams, deadline));
+  }
+  std::map<size_t, std::vector<size_t>> members;
+  for (size_t i = 0; i < streams.size(); ++i) members[placement.shards[i]].push_back(i);
+  if (members.empty()) return Error(Reason::kBadRequest, "a writer needs at least one stream");
+  places_.resize(streams.size());
+  for (const auto& [shard, numbers] : members) {
+    v1::WriteRequest::Open open = claim;
+    open.clear_streams();
+    open.mutable_candidates()->Add(placement.candidates.begin(), placement.candidates.end());
+    for (const size_t number : numbers) {
+      places_[number] = {senders_.size(), open.streams_size()};
+      open.add_streams(streams[number]);
+    }
+    const double share = static_cast<double>(numbers.size()) / static_cast<double>(streams.size());
+    senders_.push_back(std::make_unique<Sender>(session_, shard, std::move(open), options, share));
+  }
+  for (const std::unique_ptr<Sender>& sender : senders_) {
+    RR_ASSIGN_OR_RETURN(const v1::TableInfo info, sender->AwaitOpening(deadline));
+    options_ = info.options();
+    if (info.has_schema()) RR_RETURN_IF_ERROR(UseSchema(info.schema()));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status WriterBase::UseSchema(const v1::Layout& layout) {
+  RR_ASSIGN_OR_RETURN(schema_, DecodeSchema(layout));
+  for (const std::unique_ptr<Sender>& sender : senders_) sender->SetSchema(layout);
   return absl::OkStatus();
 }
 
@@ -73,17 +110,23 @@ absl::StatusOr<std::vector<Tensor>> WriterBase::CheckedColumns(const Schema& sch
 
 absl::Status WriterBase::AgreeOnSchema(const TensorDict& records, const Shape& leading,
                                        Timeout timeout) {
+  const absl::Time deadline = session_->DeadlineOf(timeout);
+  if (session_->shards().size() > 1) {
+    RR_ASSIGN_OR_RETURN(const v1::TableInfo info,
+                        DescribeTable(session_->shards(), table_, deadline));
+    if (info.has_schema()) return UseSchema(info.schema());
+  }
   RR_ASSIGN_OR_RETURN(const Schema proposed, Schema::Of(records, leading.size()));
   // Records that are refused must not give the table its schema.
   RR_RETURN_IF_ERROR(CheckedColumns(proposed, records, leading).status());
   v1::ProposeSchemaRequest request;
   request.set_table(table_);
   *request.mutable_schema() = EncodeSchema(proposed);
-  RR_ASSIGN_OR_RETURN(const auto response,
-                      session_->Call<v1::ProposeSchemaResponse>("ProposeSchema", request, timeout));
-  RR_ASSIGN_OR_RETURN(schema_, DecodeSchema(response.schema()));
-  sender_->SetSchema(response.schema());
-  return absl::OkStatus();
+  // Shard 0 decides, and the others learn of it from their writers.
+  v1::ProposeSchemaResponse response;
+  RR_RETURN_IF_ERROR(
+      session_->Call(0, "ProposeSchema", Seal(request), response, {deadline}).status());
+  return UseSchema(response.schema());
 }
 
 absl::Status WriterBase::Write(const TensorDict& records, bool has_streams, bool has_time,
@@ -102,18 +145,53 @@ absl::Status WriterBase::Write(const TensorDict& records, bool has_streams, bool
   if (!schema_) RR_RETURN_IF_ERROR(AgreeOnSchema(records, leading, timeout));
   RR_ASSIGN_OR_RETURN(std::vector<Tensor> columns, CheckedColumns(*schema_, records, leading));
   const Bytes flags = mask ? mask->bytes().Flatten() : Bytes();
-  return sender_->Put(Rows(std::move(columns)),
-                      ListRuns(streams_, has_time ? leading.back() : 1, flags.data),
-                      session_->DeadlineOf(timeout), records_taken_);
+  return Put(Rows(std::move(columns)),
+             ListRuns(streams_, has_time ? leading.back() : 1, flags.data),
+             session_->DeadlineOf(timeout));
+}
+
+absl::Status WriterBase::Put(const Rows& rows, const std::vector<Run>& runs, absl::Time deadline) {
+  if (senders_.size() == 1) {
+    RR_RETURN_IF_ERROR(senders_[0]->Reserve(rows, runs, deadline));
+    return senders_[0]->Put(rows, runs, deadline, records_taken_);
+  }
+  const auto local = [&](const Run& run) {
+    return Run{places_[run.stream].second, run.first, run.count};
+  };
+  std::vector<std::vector<Run>> shares(senders_.size());
+  for (const Run& run : runs) shares[places_[run.stream].first].push_back(local(run));
+  for (size_t i = 0; i < senders_.size(); ++i)
+    RR_RETURN_IF_ERROR(senders_[i]->Reserve(rows, shares[i], deadline));
+  for (const Run& run : runs) {
+    const Run own = local(run);
+    RR_RETURN_IF_ERROR(
+        senders_[places_[run.stream].first]->Put(rows, {&own, 1}, deadline, records_taken_));
+  }
+  return absl::OkStatus();
+}
+
+template <typename Finish>
+absl::Status WriterBase::FinishAll(Timeout timeout, Finish finish) {
+  const absl::Time deadline = session_->DeadlineOf(timeout);
+  for (size_t i = 1; i < senders_.size(); ++i)
+    finish(*senders_[i], absl::InfinitePast()).IgnoreError();
+  absl::Status status;
+  for (const std::unique_ptr<Sender>& sender : senders_) status.Update(finish(*sender, deadline));
+  // This client's next sample is to see the records.
+  if (const auto gatherer = session_->FindGatherer(table_)) gatherer->Expire();
+  return status;
 }
 
 absl::Status WriterBase::Flush(bool durable, Timeout timeout) {
-  return sender_->Flush(durable, session_->DeadlineOf(timeout));
+  return FinishAll(timeout, [&](Sender& sender, absl::Time deadline) {
+    return sender.Flush(durable, deadline);
+  });
 }
 
 absl::Status WriterBase::Close(Timeout timeout) {
   close_called_ = true;
-  return sender_->Close(session_->DeadlineOf(timeout));
+  return FinishAll(timeout,
+                   [](Sender& sender, absl::Time deadline) { return sender.Close(deadline); });
 }
 
 }  // namespace replayring::client

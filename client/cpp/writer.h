@@ -9,13 +9,15 @@
 
 #include "absl/status/statusor.h"
 #include "client/cpp/timeout.h"
-#include "replayring/v1/table.pb.h"
+#include "replayring/v1/service.pb.h"
 #include "tensor/schema.h"
 
 namespace replayring::client {
 
+class Rows;
 class Sender;
-struct Session;
+struct Run;
+class Session;
 
 struct WriterOptions {
   // Leave no gap if the stream's last writer was closed.
@@ -54,6 +56,13 @@ class WriterBase {
                      const std::optional<Tensor>& mask, Timeout timeout);
 
  private:
+  absl::Status TryOpen(const v1::WriteRequest::Open& claim, const WriterOptions& options,
+                       absl::Time deadline);
+  absl::Status UseSchema(const v1::Layout& layout);
+  absl::Status Put(const Rows& rows, const std::vector<Run>& runs, absl::Time deadline);
+  // Starts `finish` on every sender before it waits for any.
+  template <typename Finish>
+  absl::Status FinishAll(Timeout timeout, Finish finish);
   absl::Status AgreeOnSchema(const TensorDict& records, const Shape& leading, Timeout timeout);
   absl::StatusOr<std::vector<Tensor>> CheckedColumns(const Schema& schema,
                                                      const TensorDict& records,
@@ -64,7 +73,10 @@ class WriterBase {
   int64_t streams_ = 0;
   v1::TableOptions options_;
   std::optional<Schema> schema_;
-  std::unique_ptr<Sender> sender_;
+  // One for each shard that has some of the streams; and for each stream, which and its number
+  // there.
+  std::vector<std::unique_ptr<Sender>> senders_;
+  std::vector<std::pair<size_t, uint32_t>> places_;
   int64_t records_taken_ = 0;
   bool close_called_ = false;
 };

@@ -1,138 +1,192 @@
-#include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 
-#include <CLI/CLI.hpp>
 #include <exception>
+#include <functional>
 #include <iostream>
+#include <map>
 
-#include "client/cpp/client.h"
+#include "absl/strings/str_replace.h"
+#include "server/cli/flags.h"
 #include "server/cli/folder_commands.h"
-#include "server/cli/serve.h"
-#include "server/table/units.h"
+#include "server/cli/logging.h"
+#include "server/cli/table_settings.h"
 
 namespace replayring {
 namespace {
 
-// Turns a size with a unit into plain digits.
-std::string ExpandSize(std::string& text) {
-  const absl::StatusOr<int64_t> size = ParseSize(text);
-  if (!size.ok()) return std::string(size.status().message());
-  text = std::to_string(*size);
-  return *size > 0 ? "" : "it must be more than 0";
-}
+using client::Client;
 
-void DefineMemoryLimit(CLI::App& command, std::optional<int64_t>& limit) {
-  command
-      .add_option("--memory-limit", limit,
-                  "Such as 8GiB. Default: 80% of the cgroup's or the host's memory.")
-      ->type_name("SIZE")
-      ->transform(CLI::Validator(ExpandSize, ""))
-      ->envname("REPLAYRING_MEMORY_LIMIT");
-}
-
-CLI::Option* DefineDuration(CLI::App& command, const std::string& flag, absl::Duration& duration,
-                            const std::string& preset, const std::string& help) {
-  duration = *ParseDuration(preset);
-  const auto set = [&duration, flag](const std::string& text) {
-    const absl::StatusOr<absl::Duration> parsed = ParseDuration(text);
-    if (!parsed.ok()) throw CLI::ValidationError(flag, std::string(parsed.status().message()));
-    if (*parsed == absl::ZeroDuration()) throw CLI::ValidationError(flag, "it must be more than 0");
-    duration = *parsed;
-  };
-  return command.add_option_function<std::string>(flag, set, help)
-      ->type_name("TIME")
-      ->default_str(preset);
-}
-
-void DefineServe(CLI::App& command, ServeOptions& options) {
-  options.server.listen = {"127.0.0.1:50151"};
-  command
-      .add_option("--listen", options.server.listen,
-                  "HOST:PORT or unix:PATH; port 0 picks a free one. May be repeated.")
-      ->type_name("ADDR")
-      ->delimiter(',')
-      ->capture_default_str()
-      ->envname("REPLAYRING_LISTEN");
-  command
-      .add_option("--data-dir", options.data_dir,
-                  "Keep the data in this folder. Default: in memory only.")
-      ->type_name("DIR")
-      ->envname("REPLAYRING_DATA_DIR");
-  DefineDuration(command, "--checkpoint-interval", options.checkpoint_interval, "5m",
-                 "How often updates, priorities and parameters are saved.")
-      ->envname("REPLAYRING_CHECKPOINT_INTERVAL");
-  DefineMemoryLimit(command, options.memory_limit);
-  command
-      .add_flag("--allow-insecure", options.server.allow_insecure,
-                "Listen beyond loopback, where anyone can read and change the data.")
-      ->envname("REPLAYRING_ALLOW_INSECURE");
-  command
-      .add_flag("--stop-with-stdin", options.stop_with_stdin,
-                "Stop when standard input closes, so as not to outlive a parent process.")
-      ->envname("REPLAYRING_STOP_WITH_STDIN");
-}
-
-absl::Status RequestCheckpoint(const std::string& address, absl::Duration timeout) {
-  // A checkpoint may take long, but a daemon that is not there should be reported soon.
-  const client::Client client(address, {.timeout = std::min(timeout, absl::Seconds(5))});
-  RR_RETURN_IF_ERROR(client.ListTables().status());
-  RR_RETURN_IF_ERROR(client.Checkpoint(timeout));
-  std::cout << "the checkpoint is on disk\n";
-  return absl::OkStatus();
-}
-
-int Main(int argc, char** argv) {
-  CLI::App app("A replay-buffer daemon for distributed reinforcement learning.", "replayring");
-  app.set_version_flag("--version", "replayring " REPLAYRING_VERSION);
-  app.require_subcommand(1);
-  ServeOptions serve;
-  DefineServe(*app.add_subcommand("serve", "Run the daemon."), serve);
-
-  std::string address = "127.0.0.1:50151";
-  absl::Duration timeout;
-  CLI::App& checkpoint =
-      *app.add_subcommand("checkpoint", "Have a running daemon save all of its state now.");
-  checkpoint.add_option("--address", address, "The daemon's.")
-      ->type_name("ADDR")
-      ->capture_default_str()
-      ->envname("REPLAYRING_ADDRESS");
-  DefineDuration(checkpoint, "--timeout", timeout, "1h", "How long the checkpoint may take.");
-
-  std::string folder;
-  CLI::App& verify =
-      *app.add_subcommand("verify", "Check every file of a data folder that is not in use.");
-  verify.add_option("DIR", folder, "The data folder.")->required();
-
-  std::string new_folder;
-  CLI::App& salvage =
-      *app.add_subcommand("salvage", "Copy what is intact in a damaged data folder to a new one.");
-  salvage.add_option("DIR", folder, "The damaged folder, which is not changed.")->required();
-  salvage.add_option("NEW_DIR", new_folder, "An empty or new folder.")->required();
-  DefineMemoryLimit(salvage, serve.memory_limit);
-  CLI11_PARSE(app, argc, argv);
-
-  spdlog::set_default_logger(spdlog::stderr_color_mt("replayring"));
-  spdlog::set_pattern("%Y-%m-%dT%H:%M:%S.%e%z %^%l%$ %v");
-  absl::Status status;
-  if (checkpoint.parsed()) {
-    status = RequestCheckpoint(address, timeout);
-  } else if (verify.parsed()) {
-    status = VerifyFolder(folder);
-  } else if (salvage.parsed()) {
-    status = SalvageFolder(folder, new_folder, serve.memory_limit);
-  } else {
-    status = RunDaemon(serve);
+// The commands, and the arguments that they fill.
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "replayring " REPLAYRING_VERSION);
+    app_.require_subcommand(0, 1)->allow_extras();
+    AddServe();
+    AddStats();
+    AddTableCommands(
+        *app_.add_subcommand("table", "Create, list, describe, clear or drop tables."));
+    AddShardCommands();
+    AddFolderCommands();
   }
-  if (!status.ok()) std::cerr << "replayring: " << status.message() << '\n';
-  return status.ok() ? 0 : 1;
-}
+
+  int Run(int argc, char** argv) {
+    absl::Status status;
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::Success& help) {
+      return app_.exit(help);
+    } catch (const CLI::ParseError& error) {
+      status = absl::InvalidArgumentError(error.what());
+    }
+    status.Update(CheckLeftovers(app_));
+    if (status.ok() && serve_command_->parsed()) status = CheckVariables(*serve_command_);
+    if (status.ok() && serve_command_->parsed()) status = ApplyConfig(*serve_command_, serve_);
+    const bool logs_json = serve_.log_format == "json";
+    SetUpLogging(logs_json);
+    for (const auto& [command, action] : actions_) {
+      if (status.ok() && command->parsed()) status = action();
+    }
+    if (status.ok()) return 0;
+    if (logs_json) {
+      spdlog::error("{}", std::string(status.message()));
+    } else {
+      std::cerr << "replayring: " << status.message() << '\n';
+    }
+    return 1;
+  }
+
+ private:
+  CLI::App& Add(CLI::App& parent, const char* name, const char* help,
+                std::function<absl::Status()> action) {
+    CLI::App& command = *parent.add_subcommand(name, help);
+    actions_[&command] = std::move(action);
+    return command;
+  }
+
+  // `define` adds the command's own arguments, which come first in its help.
+  void AddRemote(CLI::App& parent, const char* name, const char* help,
+                 const std::function<void(CLI::App&)>& define,
+                 const std::function<absl::Status(const Client&)>& action) {
+    CLI::App& command = Add(parent, name, help, [this, action]() -> absl::Status {
+      RR_ASSIGN_OR_RETURN(const Client client, Connect(remote_));
+      return action(client);
+    });
+    if (define) define(command);
+    DefineRemote(command, remote_);
+  }
+
+  void AddServe() {
+    serve_command_ = &Add(app_, "serve", "Run the daemon.", [this] { return RunDaemon(serve_); });
+    DefineServe(*serve_command_, serve_);
+  }
+
+  void AddStats() {
+    const auto define = [this](CLI::App& command) {
+      command.add_flag(
+          "--watch", watch_,
+          "Show rates until Ctrl-C, and whether learners starve or actors are blocked.");
+      DefineDuration(command, "--interval", interval_, "1s", "Between the views of --watch.");
+      command.add_flag("--json", json_, "All figures, as one line of JSON.");
+      command.footer(
+          "FILL is of what the streams can hold. RATIO is the records sampled for each one "
+          "written.\n"
+          "FRESH is the share of slices that were new windows, and DROPPED counts windows "
+          "overwritten unseen.");
+    };
+    AddRemote(app_, "stats", "Show the figures of all tables and shards.", define,
+              [this](const Client& client) {
+                return PrintStats(client, json_, watch_ ? std::optional(interval_) : std::nullopt);
+              });
+  }
+
+  void AddTableCommands(CLI::App& table) {
+    const auto named = [this](CLI::App& command) {
+      command.add_option("NAME", name_, "The table.")->required();
+    };
+    const auto with_settings = [&](CLI::App& command) {
+      named(command);
+      for (const TableSetting& setting : TableSettings()) {
+        const auto set = [this, name = setting.name](const std::string& text) {
+          settings_[name] = text;
+        };
+        command
+            .add_option_function<std::string>(
+                "--" + absl::StrReplaceAll(setting.name, {{"_", "-"}}), set, setting.help)
+            ->type_name(setting.kind);
+      }
+      command.footer("A KEY is a name, or a list such as '[next, done]' for a nested one.");
+    };
+    AddRemote(table, "create", "Create a table, unless it exists with the same options.",
+              with_settings,
+              [this](const Client& client) { return CreateTable(client, name_, settings_); });
+    AddRemote(table, "list", "List the tables.", nullptr, ListTables);
+    AddRemote(
+        table, "describe", "Show a table's options and schema, as a configuration file has them.",
+        [&](CLI::App& command) {
+          named(command);
+          command.add_flag("--streams", with_streams_, "Also list its streams.");
+        },
+        [this](const Client& client) { return DescribeTable(client, name_, with_streams_); });
+    AddRemote(table, "clear", "Remove a table's records for good. Its writers go on.", named,
+              [this](const Client& client) { return ClearTable(client, name_); });
+    AddRemote(
+        table, "drop", "Remove a table and its records for good.",
+        [&](CLI::App& command) {
+          named(command);
+          command.add_option("--stream", stream_, "Remove only this stream.")->type_name("NAME");
+        },
+        [this](const Client& client) { return DropTable(client, name_, stream_); });
+  }
+
+  void AddShardCommands() {
+    AddRemote(app_, "checkpoint", "Have all shards save all of their state now.", nullptr,
+              TakeCheckpoint);
+    AddRemote(
+        app_, "drain", "Have a shard take no new streams. Those that it has stay.",
+        [this](CLI::App& command) {
+          command.add_option("SHARD", shard_, "Its index.")->required();
+          command.add_flag("--undo", undo_, "Have it take new streams again.");
+        },
+        [this](const Client& client) { return DrainShard(client, shard_, !undo_); });
+  }
+
+  void AddFolderCommands() {
+    CLI::App& verify = Add(app_, "verify", "Check every file of a data folder that is not in use.",
+                           [this] { return VerifyFolder(folder_); });
+    verify.add_option("DIR", folder_, "The data folder.")->required();
+    CLI::App& salvage =
+        Add(app_, "salvage", "Copy what is intact in a damaged data folder to a new one.",
+            [this] { return SalvageFolder(folder_, new_folder_, serve_.memory_limit); });
+    salvage.add_option("DIR", folder_, "The damaged folder, which is not changed.")->required();
+    salvage.add_option("NEW_DIR", new_folder_, "An empty or new folder.")->required();
+    DefineMemoryLimit(salvage, serve_.memory_limit);
+  }
+
+  CLI::App app_{"A replay-buffer daemon for distributed reinforcement learning.", "replayring"};
+  std::map<const CLI::App*, std::function<absl::Status()>> actions_;
+  CLI::App* serve_command_ = nullptr;
+  ServeOptions serve_;
+  RemoteOptions remote_;
+  std::string name_;
+  std::optional<std::string> stream_;
+  std::map<std::string, std::string> settings_;
+  std::string folder_;
+  std::string new_folder_;
+  absl::Duration interval_;
+  size_t shard_ = 0;
+  bool watch_ = false;
+  bool json_ = false;
+  bool with_streams_ = false;
+  bool undo_ = false;
+};
 
 }  // namespace
 }  // namespace replayring
 
 int main(int argc, char** argv) {
   try {
-    return replayring::Main(argc, argv);
+    return replayring::CommandLine().Run(argc, argv);
   } catch (const std::exception& error) {
     std::cerr << "replayring: " << error.what() << '\n';
     return 1;

@@ -93,17 +93,13 @@ StopRequest::StopRequest(bool with_stdin) : with_stdin_(with_stdin) {
   signals_ = signalfd(-1, &signals, SFD_CLOEXEC);
 }
 
-bool StopRequest::Wait(int milliseconds) const {
+bool StopRequest::Wait(absl::Duration limit) const {
+  const auto milliseconds = static_cast<int>(absl::ToInt64Milliseconds(limit));
   std::array<pollfd, 2> sources = {pollfd{signals_, POLLIN, 0},
                                    pollfd{with_stdin_ ? STDIN_FILENO : -1, POLLIN, 0}};
   if (poll(sources.data(), sources.size(), milliseconds) <= 0) return false;
   char ignored = 0;
   return sources[0].revents != 0 || read(STDIN_FILENO, &ignored, 1) <= 0;
-}
-
-void StopRequest::Await() const {
-  while (!Wait(-1)) {
-  }
 }
 
 }  // namespace replayring

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "absl/time/time.h"
 #include "server/persistence/recovery.h"
 #include "server/table/environment.h"
 
@@ -31,12 +32,11 @@ class StopRequest {
  public:
   explicit StopRequest(bool with_stdin);
 
-  bool HasCome() const { return Wait(0); }
-  void Await() const;
+  // Whether it has come. It may return false early.
+  bool Wait(absl::Duration limit) const;
+  bool HasCome() const { return Wait(absl::ZeroDuration()); }
 
  private:
-  bool Wait(int milliseconds) const;
-
   int signals_;
   bool with_stdin_;
 };

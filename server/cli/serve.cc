@@ -3,11 +3,15 @@
 #include <spdlog/spdlog.h>
 
 #include <iostream>
+#include <set>
 
+#include "absl/strings/match.h"
 #include "absl/time/clock.h"
 #include "server/cli/process.h"
 #include "server/persistence/persistence.h"
+#include "server/rpc/server.h"
 #include "server/table/units.h"
+#include "tensor/codec.h"
 
 namespace replayring {
 namespace {
@@ -51,21 +55,69 @@ absl::StatusOr<Holdings> Recover(Folder& folder, Log& log, Daemon& daemon,
   return std::move(result->holdings);
 }
 
+absl::Status CheckShards(const ServeOptions& options) {
+  const std::vector<std::string>& shards = options.shards;
+  if (shards.size() > 1 && !options.shard_index)
+    return absl::InvalidArgumentError("--shards needs --shard-index");
+  const uint32_t index = options.shard_index.value_or(0);
+  if (std::max<size_t>(shards.size(), index + size_t{1}) > kMaxShards) {
+    return absl::InvalidArgumentError(absl::StrCat("the limit is ", kMaxShards, " shards"));
+  }
+  if (!shards.empty() && index >= shards.size()) {
+    return absl::InvalidArgumentError(absl::StrCat("--shard-index is ", index,
+                                                   ", but --shards lists only ", shards.size(),
+                                                   ", which count from 0"));
+  }
+  std::set<std::string> seen;
+  for (const std::string& address : shards) {
+    if (address.find(':') == std::string::npos || absl::EndsWith(address, ":0")) {
+      return absl::InvalidArgumentError("--shards needs HOST:PORT or unix:PATH, not " +
+                                        Quote(address));
+    }
+    if (!seen.insert(address).second)
+      return absl::InvalidArgumentError("--shards lists " + Quote(address) + " twice");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CreateTables(const std::vector<v1::CreateTableRequest>& tables, Catalog& catalog) {
+  for (const v1::CreateTableRequest& table : tables) {
+    std::optional<Schema> schema;
+    if (table.has_schema()) {
+      RR_ASSIGN_OR_RETURN(schema, DecodeSchema(table.schema()));
+    }
+    const absl::Status status = catalog.Configure(table.table(), table.options(), schema);
+    RR_RETURN_IF_ERROR(WithContext(status, "cannot create a table of the configuration"));
+  }
+  return absl::OkStatus();
+}
+
+Server::Options ServerOptions(const ServeOptions& options, const Secrets& secrets) {
+  return {options.listen, options.health_listen, options.metrics_listen, secrets.certificates(),
+          options.allow_insecure || options.secrets.tokens || options.secrets.tls_client_ca};
+}
+
 }  // namespace
 
 absl::Status RunDaemon(const ServeOptions& options) {
+  RR_RETURN_IF_ERROR(CheckShards(options));
   const StopRequest stop(options.stop_with_stdin);
   Environment environment = MakeEnvironment(options.memory_limit);
+  environment.shard_index = options.shard_index.value_or(0);
+  environment.tracks_ages = options.metrics_listen.has_value();
   std::unique_ptr<Folder> folder;
   std::optional<Log> log;
   if (options.data_dir) {
     RR_ASSIGN_OR_RETURN(folder, OpenFolder(*options.data_dir, /*create=*/true));
     environment.journal = &log.emplace(*folder, environment);
   }
-  Daemon daemon(environment);
+  Daemon daemon(environment, options.shards);
+  Secrets secrets(options.secrets, daemon.access);
+  RR_RETURN_IF_ERROR(secrets.Load());
   std::optional<Persistence> persistence;
   daemon.SetStatus(Error(Reason::kRecovering, "the daemon is starting"));
-  RR_ASSIGN_OR_RETURN(std::unique_ptr<Server> server, Server::Start(options.server, daemon));
+  RR_ASSIGN_OR_RETURN(std::unique_ptr<Server> server,
+                      Server::Start(ServerOptions(options, secrets), daemon));
   if (log) {
     absl::StatusOr<Holdings> holdings = Recover(*folder, *log, daemon, stop);
     if (!holdings.ok())
@@ -77,13 +129,13 @@ absl::Status RunDaemon(const ServeOptions& options) {
     spdlog::info("memory only: without --data-dir, records are lost when the daemon stops");
   }
   spdlog::info("the memory limit is {}", FormatBytes(environment.pool.budget().limit()));
+  RR_RETURN_IF_ERROR(CreateTables(options.tables, daemon.catalog));
   daemon.SetStatus(absl::OkStatus());
   server->SetReady();
-  for (const std::string& address : server->addresses()) {
-    std::cout << "listening on " << address << '\n' << std::flush;
-  }
+  for (const std::string& line : server->announcements()) std::cout << line << '\n';
+  std::cout.flush();
 
-  stop.Await();
+  while (!stop.Wait(absl::Seconds(1))) secrets.Reload();
   spdlog::info("stopping");
   server.reset();
   return persistence ? persistence->Shutdown() : absl::OkStatus();

@@ -38,6 +38,8 @@ Checkpointer::Checkpointer(Folder& folder, Log& log, Catalog& catalog, Parameter
 
 disk::Checkpoint Checkpointer::Snapshot() {
   disk::Checkpoint checkpoint;
+  checkpoint.set_shard_index(catalog_.shard_index());
+  checkpoint.set_draining(catalog_.draining());
   live_.clear();
   for (const std::shared_ptr<Table>& table : catalog_.List()) {
     tables_[table->id()] = table;

@@ -67,11 +67,18 @@ uint64_t Log::Append(disk::Event event, Rope data) {
   const MutexLock lock(mutex_);
   const size_t bytes = data.size() + kBytesPerEvent;
   event.set_number(++last_);
-  backlog_.push_back({std::move(event), std::move(data), bytes});
+  backlog_.push_back({std::move(event), std::move(data), bytes, std::chrono::steady_clock::now()});
   backlog_bytes_ += bytes;
   charge_.Set(backlog_bytes_);
   if (backlog_bytes_ >= kGroupBytes) work_.NotifyAll();
   return last_;
+}
+
+double Log::LagSeconds() const {
+  const MutexLock lock(mutex_);
+  if (backlog_.empty()) return 0;
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - backlog_.front().appended)
+      .count();
 }
 
 bool Log::AwaitDurable(uint64_t event, std::shared_ptr<Waiter> waiter) {

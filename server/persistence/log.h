@@ -40,6 +40,7 @@ class Log final : public Journal {
   uint64_t Append(disk::Event event, Rope data) override;
   uint64_t last() const override { return last_; }
   uint64_t durable() const override { return durable_; }
+  double LagSeconds() const override;
   bool AwaitDurable(uint64_t event, std::shared_ptr<Waiter> waiter) override;
   void Unpark(const Waiter& waiter) override;
   void Hurry() override;
@@ -62,6 +63,7 @@ class Log final : public Journal {
     disk::Event event;
     Rope data;
     size_t bytes;
+    CondVar::TimePoint appended;
   };
 
   absl::Status Sync(bool finish_segment) ABSL_EXCLUSIVE_LOCKS_REQUIRED(file_mutex_);

@@ -26,6 +26,7 @@ absl::StatusOr<SurveyResult> RecoverAndResume(Folder& folder, Log& log,
   if (result.is_new) {
     result.checkpoint.set_next_segment(1);
     result.checkpoint.set_next_event(1);
+    result.checkpoint.set_shard_index(environment.shard_index);
     log.Resume({{{FileKind::kLog, 1}}});
     RR_RETURN_IF_ERROR(log.Flush());
     RR_RETURN_IF_ERROR(WriteManifest(folder, kManifest, result.checkpoint));
@@ -73,6 +74,11 @@ absl::Status Persistence::AwaitCheckpoint(uint64_t ticket, std::shared_ptr<Waite
 void Persistence::Unpark(const Waiter& waiter) {
   const MutexLock lock(mutex_);
   waiters_.Unpark(waiter);
+}
+
+bool Persistence::last_checkpoint_failed() const {
+  const MutexLock lock(mutex_);
+  return !outcome_.ok();
 }
 
 bool Persistence::IsDue(steady_clock::duration since_last) const {

@@ -30,6 +30,7 @@ class Persistence {
   // Waits as waiters.h describes, and then returns how it went.
   absl::Status AwaitCheckpoint(uint64_t ticket, std::shared_ptr<Waiter> waiter);
   void Unpark(const Waiter& waiter);
+  bool last_checkpoint_failed() const;
 
   // Takes the last checkpoint. No table may change any more.
   absl::Status Shutdown();
@@ -45,7 +46,7 @@ class Persistence {
   const Environment& environment_;
   const absl::Duration interval_;
 
-  Mutex mutex_;
+  mutable Mutex mutex_;
   CondVar changed_;
   // Checkpoints are counted from 1.
   uint64_t wanted_ ABSL_GUARDED_BY(mutex_) = 0;

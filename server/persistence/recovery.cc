@@ -19,6 +19,11 @@ void NoteFilled(std::vector<Range>& filled, Range range) {
 }  // namespace
 
 absl::Status Recovery::OnCheckpoint(const disk::Checkpoint& checkpoint) {
+  if (checkpoint.shard_index() != environment_.shard_index) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("the data folder is that of shard ", checkpoint.shard_index(),
+                     ", but --shard-index is ", environment_.shard_index));
+  }
   first_new_event_ = checkpoint.next_event();
   for (const disk::Checkpoint::Table& snapshot : checkpoint.tables()) {
     RR_ASSIGN_OR_RETURN(tables_[snapshot.id()], RestoreSnapshot(snapshot, environment_));
@@ -148,6 +153,7 @@ absl::StatusOr<SurveyResult> Recovery::Run(Folder& folder, Catalog& catalog,
     });
     catalog.Adopt(table);
   }
+  catalog.SetDraining(result->checkpoint.draining());
   for (auto& [name, set] : parameters_) parameters.Adopt(name, std::move(set));
   return result;
 }

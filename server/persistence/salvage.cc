@@ -27,7 +27,13 @@ class Verifier final : public Findings {
 
 class Salvager final : public Recovery {
  public:
-  using Recovery::Recovery;
+  Salvager(Environment& environment, const Progress& progress)
+      : Recovery(environment, progress), shard_index_(environment.shard_index) {}
+
+  absl::Status OnCheckpoint(const disk::Checkpoint& checkpoint) override {
+    shard_index_ = checkpoint.shard_index();
+    return Recovery::OnCheckpoint(checkpoint);
+  }
 
   absl::Status OnDamage(const absl::Status& damage) override {
     inspection.damage.emplace_back(damage.message());
@@ -100,6 +106,7 @@ class Salvager final : public Recovery {
     return chunk;
   }
 
+  uint32_t& shard_index_;
   std::set<uint64_t> created_;
   bool after_damage_ = false;
 };
@@ -125,7 +132,7 @@ absl::StatusOr<Inspection> Verify(Folder& folder, const Progress& progress) {
   return std::move(verifier.inspection);
 }
 
-absl::StatusOr<Inspection> Salvage(Folder& damaged, Folder& target, const Environment& environment,
+absl::StatusOr<Inspection> Salvage(Folder& damaged, Folder& target, Environment environment,
                                    const Progress& progress) {
   RR_ASSIGN_OR_RETURN(const auto present, target.List());
   if (!present.empty())

@@ -23,7 +23,7 @@ absl::StatusOr<Inspection> Verify(Folder& folder, const Progress& progress);
 
 // Writes what is intact in `damaged`, which it never changes, to the empty `target`. No slice will
 // span lost records. A stream that lost some gets new positions and first priorities.
-absl::StatusOr<Inspection> Salvage(Folder& damaged, Folder& target, const Environment& environment,
+absl::StatusOr<Inspection> Salvage(Folder& damaged, Folder& target, Environment environment,
                                    const Progress& progress);
 
 }  // namespace replayring

@@ -16,15 +16,27 @@ absl::StatusOr<Answer> EmptyReply(const absl::StatusOr<uint64_t>& event) {
   return Reply{{}, *event};
 }
 
+std::vector<std::shared_ptr<Table>> VisibleTables(const CallContext& context) {
+  std::vector<std::shared_ptr<Table>> tables = context.daemon.catalog.List();
+  std::erase_if(tables, [&](const auto& table) { return !context.grant.Covers(table->name()); });
+  return tables;
+}
+
+template <typename Message>
+absl::StatusOr<std::optional<Schema>> SchemaOf(const Message& message) {
+  if (!message.has_schema()) return std::nullopt;
+  return DecodeSchema(message.schema());
+}
+
 }  // namespace
 
 absl::StatusOr<Answer> Serve(const v1::CreateTableRequest& request, CallContext& context) {
-  std::optional<Schema> schema;
-  if (request.has_schema()) {
-    RR_ASSIGN_OR_RETURN(schema, DecodeSchema(request.schema()));
-  }
+  RR_ASSIGN_OR_RETURN(const std::optional<Schema> schema, SchemaOf(request));
+  Catalog& catalog = context.daemon.catalog;
   RR_ASSIGN_OR_RETURN(const auto table,
-                      context.daemon.catalog.Create(request.table(), request.options(), schema));
+                      request.copy()
+                          ? catalog.CreateCopy(request.table(), request.options(), schema)
+                          : catalog.Create(request.table(), request.options(), schema));
   v1::CreateTableResponse response;
   *response.mutable_info() = table->Describe();
   return Reply{Seal(response), table->defined()};
@@ -32,6 +44,10 @@ absl::StatusOr<Answer> Serve(const v1::CreateTableRequest& request, CallContext&
 
 absl::StatusOr<Answer> Serve(const v1::DescribeTableRequest& request, CallContext& context) {
   RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
+  if (request.has_expected()) {
+    RR_ASSIGN_OR_RETURN(const std::optional<Schema> schema, SchemaOf(request.expected()));
+    RR_RETURN_IF_ERROR(CheckSameTable(*table, request.expected().options(), schema));
+  }
   v1::DescribeTableResponse response;
   *response.mutable_info() = table->Describe();
   if (request.list_streams()) {
@@ -43,7 +59,7 @@ absl::StatusOr<Answer> Serve(const v1::DescribeTableRequest& request, CallContex
 absl::StatusOr<Answer> Serve(const v1::ListTablesRequest& /*request*/, CallContext& context) {
   RR_RETURN_IF_ERROR(context.daemon.catalog.status());
   v1::ListTablesResponse response;
-  for (const auto& table : context.daemon.catalog.List()) response.add_tables(table->name());
+  for (const auto& table : VisibleTables(context)) response.add_tables(table->name());
   return Reply{Seal(response)};
 }
 
@@ -79,7 +95,7 @@ absl::StatusOr<Answer> Serve(const v1::StatsRequest& request, CallContext& conte
   RR_RETURN_IF_ERROR(context.daemon.catalog.status());
   v1::StatsResponse response;
   if (request.table().empty()) {
-    for (const auto& table : context.daemon.catalog.List()) *response.add_tables() = table->Stats();
+    for (const auto& table : VisibleTables(context)) *response.add_tables() = table->Stats();
   } else {
     RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
     *response.add_tables() = table->Stats();
@@ -87,6 +103,9 @@ absl::StatusOr<Answer> Serve(const v1::StatsRequest& request, CallContext& conte
   const MemoryBudget& budget = context.daemon.environment.pool.budget();
   response.set_memory_used(static_cast<int64_t>(budget.used()));
   response.set_memory_limit(static_cast<int64_t>(budget.limit()));
+  if (const Journal* journal = context.daemon.environment.journal) {
+    response.set_durability_lag_seconds(journal->LagSeconds());
+  }
   return Reply{Seal(response)};
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "server/rpc/access.h"
+#include "server/rpc/membership.h"
 #include "server/table/catalog.h"
 #include "server/table/environment.h"
 #include "server/table/parameter_store.h"
@@ -10,8 +12,11 @@ class Persistence;
 
 // All that RPCs act on.
 struct Daemon {
-  explicit Daemon(const Environment& environment)
-      : environment(environment), catalog(environment), parameters(environment) {}
+  explicit Daemon(const Environment& environment, std::vector<std::string> shards = {})
+      : environment(environment),
+        catalog(environment),
+        parameters(environment),
+        membership(catalog, std::move(shards)) {}
 
   // While it is not OK, calls fail with it, and so do those that wait.
   void SetStatus(const absl::Status& status) {
@@ -23,6 +28,8 @@ struct Daemon {
   const Environment& environment;
   Catalog catalog;
   ParameterStore parameters;
+  Membership membership;
+  Access access;
   // With a data folder, it is set before the status becomes OK.
   Persistence* persistence = nullptr;
 };

@@ -73,6 +73,7 @@ Reply EncodeBatch(Batch batch) {
   Rope data;
   EncodeTensorDict(batch.records, *response.mutable_batch(), data);
   *response.mutable_slices() = std::move(batch.slices);
+  if (batch.offer) *response.mutable_offer() = *std::move(batch.offer);
   if (batch.charge != nullptr) data = HoldUntilSent(data, batch.charge);
   return Reply{Seal(response, data)};
 }
@@ -85,9 +86,11 @@ absl::StatusOr<Answer> Serve(const v1::InsertRequest& request, CallContext& cont
   if (request.writer_id() == 0 && (request.epoch() != 0 || request.sequence() != 0)) {
     return Error(Reason::kBadRequest, "epoch and sequence need a writer_id");
   }
-  const Claim claim{.streams = {request.stream()},
-                    .writer_id = request.writer_id() != 0 ? request.writer_id() : kAnonymousWriter,
-                    .epoch = request.epoch()};
+  const Claim claim{
+      .streams = {request.stream()},
+      .writer_id = request.writer_id() != 0 ? request.writer_id() : kAnonymousWriter,
+      .epoch = request.epoch(),
+      .admit_new_streams = [&] { return context.daemon.membership.AdmitNewStreams({}); }};
   RR_RETURN_IF_ERROR(CheckClaim(claim));
   RR_ASSIGN_OR_RETURN(const TensorDict records, DecodeTensorDict(request.records(), context.data));
   RR_ASSIGN_OR_RETURN(Chunk chunk, MakeChunk(*table, records, request.sequence()));
@@ -113,10 +116,11 @@ absl::StatusOr<Answer> Serve(const v1::SampleRequest& request, CallContext& cont
   if (request.has_pad_int()) sample.pad_value = request.pad_int();
   if (request.has_pad_float()) sample.pad_value = request.pad_float();
   if (request.has_priority_beta()) sample.priority_beta = request.priority_beta();
+  if (request.has_max_fresh()) sample.max_fresh = request.max_fresh();
 
-  auto attempt = [table, sample = std::move(sample)](std::shared_ptr<Waiter> waiter,
+  auto attempt = [table, sample = std::move(sample)](const std::shared_ptr<Waiter>& waiter,
                                                      Wakeups& wakeups) -> absl::StatusOr<Reply> {
-    RR_ASSIGN_OR_RETURN(Batch batch, table->Sample(sample, std::move(waiter), wakeups));
+    RR_ASSIGN_OR_RETURN(Batch batch, table->Sample(sample, waiter, wakeups));
     return EncodeBatch(std::move(batch));
   };
   return WaitingCall{std::move(attempt), std::bind_front(&Table::Unpark, table), timeout};
@@ -124,12 +128,21 @@ absl::StatusOr<Answer> Serve(const v1::SampleRequest& request, CallContext& cont
 
 absl::StatusOr<Answer> Serve(const v1::CanSampleRequest& request, CallContext& context) {
   RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
-  const bool fresh = !request.has_fresh() || request.fresh();
-  RR_ASSIGN_OR_RETURN(const bool can_sample,
-                      table->CanSample({.slices = request.slices(), .fresh = fresh}));
-  v1::CanSampleResponse response;
-  response.set_can_sample(can_sample);
-  return Reply{Seal(response)};
+  RR_ASSIGN_OR_RETURN(const std::optional<double> timeout, TimeoutOf(request));
+  const SampleRequest sample{.slices = request.slices(),
+                             .fresh = !request.has_fresh() || request.fresh()};
+  auto attempt = [table, sample, waits = timeout.has_value()](
+                     const std::shared_ptr<Waiter>& waiter,
+                     Wakeups& /*wakeups*/) -> absl::StatusOr<Reply> {
+    const absl::Status status = table->AwaitSample(sample, waiter);
+    if (waits || ReasonOf(status) != Reason::kTimeout) RR_RETURN_IF_ERROR(status);
+    v1::CanSampleResponse response;
+    response.set_can_sample(status.ok());
+    response.set_waiting_for(std::string(status.message()));
+    *response.mutable_offer() = table->Offer();
+    return Reply{Seal(response)};
+  };
+  return WaitingCall{std::move(attempt), std::bind_front(&Table::Unpark, table), timeout};
 }
 
 absl::StatusOr<Answer> Serve(const v1::ReadRequest& request, CallContext& context) {
@@ -174,6 +187,7 @@ absl::StatusOr<Answer> Serve(const v1::UpdatePrioritiesRequest& request, CallCon
                       DecodeNamed("priorities", request.priorities(), context.data));
   v1::UpdatePrioritiesResponse response;
   RR_ASSIGN_OR_RETURN(*response.mutable_outcomes(), table->UpdatePriorities(handles, priorities));
+  *response.mutable_offer() = table->Offer();
   return Reply{Seal(response)};
 }
 

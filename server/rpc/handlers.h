@@ -11,6 +11,7 @@ namespace replayring {
 
 struct CallContext {
   Daemon& daemon;
+  const Grant& grant;
   // The request's `data` field.
   Rope data;
   Wakeups& wakeups;
@@ -43,5 +44,9 @@ absl::StatusOr<Answer> Serve(const v1::UpdateRequest& request, CallContext& cont
 absl::StatusOr<Answer> Serve(const v1::UpdatePrioritiesRequest& request, CallContext& context);
 absl::StatusOr<Answer> Serve(const v1::PublishRequest& request, CallContext& context);
 absl::StatusOr<Answer> Serve(const v1::FetchRequest& request, CallContext& context);
+
+absl::StatusOr<Answer> Serve(const v1::DescribeShardRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::DrainShardRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::LocateRequest& request, CallContext& context);
 
 }  // namespace replayring

@@ -109,8 +109,10 @@ absl::StatusOr<ListenAddress> ListenAddress::Probe(const std::string& text) {
   return ListenAddress{text, *is_local};
 }
 
+bool ListenAddress::is_unix() const { return absl::StartsWith(text, kUnixPrefix); }
+
 std::string ListenAddress::WithPort(int port) const {
-  if (absl::StartsWith(text, kUnixPrefix)) return text;
+  if (is_unix()) return text;
   return absl::StrCat(text.substr(0, text.rfind(':')), ":", port);
 }
 

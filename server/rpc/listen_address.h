@@ -12,6 +12,7 @@ struct ListenAddress {
   // Unix socket away from a daemon that is running.
   static absl::StatusOr<ListenAddress> Probe(const std::string& text);
 
+  bool is_unix() const;
   // What clients connect to, once `port` has been bound.
   std::string WithPort(int port) const;
 

@@ -1,5 +1,6 @@
 #include "server/rpc/methods.h"
 
+#include <type_traits>
 #include <utility>
 
 #include "server/rpc/handlers.h"
@@ -8,33 +9,53 @@
 namespace replayring {
 namespace {
 
+// For a token that is limited to tables. Parameters belong to none, and lists are filtered.
 template <typename Request>
-absl::StatusOr<Answer> ParseAndServe(Daemon& daemon, const Rope& message, Wakeups& wakeups) {
+absl::Status CheckScope(const Grant& grant, const Request& request) {
+  if constexpr (std::is_same_v<Request, v1::StatsRequest>) {
+    return request.table().empty() ? absl::OkStatus() : grant.CheckTable(request.table());
+  } else if constexpr (requires { request.table(); }) {
+    return grant.CheckTable(request.table());
+  } else if constexpr (std::is_same_v<Request, v1::CheckpointRequest> ||
+                       std::is_same_v<Request, v1::DrainShardRequest>) {
+    return grant.CheckWholeDaemon();
+  } else {
+    return absl::OkStatus();
+  }
+}
+
+template <typename Request>
+absl::StatusOr<Answer> ParseAndServe(Daemon& daemon, const Grant& grant, const Rope& message,
+                                     Wakeups& wakeups) {
   Request request;
   RR_ASSIGN_OR_RETURN(Rope data, Unseal(message, request));
-  CallContext context{daemon, std::move(data), wakeups};
+  RR_RETURN_IF_ERROR(CheckScope(grant, request));
+  CallContext context{daemon, grant, std::move(data), wakeups};
   return Serve(request, context);
 }
 
 constexpr UnaryMethod kMethods[] = {
-    {"CreateTable", ParseAndServe<v1::CreateTableRequest>},
-    {"DescribeTable", ParseAndServe<v1::DescribeTableRequest>},
-    {"ListTables", ParseAndServe<v1::ListTablesRequest>},
-    {"ClearTable", ParseAndServe<v1::ClearTableRequest>},
-    {"DropTable", ParseAndServe<v1::DropTableRequest>},
-    {"DropStream", ParseAndServe<v1::DropStreamRequest>},
-    {"EndStreams", ParseAndServe<v1::EndStreamsRequest>},
-    {"ProposeSchema", ParseAndServe<v1::ProposeSchemaRequest>},
-    {"Stats", ParseAndServe<v1::StatsRequest>},
-    {"Checkpoint", ParseAndServe<v1::CheckpointRequest>},
-    {"Insert", ParseAndServe<v1::InsertRequest>},
-    {"Sample", ParseAndServe<v1::SampleRequest>},
-    {"CanSample", ParseAndServe<v1::CanSampleRequest>},
-    {"Read", ParseAndServe<v1::ReadRequest>},
-    {"Update", ParseAndServe<v1::UpdateRequest>},
-    {"UpdatePriorities", ParseAndServe<v1::UpdatePrioritiesRequest>},
-    {"Publish", ParseAndServe<v1::PublishRequest>},
-    {"Fetch", ParseAndServe<v1::FetchRequest>},
+    {"CreateTable", Role::kLearner, ParseAndServe<v1::CreateTableRequest>},
+    {"DescribeTable", Role::kActor, ParseAndServe<v1::DescribeTableRequest>},
+    {"ListTables", Role::kActor, ParseAndServe<v1::ListTablesRequest>},
+    {"ClearTable", Role::kAdmin, ParseAndServe<v1::ClearTableRequest>},
+    {"DropTable", Role::kAdmin, ParseAndServe<v1::DropTableRequest>},
+    {"DropStream", Role::kAdmin, ParseAndServe<v1::DropStreamRequest>},
+    {"EndStreams", Role::kLearner, ParseAndServe<v1::EndStreamsRequest>},
+    {"ProposeSchema", Role::kActor, ParseAndServe<v1::ProposeSchemaRequest>},
+    {"Stats", Role::kActor, ParseAndServe<v1::StatsRequest>},
+    {"Checkpoint", Role::kAdmin, ParseAndServe<v1::CheckpointRequest>},
+    {"Insert", Role::kActor, ParseAndServe<v1::InsertRequest>},
+    {"Sample", Role::kLearner, ParseAndServe<v1::SampleRequest>},
+    {"CanSample", Role::kLearner, ParseAndServe<v1::CanSampleRequest>},
+    {"Read", Role::kLearner, ParseAndServe<v1::ReadRequest>},
+    {"Update", Role::kLearner, ParseAndServe<v1::UpdateRequest>},
+    {"UpdatePriorities", Role::kLearner, ParseAndServe<v1::UpdatePrioritiesRequest>},
+    {"Publish", Role::kLearner, ParseAndServe<v1::PublishRequest>},
+    {"Fetch", Role::kActor, ParseAndServe<v1::FetchRequest>},
+    {"DescribeShard", Role::kActor, ParseAndServe<v1::DescribeShardRequest>},
+    {"DrainShard", Role::kAdmin, ParseAndServe<v1::DrainShardRequest>},
+    {"Locate", Role::kActor, ParseAndServe<v1::LocateRequest>},
 };
 
 }  // namespace

@@ -11,7 +11,10 @@ namespace replayring {
 struct UnaryMethod {
   // As in service.proto.
   const char* name;
-  absl::StatusOr<Answer> (*serve)(Daemon& daemon, const Rope& request, Wakeups& wakeups);
+  // The least that may call it.
+  Role role;
+  absl::StatusOr<Answer> (*serve)(Daemon& daemon, const Grant& grant, const Rope& request,
+                                  Wakeups& wakeups);
 };
 
 // Every RPC but Write.

@@ -1,21 +1,28 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "server/rpc/certificates.h"
 #include "server/rpc/daemon.h"
 
 namespace replayring {
 
-// The gRPC server: ReplayService, health and reflection.
+// The gRPC server: ReplayService, health and reflection. It also owns that of the metrics.
 class Server {
  public:
   struct Options {
     std::vector<std::string> listen;
+    // For health alone, without TLS or tokens.
+    std::optional<std::string> health_listen;
+    std::optional<std::string> metrics_listen;
+    // Null for no TLS. They must outlive the server.
+    const Certificates* certificates = nullptr;
     // Allows addresses that other machines can reach.
-    bool allow_insecure = false;
+    bool may_be_public = false;
   };
 
   // `daemon` must outlive the server.
@@ -29,17 +36,20 @@ class Server {
   // Until this, health says that the daemon is alive but not ready.
   void SetReady();
 
-  // One for each listener, with its real port.
-  const std::vector<std::string>& addresses() const { return addresses_; }
+  // Such as "listening on ADDR", one for each listener, with its real port.
+  const std::vector<std::string>& announcements() const { return announcements_; }
 
  private:
   struct Grpc;
 
   explicit Server(Daemon& daemon);
 
+  absl::Status StartService(const Options& options);
+  absl::Status StartHealth(const Options& options);
+
   Daemon& daemon_;
   std::unique_ptr<Grpc> grpc_;
-  std::vector<std::string> addresses_;
+  std::vector<std::string> announcements_;
 };
 
 }  // namespace replayring

@@ -6,7 +6,6 @@
 #include <memory>
 #include <utility>
 
-#include "server/rpc/grpc_status.h"
 #include "tensor/grpc_bytes.h"
 #include "tensor/mutex.h"
 
@@ -16,10 +15,10 @@ namespace {
 // Longer than this is the same as for ever, and might overflow a time point.
 constexpr double kMaxTimeoutSeconds = 1e9;
 
-void Send(const absl::StatusOr<Reply>& reply, grpc::CallbackServerContext& context,
-          grpc::ByteBuffer& response, grpc::ServerUnaryReactor& reactor) {
+void Send(const absl::StatusOr<Reply>& reply, const Gate::Pass& pass, grpc::ByteBuffer& response,
+          grpc::ServerUnaryReactor& reactor) {
   if (reply.ok()) response = ToByteBuffer(reply->message);
-  reactor.Finish(ToGrpcStatus(reply.status(), context));
+  reactor.Finish(pass.Conclude(reply.status()));
 }
 
 bool MustWait(const absl::StatusOr<Reply>& reply) {
@@ -34,12 +33,12 @@ bool IsDurable(const absl::StatusOr<Reply>& reply, const Journal* journal) {
 class WaitingReactor final : public grpc::ServerUnaryReactor, public Waiter {
  public:
   // It starts with either a call that must wait, or a reply that is not yet durable.
-  WaitingReactor(WaitingCall call, std::optional<Reply> reply, Journal* journal,
-                 grpc::CallbackServerContext& context, grpc::ByteBuffer& response)
-      : context_(context),
+  WaitingReactor(WaitingCall call, std::optional<Reply> reply, const Gate::Pass& pass,
+                 grpc::ByteBuffer& response)
+      : pass_(pass),
         response_(response),
         call_(std::move(call)),
-        journal_(journal),
+        journal_(pass.daemon().environment.journal),
         reply_(std::move(reply)) {}
 
   static WaitingReactor* Start(const std::shared_ptr<WaitingReactor>& reactor, Wakeups& wakeups) {
@@ -103,10 +102,10 @@ class WaitingReactor final : public grpc::ServerUnaryReactor, public Waiter {
 
   void End(const absl::StatusOr<Reply>& reply) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     finished_ = true;
-    Send(reply, context_, response_, *this);
+    Send(reply, pass_, response_, *this);
   }
 
-  grpc::CallbackServerContext& context_;
+  const Gate::Pass pass_;
   grpc::ByteBuffer& response_;
   const WaitingCall call_;
   Journal* const journal_;
@@ -119,16 +118,16 @@ class WaitingReactor final : public grpc::ServerUnaryReactor, public Waiter {
 
 }  // namespace
 
-grpc::ServerUnaryReactor* StartUnary(const UnaryMethod& method, Daemon& daemon,
-                                     grpc::CallbackServerContext& context,
+grpc::ServerUnaryReactor* StartUnary(const UnaryMethod& method, const Gate::Pass& pass,
                                      const grpc::ByteBuffer& request, grpc::ByteBuffer& response) {
   Wakeups wakeups;
-  absl::StatusOr<Answer> answer = method.serve(daemon, ToRope(request), wakeups);
-  Journal* journal = daemon.environment.journal;
+  const auto grant = pass.Admit();
+  absl::StatusOr<Answer> answer =
+      grant.ok() ? method.serve(pass.daemon(), **grant, ToRope(request), wakeups) : grant.status();
   const auto wait = [&](WaitingCall call, std::optional<Reply> reply) {
-    return WaitingReactor::Start(std::make_shared<WaitingReactor>(std::move(call), std::move(reply),
-                                                                  journal, context, response),
-                                 wakeups);
+    return WaitingReactor::Start(
+        std::make_shared<WaitingReactor>(std::move(call), std::move(reply), pass, response),
+        wakeups);
   };
   absl::StatusOr<Reply> reply;
   if (!answer.ok()) {
@@ -139,10 +138,10 @@ grpc::ServerUnaryReactor* StartUnary(const UnaryMethod& method, Daemon& daemon,
   } else {
     reply = std::get<Reply>(*std::move(answer));
   }
-  if (!IsDurable(reply, journal)) return wait({}, *std::move(reply));
+  if (!IsDurable(reply, pass.daemon().environment.journal)) return wait({}, *std::move(reply));
   // gRPC's own reactor ends without a hop to another thread.
-  grpc::ServerUnaryReactor* reactor = context.DefaultReactor();
-  Send(reply, context, response, *reactor);
+  grpc::ServerUnaryReactor* reactor = pass.context().DefaultReactor();
+  Send(reply, pass, response, *reactor);
   return reactor;
 }
 

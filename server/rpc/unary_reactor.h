@@ -4,13 +4,13 @@
 #include <grpcpp/support/byte_buffer.h>
 #include <grpcpp/support/server_callback.h>
 
+#include "server/rpc/gate.h"
 #include "server/rpc/methods.h"
 
 namespace replayring {
 
 // Serves a unary call: at once if it can, and otherwise from a reactor that waits.
-grpc::ServerUnaryReactor* StartUnary(const UnaryMethod& method, Daemon& daemon,
-                                     grpc::CallbackServerContext& context,
+grpc::ServerUnaryReactor* StartUnary(const UnaryMethod& method, const Gate::Pass& pass,
                                      const grpc::ByteBuffer& request, grpc::ByteBuffer& response);
 
 }  // namespace replayring

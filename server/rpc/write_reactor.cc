@@ -4,7 +4,6 @@
 #include <optional>
 #include <utility>
 
-#include "server/rpc/grpc_status.h"
 #include "server/rpc/write_session.h"
 #include "tensor/envelope.h"
 #include "tensor/grpc_bytes.h"
@@ -17,13 +16,16 @@ namespace {
 // HTTP/2's flow control stops the writer. It owns itself until gRPC is done with it.
 class WriteReactor final : public BytesReactor, public Waiter {
  public:
-  WriteReactor(Daemon& daemon, grpc::CallbackServerContext& context)
-      : context_(context), session_(daemon) {}
+  explicit WriteReactor(const Gate::Pass& pass) : pass_(pass), session_(pass.daemon()) {}
 
   static WriteReactor* Start(const std::shared_ptr<WriteReactor>& reactor) {
     const MutexLock lock(reactor->mutex_);
     reactor->self_ = reactor;
-    reactor->StartRead(&reactor->incoming_);
+    if (const auto grant = reactor->pass_.Admit(); grant.ok()) {
+      reactor->StartRead(&reactor->incoming_);
+    } else {
+      reactor->End(grant.status());
+    }
     return reactor.get();
   }
 
@@ -34,7 +36,9 @@ class WriteReactor final : public BytesReactor, public Waiter {
     if (!ok) return Proceed(WriteSession::State::kClosed);
     const Rope message = ToRope(incoming_);
     incoming_.Clear();
-    Proceed(session_.Receive(message, self_, wakeups));
+    // A writer may stay for days, and its token be withdrawn meanwhile.
+    const auto grant = pass_.Admit();
+    Proceed(grant.ok() ? session_.Receive(message, **grant, self_, wakeups) : grant.status());
   }
 
   void Wake(Wakeups& wakeups) override {
@@ -115,11 +119,11 @@ class WriteReactor final : public BytesReactor, public Waiter {
       StartWrite(&outgoing_);
     } else if (outcome_) {
       finished_ = true;
-      Finish(ToGrpcStatus(*outcome_, context_));
+      Finish(pass_.Conclude(*outcome_));
     }
   }
 
-  grpc::CallbackServerContext& context_;
+  const Gate::Pass pass_;
   grpc::ByteBuffer incoming_;
   grpc::ByteBuffer outgoing_;
   Mutex mutex_;
@@ -137,8 +141,8 @@ class WriteReactor final : public BytesReactor, public Waiter {
 
 }  // namespace
 
-BytesReactor* StartWriteCall(Daemon& daemon, grpc::CallbackServerContext& context) {
-  return WriteReactor::Start(std::make_shared<WriteReactor>(daemon, context));
+BytesReactor* StartWriteCall(const Gate::Pass& pass) {
+  return WriteReactor::Start(std::make_shared<WriteReactor>(pass));
 }
 
 }  // namespace replayring

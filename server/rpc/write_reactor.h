@@ -4,13 +4,13 @@
 #include <grpcpp/support/byte_buffer.h>
 #include <grpcpp/support/server_callback.h>
 
-#include "server/rpc/daemon.h"
+#include "server/rpc/gate.h"
 
 namespace replayring {
 
 using BytesReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
 
 // Serves a Write call.
-BytesReactor* StartWriteCall(Daemon& daemon, grpc::CallbackServerContext& context);
+BytesReactor* StartWriteCall(const Gate::Pass& pass);
 
 }  // namespace replayring

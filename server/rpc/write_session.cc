@@ -2,14 +2,13 @@
 
 #include <utility>
 
-#include "server/table/options.h"
 #include "tensor/codec.h"
 #include "tensor/envelope.h"
 #include "tensor/limits.h"
 
 namespace replayring {
 
-absl::StatusOr<WriteSession::State> WriteSession::Receive(const Rope& message,
+absl::StatusOr<WriteSession::State> WriteSession::Receive(const Rope& message, const Grant& grant,
                                                           std::shared_ptr<Waiter> waiter,
                                                           Wakeups& wakeups) {
   v1::WriteRequest request;
@@ -17,6 +16,7 @@ absl::StatusOr<WriteSession::State> WriteSession::Receive(const Rope& message,
   if (request.has_open() != (table_ == nullptr)) {
     return Error(Reason::kBadRequest, "a Write call has one `open`, which is its first message");
   }
+  RR_RETURN_IF_ERROR(grant.CheckTable(table_ != nullptr ? table_->name() : request.open().table()));
   switch (request.step_case()) {
     case v1::WriteRequest::kOpen:
       RR_RETURN_IF_ERROR(Open(request.open(), wakeups));
@@ -46,15 +46,22 @@ absl::StatusOr<WriteSession::State> WriteSession::Receive(const Rope& message,
 
 absl::Status WriteSession::Open(const v1::WriteRequest::Open& open, Wakeups& wakeups) {
   RR_ASSIGN_OR_RETURN(table_, daemon_.catalog.Find(open.table()));
-  const uint64_t fingerprint = Fingerprint(table_->options());
+  const uint64_t fingerprint = table_->fingerprint();
   if (open.table_fingerprint() != 0 && open.table_fingerprint() != fingerprint) {
     return Error(Reason::kNotFound, "table ", Quote(open.table()),
                  " has been replaced by one with other options");
   }
-  const Claim claim{{open.streams().begin(), open.streams().end()},
-                    open.writer_id(),
-                    open.epoch(),
-                    open.resume()};
+  Claim claim{{open.streams().begin(), open.streams().end()},
+              open.writer_id(),
+              open.epoch(),
+              open.resume()};
+  // A writer that comes back has nowhere else to go.
+  if (open.epoch() == 0) {
+    claim.admit_new_streams = [&] {
+      return daemon_.membership.AdmitNewStreams(
+          {open.candidates().begin(), open.candidates().end()});
+    };
+  }
   RR_ASSIGN_OR_RETURN(lease_, table_->Open(claim, wakeups));
 
   imported_ = open.imported();

@@ -30,8 +30,9 @@ class WriteSession {
         journal_(daemon.environment.journal),
         charge_(daemon.environment.pool.budget()) {}
 
-  absl::StatusOr<State> Receive(const Rope& message, std::shared_ptr<Waiter> waiter,
-                                Wakeups& wakeups);
+  // `grant` is what the writer's token allows by now.
+  absl::StatusOr<State> Receive(const Rope& message, const Grant& grant,
+                                std::shared_ptr<Waiter> waiter, Wakeups& wakeups);
   // For when the waiter is woken.
   absl::StatusOr<State> Resume(std::shared_ptr<Waiter> waiter, Wakeups& wakeups);
   void Unpark(const Waiter& waiter);

@@ -29,6 +29,11 @@ bool Pacer::AdmitsWrite() const {
   return !options_.samples_per_insert || Surplus() < options_.tolerance;
 }
 
+std::optional<double> Pacer::Allowance() const {
+  if (!options_.samples_per_insert) return std::nullopt;
+  return std::max(Surplus() + options_.tolerance, 0.0);
+}
+
 std::string Pacer::DescribeRatio() const {
   return absl::StrCat(" (pacing: ", counts_.inserted, " records inserted and ", counts_.sampled,
                       " sampled, with samples_per_insert ", options_.samples_per_insert.value_or(0),

@@ -35,6 +35,8 @@ class Pacer {
 
   bool AdmitsSample() const;
   bool AdmitsWrite() const;
+  // The records that may be sampled before samples are held back, if there is a ratio to keep.
+  std::optional<double> Allowance() const;
 
   // What a call that is not admitted waits for.
   std::string DescribeSampleWait() const;

@@ -93,7 +93,7 @@ void StreamingSliceSampler::EvictBefore(size_t stream, int64_t position) {
 
 void StreamingSliceSampler::SetWeight(size_t stream, int64_t position, double weight) {
   streams_[stream].priorities.SetWeight(position, weight);
-  largest_weight_ = std::max(largest_weight_, weight);
+  NoteWeight(weight);
   RefreshShare(stream);
 }
 
@@ -118,12 +118,13 @@ bool StreamingSliceSampler::CanServe(int64_t slices, bool use_fresh) const {
   return has_fallback() || (use_fresh && fresh_.size() >= slices);
 }
 
-Choice StreamingSliceSampler::Choose(int64_t slices, bool use_fresh, double beta,
+Choice StreamingSliceSampler::Choose(int64_t slices, int64_t max_fresh, double beta,
                                      Random& random) const {
   Choice choice;
   choice.slices.reserve(slices);
   const int64_t length = options_.rules.length;
-  for (const ArrivalQueue::Run& run : fresh_.Peek(use_fresh ? slices : 0)) {
+  for (const ArrivalQueue::Run& run :
+       fresh_.Peek(has_fallback() ? std::min(slices, max_fresh) : slices)) {
     for (int64_t i = 0; i < run.count; ++i) {
       const int64_t start = run.position + i * length;
       choice.slices.push_back({run.stream, {start, start + length}});

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -71,14 +72,22 @@ class StreamingSliceSampler {
   void EvictBefore(size_t stream, int64_t position);
   // The record must be held.
   void SetWeight(size_t stream, int64_t position, double weight);
+  // For the weight of a record on another shard.
+  void NoteWeight(double weight) { largest_weight_ = std::max(largest_weight_, weight); }
 
   int64_t fresh_queued() const { return fresh_.size(); }
   int64_t fresh_dropped() const { return fresh_dropped_; }
-  bool has_fallback() const { return shares_.total() > 0; }
+  double fallback_weight() const { return shares_.total(); }
+  bool has_fallback() const { return fallback_weight() > 0; }
+  // Of a valid start. It is 0 without priorities, or without a start.
+  double smallest_weight() const {
+    return prioritized() && has_fallback() ? smallest_weights_.smallest() : 0;
+  }
   bool CanServe(int64_t slices, bool use_fresh) const;
 
-  // CanServe must be true. The fresh windows stay queued until Consume.
-  Choice Choose(int64_t slices, bool use_fresh, double beta, Random& random) const;
+  // CanServe must be true. Without a fallback, `max_fresh` is no limit. The fresh windows stay
+  // queued until Consume.
+  Choice Choose(int64_t slices, int64_t max_fresh, double beta, Random& random) const;
   void Consume(const Choice& choice);
 
   // Roughly, without the part that each stream has in any case.

@@ -20,6 +20,8 @@ struct SampleRequest {
   bool fresh = true;
   std::optional<Scalar> pad_value;
   std::optional<double> priority_beta;
+  // Given for a shard's part of a batch.
+  std::optional<int64_t> max_fresh;
 };
 
 struct Batch {
@@ -27,6 +29,8 @@ struct Batch {
   v1::Slices slices;
   // For the bytes that are copies, and not the blocks themselves. Null if they are few.
   std::shared_ptr<Charge> charge;
+  // If the request had `max_fresh`.
+  std::optional<v1::Offer> offer;
 };
 
 // How stored columns become the batch that a request asks for. All that can fail is checked when

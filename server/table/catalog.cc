@@ -1,18 +1,18 @@
 #include "server/table/catalog.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "server/table/options.h"
 #include "tensor/limits.h"
 
 namespace replayring {
-namespace {
 
-absl::Status CheckSameTable(Table& table, const v1::TableOptions& options,
+absl::Status CheckSameTable(const Table& table, const v1::TableOptions& options,
                             const std::optional<Schema>& schema) {
-  std::string difference = DescribeDifferences(table.options(), options);
-  if (difference.empty() && schema) {
-    RR_ASSIGN_OR_RETURN(const auto actual, table.ProposeSchema(*schema));
+  RR_ASSIGN_OR_RETURN(const v1::TableOptions normalized, NormalizeOptions(options));
+  std::string difference = DescribeDifferences(table.options(), normalized);
+  if (const auto actual = table.schema(); difference.empty() && schema && actual != nullptr) {
     difference = std::string(WithContext(actual->stored.CheckSame(*schema), "schema").message());
   }
   if (difference.empty()) return absl::OkStatus();
@@ -20,17 +20,41 @@ absl::Status CheckSameTable(Table& table, const v1::TableOptions& options,
                " exists with other options: ", difference);
 }
 
-}  // namespace
-
 absl::StatusOr<std::shared_ptr<Table>> Catalog::Create(const std::string& name,
                                                        const v1::TableOptions& options,
                                                        const std::optional<Schema>& schema) {
-  RR_RETURN_IF_ERROR(CheckName("table name", name));
-  RR_ASSIGN_OR_RETURN(const v1::TableOptions normalized, NormalizeOptions(options));
   const MutexLock lock(mutex_);
   RR_RETURN_IF_ERROR(status_);
+  return CreateLocked(name, options, schema);
+}
+
+absl::Status Catalog::Configure(const std::string& name, const v1::TableOptions& options,
+                                const std::optional<Schema>& schema) {
+  const MutexLock lock(mutex_);
+  return CreateLocked(name, options, schema).status();
+}
+
+absl::StatusOr<std::shared_ptr<Table>> Catalog::CreateCopy(const std::string& name,
+                                                           const v1::TableOptions& options,
+                                                           const std::optional<Schema>& schema) {
+  const MutexLock lock(mutex_);
+  RR_RETURN_IF_ERROR(status_);
+  if (!tables_.contains(name) && std::ranges::count(dropped_, name) > 0) {
+    return Error(Reason::kNotFound, "table ", Quote(name), " was dropped");
+  }
+  return CreateLocked(name, options, schema);
+}
+
+absl::StatusOr<std::shared_ptr<Table>> Catalog::CreateLocked(const std::string& name,
+                                                             const v1::TableOptions& options,
+                                                             const std::optional<Schema>& schema) {
+  RR_RETURN_IF_ERROR(CheckName("table name", name));
+  RR_ASSIGN_OR_RETURN(const v1::TableOptions normalized, NormalizeOptions(options));
   if (const auto found = tables_.find(name); found != tables_.end()) {
-    RR_RETURN_IF_ERROR(CheckSameTable(*found->second, normalized, schema));
+    Table& table = *found->second;
+    RR_RETURN_IF_ERROR(CheckSameTable(table, normalized, std::nullopt));
+    if (schema) RR_RETURN_IF_ERROR(table.ProposeSchema(*schema).status());
+    RR_RETURN_IF_ERROR(CheckSameTable(table, normalized, schema));
     return found->second;
   }
   if (tables_.size() >= kMaxTables) {
@@ -67,6 +91,10 @@ std::vector<std::shared_ptr<Table>> Catalog::List() const {
 
 absl::StatusOr<uint64_t> Catalog::Drop(const std::string& name, Wakeups& wakeups) {
   const MutexLock lock(mutex_);
+  RR_RETURN_IF_ERROR(CheckName("table name", name));
+  // Even if it is not here: the other shards are dropping it too.
+  if (dropped_.size() == kMaxTables) dropped_.pop_front();
+  dropped_.push_back(name);
   RR_ASSIGN_OR_RETURN(const std::shared_ptr<Table> table, FindLocked(name));
   RR_ASSIGN_OR_RETURN(const uint64_t event, table->Drop(wakeups));
   tables_.erase(name);
@@ -75,6 +103,12 @@ absl::StatusOr<uint64_t> Catalog::Drop(const std::string& name, Wakeups& wakeups
 
 void Catalog::Adopt(std::shared_ptr<Table> table) {
   table->Forecast();
+  table->WithState([&](TableState& state) {
+    if (!environment_.tracks_ages) return;
+    for (Stream* stream : state.store.Streams()) {
+      stream->arrivals.Note(stream->ring.end(), environment_.now_micros());
+    }
+  });
   const MutexLock lock(mutex_);
   std::shared_ptr<Table>& place = tables_[table->name()];
   place = std::move(table);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <deque>
 #include <map>
 #include <memory>
 #include <optional>
@@ -23,6 +25,13 @@ class Catalog {
   absl::StatusOr<std::shared_ptr<Table>> Create(const std::string& name,
                                                 const v1::TableOptions& options,
                                                 const std::optional<Schema>& schema);
+  // The same before the daemon serves, whatever the status.
+  absl::Status Configure(const std::string& name, const v1::TableOptions& options,
+                         const std::optional<Schema>& schema);
+  // The same for a table that other shards have, unless it was dropped here since the start.
+  absl::StatusOr<std::shared_ptr<Table>> CreateCopy(const std::string& name,
+                                                    const v1::TableOptions& options,
+                                                    const std::optional<Schema>& schema);
   absl::StatusOr<std::shared_ptr<Table>> Find(const std::string& name) const;
   // In order of name.
   std::vector<std::shared_ptr<Table>> List() const;
@@ -35,7 +44,16 @@ class Catalog {
   absl::Status status() const;
   void SetStatus(const absl::Status& status, Wakeups& wakeups);
 
+  uint32_t shard_index() const { return environment_.shard_index; }
+  // The shard takes no new streams. It is kept here, since checkpoints save it with the tables.
+  bool draining() const { return draining_; }
+  void SetDraining(bool draining) { draining_ = draining; }
+
  private:
+  absl::StatusOr<std::shared_ptr<Table>> CreateLocked(const std::string& name,
+                                                      const v1::TableOptions& options,
+                                                      const std::optional<Schema>& schema)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::StatusOr<std::shared_ptr<Table>> FindLocked(const std::string& name) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
@@ -43,6 +61,13 @@ class Catalog {
   mutable Mutex mutex_;
   absl::Status status_ ABSL_GUARDED_BY(mutex_);
   std::map<std::string, std::shared_ptr<Table>> tables_ ABSL_GUARDED_BY(mutex_);
+  // The newest names, oldest first.
+  std::deque<std::string> dropped_ ABSL_GUARDED_BY(mutex_);
+  std::atomic<bool> draining_ = false;
 };
+
+// OPTIONS_DIFFER unless the table has these options, and no schema but this one.
+absl::Status CheckSameTable(const Table& table, const v1::TableOptions& options,
+                            const std::optional<Schema>& schema);
 
 }  // namespace replayring

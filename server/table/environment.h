@@ -5,6 +5,7 @@
 #include <string>
 
 #include "server/storage/block_pool.h"
+#include "tensor/limits.h"
 
 namespace replayring {
 
@@ -21,12 +22,16 @@ struct Environment {
   std::function<void(const std::string&)> warn;
   // Null if the daemon is memory only.
   Journal* journal = nullptr;
+  uint32_t shard_index = 0;
+  // Whether tables note when records arrive, to tell how old the sampled ones are.
+  bool tracks_ages = false;
 };
 
-// For a new table, or after a crash: no handle from before matches the ids that follow it. The
-// upper 16 bits of an id are kept for its shard, and 1 of the rest for counting up.
+// For a new table, or after a crash: no handle from before matches the ids that follow it. One bit
+// below the shard's is kept for counting up.
 inline uint64_t FirstStreamId(const Environment& environment) {
-  return environment.entropy() >> 17;
+  return uint64_t{environment.shard_index} << kShardShift |
+         environment.entropy() >> (64 - kShardShift + 1);
 }
 
 }  // namespace replayring

@@ -34,6 +34,7 @@ absl::StatusOr<uint64_t> ChooseEpoch(const Store& store, const Claim& claim, int
     own += is_own ? 1 : 0;
     highest = std::max(highest, stream->owner.epoch);
   }
+  if (unknown > 0 && claim.admit_new_streams) RR_RETURN_IF_ERROR(claim.admit_new_streams());
   RR_RETURN_IF_ERROR(CheckStreamCount(store.stream_count() + unknown));
   RR_RETURN_IF_ERROR(store.CheckRoomForStreams(unknown));
   if (claim.epoch != 0) return claim.epoch;

@@ -3,6 +3,7 @@
 // Which writer has a stream, and which of its records are repeats.
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,8 @@ struct Claim {
   // 0 unless the writer is coming back.
   uint64_t epoch = 0;
   bool resume = false;
+  // If given, it is asked under the table's lock before any stream is created.
+  std::function<absl::Status()> admit_new_streams;
 };
 
 // A writer's hold on its streams, in the order of its claim.

@@ -25,6 +25,8 @@ class Journal {
 
   virtual uint64_t last() const = 0;
   virtual uint64_t durable() const = 0;
+  // How long the oldest event that is not yet durable has waited.
+  virtual double LagSeconds() const = 0;
   // True if the event is durable. Otherwise it parks the waiter until it is.
   virtual bool AwaitDurable(uint64_t event, std::shared_ptr<Waiter> waiter) = 0;
   virtual void Unpark(const Waiter& waiter) = 0;

@@ -166,29 +166,6 @@ absl::Status CheckFallback(const v1::TableOptions& o) {
   return CheckRange<double>("priority_beta", o.priority_beta(), 0, kMaxExponent);
 }
 
-std::string DescribeValue(const v1::TableOptions& options, const FieldDescriptor& field) {
-  const google::protobuf::Reflection& reflection = *v1::TableOptions::GetReflection();
-  if (field.is_repeated()) {
-    std::vector<Key> keys;
-    for (const v1::Key& key : reflection.GetRepeatedFieldRef<v1::Key>(options, &field)) {
-      keys.push_back(DecodeKey(key));
-    }
-    return absl::StrCat(
-        "[",
-        absl::StrJoin(keys, ", ", [](std::string* out, const Key& key) { *out += KeyName(key); }),
-        "]");
-  }
-  if (field.has_presence() && !reflection.HasField(options, &field)) return "unset";
-  if (field.message_type() != nullptr) {
-    const Key key = DecodeKey(static_cast<const v1::Key&>(reflection.GetMessage(options, &field)));
-    return key.empty() ? "off" : KeyName(key);
-  }
-  std::string text;
-  google::protobuf::TextFormat::PrintFieldValueToString(options, &field, -1, &text);
-  return field.enum_type() != nullptr ? absl::AsciiStrToLower(text.substr(text.find('_') + 1))
-                                      : text;
-}
-
 }  // namespace
 
 absl::StatusOr<v1::TableOptions> NormalizeOptions(v1::TableOptions options) {
@@ -213,6 +190,29 @@ absl::StatusOr<v1::TableOptions> NormalizeOptions(v1::TableOptions options) {
   return options;
 }
 
+std::string DescribeValue(const v1::TableOptions& options, const FieldDescriptor& field) {
+  const google::protobuf::Reflection& reflection = *v1::TableOptions::GetReflection();
+  if (field.is_repeated()) {
+    std::vector<Key> keys;
+    for (const v1::Key& key : reflection.GetRepeatedFieldRef<v1::Key>(options, &field)) {
+      keys.push_back(DecodeKey(key));
+    }
+    return absl::StrCat(
+        "[",
+        absl::StrJoin(keys, ", ", [](std::string* out, const Key& key) { *out += KeyName(key); }),
+        "]");
+  }
+  if (field.has_presence() && !reflection.HasField(options, &field)) return "unset";
+  if (field.message_type() != nullptr) {
+    const Key key = DecodeKey(static_cast<const v1::Key&>(reflection.GetMessage(options, &field)));
+    return key.empty() ? "off" : KeyName(key);
+  }
+  std::string text;
+  google::protobuf::TextFormat::PrintFieldValueToString(options, &field, -1, &text);
+  return field.enum_type() != nullptr ? absl::AsciiStrToLower(text.substr(text.find('_') + 1))
+                                      : text;
+}
+
 std::string DescribeDifferences(const v1::TableOptions& actual, const v1::TableOptions& wanted) {
   std::vector<std::string> differences;
   const google::protobuf::Descriptor& type = *v1::TableOptions::descriptor();
@@ -231,16 +231,18 @@ uint64_t Fingerprint(const v1::TableOptions& options) {
   return XXH3_64bits(bytes.data(), bytes.size());
 }
 
-int64_t BytesWhenFull(const v1::TableOptions& options, size_t streams, size_t record_bytes) {
-  const auto at_most = [](double value, bool is_limited, int64_t limit) {
-    return is_limited ? std::min(value, static_cast<double>(limit)) : value;
-  };
+int64_t RecordsWhenFull(const v1::TableOptions& options, size_t streams) {
   const double records =
-      at_most(static_cast<double>(options.stream_capacity()) * static_cast<double>(streams),
-              options.has_max_records(), options.max_records());
-  const double bytes = at_most(records * static_cast<double>(record_bytes), options.has_max_bytes(),
-                               options.max_bytes());
-  return static_cast<int64_t>(std::min(bytes, 0x1p50));
+      static_cast<double>(options.stream_capacity()) * static_cast<double>(streams);
+  const int64_t limit = options.has_max_records() ? options.max_records() : kMaxCount;
+  return static_cast<int64_t>(std::min(records, static_cast<double>(limit)));
+}
+
+int64_t BytesWhenFull(const v1::TableOptions& options, size_t streams, size_t record_bytes) {
+  const double bytes =
+      static_cast<double>(RecordsWhenFull(options, streams)) * static_cast<double>(record_bytes);
+  const double limit = options.has_max_bytes() ? static_cast<double>(options.max_bytes()) : bytes;
+  return static_cast<int64_t>(std::min({bytes, limit, 0x1p50}));
 }
 
 StreamingSliceSampler::Options SamplerOptions(const v1::TableOptions& options) {

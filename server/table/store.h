@@ -55,6 +55,7 @@ class Store {
   Stream* Find(absl::string_view name) const;
   Stream* FindBySerial(uint64_t serial) const;
   Stream* FindById(uint64_t id) const { return FindBySerial(id - numbering_.first_id); }
+  const Stream& AtSlot(size_t slot) const { return *slots_[slot]; }
   uint64_t IdOf(const Stream& stream) const { return numbering_.first_id + stream.serial; }
   std::vector<Stream*> Streams() const;
   // Only recovery gives a serial.

@@ -8,6 +8,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "server/sampling/slice_rules.h"
 #include "server/storage/ring.h"
+#include "server/table/ages.h"
 
 namespace replayring {
 
@@ -65,6 +66,7 @@ struct Stream {
   SlidingVector<int64_t> gaps;
   Owner owner;
   StreamChanges changes;
+  ArrivalTimes arrivals;
 };
 
 }  // namespace replayring

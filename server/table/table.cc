@@ -1,7 +1,6 @@
 #include "server/table/table.h"
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "server/table/options.h"
@@ -11,17 +10,26 @@
 #include "tensor/table_rules.h"
 
 namespace replayring {
+namespace {
+
+uint64_t SeedOf(const v1::TableOptions& options, const Environment& environment) {
+  if (!options.has_seed()) return environment.entropy();
+  // Shards with one seed would draw the same numbers.
+  return options.seed() ^ (uint64_t{environment.shard_index} << kShardShift);
+}
+
+}  // namespace
 
 Table::Table(uint64_t id, std::string name, v1::TableOptions options,
              const Environment& environment)
     : id_(id),
       name_(std::move(name)),
       options_(std::move(options)),
+      fingerprint_(Fingerprint(options_)),
       environment_(environment),
       recorder_(environment.journal, id),
       state_{Store(options_, environment.pool, FirstStreamId(environment)),
-             Pacer(PacerOptions(options_)),
-             Random(options_.has_seed() ? options_.seed() : environment.entropy())},
+             Pacer(PacerOptions(options_)), Random(SeedOf(options_, environment))},
       defined_(id) {
   if (environment.journal != nullptr) store_.SetMode(Store::Mode::kJournaled);
 }
@@ -112,7 +120,19 @@ v1::TableStats Table::Stats() const {
   stats.set_streams(static_cast<int64_t>(store_.stream_count()));
   stats.set_waiting_samplers(static_cast<int64_t>(samplers_.size()));
   stats.set_waiting_writers(static_cast<int64_t>(writers_.size()));
+  stats.set_sampler_wait_seconds(samplers_.busy_seconds());
+  stats.set_writer_wait_seconds(writers_.busy_seconds());
+  stats.set_writes_refused(writes_refused_);
+  stats.set_capacity(RecordsWhenFull(options_, store_.stream_count()));
   return stats;
+}
+
+std::vector<bool> Table::Holds(const std::vector<std::string>& streams) const {
+  std::vector<bool> held;
+  held.reserve(streams.size());
+  const MutexLock lock(mutex_);
+  for (const std::string& name : streams) held.push_back(store_.Find(name) != nullptr);
+  return held;
 }
 
 absl::Status Table::Quiesce() {
@@ -215,13 +235,20 @@ absl::StatusOr<uint64_t> Table::Write(const Lease& lease, const Chunk& chunk,
   }
   size_t bytes = 0;
   for (const ColumnSource& source : chunk.sources) bytes += source.tensor().bytes().size();
-  RR_RETURN_IF_ERROR(recorder_.AdmitRecords(bytes, std::move(waiter)));
   DeferredCopies copies;
-  RR_RETURN_IF_ERROR(store_.Stage(chunk, placements, copies));
+  absl::Status room = recorder_.AdmitRecords(bytes, std::move(waiter));
+  if (room.ok()) room = store_.Stage(chunk, placements, copies);
+  if (ReasonOf(room) == Reason::kNoRoom) ++writes_refused_;
+  RR_RETURN_IF_ERROR(room);
   CopyUnlocked(copies);
   state_.Commit(chunk, placements, /*paced=*/!chunk.imported);
   const uint64_t event = recorder_.Wrote(chunk, placements, store_.TakeEvictedByText());
-  for (const Store::Placement& placement : placements) placement.stream->owner.event = event;
+  const int64_t now = environment_.tracks_ages ? environment_.now_micros() : 0;
+  for (const Store::Placement& placement : placements) {
+    Stream& stream = *placement.stream;
+    stream.owner.event = event;
+    if (environment_.tracks_ages) stream.arrivals.Note(stream.ring.end(), now);
+  }
   WakeAdmitted(wakeups);
   return event;
 }
@@ -235,92 +262,6 @@ absl::StatusOr<uint64_t> Table::Close(const Lease& lease) {
   const std::vector<Stream*> streams = StreamsOf(store_, lease);
   for (Stream* stream : streams) stream->owner.closed = true;
   return recorder_.Closed(streams);
-}
-
-absl::Status Table::CheckRequest(const SampleRequest& request) const {
-  if (request.slices < 1 || request.slices > kMaxSlices) {
-    return Error(request.slices < 1 ? Reason::kBadRequest : Reason::kTooLarge,
-                 "the number of slices must be from 1 to ", kMaxSlices, ", but is ",
-                 request.slices);
-  }
-  if (!request.fresh && options_.fallback() == v1::FALLBACK_NONE) {
-    return Error(Reason::kBadRequest,
-                 "fresh=False needs a fallback, but the table has fallback=\"none\"");
-  }
-  const double beta = request.priority_beta.value_or(0);
-  if (!std::isfinite(beta) || beta < 0) {
-    return Error(Reason::kBadRequest, "beta must be finite and not negative, but is ", beta);
-  }
-  if (request.priority_beta && options_.fallback() != v1::FALLBACK_PRIORITY) {
-    return Error(Reason::kBadRequest, "beta needs a table with fallback=\"priority\"");
-  }
-  return absl::OkStatus();
-}
-
-std::string Table::DescribeSampleWait(const SampleRequest& request) const {
-  if (request.fresh && !pacer_.AdmitsSample()) return pacer_.DescribeSampleWait();
-  if (options_.fallback() == v1::FALLBACK_NONE) {
-    return absl::StrCat(request.slices, " fresh windows; ", store_.sampler().fresh_queued(),
-                        " are queued");
-  }
-  if (store_.size() == 0) return "records; the table is empty";
-  return absl::StrCat("a trajectory of at least ", options_.slice_len(), " records; the table has ",
-                      store_.size(), " records, all in shorter ones");
-}
-
-absl::StatusOr<Table::Gathered> Table::Take(const SampleRequest& request, const BatchPlan& plan,
-                                            Wakeups& wakeups) {
-  // Small batches are always served, so that one slow reader cannot stop the others.
-  constexpr size_t kAlwaysAffordable = size_t{1} << 20;
-  Gathered taken;
-  if (plan.copied_bytes() > kAlwaysAffordable) {
-    taken.charge = std::make_shared<Charge>(environment_.pool.budget());
-    RR_RETURN_IF_ERROR(taken.charge->Add(plan.copied_bytes(), MemoryUse::kTurnover));
-  }
-  const double beta = request.priority_beta.value_or(options_.priority_beta());
-  taken.choice = store_.sampler().Choose(request.slices, request.fresh, beta, state_.random);
-  RR_ASSIGN_OR_RETURN(taken.columns, store_.Gather(plan.stored_fields(), taken.choice.slices,
-                                                   plan.padded() ? options_.slice_len() : 0));
-  taken.slices = store_.Describe(taken.choice);
-  if (request.fresh) {
-    store_.sampler().Consume(taken.choice);
-    for (const Slice& slice : taken.choice.slices) pacer_.CountSampled(slice.records.size());
-    state_.fresh_served += taken.choice.fresh;
-    state_.fallback_served += request.slices - taken.choice.fresh;
-    if (AdmitsWrite()) writers_.WakeAll(wakeups);
-  }
-  return taken;
-}
-
-absl::StatusOr<Batch> Table::Sample(const SampleRequest& request, std::shared_ptr<Waiter> waiter,
-                                    Wakeups& wakeups) {
-  RR_RETURN_IF_ERROR(CheckRequest(request));
-  std::optional<BatchPlan> plan;
-  std::optional<Gathered> taken;
-  // A second round is needed only if the table's first write lands during the first.
-  while (!taken) {
-    if (auto known = schema()) {
-      RR_ASSIGN_OR_RETURN(plan, BatchPlan::Create(std::move(known), options_, request));
-    }
-    const MutexLock lock(mutex_);
-    RR_RETURN_IF_ERROR(retired_);
-    if (!AdmitsSample(request.slices, request.fresh)) {
-      samplers_.Park(std::move(waiter), request.fresh ? request.slices : -request.slices);
-      return Error(Reason::kTimeout, DescribeSampleWait(request));
-    }
-    if (plan) {
-      RR_ASSIGN_OR_RETURN(taken, Take(request, *plan, wakeups));
-    }
-  }
-  return Batch{plan->Build(std::move(taken->columns), taken->choice.slices),
-               std::move(taken->slices), std::move(taken->charge)};
-}
-
-absl::StatusOr<bool> Table::CanSample(const SampleRequest& request) const {
-  RR_RETURN_IF_ERROR(CheckRequest(request));
-  const MutexLock lock(mutex_);
-  RR_RETURN_IF_ERROR(retired_);
-  return AdmitsSample(request.slices, request.fresh);
 }
 
 absl::Status Table::NoStream(const std::string& stream) const {
@@ -386,6 +327,9 @@ absl::StatusOr<Outcomes> Table::UpdatePriorities(const Tensor& handles, const Te
     if (Stream* stream = Resolve(store_, records[i])) {
       store_.SetWeight(*stream, records[i].position, weights[i]);
       outcomes[i] = kApplied;
+    } else if (records[i].stream_id >> kShardShift != environment_.shard_index &&
+               records[i].position >= 0) {
+      store_.sampler().NoteWeight(weights[i]);
     }
   }
   return outcomes;

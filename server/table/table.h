@@ -48,6 +48,7 @@ class Table {
   uint64_t id() const { return id_; }
   const std::string& name() const { return name_; }
   const v1::TableOptions& options() const { return options_; }
+  uint64_t fingerprint() const { return fingerprint_; }
   // Null until one is proposed.
   std::shared_ptr<const TableSchema> schema() const;
   // Takes `schema` unless the table has one, and returns the one that it has now.
@@ -59,15 +60,20 @@ class Table {
   v1::TableInfo Describe() const;
   std::vector<v1::StreamInfo> ListStreams() const;
   v1::TableStats Stats() const;
+  // Empty unless the environment tracks ages.
+  AgeHistogram SampledAges() const;
+  std::vector<bool> Holds(const std::vector<std::string>& streams) const;
 
   absl::StatusOr<Lease> Open(const Claim& claim, Wakeups& wakeups);
   absl::StatusOr<uint64_t> Write(const Lease& lease, const Chunk& chunk,
                                  std::shared_ptr<Waiter> waiter, Wakeups& wakeups);
   absl::StatusOr<uint64_t> Close(const Lease& lease);
 
-  absl::StatusOr<Batch> Sample(const SampleRequest& request, std::shared_ptr<Waiter> waiter,
+  absl::StatusOr<Batch> Sample(const SampleRequest& request, const std::shared_ptr<Waiter>& waiter,
                                Wakeups& wakeups);
-  absl::StatusOr<bool> CanSample(const SampleRequest& request) const;
+  // Waits as Sample would, and takes nothing.
+  absl::Status AwaitSample(const SampleRequest& request, const std::shared_ptr<Waiter>& waiter);
+  v1::Offer Offer() const;
   absl::StatusOr<ReadResult> Read(const ReadRequest& request) const;
   void Unpark(const Waiter& waiter);
 
@@ -96,9 +102,14 @@ class Table {
     std::vector<Tensor> columns;
     v1::Slices slices;
     std::shared_ptr<Charge> charge;
+    std::optional<v1::Offer> offer;
   };
 
   absl::Status CheckRequest(const SampleRequest& request) const;
+  absl::Status AdmitOrPark(const SampleRequest& request, const std::shared_ptr<Waiter>& waiter)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void ObserveAges(const Choice& choice) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  v1::Offer OfferLocked() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::StatusOr<Gathered> Take(const SampleRequest& request, const BatchPlan& plan,
                                 Wakeups& wakeups) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::StatusOr<std::vector<Store::Placement>> AwaitTurn(const Lease& lease, const Chunk& chunk)
@@ -120,6 +131,7 @@ class Table {
   const uint64_t id_;
   const std::string name_;
   const v1::TableOptions options_;
+  const uint64_t fingerprint_;
   const Environment& environment_;
   const Recorder recorder_;
 
@@ -131,9 +143,11 @@ class Table {
   uint64_t defined_ ABSL_GUARDED_BY(mutex_);
   int64_t forecast_ ABSL_GUARDED_BY(mutex_) = 0;
   bool warned_ ABSL_GUARDED_BY(mutex_) = false;
-  WaitList writers_ ABSL_GUARDED_BY(mutex_);
+  int64_t writes_refused_ ABSL_GUARDED_BY(mutex_) = 0;
+  AgeHistogram ages_ ABSL_GUARDED_BY(mutex_);
+  WaitList writers_ ABSL_GUARDED_BY(mutex_){environment_.now_micros};
   // Each needs its number of slices, which is negated for a request with `fresh` false.
-  WaitList samplers_ ABSL_GUARDED_BY(mutex_);
+  WaitList samplers_ ABSL_GUARDED_BY(mutex_){environment_.now_micros};
   // Writes that are copying outside the lock, and calls that wait for there to be none.
   int copying_ ABSL_GUARDED_BY(mutex_) = 0;
   int quiescing_ ABSL_GUARDED_BY(mutex_) = 0;

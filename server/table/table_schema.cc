@@ -1,5 +1,7 @@
 #include "server/table/table_schema.h"
 
+#include <xxhash.h>
+
 #include <algorithm>
 #include <utility>
 #include <vector>
@@ -129,6 +131,14 @@ absl::Status CheckPriorityKey(const Schema& schema, const v1::TableOptions& opti
                " must be one real number, not ", TypeName(field.dtype, field.shape));
 }
 
+uint64_t Fingerprint(const Schema& schema) {
+  std::string text;
+  for (const Field& field : schema.fields()) {
+    absl::StrAppend(&text, KeyName(field.key), TypeName(field.dtype, field.shape));
+  }
+  return XXH3_64bits(text.data(), text.size()) | 1;
+}
+
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<const TableSchema>> TableSchema::Create(
@@ -143,7 +153,7 @@ absl::StatusOr<std::shared_ptr<const TableSchema>> TableSchema::Create(
   RR_ASSIGN_OR_RETURN(Schema sampled, AddMarks(stored, options));
   RR_ASSIGN_OR_RETURN(const Marks marks, FindMarks(sampled, options));
   return std::make_shared<const TableSchema>(
-      TableSchema{stored, std::move(sampled), marks, std::move(boundaries)});
+      TableSchema{stored, std::move(sampled), marks, std::move(boundaries), Fingerprint(stored)});
 }
 
 }  // namespace replayring

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
 
@@ -32,6 +33,8 @@ struct TableSchema {
   Marks marks;
   // Indexes into `stored`.
   BoundaryColumns boundaries;
+  // Of the stored fields. It is never 0.
+  uint64_t fingerprint;
 };
 
 }  // namespace replayring

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -41,7 +42,13 @@ class Wakeups {
 // it with a lock.
 class WaitList {
  public:
+  WaitList() = default;
+  // It keeps time by this clock, which must outlive it.
+  explicit WaitList(const std::function<int64_t()>& now_micros) : now_micros_(&now_micros) {}
+
   size_t size() const { return entries_.size(); }
+  // For how long it has not been empty, in all. It needs a clock.
+  double busy_seconds() const;
 
   // Does nothing for a null waiter, which stands for a call that will not wait.
   void Park(std::shared_ptr<Waiter> waiter, int64_t need = 0);
@@ -55,7 +62,13 @@ class WaitList {
     std::shared_ptr<Waiter> waiter;
     int64_t need;
   };
+  int64_t MicrosSinceFilled() const;
+  void RemoveIf(absl::FunctionRef<bool(const Entry&)> is_gone);
+
   std::vector<Entry> entries_;
+  const std::function<int64_t()>* now_micros_ = nullptr;
+  int64_t filled_at_ = 0;
+  int64_t busy_micros_ = 0;
 };
 
 }  // namespace replayring

@@ -4,7 +4,7 @@ import argparse
 import os
 
 import replayring
-from tests.bench import durability, sampling, writing
+from tests.bench import durability, operating, sampling, writing
 from tests.bench.measuring import Report
 
 GROUPS = {
@@ -13,6 +13,7 @@ GROUPS = {
         *(sampling.sample, sampling.scale, writing.append, writing.extend, writing.memory),
         *(sampling.tensordict, sampling.prefetch, sampling.priorities, sampling.write_back),
         *(durability.durable_extend, durability.checkpoint, durability.recovery),
+        *(operating.shards, operating.metrics),
     )
 }
 

@@ -5,12 +5,11 @@
 #include <google/protobuf/text_format.h>
 
 #include <filesystem>
-#include <numeric>
 #include <thread>
 
 #include "absl/time/clock.h"
 #include "tests/client/daemon_process.h"
-#include "tests/support/checks.h"
+#include "tests/client/records.h"
 
 namespace replayring::client {
 namespace {
@@ -18,25 +17,6 @@ namespace {
 using testing::ElementsAre;
 
 constexpr absl::Duration kBriefly = absl::Milliseconds(100);
-
-std::vector<int64_t> Count(int64_t first, int64_t count) {
-  std::vector<int64_t> values(count);
-  std::iota(values.begin(), values.end(), first);
-  return values;
-}
-
-TensorDict Records(int64_t first, const Shape& shape, int64_t filler_bytes = 0) {
-  TensorDict records(shape);
-  Ok(records.Set({"value"}, Tensor::Of<int64_t>(Count(first, NumElements(shape)), shape)));
-  Ok(records.Set({"filler"},
-                 Tensor::Full(DType::kUint8, ReplaceLeading({filler_bytes}, 0, shape), 7)));
-  Ok(records.Set({"next", "done"}, Tensor::Full(DType::kBool, shape, false)));
-  return records;
-}
-
-std::vector<int64_t> ValuesOf(const TensorDict& records) {
-  return Values<int64_t>(records.At({"value"}));
-}
 
 class ClientTest : public testing::Test {
  protected:

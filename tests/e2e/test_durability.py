@@ -121,7 +121,7 @@ def test_accepted_records_reach_the_disk_without_being_asked_to(daemon):
     writer = table.writer("env")
     writer.extend(steps(3))
     writer.flush()
-    eventually(lambda: writer._outbox.unconfirmed_records() == 0)
+    eventually(lambda: writer._lanes.senders[0].outbox.unconfirmed_records() == 0)
     assert np.arange(3).tobytes() in b"".join(daemon.files().values())
 
 

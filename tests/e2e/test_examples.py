@@ -24,6 +24,11 @@ def test_the_demo_runs_in_its_own_environment_without_torch():
     assert "torch" not in (ROOT / "scripts/requirements-demo.txt").read_text()
 
 
+def test_the_demo_runs_on_shards():
+    output = output_of("./run", "demo", "--seconds", "1", "--shards", "3")
+    assert len(re.findall(r"^Shard \d took [1-9][\d,]* records", output, re.MULTILINE)) > 1
+
+
 def test_the_cpp_quickstart(server, client):
     assert output_of(BIN / "replayring_quickstart", server.address).split()[::2] == list("012345")
     assert client.list_tables() == ["quickstart"]

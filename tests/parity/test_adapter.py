@@ -5,10 +5,12 @@ import pickle
 
 import pytest
 import torch
+from tensordict import TensorDict
 from torchrl.data import (
     LazyTensorStorage,
     ListStorage,
     PrioritizedSampler,
+    PrioritizedSliceSampler,
     SamplerWithoutReplacement,
     SliceSampler,
     SliceSamplerWithoutReplacement,
@@ -266,3 +268,31 @@ def test_first_priorities_are_checked_before_the_write_and_do_not_wait_for_pacin
     eventually(lambda: len(buffer) == 4)
     assert set(buffer.sample(200)["value"].tolist()) == {1, 3}
     buffer.close()
+
+
+def test_shards_and_an_actors_token_need_no_other_code(start_shards, tmp_path):
+    (tmp_path / "tokens").write_text("actor a\nlearner l\n")
+    cluster = start_shards(3, "--token-file", str(tmp_path / "tokens"))
+
+    def buffer(token, capacity=100):
+        sampler = PrioritizedSliceSampler(100, alpha=1.0, beta=1.0, slice_len=2)
+        return RemoteReplayBuffer(
+            cluster.listed[1], "t", sampler=sampler, capacity=capacity, batch_size=400, token=token
+        )
+
+    with pytest.raises(replayring.PermissionDenied):
+        buffer("a")
+    learner, actor = buffer("l"), buffer("a")
+    with pytest.raises(replayring.AlreadyExists):
+        buffer("a", capacity=99)
+    values, flags = torch.arange(48).reshape(24, 2), torch.zeros(24, 2, 1, dtype=torch.bool)
+    actor.extend(TensorDict({"value": values, ("next", "done"): flags}, [24, 2]))
+    assert (len(learner), len({stream.shard for stream in learner.table.streams()}) > 1) == (
+        48,
+        True,
+    )
+    batch = learner.sample()
+    learner.update_priority(batch["index"], (batch["value"] < 2) * 1.0)
+    assert learner.sample()["value"].tolist() == [0, 1] * 200
+    cluster.kill(2)
+    assert learner.sample(return_info=True)[1]["missing_shards"] == (2,)

@@ -18,14 +18,14 @@ class Requests : public testing::Test {
   absl::Status Call(const std::string& name, const Rope& request) {
     const auto method = std::ranges::find(UnaryMethods(), name, &UnaryMethod::name);
     Wakeups wakeups;
-    RR_ASSIGN_OR_RETURN(const Answer answer, method->serve(daemon, request, wakeups));
+    RR_ASSIGN_OR_RETURN(const Answer answer, method->serve(daemon, {}, request, wakeups));
     const auto* call = std::get_if<WaitingCall>(&answer);
     return call != nullptr ? call->attempt(nullptr, wakeups).status() : absl::OkStatus();
   }
 
   static absl::Status Send(WriteSession& session, const Rope& message) {
     Wakeups wakeups;
-    return session.Receive(message, nullptr, wakeups).status();
+    return session.Receive(message, {}, nullptr, wakeups).status();
   }
 
   // An open, a schema, and a chunk of three records.

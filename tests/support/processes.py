@@ -49,3 +49,26 @@ def script(table, code):
             yield process
         finally:
             process.kill()
+
+
+def cli(*arguments, fails=False, env=None):
+    """Runs the command line, and returns its output, or if it is to fail, its complaint."""
+    result = subprocess.run(
+        [DAEMON, *map(str, arguments)],
+        input="",
+        capture_output=True,
+        text=True,
+        env=os.environ | (env or {}),
+    )
+    assert result.returncode == int(fails), result.stderr
+    return result.stderr if fails else result.stdout
+
+
+def announced(server, what):
+    """The address in the daemon's next line, such as "metrics on ADDR"."""
+    return server.process.stdout.readline().strip().removeprefix(f"{what} on ")
+
+
+def replace_file(path, text):
+    path.with_suffix(".new").write_text(text)
+    path.with_suffix(".new").replace(path)

@@ -48,7 +48,7 @@ TEST(Pacing, NeverBlocksBothSidesAndHoldsTheRatio) {
       const double surplus = static_cast<double>(before.inserted() - min_size) * ratio -
                              static_cast<double>(before.sampled());
       if (learner->parked() || (!writer->parked() && up_to(2) == 1)) {
-        const bool could_sample = Ok(table->CanSample({.slices = 1, .fresh = false}));
+        const bool could_sample = table->AwaitSample({.slices = 1, .fresh = false}, nullptr).ok();
         const std::vector<Step> steps = Episodes({up_to(longest_episode), up_to(longest_episode)});
         const bool written =
             table.Write(lease, table.MakeChunk(steps, {{0, std::ssize(steps)}}), writer).ok();

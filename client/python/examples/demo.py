@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import multiprocessing
 import sys
 import time
@@ -79,25 +80,33 @@ def learn(table: replayring.Table, seconds: int, step_seconds: float) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--actors", type=int, default=3)
+    parser.add_argument("--actors", type=int, help="default: 3, or 2 for each shard")
+    parser.add_argument("--shards", type=int, default=1, help="daemons that share the table")
     parser.add_argument("--seconds", type=int, default=15)
     parser.add_argument("--step-ms", type=float, default=1.0, help="the learner's training step")
     arguments = parser.parse_args()
+    if arguments.shards < 1:
+        parser.error("--shards must be at least 1")
+    actor_count = arguments.actors or max(3, 2 * arguments.shards)
 
     context = multiprocessing.get_context("spawn")
     stop = context.Event()
-    with replayring.LocalServer() as server:
-        table = replayring.Client(server.address).create_table(
+    with contextlib.ExitStack() as stack:
+        addresses = [
+            stack.enter_context(replayring.LocalServer("--shard-index", str(index))).address
+            for index in range(arguments.shards)
+        ]
+        table = replayring.Client(addresses).create_table(
             "cartpole", stream_capacity=100_000, slice_len=SLICE_LEN
         )
         print(
-            f"{arguments.actors} actors stream CartPole-v1 to a daemon at {server.address}.\n"
+            f"{actor_count} actors stream CartPole-v1 to {', '.join(addresses)}.\n"
             f"A learner samples {SLICES} slices of {SLICE_LEN} steps at a time.\n",
             flush=True,
         )
         actors = [
             context.Process(target=act, args=(table, number, stop), daemon=True)
-            for number in range(arguments.actors)
+            for number in range(actor_count)
         ]
         learner = context.Process(
             target=learn, args=(table, arguments.seconds, arguments.step_ms / 1000), daemon=True
@@ -115,6 +124,10 @@ def main() -> None:
             f"\n{stats.inserted:,} records went in and {stats.sampled:,} came out, "
             f"in {stats.fresh_served:,} fresh and {stats.fallback_served:,} uniform slices."
         )
+        for shard in range(arguments.shards) if arguments.shards > 1 else ():
+            held = [stream for stream in table.streams() if stream.shard == shard]
+            names = ", ".join(stream.name for stream in held) or "no stream"
+            print(f"Shard {shard} took {sum(s.end for s in held):,} records, from {names}.")
 
 
 if __name__ == "__main__":

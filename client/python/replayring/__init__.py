@@ -2,6 +2,7 @@
 
 from replayring._batch import Batch
 from replayring._client import Client
+from replayring._credentials import Tls
 from replayring._errors import (
     AlreadyExists,
     Error,
@@ -16,6 +17,7 @@ from replayring._errors import (
 from replayring._handles import HANDLE
 from replayring._local_server import LocalServer
 from replayring._prefetch import Batches
+from replayring._shards import ShardInfo
 from replayring._stats import StreamInfo, TableStats
 from replayring._table import Table
 from replayring._updates import UpdateResult
@@ -36,10 +38,12 @@ __all__ = [
     "NotFound",
     "PermissionDenied",
     "ResourceExhausted",
+    "ShardInfo",
     "StreamInfo",
     "Table",
     "TableStats",
     "Timeout",
+    "Tls",
     "Unavailable",
     "UpdateResult",
     "VectorWriter",

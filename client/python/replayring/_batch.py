@@ -18,11 +18,15 @@ class Batch:
 
     `data` is nested dicts of writable NumPy arrays shaped [slices, L, ...]. In a table of
     transitions, or one whose slices can be short and unpadded, they are [records, ...] and
-    `lengths` divides them. The other attributes have one entry a slice, except for `handles`.
+    `lengths` divides them. The other attributes have one entry a slice, except for `handles`, and
+    `missing_shards`, which lists the shards that were away and so have no part in the batch.
     """
 
-    def __init__(self, data: Records, plan: Plan, header: bytes) -> None:
+    def __init__(
+        self, data: Records, plan: Plan, header: bytes, missing_shards: tuple[int, ...] = ()
+    ) -> None:
         self.data = data
+        self.missing_shards = missing_shards
         self._plan = plan
         # Most learners never look at the rest, so it is parsed on demand.
         self._header = header
@@ -34,7 +38,7 @@ class Batch:
         return f"<Batch of {len(self)} slices, {self._slices.fresh_count} of them fresh>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Batch, (self.data, self._plan, self._header)
+        return Batch, (self.data, self._plan, self._header, self.missing_shards)
 
     @cached_property
     def _slices(self) -> service_pb2.Slices:

@@ -3,30 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
-from google.protobuf.message import Message
-
-from replayring._arguments import Deadline, as_int, as_name, as_seconds
-from replayring._connection import Connection
-from replayring._errors import InvalidArgument
+from replayring._agreement import check_table, create_table, describe_table
+from replayring._arguments import Deadline, as_bool, as_int, as_name, as_seconds
+from replayring._credentials import Credentials, Tls
+from replayring._errors import InvalidArgument, NotFound, PermissionDenied
+from replayring._gatherer import Gatherer
 from replayring._options import encode_options
 from replayring._parameters import encode_publish
-from replayring._schema import infer_schema, leading_shape
+from replayring._schema import Schema, infer_schema, leading_shape
+from replayring._shards import Need, ShardInfo, Shards, as_addresses
 from replayring._table import Table
 from replayring._tree import flatten
-from replayring._updates import UpdateQueue
+from replayring._update_queue import UpdateQueue
 from replayring._wire import open_reply
 from replayring.v1 import service_pb2 as pb
-
-_Response = TypeVar("_Response", bound=Message)
+from replayring.v1 import shard_pb2
 
 
 class Client:
     """It connects on first use, and reconnects by itself. It is thread-safe and can be pickled.
 
-    `address` is HOST:PORT or unix:PATH. `timeout` is the default for every wait, in seconds. A call
-    keeps trying for that long while the daemon is away.
+    `address` is HOST:PORT or unix:PATH: a daemon, or any one of several shards. It may also list
+    them all, in order. `timeout` is the default for every wait, in seconds. A call keeps trying for
+    that long while the daemon is away. `tls` is a `Tls`, or True for its defaults.
     """
 
     def __init__(
@@ -34,19 +35,23 @@ class Client:
         address: str | Sequence[str] = "127.0.0.1:50151",
         token: str | None = None,
         timeout: float = 60.0,
+        tls: Tls | bool | None = None,
     ) -> None:
-        if isinstance(address, list | tuple) and len(address) == 1:
-            address = address[0]
-        if not isinstance(address, str) or not address:
-            raise InvalidArgument(f"address must be one HOST:PORT or unix:PATH, not {address!r}")
-        self.address = address
+        addresses = as_addresses(address)
+        self.address = addresses if addresses[1:] else addresses[0]
         self.timeout = as_seconds("timeout", timeout)
-        self._token = token
-        self._connection = Connection(address, token)
+        self._credentials = Credentials.check(token, tls)
+        self._shards = Shards(addresses, self._credentials)
+        self._gatherers: dict[str, Gatherer] = {}
         self._updates = UpdateQueue()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Client, (self.address, self._token, self.timeout)
+        arguments = (self.address, self._credentials.token, self.timeout, self._credentials.tls)
+        return Client, arguments, [connection.address for connection in self._shards.connections]
+
+    def __setstate__(self, addresses: list[str]) -> None:
+        """A copy knows the shards, even if the one that it was given is away by then."""
+        self._shards.adopt(addresses)
 
     def __repr__(self) -> str:
         return f"<Client of {self.address}>"
@@ -62,21 +67,13 @@ class Client:
         try:
             self._updates.flush(self._deadline(None))
         finally:
-            self._connection.close()
+            self._shards.close()
 
     def _seconds(self, timeout: float | None) -> float:
         return self.timeout if timeout is None else as_seconds("timeout", timeout)
 
     def _deadline(self, timeout: float | None) -> Deadline:
         return Deadline(self._seconds(timeout))
-
-    def _call(
-        self, method: str, request: Message, kind: type[_Response], deadline: Deadline | None = None
-    ) -> _Response:
-        message = request.SerializeToString()
-        return kind.FromString(
-            self._connection.call(method, message, deadline or self._deadline(None))
-        )
 
     def create_table(self, name: str, *, schema: Any = None, **options: Any) -> Table:
         """Creates a table, or returns the one that exists with the same options.
@@ -85,37 +82,68 @@ class Client:
         is the length of a slice; without it the table serves single transitions. `schema` is an
         example record, and by default comes from the first write. docs/tables.md has the rest.
         """
-        request = pb.CreateTableRequest(
-            table=as_name("table name", name), options=encode_options(options)
-        )
-        if options.get("stream_capacity") is None:
-            raise InvalidArgument("a table needs a stream_capacity", "BAD_OPTIONS")
-        if schema is not None:
-            example = flatten(schema)
-            request.schema.CopyFrom(infer_schema(example, leading_shape(example, 0)).layout)
-        return Table(self, self._call("CreateTable", request, pb.CreateTableResponse).info)
+        request = _creation(name, schema, options)
+        return Table(self, create_table(self._shards, request, self._deadline(None)))
+
+    def _join_table(self, name: str, schema: Any, options: dict[str, Any]) -> Table:
+        """Like `create_table`, but with a token that may not create, it checks the table."""
+        try:
+            return self.create_table(name, schema=schema, **options)
+        except PermissionDenied:
+            request, deadline = _creation(name, schema, options), self._deadline(None)
+            try:
+                check_table(self._shards, request, deadline)
+            except NotFound:
+                pass
+            else:
+                table = self.table(name)
+                if request.HasField("schema") and table._known_schema is None:
+                    table._propose_schema(Schema(request.schema), deadline)
+                return table
+            raise
 
     def table(self, name: str) -> Table:
         """Raises NotFound unless the table exists."""
-        request = pb.DescribeTableRequest(table=as_name("table name", name))
-        return Table(self, self._call("DescribeTable", request, pb.DescribeTableResponse).info)
+        name = as_name("table name", name)
+        return Table(self, describe_table(self._shards, name, self._deadline(None)))
 
     def list_tables(self) -> list[str]:
-        return list(self._call("ListTables", pb.ListTablesRequest(), pb.ListTablesResponse).tables)
+        replies = self._shards.ask("ListTables", b"", self._deadline(None), Need.ONE).any().values()
+        return sorted(
+            {name for r in replies for name in pb.ListTablesResponse.FromString(r).tables}
+        )
 
     def drop_table(self, name: str) -> None:
         request = pb.DropTableRequest(table=as_name("table name", name))
-        self._call("DropTable", request, pb.DropTableResponse)
+        self._shards.command("DropTable", request.SerializeToString(), self._deadline(None))
+        self._gatherers.pop(name, None)
+
+    def shards(self) -> list[ShardInfo]:
+        """In order. One daemon is a list of one."""
+        return self._shards.describe(self._deadline(None))
+
+    def drain(self, shard: int, draining: bool = True, timeout: float | None = None) -> None:
+        """The shard takes no new streams. Those that it has stay, and so do their writers."""
+        request = shard_pb2.DrainShardRequest(draining=as_bool("draining", draining))
+        deadline = self._deadline(timeout)
+        self._shards.refresh(deadline)
+        self._shards.call(
+            as_int("shard", shard, low=0),
+            "DrainShard",
+            request.SerializeToString(),
+            deadline,
+            timeout_field=request.TIMEOUT_SECONDS_FIELD_NUMBER,
+        )
 
     def checkpoint(self, timeout: float | None = None) -> None:
         """Returns once all of the daemon's state is on disk. It needs a daemon with --data-dir."""
         field = pb.CheckpointRequest.TIMEOUT_SECONDS_FIELD_NUMBER
-        self._connection.call("Checkpoint", b"", self._deadline(timeout), timeout_field=field)
+        self._shards.command("Checkpoint", b"", self._deadline(timeout), field)
 
     def publish(self, name: str, parameters: Any, timeout: float | None = None) -> int:
         """Replaces a named TensorDict or nested dict, and returns its new, higher version."""
         message = encode_publish(as_name("parameter name", name), parameters)
-        reply = self._connection.call("Publish", message, self._deadline(timeout))
+        reply = self._shards.call(0, "Publish", message, self._deadline(timeout))
         return pb.PublishResponse.FromString(reply).version
 
     def fetch(
@@ -131,7 +159,8 @@ class Client:
             name=as_name("parameter name", name),
             newer_than=None if newer_than is None else as_int("newer_than", newer_than),
         )
-        reply = self._connection.call(
+        reply = self._shards.call(
+            0,
             "Fetch",
             request.SerializeToString(),
             self._deadline(timeout),
@@ -140,3 +169,15 @@ class Client:
         parameters, plan, header = open_reply(reply)
         version = pb.FetchResponse.FromString(header).version
         return version, plan.to_tensordict(parameters) if as_tensordict else parameters
+
+
+def _creation(name: str, schema: Any, options: dict[str, Any]) -> pb.CreateTableRequest:
+    request = pb.CreateTableRequest(
+        table=as_name("table name", name), options=encode_options(options)
+    )
+    if options.get("stream_capacity") is None:
+        raise InvalidArgument("a table needs a stream_capacity", "BAD_OPTIONS")
+    if schema is not None:
+        example = flatten(schema)
+        request.schema.CopyFrom(infer_schema(example, leading_shape(example, 0)).layout)
+    return request

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import struct
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import grpc
 
 from replayring._arguments import Deadline
-from replayring._errors import Error, ResourceExhausted, Unavailable, from_grpc
+from replayring._credentials import Credentials
+from replayring._errors import Error, InvalidArgument, ResourceExhausted, Unavailable, from_grpc
 
 _SERVICE = "/replayring.v1.ReplayService/"
 _CHANNEL_OPTIONS = [
@@ -77,7 +79,7 @@ def pauses() -> Iterator[float]:
 
 def is_transient(error: Error) -> bool:
     # With no reason, it is gRPC in the daemon that ran out of memory.
-    is_full = isinstance(error, ResourceExhausted) and error.reason != "TOO_MANY"
+    is_full = isinstance(error, ResourceExhausted) and error.reason in ("NO_ROOM", "")
     return is_full or isinstance(error, Unavailable)
 
 
@@ -106,14 +108,29 @@ class Canceller:
 class Connection:
     """It connects on first use, so a client that has not been used may cross a fork."""
 
-    def __init__(self, address: str, token: str | None) -> None:
+    def __init__(self, address: str, credentials: Credentials) -> None:
         self.address = address
-        self._metadata = (("authorization", f"Bearer {token}"),) if token else None
+        # Its last call as one of several shards failed or was left unanswered.
+        self.away = False
+        # A call that was left unanswered. Until it ends, the shard is passed over.
+        self.overdue: Any = None
+        self._credentials = credentials
+        self._pem: Any = None
+        self._has_answered = False
         self._lock = threading.Lock()
         self._channel: grpc.Channel | None = None
         self._methods: dict[str, Any] = {}
         # To allow time for the next.
         self._largest_reply = 0
+        self.place(0, 1)
+
+    def place(self, index: int, count: int) -> None:
+        """Tells the daemon, with each call, which of how many shards we take it for."""
+        token = self._credentials.token
+        self._metadata = (
+            ("replayring-shard", f"{index}/{count}"),
+            *([("authorization", f"Bearer {token}")] if token else []),
+        )
 
     def close(self) -> None:
         if _grpc_is_broken:
@@ -123,6 +140,15 @@ class Connection:
         if channel is not None:
             channel.close()
 
+    def _open(self) -> grpc.Channel:
+        tls = self._credentials.tls
+        if tls is None:
+            return grpc.insecure_channel(self.address, _CHANNEL_OPTIONS)
+        self._pem = self._pem or tls._read()
+        name = [("grpc.ssl_target_name_override", tls.server_name)] if tls.server_name else []
+        credentials = grpc.ssl_channel_credentials(*self._pem)
+        return grpc.secure_channel(self.address, credentials, [*_CHANNEL_OPTIONS, *name])
+
     def _method(self, name: str) -> Any:
         global _grpc_started
         check_not_forked()
@@ -131,7 +157,7 @@ class Connection:
         with self._lock:
             if self._channel is None:
                 _grpc_started = True
-                self._channel = grpc.insecure_channel(self.address, _CHANNEL_OPTIONS)
+                self._channel = self._open()
             define = self._channel.stream_stream if name == "Write" else self._channel.unary_unary
             return self._methods.setdefault(name, define(_SERVICE + name))
 
@@ -144,6 +170,32 @@ class Connection:
     def _closed_meanwhile(self) -> Unavailable:
         """grpcio raises ValueError for a channel that another thread has just closed."""
         return Unavailable(f"the connection to {self.address} was closed during the call")
+
+    def diagnose(self, cause: grpc.RpcError) -> Error:
+        """The error of a call. Where a new channel could do better, the next call gets one."""
+        error = from_grpc(cause, self.address)
+        if error.reason == "WRONG_SHARD":
+            message = f"the daemon at {self.address}: {error}"
+            if not self._has_answered:
+                return InvalidArgument(message, error.reason)
+            # The name has moved, and another shard has its old IP address.
+            self.close()
+            return Unavailable(message, error.reason)
+        if self._credentials.tls is not None and isinstance(error, Unavailable):
+            with contextlib.suppress(InvalidArgument):
+                if (pem := self._credentials.tls._read()) != self._pem:
+                    self._pem = pem
+                    self.close()
+        return error
+
+    def note_reply(self, size: int) -> None:
+        self._has_answered = True
+        if size > self._largest_reply:
+            self._largest_reply = size
+            _prepare_malloc(size)
+
+    def grace(self, request_bytes: int) -> float:
+        return _GRACE_SECONDS + (request_bytes + self._largest_reply) / _SLOWEST_BYTES_PER_SECOND
 
     def call(
         self,
@@ -158,37 +210,53 @@ class Connection:
 
         `timeout_field` is the number of the request's `timeout_seconds`, if it has one.
         """
-        grace = _GRACE_SECONDS + (len(request) + self._largest_reply) / _SLOWEST_BYTES_PER_SECOND
         waits = pauses()
         while True:
-            method, message, seconds = self._method(name), request, deadline.remaining()
-            if seconds is not None:
-                if timeout_field:
-                    message += struct.pack("<Bd", timeout_field << 3 | 1, seconds)
-                # A call that can be cancelled need never cut off a reply that is on its way.
-                seconds = None if canceller else seconds + grace
+            seconds = deadline.remaining()
+            message = with_timeout(request, timeout_field, seconds)
             try:
-                reply = self._attempt(method, message, seconds, canceller)
-                if len(reply) > self._largest_reply:
-                    self._largest_reply = len(reply)
-                    _prepare_malloc(len(reply))
-                return reply
-            except grpc.RpcError as cause:
-                error = from_grpc(cause, self.address)
-            except ValueError:
-                error = self._closed_meanwhile()
-            if not is_transient(error) or deadline.passed():
-                raise error
+                if canceller is not None:
+                    # A call that can be cancelled need never cut off a reply that is on its way.
+                    return self.result(canceller.watch(self.start(name, message, None)))
+                if seconds is not None:
+                    seconds += self.grace(len(request))
+                return self._attempt(name, message, seconds)
+            except Error as error:
+                if not is_transient(error) or deadline.passed():
+                    raise
             time.sleep(deadline.clip(next(waits)))
 
-    def _attempt(
-        self, method: Callable[..., bytes], message: bytes, seconds: float | None, canceller: Any
-    ) -> bytes:
-        if canceller is None:
-            return method(message, timeout=seconds, metadata=self._metadata)
-        call = method.future(message, timeout=seconds, metadata=self._metadata)  # type: ignore[attr-defined]
+    def _attempt(self, name: str, message: bytes, seconds: float | None) -> bytes:
+        method = self._method(name)
         try:
-            reply: bytes = canceller.watch(call).result()
+            reply: bytes = method(message, timeout=seconds, metadata=self._metadata)
+        except grpc.RpcError as cause:
+            raise self.diagnose(cause) from None
+        except ValueError:
+            raise self._closed_meanwhile() from None
+        self.note_reply(len(reply))
+        return reply
+
+    def start(self, name: str, message: bytes, seconds: float | None) -> Any:
+        """Returns a gRPC future, for `result`."""
+        method = self._method(name)
+        try:
+            return method.future(message, timeout=seconds, metadata=self._metadata)
+        except ValueError:
+            raise self._closed_meanwhile() from None
+
+    def result(self, call: Any) -> bytes:
+        try:
+            reply: bytes = call.result()
+        except grpc.RpcError as cause:
+            raise self.diagnose(cause) from None
         except grpc.FutureCancelledError:
             raise Error("the call was cancelled") from None
+        self.note_reply(len(reply))
         return reply
+
+
+def with_timeout(request: bytes, field: int, seconds: float | None) -> bytes:
+    if not field or seconds is None:
+        return request
+    return request + struct.pack("<Bd", field << 3 | 1, seconds)

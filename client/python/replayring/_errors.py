@@ -32,7 +32,7 @@ class Fenced(Error):
 
 
 class ResourceExhausted(Error):
-    """The daemon is out of memory or disk, or has too many tables or streams."""
+    """The daemon is out of memory or disk, has too many tables or streams, or is draining."""
 
 
 class PermissionDenied(Error):
@@ -53,6 +53,7 @@ class Timeout(Error, TimeoutError):
     records_taken = 0
 
 
+_BY_REASON: dict[str, type[Error]] = {"FENCED": Fenced, "DRAINING": ResourceExhausted}
 _BY_CODE: dict[grpc.StatusCode, type[Error]] = {
     grpc.StatusCode.ABORTED: NotFound,
     grpc.StatusCode.ALREADY_EXISTS: AlreadyExists,
@@ -70,7 +71,7 @@ _BY_CODE: dict[grpc.StatusCode, type[Error]] = {
 def from_grpc(error: grpc.RpcError, address: str) -> Error:
     trailers = dict(cast(Any, error.trailing_metadata()) or ())
     reason = str(trailers.get("replayring-reason", ""))
-    kind = Fenced if reason == "FENCED" else _BY_CODE.get(error.code(), Error)
+    kind = _BY_REASON.get(reason) or _BY_CODE.get(error.code(), Error)
     message = error.details() or error.code().name
     if kind is Unavailable:
         message = f"the daemon at {address} is unavailable: {message}"

@@ -9,6 +9,8 @@ from replayring._errors import InvalidArgument
 
 # The position of a padded record is -1.
 HANDLE = np.dtype([("stream", "<i8"), ("position", "<i8")])
+_SHARD_SHIFT = 48
+_MAX_SHARDS = 1024
 
 
 def as_handles(handles: object) -> Array:
@@ -30,3 +32,12 @@ def make_handles(stream_ids: Array, positions: Array) -> Array:
 def to_pairs(handles: Array) -> Array:
     """As int64 [n, 2]."""
     return handles.ravel().view("<i8").reshape(-1, 2)
+
+
+def rows_by_shard(pairs: Array) -> dict[int, Array | slice]:
+    """Handles that no shard could have given go to shard 0, which finds them stale."""
+    shards = pairs[:, 0].view(np.uint64) >> np.uint64(_SHARD_SHIFT)
+    if not shards.any():
+        return {0: slice(None)}
+    shards[shards >= _MAX_SHARDS] = 0
+    return {shard: np.flatnonzero(shards == shard) for shard in np.unique(shards).tolist()}

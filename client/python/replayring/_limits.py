@@ -8,6 +8,7 @@ MAX_LEAVES = 4096
 MAX_NESTING = 32
 MAX_NAME_BYTES = 256
 MAX_PACED_RECORDS = 1024
+MAX_SLICES = 1_000_000
 
 
 def check_size(what: str, size: int, limit: int) -> None:

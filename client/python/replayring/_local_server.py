@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import select
 import shutil
 import subprocess
@@ -15,6 +16,7 @@ from typing import IO
 from replayring._errors import Error, Unavailable
 
 _log = logging.getLogger("replayring.daemon")
+_TROUBLE = re.compile(r'(\S+ |\S+"level":")(warning|error)')
 _LISTENING = "listening on "
 
 
@@ -92,7 +94,7 @@ def _forward(log: IO[str], last_lines: deque[str]) -> None:
     for line in log:
         last_lines.append(line.rstrip())
         _log.log(
-            logging.WARNING if " warning " in line or " error " in line else logging.INFO,
+            logging.WARNING if _TROUBLE.match(line) else logging.INFO,
             "%s",
             line.rstrip(),
         )

@@ -55,7 +55,7 @@ class Outbox:
         self.changed = threading.Condition(self.lock)
         # Why the chunks are not moving, for the message of a timeout.
         self.obstacle = ""
-        # Pacing or a lack of room holds the chunks back, which only other calls can change.
+        # The chunks are held back by pacing, a lack of room, or one of several shards being away.
         self.held_back = False
         # Someone waits for the chunks up to this one to be durable.
         self.hurried = 0
@@ -141,6 +141,31 @@ class Outbox:
             if deadline.passed():
                 raise Timeout(f"timed out waiting for {goal}: {self.obstacle}", "TIMEOUT")
             self.changed.wait(deadline.remaining())
+
+    def await_room(self, size: int, records: int, deadline: Deadline) -> None:
+        with self.lock:
+            self.check()
+            if not self.has_room(size, records):
+                self.hurry(durably=not self.has_room(size, 0))
+                self.wait_until(
+                    lambda: self.has_room(size, records), deadline, "room in the writer's buffer"
+                )
+
+    def await_stored(
+        self, sequence: int, durable: bool, deadline: Deadline, gives_up: Callable[[Outbox], bool]
+    ) -> bool:
+        """False if it gave up."""
+
+        def is_stored() -> bool:
+            return (self.durable if durable else self.accepted) >= sequence
+
+        with self.lock:
+            self.wait_until(
+                lambda: is_stored() or (self.error is None and gives_up(self)),
+                deadline,
+                "records to be stored",
+            )
+            return is_stored()
 
     def check(self) -> None:
         if self.error is not None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import math
-import secrets
 import threading
 import time
 from collections.abc import Iterator
@@ -13,11 +12,14 @@ from dataclasses import dataclass
 import grpc
 
 from replayring import _exit
+from replayring._agreement import describe_table
 from replayring._arguments import Deadline
-from replayring._connection import Canceller, Connection, is_transient, pauses
-from replayring._errors import Error, Fenced, from_grpc
+from replayring._connection import Canceller, is_transient, pauses
+from replayring._errors import Error, Fenced, NotFound, Unavailable
 from replayring._limits import MAX_PACED_RECORDS
 from replayring._outbox import Outbox
+from replayring._round import is_absence
+from replayring._shards import CHANGED, Shards
 from replayring.v1 import service_pb2, table_pb2, tensor_pb2
 
 _log = logging.getLogger("replayring")
@@ -33,15 +35,22 @@ class Sender:
     """Its state is guarded by the outbox's lock."""
 
     def __init__(
-        self, connection: Connection, outbox: Outbox, claim: service_pb2.WriteRequest.Open
+        self,
+        shards: Shards,
+        shard: int,
+        outbox: Outbox,
+        claim: service_pb2.WriteRequest.Open,
+        share: float,
     ) -> None:
-        self._connection = connection
-        self._outbox = outbox
+        """`share` is its part of the writer's limits."""
+        self._shards = shards
+        self._shard = shard
+        self.outbox = outbox
         self._open = claim
-        self._open.writer_id = secrets.randbits(63) + 1
+        self._share = share
         self._persistent = False
         self._canceller = Canceller()
-        self._silence = f"the daemon at {connection.address} has not answered"
+        self._silence = f"the daemon at {shards.connection(shard).address} has not answered"
         outbox.obstacle = self._silence
         # Known once the streams are open.
         self.info: table_pb2.TableInfo | None = None
@@ -58,18 +67,18 @@ class Sender:
 
     def finish(self, clean: bool) -> None:
         """Ends the call once all is sent. Only after a clean end can a new writer resume."""
-        with self._outbox.lock:
-            self._outbox.hurry(durably=True)
+        with self.outbox.lock:
+            self.outbox.hurry(durably=True)
             self._clean = self._clean or (clean and not self.finishing)
             self.finishing = True
-            self._outbox.changed.notify_all()
+            self.outbox.changed.notify_all()
 
     def abort(self, why: Error) -> None:
-        self._outbox.fail(why)
+        self.outbox.fail(why)
         self._canceller.cancel()
 
     def _drain(self, exit_began: float) -> None:
-        outbox = self._outbox
+        outbox = self.outbox
         self.finish(clean=False)
         deadline = Deadline(exit_began + self.patience - time.monotonic())
         try:
@@ -85,17 +94,15 @@ class Sender:
             _exit.remove(self._drain)
 
     def _reconnect_until_done(self) -> None:
-        outbox = self._outbox
+        outbox = self.outbox
         waits = pauses()
         while outbox.error is None:
             progress = outbox.accepted
             try:
                 self._converse()
                 break
-            except grpc.RpcError as cause:
-                error = from_grpc(cause, self._connection.address)
             except Error as cause:
-                error = cause
+                error = self._second_opinion(cause)
             except Exception as cause:
                 error = Error(f"the writer's thread failed: {cause!r}")
             if self.finishing and self._nothing_is_owed(error):
@@ -107,7 +114,8 @@ class Sender:
                 waits = pauses()
             with outbox.lock:
                 self.last_error = error
-                outbox.held_back = self._was_out_of_room()
+                is_one_away = isinstance(error, Unavailable) and len(self._shards) > 1
+                outbox.held_back = self._was_out_of_room() or is_one_away
                 outbox.changed.notify_all()
                 outbox.obstacle = str(error)
                 outbox.changed.wait_for(lambda: outbox.error is not None, next(waits))
@@ -115,15 +123,33 @@ class Sender:
             self.finished = outbox.error is None
             outbox.changed.notify_all()
 
+    def _second_opinion(self, error: Error) -> Error:
+        """Among shards, some errors pass once the list is renewed or the table is copied."""
+        shards, deadline = self._shards, Deadline(1.0)
+        try:
+            if error.reason == CHANGED and self.info is not None:
+                shards.refresh(deadline)
+                return Unavailable(str(error))
+            if error.reason == "NOT_FOUND" and len(shards) > 1:
+                info = describe_table(shards, self._open.table, deadline)
+                if self.info is None or info.options == self.info.options:
+                    return Unavailable(f"on shard {self._shard}, {error} yet")
+        except Error as failure:
+            return Unavailable(str(failure)) if is_absence(failure) else failure
+        if isinstance(error, Unavailable):
+            shards.reconsider()
+        return error
+
     def _nothing_is_owed(self, error: Error) -> bool:
         """Without records to lose, only a clean close of a stream that is ours is worth a retry."""
-        stream_is_gone = isinstance(error, Fenced) or error.reason == "NOT_FOUND"
-        return self._outbox.unconfirmed_records() == 0 and (stream_is_gone or not self._clean)
+        stream_is_gone = isinstance(error, Fenced | NotFound) and error.reason != "DROPPED"
+        return self.outbox.unconfirmed_records() == 0 and (stream_is_gone or not self._clean)
 
     def _converse(self) -> None:
-        outbox, call = self._outbox, _Call()
+        outbox, call, connection = self.outbox, _Call(), self._shards.connection(self._shard)
         try:
-            for message in self._canceller.watch(self._connection.write(self._requests(call))):
+            for message in self._canceller.watch(connection.write(self._requests(call))):
+                connection.note_reply(0)
                 response = service_pb2.WriteResponse.FromString(message)
                 with outbox.lock:
                     if response.HasField("opened"):
@@ -137,6 +163,8 @@ class Sender:
                     is_paced = bool(response.waiting_for) and outbox.max_unaccepted < math.inf
                     outbox.held_back = is_paced or self._was_out_of_room()
                     outbox.confirm(response.accepted, response.durable)
+        except grpc.RpcError as cause:
+            raise connection.diagnose(cause) from None
         finally:
             with outbox.lock:
                 call.over = True
@@ -163,12 +191,12 @@ class Sender:
         self.info = opened.info
         self._persistent = opened.persistent
         if opened.info.options.HasField("samples_per_insert") and not self._open.imported:
-            self._outbox.max_unaccepted = MAX_PACED_RECORDS
-        self._outbox.locate(opened.streams)
+            self.outbox.max_unaccepted = max(int(MAX_PACED_RECORDS * self._share), 1)
+        self.outbox.locate(opened.streams)
 
     def _requests(self, call: _Call) -> Iterator[bytes]:
         """gRPC runs this on a thread of its own."""
-        outbox = self._outbox
+        outbox = self.outbox
         yield service_pb2.WriteRequest(open=self._open).SerializeToString()
         sent = synced = 0
         while True:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import dataclass
 
-from google.protobuf.message import Message
+from replayring.v1 import table_pb2
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class TableStats:
     streams: int
     waiting_samplers: int
     waiting_writers: int
+    # The shards that were away, and are not counted.
+    missing_shards: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,10 @@ class StreamInfo:
     end: int
     # The positions in between that follow a gap.
     gaps: tuple[int, ...] = ()
+    shard: int = 0
 
 
-def table_stats(message: Message) -> TableStats:
-    return TableStats(*(getattr(message, field.name) for field in dataclasses.fields(TableStats)))
+def table_stats(shards: list[table_pb2.TableStats], missing_shards: list[int]) -> TableStats:
+    summed = [field.name for field in dataclasses.fields(TableStats)][:-1]
+    sums = {name: sum(getattr(shard, name) for shard in shards) for name in summed}
+    return TableStats(**sums, missing_shards=tuple(missing_shards))

@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from google.protobuf.message import Message
+
+from replayring._agreement import describe_table
 from replayring._arguments import Deadline, KeyLike, as_bool, as_float, as_int, as_keys, as_name
 from replayring._batch import Batch
 from replayring._connection import Canceller
 from replayring._errors import InvalidArgument
+from replayring._gatherer import Gatherer
 from replayring._handles import as_handles
 from replayring._options import decode_options
 from replayring._prefetch import Batches, Fetch
 from replayring._schema import Schema
+from replayring._shards import Need, Replies
 from replayring._stats import StreamInfo, TableStats, table_stats
-from replayring._updates import UpdateResult, encode_priorities, encode_update
+from replayring._updates import Update, UpdateResult, encode_priorities, encode_update
 from replayring._wire import Plan, Records, open_reply
 from replayring._writer import MAX_BYTES, MAX_DELAY, VectorWriter, Writer
 from replayring.v1 import service_pb2 as pb
@@ -54,22 +59,37 @@ class Table:
         """As `create_table` takes them."""
         return decode_options(self._info.options)
 
-    def _describe(self, deadline: Deadline, list_streams: bool = False) -> pb.DescribeTableResponse:
-        request = pb.DescribeTableRequest(table=self.name, list_streams=list_streams)
-        response = self.client._call("DescribeTable", request, pb.DescribeTableResponse, deadline)
-        self._learn(response.info)
-        return response
-
     def _schema(self, deadline: Deadline) -> Schema | None:
         """Asks the daemon, since the table may have been dropped and made anew."""
-        self._describe(deadline)
+        self._learn(describe_table(self.client._shards, self.name, deadline))
         return self._known_schema
 
     def _propose_schema(self, schema: Schema, deadline: Deadline) -> Schema:
+        """Shard 0 decides, and the others learn of it from their writers."""
         request = pb.ProposeSchemaRequest(table=self.name, schema=schema.layout)
-        response = self.client._call("ProposeSchema", request, pb.ProposeSchemaResponse, deadline)
-        self._known_schema = Schema(response.schema)
+        reply = self.client._shards.call(0, "ProposeSchema", request.SerializeToString(), deadline)
+        self._known_schema = Schema(pb.ProposeSchemaResponse.FromString(reply).schema)
         return self._known_schema
+
+    def _gatherer(self) -> Gatherer:
+        gatherers = self.client._gatherers
+        return gatherers.get(self.name) or gatherers.setdefault(
+            self.name, Gatherer(self.client._shards, self._info.options)
+        )
+
+    def _note_change(self) -> None:
+        if gatherer := self.client._gatherers.get(self.name):
+            gatherer.expire()
+
+    def _ask(self, method: str, request: Message, need: Need) -> Replies:
+        deadline = self.client._deadline(None)
+        return self.client._shards.ask(method, request.SerializeToString(), deadline, need)
+
+    def _command(self, method: str, request: Message) -> None:
+        self.client._shards.command(
+            method, request.SerializeToString(), self.client._deadline(None)
+        )
+        self._note_change()
 
     def writer(
         self,
@@ -127,8 +147,7 @@ class Table:
         beta: float | None = None,
     ) -> Fetch[Batch]:
         request = pb.SampleRequest(table=self.name, slices=as_int("the number of slices", slices))
-        if not as_bool("fresh", fresh):
-            request.fresh = False
+        request.fresh = as_bool("fresh", fresh)
         for key in () if keys is None else as_keys("keys", keys):
             request.keys.add(path=key)
         if isinstance(pad_value, numbers.Integral):
@@ -137,16 +156,13 @@ class Table:
             request.pad_float = as_float("pad_value", pad_value)
         if beta is not None:
             request.priority_beta = as_float("beta", beta)
-        message, connection = request.SerializeToString(), self.client._connection
+        message, shards = request.SerializeToString(), self.client._shards
 
         def fetch(deadline: Deadline, canceller: Canceller | None) -> Batch:
-            reply = connection.call(
-                "Sample",
-                message,
-                deadline,
-                timeout_field=pb.SampleRequest.TIMEOUT_SECONDS_FIELD_NUMBER,
-                canceller=canceller,
-            )
+            field = pb.SampleRequest.TIMEOUT_SECONDS_FIELD_NUMBER
+            reply = shards.call_only("Sample", message, deadline, field, canceller)
+            if reply is None:
+                return self._gatherer().sample(request, deadline, canceller)
             return Batch(*open_reply(reply))
 
         return fetch
@@ -189,12 +205,14 @@ class Table:
 
     def can_sample(self, slices: int, fresh: bool = True) -> bool:
         """Whether `sample` would be served now."""
-        request = pb.CanSampleRequest(
-            table=self.name,
-            slices=as_int("the number of slices", slices),
-            fresh=as_bool("fresh", fresh),
-        )
-        return self.client._call("CanSample", request, pb.CanSampleResponse).can_sample
+        slices, fresh = as_int("the number of slices", slices), as_bool("fresh", fresh)
+        request = pb.CanSampleRequest(table=self.name, slices=slices, fresh=fresh)
+        deadline = self.client._deadline(None)
+        reply = self.client._shards.call_only("CanSample", request.SerializeToString(), deadline)
+        if reply is not None:
+            return pb.CanSampleResponse.FromString(reply).can_sample
+        sample = pb.SampleRequest(table=self.name, slices=slices, fresh=fresh)
+        return self._gatherer().can_sample(sample, deadline)
 
     def read(
         self,
@@ -219,9 +237,7 @@ class Table:
             stop=None if stop is None else as_int("stop", stop),
             keys=[] if keys is None else [{"path": key} for key in as_keys("keys", keys)],
         )
-        reply = self.client._connection.call(
-            "Read", request.SerializeToString(), self.client._deadline(None)
-        )
+        reply = next(iter(self._ask("Read", request, Need.ONE).any().values()))
         records, plan, header = open_reply(reply)
         return pb.ReadResponse.FromString(header).start, records, plan
 
@@ -246,31 +262,35 @@ class Table:
 
         return import_table(self, Path(path), prefix, progress)
 
-    def _update_sender(
-        self, method: str, message: bytes, shape: Any, timeout: float | None
-    ) -> Callable[[], UpdateResult]:
-        seconds = self.client._seconds(timeout)
-
-        def send() -> UpdateResult:
-            reply = self.client._connection.call(method, message, Deadline(seconds))
-            return UpdateResult.from_outcomes(pb.UpdateResponse.FromString(reply).outcomes, shape)
-
-        return send
-
-    def _encode_update(self, deadline: Deadline, *arguments: Any) -> bytes:
+    def _encode_update(self, deadline: Deadline, handles: Any, *arguments: Any) -> Update:
+        handles = as_handles(handles)
         if self._known_schema is not None:
             try:
-                return encode_update(self.name, self._known_schema, *arguments)
+                return encode_update(self.name, self._known_schema, handles, *arguments)
             except InvalidArgument as error:
                 if error.reason != "SCHEMA_MISMATCH":
                     raise
         schema = self._schema(deadline)
         if schema is None:
             # The table is empty, so every handle is stale.
-            return encode_update(
-                self.name, Schema(tensor_pb2.Layout()), arguments[0], {}, None, None, None, False
-            )
-        return encode_update(self.name, schema, *arguments)
+            return encode_update(self.name, Schema(tensor_pb2.Layout()), handles, {})
+        return encode_update(self.name, schema, handles, *arguments)
+
+    def _apply(self, update: Update, deadline: Deadline) -> UpdateResult:
+        self.client._updates.flush(deadline)
+        return self._send(update, deadline)
+
+    def _submit(self, update: Update, timeout: float | None) -> Future[UpdateResult]:
+        seconds = self.client._seconds(timeout)
+        return self.client._updates.submit(
+            lambda: self._send(update, Deadline(seconds)), update.size, Deadline(seconds)
+        )
+
+    def _send(self, update: Update, deadline: Deadline) -> UpdateResult:
+        result, offers = update.send(self.client._shards, deadline)
+        if gatherer := self.client._gatherers.get(self.name):
+            gatherer.note(offers)
+        return result
 
     def update(
         self,
@@ -289,12 +309,9 @@ class Table:
         record takes the patch and `version` only if that is at least its stored one, or with
         `require_newer` above it. Of duplicate handles the last wins, or the highest version.
         """
-        handles, deadline = as_handles(handles), self.client._deadline(timeout)
-        message = self._encode_update(
-            deadline, handles, patch, mask, version_key, version, require_newer
-        )
-        self.client._updates.flush(deadline)
-        return self._update_sender("Update", message, handles.shape, timeout)()
+        deadline = self.client._deadline(timeout)
+        arguments = (patch, mask, version_key, version, require_newer)
+        return self._apply(self._encode_update(deadline, handles, *arguments), deadline)
 
     def update_async(
         self,
@@ -312,59 +329,55 @@ class Table:
         It blocks only while 64 MiB of them wait. If one fails, its future has the error, and the
         next update or `flush_updates` raises it.
         """
-        handles, deadline = as_handles(handles), self.client._deadline(timeout)
-        message = self._encode_update(
-            deadline, handles, patch, mask, version_key, version, require_newer
-        )
-        send = self._update_sender("Update", message, handles.shape, timeout)
-        return self.client._updates.submit(send, len(message), deadline)
+        deadline = self.client._deadline(timeout)
+        arguments = (patch, mask, version_key, version, require_newer)
+        return self._submit(self._encode_update(deadline, handles, *arguments), timeout)
 
     def update_priorities(
         self, handles: Any, priorities: Any, timeout: float | None = None
     ) -> UpdateResult:
         """A slice is drawn by the priority of its first record."""
-        handles = as_handles(handles)
-        message = encode_priorities(self.name, handles, priorities)
-        self.flush_updates(timeout)
-        return self._update_sender("UpdatePriorities", message, handles.shape, timeout)()
+        update = encode_priorities(self.name, as_handles(handles), priorities)
+        return self._apply(update, self.client._deadline(timeout))
 
     def update_priorities_async(
         self, handles: Any, priorities: Any, timeout: float | None = None
     ) -> Future[UpdateResult]:
         """See `update_async`."""
-        handles = as_handles(handles)
-        message = encode_priorities(self.name, handles, priorities)
-        send = self._update_sender("UpdatePriorities", message, handles.shape, timeout)
-        return self.client._updates.submit(send, len(message), self.client._deadline(timeout))
+        return self._submit(encode_priorities(self.name, as_handles(handles), priorities), timeout)
 
     def flush_updates(self, timeout: float | None = None) -> None:
         """Returns once the client's background updates so far are applied."""
         self.client._updates.flush(self.client._deadline(timeout))
 
     def stats(self) -> TableStats:
-        response = self.client._call("Stats", pb.StatsRequest(table=self.name), pb.StatsResponse)
-        return table_stats(response.tables[0])
+        """The sums over the shards that are there."""
+        replies = self._ask("Stats", pb.StatsRequest(table=self.name), Need.ONE)
+        shards = [pb.StatsResponse.FromString(reply).tables[0] for reply in replies.any().values()]
+        return table_stats(shards, replies.away)
 
     def streams(self) -> list[StreamInfo]:
         """In order of name."""
-        response = self._describe(self.client._deadline(None), list_streams=True)
-        return [StreamInfo(s.name, s.oldest, s.end, tuple(s.gaps)) for s in response.streams]
+        request = pb.DescribeTableRequest(table=self.name, list_streams=True)
+        streams = [
+            StreamInfo(stream.name, stream.oldest, stream.end, tuple(stream.gaps), shard)
+            for shard, reply in self._ask("DescribeTable", request, Need.ALL).any().items()
+            for stream in pb.DescribeTableResponse.FromString(reply).streams
+        ]
+        return sorted(streams, key=lambda stream: stream.name)
 
     def end_streams(self) -> None:
         """Leaves a gap after the newest stored record of every stream. Writers go on."""
-        self.client._call(
-            "EndStreams", pb.EndStreamsRequest(table=self.name), pb.EndStreamsResponse
-        )
+        self._command("EndStreams", pb.EndStreamsRequest(table=self.name))
 
     def clear(self) -> None:
         """Removes the records and resets the counts. Streams keep their positions and writers."""
-        self.client._call(
-            "ClearTable", pb.ClearTableRequest(table=self.name), pb.ClearTableResponse
-        )
+        self._command("ClearTable", pb.ClearTableRequest(table=self.name))
+        self.client._gatherers.pop(self.name, None)
 
     def drop_stream(self, stream: str) -> None:
         request = pb.DropStreamRequest(table=self.name, stream=as_name("stream name", stream))
-        self.client._call("DropStream", request, pb.DropStreamResponse)
+        self._command("DropStream", request)
 
 
 def _restore(client: Client, info: bytes) -> Table:

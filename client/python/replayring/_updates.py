@@ -1,41 +1,76 @@
-"""Requests that change stored records, and the queue that keeps them in order."""
+"""Requests that change stored records."""
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from replayring._arguments import Deadline, KeyLike, as_bool, as_key
-from replayring._connection import check_not_forked
 from replayring._dtypes import BY_NAME, Array, Shape
-from replayring._errors import InvalidArgument, Timeout
-from replayring._handles import to_pairs
+from replayring._errors import InvalidArgument
+from replayring._handles import rows_by_shard, to_pairs
 from replayring._leaves import as_array, fit, is_array
 from replayring._limits import MAX_BATCH_BYTES, check_size
-from replayring._schema import Schema, blaming
+from replayring._schema import Field, Schema, blaming
+from replayring._shards import Need, Shards
 from replayring._tree import flatten
 from replayring._wire import Payload
 from replayring.v1 import service_pb2
+from replayring.v1.shard_pb2 import Offer
 
 _APPLIED, _LOST_TO_VERSION = 1, 2
 
 
 @dataclass(frozen=True)
 class UpdateResult:
-    """Bool arrays shaped like the handles. Where both are false, a handle was stale or masked."""
+    """Bool arrays shaped like the handles. Where both are false, a handle was stale or masked,
+    or its shard was away.
+    """
 
     updated: Array
     version_rejected: Array
 
-    @classmethod
-    def from_outcomes(cls, outcomes: bytes, shape: Shape) -> UpdateResult:
-        codes = np.frombuffer(outcomes, np.uint8).reshape(shape)
-        return cls(codes == _APPLIED, codes == _LOST_TO_VERSION)
+
+@dataclass(frozen=True)
+class Update:
+    """Encoded, and so safe from changes to the caller's arrays."""
+
+    method: str
+    shape: Shape
+    # For each shard, its message and the handles that are in it.
+    shares: dict[int, tuple[bytes, Array | slice]]
+    # What the other shards get, if anything.
+    default: tuple[bytes, slice] | None = None
+
+    @property
+    def size(self) -> int:
+        return sum(
+            len(message) for message, _ in filter(None, [*self.shares.values(), self.default])
+        )
+
+    def _message_for(self, shard: int) -> bytes | None:
+        share = self.shares.get(shard, self.default)
+        return share[0] if share else None
+
+    def send(self, shards: Shards, deadline: Deadline) -> tuple[UpdateResult, dict[int, Offer]]:
+        if max(self.shares, default=0) >= len(shards):
+            shards.refresh(deadline)
+        replies = shards.ask(self.method, self._message_for, deadline, Need.NONE)
+        if replies.lacking and not replies.found and len(shards) == 1:
+            raise replies.lacking[0]
+        codes, offers = np.zeros(math.prod(self.shape), np.uint8), {}
+        for shard, reply in replies.found.items():
+            # An UpdateResponse is the first of its fields.
+            response = service_pb2.UpdatePrioritiesResponse.FromString(reply)
+            rows = self.shares[shard][1] if shard in self.shares else slice(None)
+            codes[rows] |= np.frombuffer(response.outcomes, np.uint8)
+            if response.HasField("offer"):
+                offers[shard] = response.offer
+        codes = codes.reshape(self.shape)
+        return UpdateResult(codes == _APPLIED, codes == _LOST_TO_VERSION), offers
 
 
 def _one_for_each(what: str, values: Array, shape: Shape) -> Array:
@@ -53,42 +88,61 @@ def encode_update(
     schema: Schema,
     handles: Array,
     patch: Any,
-    mask: Any,
-    version_key: KeyLike | None,
-    version: Any,
-    require_newer: bool,
-) -> bytes:
-    request = service_pb2.UpdateRequest(
-        table=table, require_newer=as_bool("require_newer", require_newer)
-    )
-    payload = Payload()
-    payload.add(request.handles, BY_NAME["int64"], to_pairs(handles))
+    mask: Any = None,
+    version_key: KeyLike | None = None,
+    version: Any = None,
+    require_newer: bool = False,
+) -> Update:
+    require_newer = as_bool("require_newer", require_newer)
+    leaves = []
     for key, value in flatten(patch).leaves.items():
         field = schema.field(key)
-        rows = field.convert(value, handles.shape).reshape(handles.size, *field.shape)
-        with blaming(key):
-            payload.add_leaf(request.patch, key, field.dtype, rows)
-    if mask is not None:
-        flags = as_array(mask)
-        if flags.dtype != bool or flags.shape[: handles.ndim] != handles.shape:
-            raise InvalidArgument(
-                f"the mask must be bool and start with the handles' shape {list(handles.shape)}, "
-                f"but is {flags.dtype}{list(flags.shape)}"
-            )
-        flags = flags.reshape(handles.size, *flags.shape[handles.ndim :])
-        payload.add(request.mask, BY_NAME["bool"], flags)
+        leaves.append(
+            (field, field.convert(value, handles.shape).reshape(handles.size, *field.shape))
+        )
+    flags = None if mask is None else _as_flags(mask, handles)
     if (version_key is None) != (version is None):
         raise InvalidArgument("version_key and version must be given together")
-    if version_key is not None:
-        field = schema.field(as_key(version_key))
-        request.version_key.path.extend(field.key)
-        with blaming(field.key):
-            versions = fit(as_array(version) if is_array(version) else version, field.dtype)
-        payload.add(
-            request.versions, field.dtype, _one_for_each("version", versions, handles.shape)
+    versioned = None if version_key is None else schema.field(as_key(version_key))
+    versions = None if versioned is None else _as_versions(version, versioned, handles)
+    pairs = to_pairs(handles)
+
+    def encode(rows: Array | slice) -> bytes:
+        request = service_pb2.UpdateRequest(table=table, require_newer=require_newer)
+        payload = Payload()
+        payload.add(request.handles, BY_NAME["int64"], pairs[rows])
+        for field, values in leaves:
+            with blaming(field.key):
+                payload.add_leaf(request.patch, field.key, field.dtype, values[rows])
+        if flags is not None:
+            payload.add(request.mask, BY_NAME["bool"], flags[rows])
+        if versioned is not None and versions is not None:
+            request.version_key.path.extend(versioned.key)
+            payload.add(request.versions, versioned.dtype, versions[rows])
+        check_size("the update", payload.size, MAX_BATCH_BYTES)
+        return payload.seal(request)
+
+    shares = {shard: (encode(rows), rows) for shard, rows in rows_by_shard(pairs).items()}
+    return Update("Update", handles.shape, shares)
+
+
+def _as_flags(mask: Any, handles: Array) -> Array:
+    flags = as_array(mask)
+    if flags.dtype != bool or flags.shape[: handles.ndim] != handles.shape:
+        raise InvalidArgument(
+            f"the mask must be bool and start with the handles' shape {list(handles.shape)}, "
+            f"but is {flags.dtype}{list(flags.shape)}"
         )
-    check_size("the update", payload.size, MAX_BATCH_BYTES)
-    return payload.seal(request)
+    return flags.reshape(handles.size, *flags.shape[handles.ndim :])
+
+
+def _as_versions(version: Any, field: Field, handles: Array) -> Array:
+    with blaming(field.key):
+        versions = fit(as_array(version) if is_array(version) else version, field.dtype)
+    # Left to the daemons, one shard would refuse it while the others applied their rows.
+    if (versions != versions).any():
+        raise InvalidArgument("a version must not be NaN", "BAD_REQUEST")
+    return _one_for_each("version", versions, handles.shape)
 
 
 def as_priorities(priorities: Any) -> Array:
@@ -98,80 +152,11 @@ def as_priorities(priorities: Any) -> Array:
     return values
 
 
-def encode_priorities(table: str, handles: Array, priorities: Any) -> bytes:
+def encode_priorities(table: str, handles: Array, priorities: Any) -> Update:
+    """Every shard gets all of it, and so learns of the largest priority."""
     request = service_pb2.UpdatePrioritiesRequest(table=table)
     values = _one_for_each("priorities", as_priorities(priorities), handles.shape)
     payload = Payload()
     payload.add(request.handles, BY_NAME["int64"], to_pairs(handles))
     payload.add(request.priorities, BY_NAME["float64"], values)
-    return payload.seal(request)
-
-
-class UpdateQueue:
-    """Sends a client's background updates one at a time, in the order in which they were made."""
-
-    _MAX_BYTES = 64 << 20
-    _MAX_UPDATES = 1024
-
-    def __init__(self) -> None:
-        self._changed = threading.Condition()
-        self._executor: ThreadPoolExecutor | None = None
-        self._bytes = self._submitted = self._done = 0
-        self._error: BaseException | None = None
-
-    def submit(
-        self, send: Callable[[], UpdateResult], size: int, deadline: Deadline
-    ) -> Future[UpdateResult]:
-        def has_room() -> bool:
-            waiting = self._submitted - self._done
-            return not waiting or (
-                self._bytes + size <= self._MAX_BYTES and waiting < self._MAX_UPDATES
-            )
-
-        check_not_forked()
-        with self._changed:
-            self._wait(has_room, deadline)
-            self._executor = self._executor or ThreadPoolExecutor(1, "replayring-updates")
-            future: Future[UpdateResult] = Future()
-            # An update that was cancelled would leave a hole in the order.
-            future.set_running_or_notify_cancel()
-            self._executor.submit(self._run, send, size, future)
-            self._bytes += size
-            self._submitted += 1
-            return future
-
-    def _run(
-        self, send: Callable[[], UpdateResult], size: int, future: Future[UpdateResult]
-    ) -> None:
-        outcome: UpdateResult | Exception
-        try:
-            outcome = send()
-        except Exception as error:
-            outcome = error
-        # Under the lock, so that whoever flushes finds the future done; and last, so that its
-        # callbacks may update too.
-        with self._changed:
-            self._bytes -= size
-            self._done += 1
-            self._changed.notify_all()
-            if isinstance(outcome, Exception):
-                self._error = self._error or outcome
-                future.set_exception(outcome)
-            else:
-                future.set_result(outcome)
-
-    def flush(self, deadline: Deadline) -> None:
-        if not self._submitted:
-            return
-        check_not_forked()
-        with self._changed:
-            last = self._submitted
-            self._wait(lambda: self._done >= last, deadline)
-
-    def _wait(self, condition: Callable[[], bool], deadline: Deadline) -> None:
-        """Also raises, once, the first failure since the last time: few look at every future."""
-        if not self._changed.wait_for(condition, deadline.remaining()):
-            raise Timeout("timed out waiting for earlier updates to be applied", "TIMEOUT")
-        error, self._error = self._error, None
-        if error is not None:
-            raise error
+    return Update("UpdatePriorities", handles.shape, {}, (payload.seal(request), slice(None)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from typing import Any, TypeAlias
 
@@ -110,6 +111,15 @@ class Plan:
         for parent, name, text in self._non_tensors:
             dicts[parent][name] = load_json(text)
         return dicts[0]
+
+    def with_rows(self, rows: int) -> Plan:
+        """For `to_tensordict` of data with another first dimension."""
+        plan = copy.copy(self)
+        plan.nodes = {
+            key: Node((rows, *node.batch_size[1:]), node.names, node.device)
+            for key, node in self.nodes.items()
+        }
+        return plan
 
     def to_tensordict(self, records: Records) -> Any:
         from replayring._torch import to_tensordict

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import weakref
 from collections.abc import Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -11,15 +10,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from replayring._arguments import Deadline, as_bool, as_int, as_name, as_seconds
-from replayring._connection import check_not_forked, is_forked
+from replayring._connection import check_not_forked
 from replayring._dtypes import Array, Shape
 from replayring._encoder import Encoder
-from replayring._errors import Error, InvalidArgument, Timeout, Unavailable, fresh_copy
+from replayring._errors import Error, InvalidArgument
 from replayring._handles import make_handles
+from replayring._lanes import HURRIED_SECONDS, Lanes
 from replayring._leaves import as_array
-from replayring._outbox import CHUNK_BYTES, CHUNK_RECORDS, Outbox
+from replayring._outbox import CHUNK_BYTES
 from replayring._schema import Schema, infer_schema, leading_shape
-from replayring._sender import Sender
 from replayring._tree import Tree, flatten
 from replayring.v1 import service_pb2
 
@@ -29,8 +28,6 @@ if TYPE_CHECKING:
 _Self = TypeVar("_Self", bound="_BaseWriter")
 MAX_BYTES = 64 << 20
 MAX_DELAY = 0.01
-# After an exception, leaving a `with` block should not hold up the traceback for long.
-_HURRIED_SECONDS = 2.0
 
 
 class _BaseWriter:
@@ -53,36 +50,20 @@ class _BaseWriter:
         self._all_streams = list(range(len(names)))
         self._timeout = table.client.timeout if timeout is None else as_seconds("timeout", timeout)
         self._encoder: Encoder | None = None
-        self._outbox = Outbox(
-            len(names), as_int("max_bytes", max_bytes, low=1), as_seconds("max_delay", max_delay)
-        )
         claim = service_pb2.WriteRequest.Open(
             table=table.name, streams=names, resume=as_bool("resume", resume), imported=imported
         )
-        self._sender = Sender(table.client._connection, self._outbox, claim)
-        self._sender.patience = max(self._timeout, _HURRIED_SECONDS)
-        self._await_opening()
-        weakref.finalize(self, _abandon, self._sender).atexit = False
-
-    def _await_opening(self) -> None:
-        sender = self._sender
-        try:
-            with self._outbox.lock:
-                # Even a timeout of 0, for writes that never block, must allow one round trip.
-                deadline = Deadline(max(self._timeout, 1.0))
-                self._outbox.wait_until(lambda: sender.info is not None, deadline, "the streams")
-        except BaseException as error:
-            sender.abort(Error("the writer did not open"))
-            if isinstance(error, Timeout) and isinstance(sender.last_error, Unavailable):
-                raise fresh_copy(sender.last_error) from None
-            raise
-        if sender.info is not None and sender.info.HasField("schema"):
-            self._use_schema(Schema(sender.info.schema))
+        limits = as_int("max_bytes", max_bytes, low=1), as_seconds("max_delay", max_delay)
+        self._lanes = Lanes(table.client._shards, claim, *limits, self._timeout)
+        self._only_sender = None if self._lanes.senders[1:] else self._lanes.senders[0]
+        self._announced = 0
+        if self._lanes.info.HasField("schema"):
+            self._use_schema(Schema(self._lanes.info.schema))
 
     def _use_schema(self, schema: Schema) -> Encoder:
-        assert self._sender.info is not None
-        self._sender.schema = schema.layout
-        self._encoder = Encoder(schema, self._sender.info.options, self._step_shape)
+        for sender in self._lanes.senders:
+            sender.schema = schema.layout
+        self._encoder = Encoder(schema, self._lanes.info.options, self._step_shape)
         return self._encoder
 
     def _deadline(self, timeout: float | None) -> Deadline:
@@ -90,19 +71,17 @@ class _BaseWriter:
 
     def _check_open(self) -> None:
         check_not_forked()
-        self._outbox.check()
-        if self._sender.finishing:
-            raise InvalidArgument("the writer is closed")
+        self._lanes.check_open()
 
     def _append_plain(self, record: object) -> bool:
-        encoder = self._encoder
-        if encoder is None or self._sender.finishing:
+        encoder, sender = self._encoder, self._only_sender
+        if encoder is None or sender is None or sender.finishing:
             return False
         check_not_forked()
         parts = encoder.pack_plain(record)
         size = encoder.schema.record_bytes * len(self._all_streams)
         fits = parts is not None and (size <= CHUNK_BYTES or not self._step_shape)
-        return fits and self._outbox.try_put(parts or [], size, self._all_streams, 1)
+        return fits and sender.outbox.try_put(parts or [], size, self._all_streams, 1)
 
     def _says_nothing(self, leading: Shape) -> bool:
         """Empty lists have no dtype or shape, so a write of no records gives no schema."""
@@ -115,97 +94,40 @@ class _BaseWriter:
         self._check_open()
         encoder = self._encoder
         if encoder is None:
-            assert self._sender.info is not None
             schema = self._table._schema(deadline)
             if schema is None:
                 # Records that are refused must not give the table its schema.
                 proposed = infer_schema(tree, leading)
-                Encoder(proposed, self._sender.info.options, ()).encode(
+                Encoder(proposed, self._lanes.info.options, ()).encode(
                     _as_rows(proposed.columns(tree, leading), leading)
                 )
                 schema = self._table._propose_schema(proposed, deadline)
             encoder = self._use_schema(schema)
         return encoder, encoder.schema.columns(tree, leading)
 
-    def _put_rows(
-        self, encoder: Encoder, columns: list[Array], streams: list[int] | None, deadline: Deadline
-    ) -> None:
-        """Row i goes to the stream number `streams[i]`, or to the only stream."""
-        outbox, count = self._outbox, len(columns[0])
-        encoded, sizes = encoder.encode(columns)
-        record_bytes = encoder.schema.record_bytes
-        total = count * record_bytes if sizes is None else int(sizes.sum())
-        largest = record_bytes if sizes is None else int(sizes.max(initial=0))
-        step = min(CHUNK_BYTES, outbox.max_bytes) // max(largest, 1)
-        step = int(max(min(step, CHUNK_RECORDS, outbox.max_unaccepted), 1))
-        if total <= outbox.max_bytes and count <= outbox.max_unaccepted:
-            # A call that fits into the buffer is taken whole or not at all.
-            self._await_room(total, count, deadline)
-        for start in range(0, count, step):
-            stop = min(start + step, count)
-            parts = encoder.pack(encoded, start, stop)
-            size = sum(map(len, parts))
-            runs = ([0], stop - start) if streams is None else (streams[start:stop], 1)
-            try:
-                while not outbox.try_put(parts, size, *runs):
-                    self._await_room(size, stop - start, deadline)
-            except Timeout as error:
-                error.records_taken = start
-                if start:
-                    error.args = (f"{error} (the first {start} of {count} records were taken)",)
-                raise
-
-    def _await_room(self, size: int, records: int, deadline: Deadline) -> None:
-        outbox = self._outbox
-        with outbox.lock:
-            outbox.check()
-            if not outbox.has_room(size, records):
-                outbox.hurry(durably=not outbox.has_room(size, 0))
-                outbox.wait_until(
-                    lambda: outbox.has_room(size, records), deadline, "room in the writer's buffer"
-                )
+    def _announce(self) -> None:
+        """Lets this client's next sample see the records that have been accepted."""
+        if self._announced != (accepted := self._lanes.accepted()):
+            self._announced = accepted
+            self._table._note_change()
 
     def flush(self, durable: bool = False, timeout: float | None = None) -> None:
         """Returns once the records so far can be sampled; with `durable`, once they are safe."""
         check_not_forked()
-        outbox = self._outbox
-        with outbox.lock:
-            outbox.check()
-            last = outbox.hurry(durable)
-            outbox.wait_until(
-                lambda: (outbox.durable if durable else outbox.accepted) >= last,
-                self._deadline(timeout),
-                "records to be stored",
-            )
+        self._lanes.flush(durable, self._deadline(timeout), lambda _: False)
+        self._announce()
 
     def _settle(self, timeout: float | None) -> bool:
-        """Like `flush`, but returns False at once if the daemon holds records back."""
-        outbox = self._outbox
-        with outbox.lock:
-            last = outbox.hurry(durably=False)
-            outbox.wait_until(
-                lambda: outbox.accepted >= last or (outbox.held_back and outbox.error is None),
-                self._deadline(timeout),
-                "records to be stored",
-            )
-            return outbox.accepted >= last
+        """Like `flush`, but returns False at once if records are held back."""
+        is_settled = self._lanes.flush(False, self._deadline(timeout), lambda box: box.held_back)
+        self._announce()
+        return is_settled
 
     def close(self, timeout: float | None = None) -> None:
         """Flushes durably and gives up the streams. After a timeout, sending goes on."""
         check_not_forked()
-        outbox, sender = self._outbox, self._sender
-        deadline = self._deadline(timeout)
-        # Whoever calls this has waited already, by the time that the process ends.
-        sender.patience = _HURRIED_SECONDS
-        sender.finish(clean=True)
-        try:
-            with outbox.lock:
-                outbox.wait_until(lambda: sender.finished, deadline, "the writer to close")
-        except Error:
-            # With every record confirmed, all that is lost is the chance to resume.
-            if outbox.unconfirmed_records():
-                raise
-            sender.abort(InvalidArgument("the writer is closed"))
+        self._lanes.close(self._deadline(timeout))
+        self._announce()
 
     def __enter__(self: _Self) -> _Self:
         return self
@@ -220,7 +142,7 @@ class _BaseWriter:
             self.close()
         else:
             with contextlib.suppress(Error):
-                self.close(min(self._timeout, _HURRIED_SECONDS))
+                self.close(min(self._timeout, HURRIED_SECONDS))
 
     def __reduce__(self) -> Any:
         raise TypeError("a writer cannot be pickled; pass its table, and open the writer there")
@@ -229,11 +151,6 @@ class _BaseWriter:
 def _as_rows(columns: list[Array], leading: Shape) -> list[Array]:
     count = int(np.prod(leading))
     return [column.reshape(count, *column.shape[len(leading) :]) for column in columns]
-
-
-def _abandon(sender: Sender) -> None:
-    if not is_forked():
-        sender.finish(clean=False)
 
 
 class Writer(_BaseWriter):
@@ -257,7 +174,7 @@ class Writer(_BaseWriter):
         if self._says_nothing(leading):
             return
         encoder, columns = self._columns(tree, leading, deadline)
-        self._put_rows(encoder, _as_rows(columns, leading), None, deadline)
+        self._lanes.put(encoder, _as_rows(columns, leading), None, deadline)
 
 
 class VectorWriter(_BaseWriter):
@@ -289,11 +206,11 @@ class VectorWriter(_BaseWriter):
             return
         encoder, columns = self._columns(tree, leading, deadline)
         if rank == 1 and kept is None:
-            self._put_rows(encoder, columns, self._all_streams, deadline)
+            self._lanes.put(encoder, columns, self._all_streams, deadline)
             return
         # Step by step, so that windows queue up in the same order as after single appends.
         where = np.nonzero((np.ones(leading, bool) if kept is None else kept).T)[::-1]
-        self._put_rows(encoder, [column[where] for column in columns], where[0].tolist(), deadline)
+        self._lanes.put(encoder, [column[where] for column in columns], where[0].tolist(), deadline)
 
     def route(self, records: Any, streams: Any, timeout: float | None = None) -> Array:
         """Gives record i to the stream number `streams[i]`, for environments that are out of step.
@@ -310,11 +227,11 @@ class VectorWriter(_BaseWriter):
         numbers = numbers.astype(np.int64)
         encoder, columns = self._columns(tree, leading, deadline)
         # Taken first, they are stale and never wrong if a stream is replaced meanwhile.
-        ids, ends = self._outbox.next_handles()
+        ids, ends = self._lanes.next_handles()
         order = np.argsort(numbers, kind="stable")
         earlier = np.empty_like(numbers)
         earlier[order] = np.arange(len(order)) - np.searchsorted(numbers[order], numbers[order])
-        self._put_rows(encoder, columns, numbers.tolist() if count > 1 else None, deadline)
+        self._lanes.put(encoder, columns, numbers.tolist() if count > 1 else None, deadline)
         return make_handles(ids[numbers], ends[numbers] + earlier)
 
 

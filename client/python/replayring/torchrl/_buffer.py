@@ -18,6 +18,7 @@ from torchrl.envs.transforms import Compose
 from replayring._arguments import Deadline, KeyLike, as_int, as_key, key_name
 from replayring._client import Client
 from replayring._connection import Canceller
+from replayring._credentials import Tls
 from replayring._dtypes import Array
 from replayring._errors import InvalidArgument, Timeout
 from replayring._leaves import as_array
@@ -47,10 +48,10 @@ def _open_table(client: Client, name: str, schema: Any, options: dict[str, Any])
     if schema is not None and is_tensor_collection(schema) and schema.ndim:
         schema = schema.reshape(-1)[0]
     if options.get("stream_capacity") is not None:
-        return client.create_table(name, schema=schema, **options)
+        return client._join_table(name, schema, options)
     # The table exists already. Creating it again compares it with what was asked for.
     table = client.table(name)
-    return client.create_table(name, schema=schema, **{**table.options, **options})
+    return client._join_table(name, schema, {**table.options, **options})
 
 
 class RemoteReplayBuffer:
@@ -86,6 +87,7 @@ class RemoteReplayBuffer:
         priority_key: KeyLike = "td_error",
         token: str | None = None,
         timeout: float | None = None,
+        tls: Tls | bool | None = None,
         **options: Any,
     ) -> None:
         options = {k: v for k, v in options.items() if v not in _HARMLESS.get(k, ())}
@@ -95,8 +97,8 @@ class RemoteReplayBuffer:
             raise InvalidArgument("prefetch needs a batch_size")
         if pin_memory and not torch.accelerator.is_available():
             raise InvalidArgument("pin_memory needs an accelerator, and torch finds none")
-        if isinstance(address, Client) and (token, timeout) != (None, None):
-            raise InvalidArgument("a Client has its own token and timeout")
+        if isinstance(address, Client) and (token, timeout, tls) != (None, None, None):
+            raise InvalidArgument("a Client has its own token, timeout and tls")
         if storage is not None and capacity is not None:
             raise InvalidArgument("storage and capacity exclude each other")
         self.batch_size = None if batch_size is None else as_int("batch_size", batch_size, low=1)
@@ -126,7 +128,7 @@ class RemoteReplayBuffer:
         if twice := sorted(implied.keys() & options.keys()):
             raise InvalidArgument(f"{twice[0]} is set by the sampler or the capacity already")
         if not isinstance(address, Client):
-            address = Client(address, token, 60.0 if timeout is None else timeout)
+            address = Client(address, token, 60.0 if timeout is None else timeout, tls)
         self.table = _open_table(address, table, schema, implied | options)
         self._options = self.table.options
         self._start()

@@ -29,6 +29,8 @@ def to_sample(
     if not with_generation:
         del entries["index_generation"]
     data.update(entries)
+    if batch.missing_shards:
+        info["missing_shards"] = batch.missing_shards
     for key in _marks(options):
         if (mark := data.get(key, None)) is not None:
             info[key[0] if len(key) == 1 else key] = mark

@@ -127,6 +127,6 @@ class Streams:
             yield
         except Error:
             with self._lock:
-                if any(writer._outbox.error for writer in self._writers):
+                if any(writer._lanes.has_failed() for writer in self._writers):
                     self._start_afresh()
             raise

@@ -1,3 +1,4 @@
+from replayring.v1 import shard_pb2 as _shard_pb2
 from replayring.v1 import table_pb2 as _table_pb2
 from replayring.v1 import tensor_pb2 as _tensor_pb2
 from google.protobuf.internal import containers as _containers
@@ -8,20 +9,26 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class CanSampleRequest(_message.Message):
-    __slots__ = ["fresh", "slices", "table"]
+    __slots__ = ["fresh", "slices", "table", "timeout_seconds"]
     FRESH_FIELD_NUMBER: _ClassVar[int]
     SLICES_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     fresh: bool
     slices: int
     table: str
-    def __init__(self, table: _Optional[str] = ..., slices: _Optional[int] = ..., fresh: bool = ...) -> None: ...
+    timeout_seconds: float
+    def __init__(self, table: _Optional[str] = ..., slices: _Optional[int] = ..., fresh: bool = ..., timeout_seconds: _Optional[float] = ...) -> None: ...
 
 class CanSampleResponse(_message.Message):
-    __slots__ = ["can_sample"]
+    __slots__ = ["can_sample", "offer", "waiting_for"]
     CAN_SAMPLE_FIELD_NUMBER: _ClassVar[int]
+    OFFER_FIELD_NUMBER: _ClassVar[int]
+    WAITING_FOR_FIELD_NUMBER: _ClassVar[int]
     can_sample: bool
-    def __init__(self, can_sample: bool = ...) -> None: ...
+    offer: _shard_pb2.Offer
+    waiting_for: str
+    def __init__(self, can_sample: bool = ..., waiting_for: _Optional[str] = ..., offer: _Optional[_Union[_shard_pb2.Offer, _Mapping]] = ...) -> None: ...
 
 class CheckpointRequest(_message.Message):
     __slots__ = ["timeout_seconds"]
@@ -44,14 +51,16 @@ class ClearTableResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class CreateTableRequest(_message.Message):
-    __slots__ = ["options", "schema", "table"]
+    __slots__ = ["copy", "options", "schema", "table"]
+    COPY_FIELD_NUMBER: _ClassVar[int]
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
+    copy: bool
     options: _table_pb2.TableOptions
     schema: _tensor_pb2.Layout
     table: str
-    def __init__(self, table: _Optional[str] = ..., options: _Optional[_Union[_table_pb2.TableOptions, _Mapping]] = ..., schema: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., options: _Optional[_Union[_table_pb2.TableOptions, _Mapping]] = ..., schema: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ..., copy: bool = ...) -> None: ...
 
 class CreateTableResponse(_message.Message):
     __slots__ = ["info"]
@@ -60,12 +69,14 @@ class CreateTableResponse(_message.Message):
     def __init__(self, info: _Optional[_Union[_table_pb2.TableInfo, _Mapping]] = ...) -> None: ...
 
 class DescribeTableRequest(_message.Message):
-    __slots__ = ["list_streams", "table"]
+    __slots__ = ["expected", "list_streams", "table"]
+    EXPECTED_FIELD_NUMBER: _ClassVar[int]
     LIST_STREAMS_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
+    expected: _table_pb2.TableInfo
     list_streams: bool
     table: str
-    def __init__(self, table: _Optional[str] = ..., list_streams: bool = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., list_streams: bool = ..., expected: _Optional[_Union[_table_pb2.TableInfo, _Mapping]] = ...) -> None: ...
 
 class DescribeTableResponse(_message.Message):
     __slots__ = ["info", "streams"]
@@ -224,9 +235,10 @@ class ReadResponse(_message.Message):
     def __init__(self, records: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ..., start: _Optional[int] = ..., stream_id: _Optional[int] = ..., padding: _Optional[bytes] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class SampleRequest(_message.Message):
-    __slots__ = ["fresh", "keys", "pad_float", "pad_int", "priority_beta", "slices", "table", "timeout_seconds"]
+    __slots__ = ["fresh", "keys", "max_fresh", "pad_float", "pad_int", "priority_beta", "slices", "table", "timeout_seconds"]
     FRESH_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
+    MAX_FRESH_FIELD_NUMBER: _ClassVar[int]
     PAD_FLOAT_FIELD_NUMBER: _ClassVar[int]
     PAD_INT_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_BETA_FIELD_NUMBER: _ClassVar[int]
@@ -235,25 +247,28 @@ class SampleRequest(_message.Message):
     TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     fresh: bool
     keys: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Key]
+    max_fresh: int
     pad_float: float
     pad_int: int
     priority_beta: float
     slices: int
     table: str
     timeout_seconds: float
-    def __init__(self, table: _Optional[str] = ..., slices: _Optional[int] = ..., timeout_seconds: _Optional[float] = ..., keys: _Optional[_Iterable[_Union[_tensor_pb2.Key, _Mapping]]] = ..., fresh: bool = ..., pad_int: _Optional[int] = ..., pad_float: _Optional[float] = ..., priority_beta: _Optional[float] = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., slices: _Optional[int] = ..., timeout_seconds: _Optional[float] = ..., keys: _Optional[_Iterable[_Union[_tensor_pb2.Key, _Mapping]]] = ..., fresh: bool = ..., pad_int: _Optional[int] = ..., pad_float: _Optional[float] = ..., priority_beta: _Optional[float] = ..., max_fresh: _Optional[int] = ...) -> None: ...
 
 class SampleResponse(_message.Message):
-    __slots__ = ["batch", "data", "padding", "slices"]
+    __slots__ = ["batch", "data", "offer", "padding", "slices"]
     BATCH_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
+    OFFER_FIELD_NUMBER: _ClassVar[int]
     PADDING_FIELD_NUMBER: _ClassVar[int]
     SLICES_FIELD_NUMBER: _ClassVar[int]
     batch: _tensor_pb2.Layout
     data: bytes
+    offer: _shard_pb2.Offer
     padding: bytes
     slices: Slices
-    def __init__(self, batch: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ..., slices: _Optional[_Union[Slices, _Mapping]] = ..., padding: _Optional[bytes] = ..., data: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, batch: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ..., slices: _Optional[_Union[Slices, _Mapping]] = ..., offer: _Optional[_Union[_shard_pb2.Offer, _Mapping]] = ..., padding: _Optional[bytes] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class Slices(_message.Message):
     __slots__ = ["fresh_count", "lengths", "starts", "stream_ids", "stream_names", "streams", "weights"]
@@ -280,14 +295,16 @@ class StatsRequest(_message.Message):
     def __init__(self, table: _Optional[str] = ...) -> None: ...
 
 class StatsResponse(_message.Message):
-    __slots__ = ["memory_limit", "memory_used", "tables"]
+    __slots__ = ["durability_lag_seconds", "memory_limit", "memory_used", "tables"]
+    DURABILITY_LAG_SECONDS_FIELD_NUMBER: _ClassVar[int]
     MEMORY_LIMIT_FIELD_NUMBER: _ClassVar[int]
     MEMORY_USED_FIELD_NUMBER: _ClassVar[int]
     TABLES_FIELD_NUMBER: _ClassVar[int]
+    durability_lag_seconds: float
     memory_limit: int
     memory_used: int
     tables: _containers.RepeatedCompositeFieldContainer[_table_pb2.TableStats]
-    def __init__(self, tables: _Optional[_Iterable[_Union[_table_pb2.TableStats, _Mapping]]] = ..., memory_used: _Optional[int] = ..., memory_limit: _Optional[int] = ...) -> None: ...
+    def __init__(self, tables: _Optional[_Iterable[_Union[_table_pb2.TableStats, _Mapping]]] = ..., memory_used: _Optional[int] = ..., memory_limit: _Optional[int] = ..., durability_lag_seconds: _Optional[float] = ...) -> None: ...
 
 class UpdatePrioritiesRequest(_message.Message):
     __slots__ = ["data", "handles", "priorities", "table"]
@@ -302,10 +319,12 @@ class UpdatePrioritiesRequest(_message.Message):
     def __init__(self, table: _Optional[str] = ..., handles: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., priorities: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class UpdatePrioritiesResponse(_message.Message):
-    __slots__ = ["outcomes"]
+    __slots__ = ["offer", "outcomes"]
+    OFFER_FIELD_NUMBER: _ClassVar[int]
     OUTCOMES_FIELD_NUMBER: _ClassVar[int]
+    offer: _shard_pb2.Offer
     outcomes: bytes
-    def __init__(self, outcomes: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, outcomes: _Optional[bytes] = ..., offer: _Optional[_Union[_shard_pb2.Offer, _Mapping]] = ...) -> None: ...
 
 class UpdateRequest(_message.Message):
     __slots__ = ["data", "handles", "mask", "patch", "require_newer", "table", "version_key", "versions"]
@@ -348,7 +367,8 @@ class WriteRequest(_message.Message):
         __slots__ = []
         def __init__(self) -> None: ...
     class Open(_message.Message):
-        __slots__ = ["epoch", "imported", "resume", "streams", "table", "table_fingerprint", "writer_id"]
+        __slots__ = ["candidates", "epoch", "imported", "resume", "streams", "table", "table_fingerprint", "writer_id"]
+        CANDIDATES_FIELD_NUMBER: _ClassVar[int]
         EPOCH_FIELD_NUMBER: _ClassVar[int]
         IMPORTED_FIELD_NUMBER: _ClassVar[int]
         RESUME_FIELD_NUMBER: _ClassVar[int]
@@ -356,6 +376,7 @@ class WriteRequest(_message.Message):
         TABLE_FIELD_NUMBER: _ClassVar[int]
         TABLE_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
         WRITER_ID_FIELD_NUMBER: _ClassVar[int]
+        candidates: _containers.RepeatedScalarFieldContainer[int]
         epoch: int
         imported: bool
         resume: bool
@@ -363,7 +384,7 @@ class WriteRequest(_message.Message):
         table: str
         table_fingerprint: int
         writer_id: int
-        def __init__(self, table: _Optional[str] = ..., streams: _Optional[_Iterable[str]] = ..., writer_id: _Optional[int] = ..., resume: bool = ..., epoch: _Optional[int] = ..., table_fingerprint: _Optional[int] = ..., imported: bool = ...) -> None: ...
+        def __init__(self, table: _Optional[str] = ..., streams: _Optional[_Iterable[str]] = ..., writer_id: _Optional[int] = ..., resume: bool = ..., epoch: _Optional[int] = ..., table_fingerprint: _Optional[int] = ..., imported: bool = ..., candidates: _Optional[_Iterable[int]] = ...) -> None: ...
     class Sync(_message.Message):
         __slots__ = []
         def __init__(self) -> None: ...

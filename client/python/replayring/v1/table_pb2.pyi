@@ -87,8 +87,9 @@ class TableOptions(_message.Message):
     def __init__(self, stream_capacity: _Optional[int] = ..., slice_len: _Optional[int] = ..., end_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., end_keys: _Optional[_Iterable[_Union[_tensor_pb2.Key, _Mapping]]] = ..., traj_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., truncated_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., init_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., strict_length: bool = ..., pad_output: bool = ..., span_left: _Optional[int] = ..., span_right: _Optional[int] = ..., cross_episodes: bool = ..., fresh: bool = ..., fallback: _Optional[_Union[Fallback, str]] = ..., max_records: _Optional[int] = ..., max_bytes: _Optional[int] = ..., seed: _Optional[int] = ..., min_size: _Optional[int] = ..., samples_per_insert: _Optional[float] = ..., ratio_tolerance: _Optional[float] = ..., priority_alpha: _Optional[float] = ..., priority_beta: _Optional[float] = ..., priority_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ...) -> None: ...
 
 class TableStats(_message.Message):
-    __slots__ = ["bytes", "fallback_served", "fresh_dropped", "fresh_queued", "fresh_served", "inserted", "name", "sampled", "size", "streams", "waiting_samplers", "waiting_writers"]
+    __slots__ = ["bytes", "capacity", "fallback_served", "fresh_dropped", "fresh_queued", "fresh_served", "inserted", "name", "sampled", "sampler_wait_seconds", "size", "streams", "waiting_samplers", "waiting_writers", "writer_wait_seconds", "writes_refused"]
     BYTES_FIELD_NUMBER: _ClassVar[int]
+    CAPACITY_FIELD_NUMBER: _ClassVar[int]
     FALLBACK_SERVED_FIELD_NUMBER: _ClassVar[int]
     FRESH_DROPPED_FIELD_NUMBER: _ClassVar[int]
     FRESH_QUEUED_FIELD_NUMBER: _ClassVar[int]
@@ -96,11 +97,15 @@ class TableStats(_message.Message):
     INSERTED_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     SAMPLED_FIELD_NUMBER: _ClassVar[int]
+    SAMPLER_WAIT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
     STREAMS_FIELD_NUMBER: _ClassVar[int]
     WAITING_SAMPLERS_FIELD_NUMBER: _ClassVar[int]
     WAITING_WRITERS_FIELD_NUMBER: _ClassVar[int]
+    WRITER_WAIT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    WRITES_REFUSED_FIELD_NUMBER: _ClassVar[int]
     bytes: int
+    capacity: int
     fallback_served: int
     fresh_dropped: int
     fresh_queued: int
@@ -108,11 +113,14 @@ class TableStats(_message.Message):
     inserted: int
     name: str
     sampled: int
+    sampler_wait_seconds: float
     size: int
     streams: int
     waiting_samplers: int
     waiting_writers: int
-    def __init__(self, name: _Optional[str] = ..., size: _Optional[int] = ..., bytes: _Optional[int] = ..., inserted: _Optional[int] = ..., sampled: _Optional[int] = ..., fresh_served: _Optional[int] = ..., fallback_served: _Optional[int] = ..., fresh_queued: _Optional[int] = ..., fresh_dropped: _Optional[int] = ..., streams: _Optional[int] = ..., waiting_samplers: _Optional[int] = ..., waiting_writers: _Optional[int] = ...) -> None: ...
+    writer_wait_seconds: float
+    writes_refused: int
+    def __init__(self, name: _Optional[str] = ..., size: _Optional[int] = ..., bytes: _Optional[int] = ..., inserted: _Optional[int] = ..., sampled: _Optional[int] = ..., fresh_served: _Optional[int] = ..., fallback_served: _Optional[int] = ..., fresh_queued: _Optional[int] = ..., fresh_dropped: _Optional[int] = ..., streams: _Optional[int] = ..., waiting_samplers: _Optional[int] = ..., waiting_writers: _Optional[int] = ..., sampler_wait_seconds: _Optional[float] = ..., writer_wait_seconds: _Optional[float] = ..., writes_refused: _Optional[int] = ..., capacity: _Optional[int] = ...) -> None: ...
 
 class Fallback(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []

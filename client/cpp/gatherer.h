@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "client/cpp/parts.h"
+#include "client/cpp/shards.h"
+
+namespace replayring::client {
+
+// Samples one table from several shards, as docs/shards.md describes. Thread-safe.
+class Gatherer : public std::enable_shared_from_this<Gatherer> {
+ public:
+  using Offers = std::map<size_t, v1::Offer>;
+
+  explicit Gatherer(const v1::TableOptions& options);
+
+  absl::StatusOr<Batch> Sample(Shards& shards, const v1::SampleRequest& request,
+                               const CallOptions& options, ReplyBuffers* buffers);
+  absl::StatusOr<bool> CanSample(Shards& shards, const v1::SampleRequest& request,
+                                 absl::Time deadline);
+
+  // For when this process has changed the table: the next sample asks first.
+  void Expire();
+  void Note(size_t shard, const v1::Offer& offer);
+
+ private:
+  class Attempt;
+
+  void Keep(const std::string& kind, std::vector<Part> parts);
+
+  const double beta_;
+  Mutex mutex_;
+  std::mt19937_64 random_ ABSL_GUARDED_BY(mutex_);
+  Offers offers_ ABSL_GUARDED_BY(mutex_);
+  absl::Time offered_at_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
+  absl::Time mended_at_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
+  // What was sampled for calls that failed or had gone on, by the kind of request.
+  std::map<std::string, std::vector<Part>> kept_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace replayring::client

@@ -1,0 +1,36 @@
+#pragma once
+
+// The shards' parts of a batch, and their joining.
+
+#include <cstddef>
+#include <random>
+#include <vector>
+
+#include "client/cpp/batch.h"
+#include "client/cpp/reply_buffers.h"
+
+namespace replayring::client {
+
+// A shard's reply. Slices are taken from its front, so the fresh ones go first.
+struct Part {
+  static absl::StatusOr<Part> Decode(const Rope& reply);
+  size_t left() const { return batch.slices.size() - taken; }
+
+  Batch batch;
+  v1::Offer offer;
+  size_t taken = 0;
+};
+
+struct JoinOptions {
+  size_t slices;
+  // Of all shards, and the exponent of the importance weights.
+  double smallest_weight;
+  double beta;
+  // If null, the tensors stay in the parts' buffers.
+  ReplyBuffers* buffers;
+};
+
+// Takes fresh slices first, and the others in a random order. The parts must have enough.
+Batch Join(std::vector<Part>& parts, const JoinOptions& options, std::mt19937_64& random);
+
+}  // namespace replayring::client

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <set>
+#include <thread>
+#include <vector>
+
+#include "client/cpp/connection.h"
+
+namespace replayring::client {
+
+// Runs each job at once, on an idle thread or else a new one. Thread-safe.
+class Workers {
+ public:
+  Workers() = default;
+  // Cancels the jobs, and waits for them.
+  ~Workers();
+  Workers(const Workers&) = delete;
+  Workers& operator=(const Workers&) = delete;
+
+  // `canceller` must make the job end soon.
+  void Run(std::function<void()> job, std::shared_ptr<Canceller> canceller);
+
+ private:
+  void Work();
+
+  Mutex mutex_;
+  CondVar changed_;
+  std::deque<std::pair<std::function<void()>, std::shared_ptr<Canceller>>> jobs_
+      ABSL_GUARDED_BY(mutex_);
+  std::set<std::shared_ptr<Canceller>> unfinished_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::thread> threads_;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+};
+
+}  // namespace replayring::client

@@ -1,0 +1,116 @@
+"""Calls to several shards at once."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import queue
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from replayring._connection import Canceller, Connection
+from replayring._errors import Error, Timeout, Unavailable
+
+_log = logging.getLogger("replayring")
+
+# Beyond the time that the bytes need: how long a shard may be silent before the others go on.
+_PATIENCE_SECONDS = 1.0
+# For one that was away the last time.
+_SHORT_PATIENCE_SECONDS = 0.05
+
+
+def is_absence(error: Error) -> bool:
+    return isinstance(error, Unavailable) or (isinstance(error, Timeout) and not error.reason)
+
+
+def is_silent(connection: Connection) -> bool:
+    overdue = connection.overdue
+    return overdue is not None and not overdue.done()
+
+
+def _note_presence(connection: Connection, absence: Error | None) -> None:
+    if absence is not None and not connection.away:
+        _log.warning("a shard is away: %s", absence)
+    elif absence is None and connection.away:
+        _log.info("the shard at %s is back", connection.address)
+    connection.away = absence is not None
+
+
+def silence_of(connection: Connection) -> Timeout:
+    return Timeout(f"timed out waiting for the daemon at {connection.address} to answer")
+
+
+def _deliver(call: Any, taker: Callable[[bytes], None] | None, _: Any) -> None:
+    if taker is not None and not call.cancelled() and call.exception() is None:
+        taker(call.result())
+
+
+class Round:
+    """At most one call to each shard. Use it from one thread, and end it with `leave`."""
+
+    def __init__(self, canceller: Canceller | None = None) -> None:
+        self.pending: dict[int, tuple[Connection, Any]] = {}
+        self._ended: queue.SimpleQueue[tuple[int, Error | None] | None] = queue.SimpleQueue()
+        self._overdue_at: dict[int, float] = {}
+        if canceller is not None:
+            canceller.watch(self)
+
+    def cancel(self) -> None:
+        """For a Canceller."""
+        self._ended.put(None)
+
+    def start(
+        self, shard: int, connection: Connection, method: str, request: bytes, seconds: float | None
+    ) -> None:
+        """`seconds` is for the daemon's work. The time for the bytes is added."""
+        grace = connection.grace(len(request))
+        patience = _SHORT_PATIENCE_SECONDS if connection.away else _PATIENCE_SECONDS + grace
+        self._overdue_at[shard] = time.monotonic() + patience
+        ended = self._ended
+        try:
+            call = connection.start(method, request, None if seconds is None else seconds + grace)
+        except Unavailable as error:
+            self.pending[shard] = connection, None
+            ended.put((shard, error))
+        else:
+            self.pending[shard] = connection, call
+            call.add_done_callback(lambda _: ended.put((shard, None)))
+
+    def outcomes(self, at_least: float = 0.0) -> Iterator[tuple[int, bytes | Error]]:
+        """As they come, until the rest are overdue and `at_least` seconds have passed."""
+        earliest = time.monotonic() + at_least
+        while self.pending:
+            until = max(earliest, *(self._overdue_at[shard] for shard in self.pending))
+            try:
+                event = self._ended.get(timeout=max(until - time.monotonic(), 0))
+            except queue.Empty:
+                return
+            if event is None:
+                raise Error("the call was cancelled")
+            shard, error = event
+            connection, call = self.pending.pop(shard)
+            outcome: bytes | Error
+            try:
+                outcome = error or connection.result(call)
+            except Error as failure:
+                outcome = failure
+            is_away = isinstance(outcome, Error) and is_absence(outcome)
+            _note_presence(connection, outcome if isinstance(outcome, Error) and is_away else None)
+            yield shard, outcome
+
+    def leave(self, takers: Mapping[int, Callable[[bytes], None]] | None = None) -> None:
+        """Lets the calls that have not ended run on, and gives their replies to `takers`."""
+        for shard, (connection, call) in self.pending.items():
+            if call is None:
+                continue
+            if time.monotonic() >= self._overdue_at[shard]:
+                _note_presence(connection, silence_of(connection))
+                connection.overdue = call
+            # The callback also keeps the call alive: grpcio cancels one that nothing refers to.
+            call.add_done_callback(functools.partial(_deliver, call, (takers or {}).get(shard)))
+
+    def abort(self) -> None:
+        for _, call in self.pending.values():
+            if call is not None:
+                call.cancel()

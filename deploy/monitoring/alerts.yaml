@@ -1,0 +1,51 @@
+groups:
+  - name: replayring
+    rules:
+      - alert: ReplayringNotReady
+        expr: replayring_ready == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has not finished recovering."
+      - alert: ReplayringShardDown
+        expr: up == 0 and on (job, instance) last_over_time(replayring_ready[1h])
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer."
+      - alert: ReplayringMemoryNearlyFull
+        expr: replayring_memory_used_bytes / replayring_memory_limit_bytes > 0.85
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is near 90% of its memory limit, where growth stops."
+      - alert: ReplayringWritesRefused
+        expr: rate(replayring_table_refused_writes_total[5m]) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.table }} on {{ $labels.instance }} is out of memory or disk."
+      - alert: ReplayringDiskLagging
+        expr: replayring_durability_lag_seconds > 5
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The disk of {{ $labels.instance }} is more than 5 s behind."
+      - alert: ReplayringCheckpointFailing
+        expr: replayring_checkpoint_failing == 1
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot save updates, priorities and parameters."
+      - alert: ReplayringLearnerStarving
+        expr: max by (job, table) (rate(replayring_table_wait_seconds_total{side="sampler"}[5m])) > 0.5
+        for: 10m
+        labels: {severity: info}
+        annotations:
+          summary: "Learners of {{ $labels.table }} wait for records most of the time."
+      - alert: ReplayringActorsBlocked
+        expr: max by (job, table) (rate(replayring_table_wait_seconds_total{side="writer"}[5m])) > 0.5
+        for: 10m
+        labels: {severity: info}
+        annotations:
+          summary: "Actors of {{ $labels.table }} wait for learners or the disk most of the time."

@@ -1,0 +1,213 @@
+#include "server/cli/flags.h"
+
+#include <unistd.h>
+
+#include <cstring>
+#include <span>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
+#include "server/cli/config_file.h"
+#include "server/cli/text_file.h"
+#include "server/table/units.h"
+
+namespace replayring {
+namespace {
+
+constexpr char kPrefix[] = "REPLAYRING_";
+
+// Turns a size with a unit into plain digits.
+std::string ExpandSize(std::string& text) {
+  const absl::StatusOr<int64_t> size = ParseSize(text);
+  if (!size.ok()) return std::string(size.status().message());
+  text = std::to_string(*size);
+  return *size > 0 ? "" : "it must be more than 0";
+}
+
+std::string Trim(std::string& text) {
+  absl::StripAsciiWhitespace(&text);
+  return "";
+}
+
+template <typename Value>
+CLI::Option* Define(CLI::App& command, const char* flag, const char* kind, Value& value,
+                    const char* help) {
+  return command.add_option(flag, value, help)->type_name(kind);
+}
+
+CLI::Option* DefineList(CLI::App& command, const char* flag, std::vector<std::string>& values,
+                        const char* help) {
+  return Define(command, flag, "ADDR,...", values, help)
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->transform(CLI::Validator(Trim, ""));
+}
+
+// Gives each flag from the `first` on a variable, once the command is chosen. CLI11 would otherwise
+// read those of every command, and over the flags of this one.
+void NameVariables(CLI::App& command, size_t first) {
+  command.preparse_callback([options = command.get_options(), first](size_t /*arguments*/) {
+    for (CLI::Option* option : std::span(options).subspan(first)) {
+      option->envname(kPrefix + absl::AsciiStrToUpper(
+                                    absl::StrReplaceAll(option->get_single_name(), {{"-", "_"}})));
+    }
+  });
+}
+
+absl::Status Apply(const Config::Setting& setting, CLI::Option& option) {
+  if (option.count() > 0) return absl::OkStatus();
+  if (setting.values.size() > 1 && option.get_delimiter() == 0)
+    return absl::InvalidArgumentError("expected one value");
+  try {
+    option.add_result(setting.values)->run_callback();
+    return absl::OkStatus();
+  } catch (const CLI::ConversionError&) {
+    const char* expected = option.get_expected_min() == 0 ? "true or false" : "a whole number";
+    return absl::InvalidArgumentError(
+        absl::StrCat("expected ", expected, ", not ", Quote(setting.values[0])));
+  } catch (const CLI::Error& error) {
+    return absl::InvalidArgumentError(absl::StripPrefix(error.what(), option.get_name() + ": "));
+  }
+}
+
+absl::Status ApplyText(const std::string& text, CLI::App& serve, ServeOptions& options) {
+  std::vector<std::string> flags;
+  for (const CLI::Option* option : serve.get_options()) {
+    if (option != serve.get_help_ptr() && option->get_single_name() != "config")
+      flags.push_back(option->get_single_name());
+  }
+  RR_ASSIGN_OR_RETURN(Config config, ParseConfig(text, flags));
+  for (const Config::Setting& setting : config.settings) {
+    RR_RETURN_IF_ERROR(WithContext(Apply(setting, *serve.get_option("--" + setting.name)),
+                                   absl::StrCat("line ", setting.line, ": ",
+                                                absl::StrReplaceAll(setting.name, {{"-", "_"}}))));
+  }
+  options.tables = std::move(config.tables);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+void DefineMemoryLimit(CLI::App& command, std::optional<int64_t>& limit) {
+  Define(command, "--memory-limit", "SIZE", limit,
+         "Such as 8GiB. Default: 80% of the cgroup's or the host's memory.")
+      ->transform(CLI::Validator(ExpandSize, ""));
+  NameVariables(command, command.get_options().size() - 1);
+}
+
+void DefineDuration(CLI::App& command, const std::string& flag, absl::Duration& duration,
+                    const std::string& preset, const std::string& help) {
+  duration = *ParseDuration(preset);
+  const auto set = [&duration, flag](const std::string& text) {
+    const absl::StatusOr<absl::Duration> parsed = ParseDuration(text);
+    if (!parsed.ok()) throw CLI::ValidationError(flag, std::string(parsed.status().message()));
+    if (*parsed == absl::ZeroDuration()) throw CLI::ValidationError(flag, "it must be more than 0");
+    duration = *parsed;
+  };
+  command.add_option_function<std::string>(flag, set, help)->type_name("TIME")->default_str(preset);
+}
+
+void DefineRemote(CLI::App& command, RemoteOptions& options) {
+  const size_t first = command.get_options().size();
+  command.option_defaults()->group("Connection");
+  DefineList(command, "--address", options.addresses,
+             "A daemon, any one of several shards, or all in order.")
+      ->default_str(options.addresses[0]);
+  Define(command, "--token", "TOKEN", options.token,
+         "Others can see a command line, so prefer the variable.");
+  Define(command, "--token-file", "FILE", options.token_file,
+         "One token, or a daemon's token file.");
+  command.add_flag("--tls", options.uses_tls, "Use TLS. The flags below imply it.");
+  Define(command, "--tls-ca", "FILE", options.tls.ca,
+         "Vouches for the daemon. Default: the system's roots.");
+  Define(command, "--tls-cert", "FILE", options.tls.cert,
+         "This client's certificate, for mutual TLS.");
+  Define(command, "--tls-key", "FILE", options.tls.key, "Its key.");
+  Define(command, "--tls-server-name", "HOST", options.tls.server_name,
+         "The name in the daemon's certificate, if not that in --address.");
+  DefineDuration(command, "--timeout", options.timeout, "5s", "How long to wait for the daemons.");
+  NameVariables(command, first);
+}
+
+void DefineServe(CLI::App& command, ServeOptions& options) {
+  const size_t first = command.get_options().size();
+  command
+      .add_option("--config",
+                  "YAML with any of these flags, and `tables`. Flags come first, then variables, "
+                  "then the file.")
+      ->type_name("FILE");
+  DefineList(command, "--listen", options.listen,
+             "HOST:PORT or unix:PATH; port 0 picks a free one. May be repeated.")
+      ->default_str(options.listen[0]);
+  Define(command, "--data-dir", "DIR", options.data_dir,
+         "Keep the data in this folder. Default: in memory only.");
+  DefineDuration(command, "--checkpoint-interval", options.checkpoint_interval, "5m",
+                 "How often updates, priorities and parameters are saved.");
+  DefineMemoryLimit(command, options.memory_limit);
+  Define(command, "--metrics-listen", "ADDR", options.metrics_listen,
+         "Serve Prometheus metrics at http://ADDR/metrics.");
+  Define(command, "--health-listen", "ADDR", options.health_listen,
+         "Also serve gRPC health here, without TLS or tokens.");
+  Define(command, "--shard-index", "N", options.shard_index,
+         "This daemon's place in --shards, from 0.");
+  DefineList(command, "--shards", options.shards, "All shards in order, as clients reach them.");
+  Define(command, "--tls-cert", "FILE", options.secrets.tls_cert,
+         "A PEM certificate chain, for TLS.");
+  Define(command, "--tls-key", "FILE", options.secrets.tls_key, "Its PEM key.");
+  Define(command, "--tls-client-ca", "FILE", options.secrets.tls_client_ca,
+         "Admit only clients with a certificate from this authority.");
+  Define(command, "--token-file", "FILE", options.secrets.tokens,
+         "One `ROLE TOKEN [TABLE,...]` a line; ROLE is actor, learner or admin.");
+  command.add_flag("--allow-insecure", options.allow_insecure,
+                   "Listen beyond loopback without tokens or client certificates.");
+  Define(command, "--log-format", "", options.log_format, "Of the log on standard error.")
+      ->transform(CLI::IsMember({"text", "json"}, CLI::ignore_case))
+      ->capture_default_str();
+  command.add_flag("--stop-with-stdin", options.stop_with_stdin,
+                   "Stop when standard input closes, so as not to outlive a parent process.");
+  NameVariables(command, first);
+}
+
+absl::Status ApplyConfig(CLI::App& serve, ServeOptions& options) {
+  if (serve.count("--config") == 0) return absl::OkStatus();
+  const auto path = serve["--config"]->as<std::string>();
+  RR_ASSIGN_OR_RETURN(const std::string text, ReadTextFile(path));
+  return WithContext(ApplyText(text, serve, options), Quote(path));
+}
+
+absl::Status CheckVariables(const CLI::App& serve) {
+  std::vector<std::string> known;
+  for (const CLI::Option* option : serve.get_options()) known.push_back(option->get_envname());
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    const std::string name(*variable, std::strcspn(*variable, "="));
+    if (!absl::StartsWith(name, kPrefix) || std::ranges::count(known, name) > 0 ||
+        name == "REPLAYRING_TLS_CA")
+      continue;
+    if (const std::string suggestion = SuggestName(name, known, 2); !suggestion.empty()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("there is no variable ", Quote(name), suggestion));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckLeftovers(const CLI::App& command) {
+  const std::vector<const CLI::App*> commands = command.get_subcommands({});
+  if (command.remaining().empty()) {
+    if (!command.get_subcommands().empty()) return CheckLeftovers(*command.get_subcommands()[0]);
+    return commands.empty()
+               ? absl::OkStatus()
+               : absl::InvalidArgumentError("a command is needed\n\n" + command.help());
+  }
+  std::vector<std::string> known;
+  for (const CLI::Option* option : command.get_options()) known.push_back(option->get_name());
+  for (const CLI::App* child : commands) known.push_back(child->get_name());
+  // What follows "=" may be a token.
+  const std::string word = command.remaining()[0].substr(0, command.remaining()[0].find('='));
+  return absl::InvalidArgumentError(
+      absl::StrCat(command.get_name(), " does not take ", Quote(word), SuggestName(word, known)));
+}
+
+}  // namespace replayring

@@ -1,0 +1,27 @@
+#pragma once
+
+// The flags that commands share, and those of `serve`.
+
+#include <CLI/CLI.hpp>
+#include <optional>
+#include <string>
+
+#include "server/cli/remote_commands.h"
+#include "server/cli/serve.h"
+
+namespace replayring {
+
+void DefineMemoryLimit(CLI::App& command, std::optional<int64_t>& limit);
+void DefineDuration(CLI::App& command, const std::string& flag, absl::Duration& duration,
+                    const std::string& preset, const std::string& help);
+void DefineRemote(CLI::App& command, RemoteOptions& options);
+void DefineServe(CLI::App& command, ServeOptions& options);
+
+// Gives the flags that are not set their values from --config, and reads its tables.
+absl::Status ApplyConfig(CLI::App& serve, ServeOptions& options);
+// Others, such as Kubernetes, also set variables with our prefix. So only near misses are errors.
+absl::Status CheckVariables(const CLI::App& serve);
+// An error for an argument that no command took, with the nearest flag or command.
+absl::Status CheckLeftovers(const CLI::App& command);
+
+}  // namespace replayring

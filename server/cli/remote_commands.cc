@@ -1,0 +1,166 @@
+#include "server/cli/remote_commands.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <iostream>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/time/clock.h"
+#include "client/cpp/connection.h"
+#include "server/cli/json.h"
+#include "server/cli/stats_view.h"
+#include "server/cli/table_settings.h"
+#include "server/cli/text_file.h"
+#include "server/rpc/access.h"
+#include "tensor/limits.h"
+
+namespace replayring {
+namespace {
+
+// A file with one token, or else a daemon's own, of which the token that allows most is taken.
+absl::StatusOr<std::string> ReadToken(const std::string& path) {
+  RR_ASSIGN_OR_RETURN(std::string text, ReadTextFile(path));
+  absl::StripAsciiWhitespace(&text);
+  if (!text.empty() && std::ranges::none_of(text, absl::ascii_isspace)) return text;
+  const absl::StatusOr<std::vector<TokenLine>> lines = ParseTokenFile(text);
+  RR_RETURN_IF_ERROR(WithContext(lines.status(), Quote(path)));
+  const auto power = [](const TokenLine& line) {
+    return std::pair(line.grant.tables.empty(), line.grant.role);
+  };
+  return std::ranges::max(*lines, {}, power).token;
+}
+
+// Only a list or a mapping is read as YAML, so that any other text is a key's name as it stands.
+absl::StatusOr<YAML::Node> ToYaml(const std::string& text) {
+  if (text == "null") return YAML::Node(YAML::NodeType::Null);
+  if (!absl::StartsWith(text, "[") && !absl::StartsWith(text, "{")) return YAML::Node(text);
+  RR_ASSIGN_OR_RETURN(const std::string decoded, DecodeText(text));
+  return ParseYaml(decoded);
+}
+
+// A checkpoint may take this long, but a daemon that is not there should be reported at once.
+constexpr absl::Duration kCheckpointTime = absl::Hours(1);
+
+absl::Status CheckShardsAreUp(const client::Client& client, std::optional<size_t> only) {
+  RR_ASSIGN_OR_RETURN(const ShardInfos shards, client.DescribeShards());
+  for (size_t i = 0; i < shards.size(); ++i) {
+    if (shards[i].stats || only.value_or(i) != i) continue;
+    return absl::UnavailableError(
+        absl::StrCat("shard ", i, ", at ", Quote(shards[i].address), ", is away"));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<client::Client> Connect(const RemoteOptions& options) {
+  client::ClientOptions client{options.token, options.timeout};
+  if (options.token.empty() && options.token_file) {
+    RR_ASSIGN_OR_RETURN(client.token, ReadToken(*options.token_file));
+  }
+  const client::TlsOptions& tls = options.tls;
+  if (options.uses_tls || !(tls.ca + tls.cert + tls.key + tls.server_name).empty())
+    client.tls = tls;
+  return client::Client(options.addresses, client);
+}
+
+absl::Status CreateTable(const client::Client& client, const std::string& name,
+                         const std::map<std::string, std::string>& settings) {
+  YAML::Node options(YAML::NodeType::Map);
+  for (const auto& [setting, text] : settings) {
+    const absl::StatusOr<YAML::Node> value = ToYaml(text);
+    RR_RETURN_IF_ERROR(WithContext(value.status(), setting));
+    options[setting] = *value;
+  }
+  RR_ASSIGN_OR_RETURN(const v1::CreateTableRequest request,
+                      ReadTable({name, YAML::Node(name), options}));
+  RR_ASSIGN_OR_RETURN(const client::Table table, client.CreateTable(request));
+  std::cout << WriteTable(table.info());
+  return absl::OkStatus();
+}
+
+absl::Status ListTables(const client::Client& client) {
+  RR_ASSIGN_OR_RETURN(const std::vector<std::string> names, client.ListTables());
+  for (const std::string& name : names) std::cout << ShowName(name) << '\n';
+  return absl::OkStatus();
+}
+
+absl::Status DescribeTable(const client::Client& client, const std::string& name,
+                           bool with_streams) {
+  RR_ASSIGN_OR_RETURN(const client::Table table, client.GetTable(name));
+  RR_ASSIGN_OR_RETURN(const auto streams,
+                      with_streams ? table.Streams() : std::vector<v1::StreamInfo>());
+  std::cout << WriteTable(table.info());
+  for (const v1::StreamInfo& stream : streams) {
+    std::cout << "# stream " << JsonString(stream.name()) << " on shard "
+              << (stream.id() >> kShardShift) << " holds " << stream.end() - stream.oldest()
+              << " records from position " << stream.oldest() << '\n';
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ClearTable(const client::Client& client, const std::string& name) {
+  RR_ASSIGN_OR_RETURN(const client::Table table, client.GetTable(name));
+  RR_RETURN_IF_ERROR(table.Clear());
+  std::cout << "cleared table " << JsonString(name) << '\n';
+  return absl::OkStatus();
+}
+
+absl::Status DropTable(const client::Client& client, const std::string& name,
+                       const std::optional<std::string>& stream) {
+  if (stream) {
+    RR_ASSIGN_OR_RETURN(const client::Table table, client.GetTable(name));
+    RR_RETURN_IF_ERROR(table.DropStream(*stream));
+  } else {
+    RR_RETURN_IF_ERROR(client.DropTable(name));
+  }
+  std::cout << "dropped " << (stream ? "stream " + JsonString(*stream) + " of " : "") << "table "
+            << JsonString(name) << '\n';
+  return absl::OkStatus();
+}
+
+absl::Status PrintStats(const client::Client& client, bool as_json,
+                        std::optional<absl::Duration> interval) {
+  RR_ASSIGN_OR_RETURN(ShardInfos before, client.DescribeShards());
+  if (!interval) {
+    std::cout << (as_json ? JsonStats(SumTables(before), before) + "\n" : ShowTotals(before));
+    return absl::OkStatus();
+  }
+  const bool redraws = !as_json && isatty(STDOUT_FILENO) != 0;
+  for (absl::Time then = absl::Now(); std::cout.flush();) {
+    absl::SleepFor(*interval);
+    absl::StatusOr<ShardInfos> after = client.DescribeShards();
+    if (client::IsAbsence(after.status())) {
+      after = before;
+      for (client::ShardInfo& shard : *after) shard.stats.reset();
+    }
+    RR_RETURN_IF_ERROR(after.status());
+    const absl::Time now = absl::Now();
+    const double seconds = absl::ToDoubleSeconds(now - std::exchange(then, now));
+    std::cout << (redraws ? "\x1b[H\x1b[J" : "")
+              << (as_json ? JsonStats(SumTables(*after), *after)
+                          : ShowRates(before, *after, seconds))
+              << '\n';
+    before = *std::move(after);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TakeCheckpoint(const client::Client& client) {
+  RR_RETURN_IF_ERROR(CheckShardsAreUp(client, std::nullopt));
+  RR_RETURN_IF_ERROR(client.Checkpoint(kCheckpointTime));
+  std::cout << "the checkpoint is on disk\n";
+  return absl::OkStatus();
+}
+
+absl::Status DrainShard(const client::Client& client, size_t shard, bool draining) {
+  RR_RETURN_IF_ERROR(CheckShardsAreUp(client, shard));
+  RR_RETURN_IF_ERROR(client.Drain(shard, draining, kCheckpointTime));
+  std::cout << "shard " << shard
+            << (draining ? " takes no new streams\n" : " takes new streams again\n");
+  return absl::OkStatus();
+}
+
+}  // namespace replayring

@@ -1,0 +1,35 @@
+#pragma once
+
+// Reading YAML, with errors that name their line.
+
+#include <yaml-cpp/yaml.h>
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tensor/errors.h"
+
+namespace replayring {
+
+struct YamlEntry {
+  std::string name;
+  // Errors point at this, since an empty value has no place of its own.
+  YAML::Node key;
+  YAML::Node value;
+};
+
+// One document.
+absl::StatusOr<YAML::Node> ParseYaml(const std::string& text);
+
+// `status`, after the line of `node` if it came from a file.
+absl::Status AtLine(const YAML::Node& node, const absl::Status& status);
+
+// Those of a mapping, or none of an empty node. `what` is for the error if it is anything else.
+absl::StatusOr<std::vector<YamlEntry>> EntriesOf(const YAML::Node& node, absl::string_view what);
+
+absl::StatusOr<std::string> ScalarOf(const YAML::Node& node);
+// One scalar, or a list of them.
+absl::StatusOr<std::vector<std::string>> ScalarsOf(const YAML::Node& node);
+
+}  // namespace replayring

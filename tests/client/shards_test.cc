@@ -1,0 +1,236 @@
+// The C++ client against real shards.
+
+#include <google/protobuf/text_format.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "absl/strings/str_join.h"
+#include "absl/time/clock.h"
+#include "client/cpp/client.h"
+#include "client/cpp/split.h"
+#include "tests/client/daemon_process.h"
+#include "tests/client/records.h"
+
+namespace replayring::client {
+namespace {
+
+using testing::ElementsAre;
+
+// The stream that each of three shards gets, as the Python tests find too.
+const std::vector<std::string> kNames = {"env-2", "env-6", "env-0"};
+
+TEST(Split, FollowsTheSharedVectors) {
+  const auto cases = nlohmann::json::parse(std::ifstream(VECTORS_PATH "/split.json"));
+  ASSERT_FALSE(cases.empty());
+  for (const auto& one : cases) {
+    std::vector<v1::Offer> offers;
+    for (const auto& fields : one["offers"]) {
+      v1::Offer& offer = offers.emplace_back();
+      offer.set_fresh_queued(fields.value("fresh_queued", 0));
+      offer.set_fallback_weight(fields.value("fallback_weight", 0.0));
+      offer.set_held_back(fields.value("held_back", false));
+      if (fields.contains("allowance")) offer.set_allowance(fields["allowance"]);
+    }
+    size_t drawn = 0;
+    const auto shares = Split(offers, one["slices"], one["fresh"],
+                              [&]() -> double { return one["uniforms"].at(drawn++); });
+    nlohmann::json actual;
+    for (const Share& share : shares.value_or(std::vector<Share>()))
+      actual.push_back({share.slices, share.max_fresh});
+    EXPECT_EQ(actual.dump(), one["shares"].dump()) << one["name"].dump();
+  }
+}
+
+class ShardsTest : public testing::Test {
+ protected:
+  ShardsTest() {
+    std::filesystem::create_directories(folder);
+    for (size_t shard = 0; shard < 3; ++shard) Start(shard, 3);
+  }
+  ~ShardsTest() override {
+    daemons.clear();
+    std::filesystem::remove_all(folder);
+  }
+
+  std::string Address(size_t shard) const {
+    return absl::StrCat("unix:", folder, "/socket-", shard);
+  }
+
+  void Start(size_t shard, size_t count) {
+    std::vector<std::string> addresses;
+    addresses.reserve(count);
+    for (size_t i = 0; i < count; ++i) addresses.push_back(Address(i));
+    daemons.erase(shard);
+    daemons.try_emplace(shard, Address(shard),
+                        std::vector<std::string>{"--shard-index", absl::StrCat(shard), "--shards",
+                                                 absl::StrJoin(addresses, ","), "--data-dir",
+                                                 absl::StrCat(folder, "/", shard)});
+  }
+
+  Table Filled(const std::string& text, const std::vector<int64_t>& counts) {
+    v1::TableOptions options;
+    RR_CHECK(
+        google::protobuf::TextFormat::ParseFromString("stream_capacity: 10000 " + text, &options));
+    const Table table = Ok(client.CreateTable("t", options));
+    for (size_t shard = 0; shard < counts.size(); ++shard) {
+      Writer writer = Ok(table.OpenWriter(kNames[shard]));
+      Ok(writer.Extend(Records(0, {counts[shard]})));
+      Ok(writer.Close());
+    }
+    return table;
+  }
+
+  static std::map<std::string, int> CountStreams(const Batch& batch) {
+    std::map<std::string, int> counts;
+    for (const Batch::Slice& slice : batch.slices) ++counts[slice.stream];
+    return counts;
+  }
+
+  template <typename Condition>
+  static void Eventually(Condition condition) {
+    for (const absl::Time deadline = absl::Now() + absl::Seconds(20); !condition();) {
+      ASSERT_LT(absl::Now(), deadline);
+      absl::SleepFor(absl::Milliseconds(5));
+    }
+  }
+
+  const std::string folder = absl::StrCat(testing::TempDir(), "shards-", getpid());
+  std::map<size_t, DaemonProcess> daemons;
+  Client client{Address(1)};
+};
+
+TEST_F(ShardsTest, FreshWindowsComeFirstAndTheRestByEachShardsStarts) {
+  const Table table = Filled("slice_len: 2", {2, 4, 7});
+  const Batch batch = Ok(table.Sample(10'006));
+  std::map<std::string, int> counts = CountStreams(batch);
+  EXPECT_NEAR(counts[kNames[0]], 1001, 160);
+  EXPECT_NEAR(counts[kNames[1]], 3002, 250);
+  const std::vector<int64_t> values = ValuesOf(batch.data);
+  for (size_t i = 0; i < batch.slices.size(); ++i) {
+    ASSERT_EQ(batch.slices[i].fresh, i < 6);
+    ASSERT_EQ(values[2 * i + 1], batch.slices[i].start + 1);
+  }
+  EXPECT_EQ(Ok(table.Stats()).size(), 13);
+  for (const v1::StreamInfo& stream : Ok(table.Streams()))
+    EXPECT_EQ(stream.name(), kNames[stream.id() >> 48]);
+}
+
+TEST_F(ShardsTest, ShortSlicesTextsAndUpdatesKeepTheirRows) {
+  const Table table = Filled("slice_len: 3 strict_length: false", {});
+  VectorWriter writer = Ok(table.OpenVectorWriter(kNames));
+  TensorDict records = Records(0, {3, 2});
+  Ok(records.Set({"text"}, Tensor::OfText({"0", "1", "2", "3", "4", "5"}, {3, 2})));
+  Ok(writer.Extend(records,
+                   Tensor::Of<bool>({true, true, true, false, true, true}).Reshape({3, 2})));
+  Ok(writer.Flush());
+  const Batch batch = Ok(table.Sample(50));
+  std::vector<std::string> texts;
+  for (const int64_t value : ValuesOf(batch.data)) texts.push_back(absl::StrCat(value));
+  ASSERT_EQ(Texts(batch.data.At({"text"})), texts);
+  for (std::string& text : texts) text += "!";
+  TensorDict patch(batch.data.batch_size());
+  Ok(patch.Set({"text"}, Tensor::OfText(texts, patch.batch_size())));
+  EXPECT_THAT(Ok(table.Update(batch.Handles(), patch)), testing::Each(Outcome::kApplied));
+  EXPECT_THAT(Texts(Ok(table.Read(kNames[1])).At({"text"})), ElementsAre("2!"));
+  EXPECT_THAT(Texts(Ok(table.Read(kNames[2])).At({"text"})), ElementsAre("4!", "5!"));
+}
+
+TEST_F(ShardsTest, WeightsAreScaledByTheSmallestPriorityOfAll) {
+  const Table table =
+      Filled("fallback: FALLBACK_PRIORITY priority_alpha: 1 priority_beta: 1", {1, 1, 1});
+  const std::map<std::string, double> priorities = {{kNames[0], 1}, {kNames[1], 2}, {kNames[2], 5}};
+  const Batch first = Ok(table.Sample(100));
+  std::vector<double> wanted;
+  wanted.reserve(first.slices.size());
+  for (const Batch::Slice& slice : first.slices) wanted.push_back(priorities.at(slice.stream));
+  Ok(table.UpdatePriorities(first.FirstHandles(), Tensor::Of<double>(wanted, {100})));
+  const Batch batch = Ok(table.Sample(8000));
+  EXPECT_NEAR(CountStreams(batch)[kNames[2]], 5000, 230);
+  for (const Batch::Slice& slice : batch.slices)
+    ASSERT_NEAR(slice.weight, 1 / priorities.at(slice.stream), 1e-6);
+}
+
+TEST_F(ShardsTest, AQueueWaitsForWindowsOnAnyShardAndPacingSkipsIdleOnes) {
+  const Table queue = Filled("slice_len: 2 fallback: FALLBACK_NONE", {2, 2});
+  EXPECT_FALSE(Ok(queue.CanSample(3)));
+  EXPECT_TRUE(Fails(queue.Sample(3, {.timeout = absl::Milliseconds(50)}), Reason::kTimeout,
+                    "3 fresh windows"));
+  const std::unique_ptr<Prefetcher> batches = queue.Batches(3, 1);
+  Ok(Ok(queue.OpenWriter(kNames[2])).Extend(Records(0, {2})));
+  EXPECT_EQ(CountStreams(Ok(batches->Next())).size(), 3);
+  Ok(client.DropTable("t"));
+  EXPECT_TRUE(absl::IsNotFound(batches->Next().status()));
+
+  const Table paced = Filled("samples_per_insert: 1 ratio_tolerance: 1", {100, 10});
+  while (Ok(paced.CanSample(1))) Ok(paced.Sample(1));
+  EXPECT_EQ(Ok(paced.Stats()).sampled(), 112);
+}
+
+TEST_F(ShardsTest, LearnersGoOnWithoutAFrozenOrKilledShardAndItsWriterResends) {
+  const Table table = Filled("slice_len: 2", {4, 4, 4});
+  Writer writer = Ok(table.OpenWriter(kNames[2], {.resume = true}));
+  Ok(table.Sample(6));
+  daemons.at(2).Pause();
+  Ok(writer.Extend(Records(4, {2})));
+  for (int round = 0; round < 20; ++round) {
+    if (round == 10) daemons.at(2).Kill();
+    const Batch batch = Ok(table.Sample(30));
+    EXPECT_EQ(batch.slices.size(), 30);
+    EXPECT_THAT(batch.missing_shards, ElementsAre(2));
+  }
+  std::vector<size_t> missing;
+  EXPECT_EQ(Ok(table.Stats(&missing)).size(), 8);
+  EXPECT_THAT(missing, ElementsAre(2));
+  const Client impatient(Address(0), {.timeout = absl::Milliseconds(100)});
+  EXPECT_TRUE(absl::IsUnavailable(Ok(impatient.GetTable("t")).OpenWriter("new").status()));
+  Start(2, 3);
+  Ok(writer.Close());
+  EXPECT_EQ(ValuesOf(Ok(table.Read(kNames[2]))), Count(0, 6));
+  Eventually([&] { return CountStreams(Ok(table.Sample(30))).size() == 3; });
+}
+
+TEST_F(ShardsTest, GrowingAndDrainingMoveNoStream) {
+  const Table table = Filled("", {1, 1, 1});
+  Writer old = Ok(table.OpenWriter(kNames[0]));
+  for (const size_t shard : {3, 0, 1, 2}) Start(shard, 4);
+  Ok(client.Drain(0));
+  std::vector<std::string> names = kNames;
+  for (int i = 0; i < 20; ++i) names.push_back(absl::StrCat("new-", i));
+  Ok(Ok(table.OpenVectorWriter(names)).Append(Records(0, {23})));
+  std::map<uint64_t, std::set<std::string>> places;
+  for (const v1::StreamInfo& stream : Ok(table.Streams()))
+    places[stream.id() >> 48].insert(stream.name());
+  EXPECT_THAT(places[0], ElementsAre(kNames[0]));
+  EXPECT_FALSE(places[3].empty());
+  EXPECT_EQ(CountStreams(Ok(table.Sample(1000))).size(), 23);
+  absl::Status status = old.Append(Records(0, {}));
+  status.Update(old.Flush());
+  EXPECT_TRUE(Fails(status, Reason::kFenced, kNames[0]));
+}
+
+TEST_F(ShardsTest, AnEmptiedShardGetsTheTableAndOneThatDisagreesIsAnError) {
+  const Table table = Filled("", {1, 1, 1});
+  Writer writer = Ok(table.OpenWriter(kNames[2]));
+  daemons.erase(2);
+  std::filesystem::remove_all(folder + "/2");
+  Start(2, 3);
+  Ok(writer.Append(Records(7, {})));
+  Ok(writer.Close());
+  EXPECT_THAT(ValuesOf(Ok(table.Read(kNames[2]))), ElementsAre(7));
+
+  daemons.erase(2);
+  std::ofstream(folder + "/config") << "tables: {t: {stream_capacity: 5}}";
+  daemons.try_emplace(
+      2, Address(2),
+      std::vector<std::string>{"--shard-index", "2", "--config", folder + "/config"});
+  Eventually(
+      [&] { return Fails(table.Sample(1), Reason::kOptionsDiffer, "shards 0 and 2 disagree"); });
+}
+
+}  // namespace
+}  // namespace replayring::client

@@ -1,0 +1,132 @@
+"""The metrics of a live daemon, and the dashboard and alerts that read them."""
+
+import json
+import re
+import subprocess
+import time
+import urllib.request
+
+import pytest
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
+
+import replayring
+from tests.support.processes import ROOT, announced, eventually
+from tests.support.records import steps, write
+
+MONITORING = ROOT / "deploy/monitoring"
+NAME = 'a "table"\n\\ 日本'
+
+
+def scrape(address):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    return direct.open(f"http://{address}/metrics").read().decode()
+
+
+def figures(address):
+    return {
+        (sample.name.removeprefix("replayring_"), *sample.labels.values()): sample.value
+        for family in text_string_to_metric_families(scrape(address))
+        for sample in family.samples
+    }
+
+
+def promtool(*arguments, text=None):
+    result = subprocess.run(["promtool", *arguments], input=text, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.fixture
+def busy(tmp_path):
+    flags = (
+        "--metrics-listen",
+        "127.0.0.1:0",
+        "--data-dir",
+        str(tmp_path),
+        "--memory-limit",
+        "1GB",
+    )
+    with replayring.LocalServer(*flags) as server:
+        client = replayring.Client(server.address)
+        table = client.create_table(NAME, stream_capacity=8, slice_len=4, samples_per_insert=3)
+        with pytest.raises(replayring.Timeout):
+            table.sample(1, timeout=0.4)
+        write(table, steps(20))
+        time.sleep(0.35)
+        table.sample(5)
+        yield announced(server, "metrics"), table
+
+
+def test_the_figures_are_those_of_the_table(busy):
+    address, table = busy
+    found = figures(address)
+    for key, value in {
+        ("table_records", NAME): 8,
+        ("table_capacity_records", NAME): 8,
+        ("table_inserted_records_total", NAME): 20,
+        ("table_sampled_records_total", NAME): 20,
+        ("table_replay_ratio", NAME): 1,
+        ("table_target_replay_ratio", NAME): 3,
+        ("table_slices_total", NAME, "fresh"): 2,
+        ("table_slices_total", NAME, "fallback"): 3,
+        ("table_dropped_windows_total", NAME): 3,
+        ("table_wait_seconds_total", NAME, "writer"): 0,
+        ("table_sampled_age_seconds_bucket", NAME, "0.3"): 0,
+        ("table_sampled_age_seconds_bucket", NAME, "100"): 5,
+        ("calls_total", "Sample", "OK"): 1,
+        ("calls_total", "Sample", "TIMEOUT"): 1,
+        ("call_duration_seconds_count", "Sample"): 2,
+        ("memory_limit_bytes",): 1e9,
+        ("durability_lag_seconds",): 0,
+        ("ready",): 1,
+    }.items():
+        assert found[key] == value, key
+    assert found["table_wait_seconds_total", NAME, "sampler"] > 0.2
+    with table.writer("env") as writer:
+        eventually(
+            lambda: writer.extend(steps(1)) or figures(address)["durability_lag_seconds",] > 0
+        )
+
+
+def test_labels_do_not_grow_with_streams_errors_or_dropped_tables(busy):
+    address, table = busy
+
+    def churn(round_):
+        other = table.client.create_table(f"other-{round_}", stream_capacity=1)
+        write(table, steps(1), f"stream-{round_}")
+        table.client.drop_table(other.name)
+        with pytest.raises(replayring.NotFound):
+            other.stats()
+        return figures(address).keys()
+
+    assert churn(0) == churn(1)
+
+
+def expressions():
+    panels = json.loads((MONITORING / "dashboard.json").read_text())["panels"]
+    rules = yaml.safe_load((MONITORING / "alerts.yaml").read_text())["groups"][0]["rules"]
+    return [target["expr"] for panel in panels for target in panel["targets"]], [
+        r["expr"] for r in rules
+    ]
+
+
+def test_the_dashboard_the_alerts_and_the_docs_name_live_metrics(busy):
+    exposed = scrape(busy[0])
+    promtool("check", "metrics", text=exposed)
+    live = set(re.findall(r"^replayring_\w+", exposed, re.MULTILINE))
+    for queries in expressions():
+        named = set(re.findall(r"replayring_\w+", " ".join(queries)))
+        assert named
+        assert named <= live
+    families = set(re.findall(r"^# TYPE replayring_(\w+)", exposed, re.MULTILINE))
+    assert families <= set(re.findall(r"`(\w+)", (ROOT / "docs/monitoring.md").read_text()))
+
+
+def test_promtool_accepts_the_queries_and_the_alerts_fire(tmp_path):
+    queries = [query.replace("$__rate_interval", "1m") for query in expressions()[0]]
+    rules = [{"record": f"panel_{number}", "expr": query} for number, query in enumerate(queries)]
+    (tmp_path / "panels.yaml").write_text(
+        yaml.dump({"groups": [{"name": "panels", "rules": rules}]})
+    )
+    promtool("check", "rules", tmp_path / "panels.yaml", MONITORING / "alerts.yaml")
+    promtool("test", "rules", ROOT / "tests/deploy/alerts_test.yaml")
