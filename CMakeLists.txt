@@ -45,6 +45,7 @@ include_directories(${PROJECT_SOURCE_DIR})
 add_subdirectory(tensor)
 add_subdirectory(client/cpp)
 add_subdirectory(server)
+include(cmake/packaging.cmake)
 
 if(REPLAYRING_BUILD_TESTS)
   enable_testing()

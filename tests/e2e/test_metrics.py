@@ -129,4 +129,4 @@ def test_promtool_accepts_the_queries_and_the_alerts_fire(tmp_path):
         yaml.dump({"groups": [{"name": "panels", "rules": rules}]})
     )
     promtool("check", "rules", tmp_path / "panels.yaml", MONITORING / "alerts.yaml")
-    promtool("test", "rules", ROOT / "tests/deploy/alerts_test.yaml")
+    promtool("test", "rules", ROOT / "tests/e2e/alerts_test.yaml")

@@ -125,9 +125,9 @@ def act(table: replayring.Table, number: int, seed: int) -> None:
             writer.append(record)
 
 
-def train(client: replayring.Client, seed: int, updates: int) -> Curve:
-    table = client.create_table(
-        "cartpole",
+def create_table(client: replayring.Client, name: str = "cartpole") -> replayring.Table:
+    return client.create_table(
+        name,
         stream_capacity=CAPACITY // ACTORS,
         slice_len=STEPS_AHEAD,
         # A slice may hang over an episode's end, so that its last steps start slices too.
@@ -139,6 +139,10 @@ def train(client: replayring.Client, seed: int, updates: int) -> Curve:
         samples_per_insert=SLICES_PER_STEP * STEPS_AHEAD,
         ratio_tolerance=10_000,
     )
+
+
+def train(client: replayring.Client, seed: int, updates: int) -> Curve:
+    table = create_table(client)
     context = multiprocessing.get_context("spawn")
     actors = [
         context.Process(target=act, args=(table, n, seed), daemon=True) for n in range(ACTORS)

@@ -1,0 +1,59 @@
+image:
+  # Build it from the Dockerfile, and push it to a registry that the cluster can reach.
+  repository: replayring
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+shards: 3
+# For each shard, in Mi or Gi. The daemon's --memory-limit is 80% of it.
+memory: 4Gi
+cpu: "1"
+
+# Names and options, as in the daemon's configuration file.
+tables: {}
+
+persistence:
+  # If false, a pod that restarts comes back empty.
+  enabled: true
+  # For each shard. Four times its records are enough. It cannot be changed by an upgrade.
+  size: 16Gi
+  storageClass: ""
+  checkpointInterval: 5m
+
+# Default: a minute, and the time to write all of `memory` at 50 MiB a second.
+terminationGracePeriodSeconds: null
+
+tokens:
+  # If false, it needs tls.mutual or allowInsecure.
+  enabled: true
+  # A Secret whose key "tokens" is a token file. Default: the chart makes one, and upgrades keep it.
+  existingSecret: ""
+allowInsecure: false
+
+tls:
+  # A Secret with tls.crt and tls.key, for NAME and *.NAME.NAMESPACE.svc.cluster.local.
+  existingSecret: ""
+  # Admit only clients with a certificate from the Secret's ca.crt.
+  mutual: false
+
+networkPolicy:
+  enabled: false
+  # Who may connect to the daemons, and who may scrape them.
+  clients:
+    - podSelector: {}
+  scrapers:
+    - namespaceSelector: {}
+
+serviceMonitor:
+  enabled: false
+  labels: {}
+
+logFormat: json
+clusterDomain: cluster.local
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}

@@ -1,0 +1,43 @@
+# shellcheck shell=bash
+# ./run check-deploy [PYTEST ARGS]. It needs no container engine, registry or cluster.
+
+: "${cache:?is set by setup.sh}"
+if ((EUID != 0)) || ! command -v micromamba >/dev/null; then
+  say "check-deploy needs root, for its namespaces, and micromamba, for Kubernetes from conda-forge"
+  exit 1
+fi
+need_packages buildah mmdebstrap iproute2 openssl
+use_python test
+if [[ ! -x $cache/kubernetes/bin/kube-apiserver ]]; then
+  micromamba create --quiet --yes --prefix "$cache/kubernetes" --channel conda-forge \
+    kubernetes-server kubernetes-client kubernetes-helm etcd docker-compose
+fi
+export PATH=$PATH:$cache/kubernetes/bin
+
+export BUILDAH_ISOLATION=chroot
+buildah() { command buildah --root "$cache/images" --storage-driver vfs "$@"; }
+
+# Like debian:12-slim, it has no manuals or translations.
+if ! buildah inspect --type image localhost/base >/dev/null 2>&1; then
+  say "making a base image"
+  mmdebstrap --quiet --variant=apt \
+    --dpkgopt='path-exclude=/usr/share/'{doc,info,locale,man}'/*' bookworm "$cache/base.tar"
+  container=$(buildah from scratch)
+  buildah add --quiet "$container" "$cache/base.tar" /
+  buildah config --env PATH=/usr/sbin:/usr/bin:/sbin:/bin "$container"
+  buildah commit --quiet --rm "$container" localhost/base
+  rm "$cache/base.tar"
+fi
+
+say "building the image"
+mkdir -p "$CCACHE_DIR"
+buildah bud --quiet --force-rm --pull-never --network host --format docker --build-arg BASE=localhost/base \
+  --volume "$CCACHE_DIR:/root/.cache/replayring/ccache" --tag localhost/replayring .
+container=$(buildah from --pull-never localhost/replayring)
+trap 'buildah rm "$container" >/dev/null && buildah rmi --prune >/dev/null' EXIT
+IMAGE_ROOT=$(buildah mount "$container")
+IMAGE_CONFIG=$(buildah inspect --type image --format '{{printf "%s" .Config}}' localhost/replayring)
+export IMAGE_ROOT IMAGE_CONFIG
+
+# Nothing outside can reach the servers that the tests start, and they can reach nothing.
+unshare --net --mount python -m pytest tests/deploy "$@"

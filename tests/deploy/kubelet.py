@@ -1,0 +1,103 @@
+"""Runs the API server's pods on the built image, with their volumes, names and probes."""
+
+import base64
+import contextlib
+import re
+from pathlib import Path
+
+import grpc
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from tests.deploy.containers import Container, volume
+
+
+class Kubelet(contextlib.AbstractContextManager):
+    def __init__(self, namespace, folder):
+        self.namespace, self.folder, self.running = namespace, folder, {}
+
+    def secret(self, name):
+        data = self.namespace.get("secrets")[name]["data"]
+        return {key: base64.b64decode(value).decode() for key, value in data.items()}
+
+    def environment(self, pod):
+        def value(variable):
+            if reference := variable.get("valueFrom", {}).get("secretKeyRef"):
+                return self.secret(reference["name"])[reference["key"]]
+            if reference := variable.get("valueFrom", {}).get("fieldRef"):
+                label = re.fullmatch(r"metadata.labels\['(.*)'\]", reference["fieldPath"])[1]
+                return pod["metadata"]["labels"][label]
+            return variable["value"]
+
+        return {
+            variable["name"]: value(variable) for variable in pod["spec"]["containers"][0]["env"]
+        }
+
+    def _volume(self, source, group):
+        if claim := source.get("persistentVolumeClaim"):
+            assert claim["claimName"] in self.namespace.get("persistentvolumeclaims")
+            return volume(self.folder / claim["claimName"], group)
+        if secret := source.get("secret"):
+            files = self.secret(secret["secretName"])
+        else:
+            files = self.namespace.get("configmaps")[source["configMap"]["name"]]["data"]
+        folder = volume(self.folder / source["name"], 0)
+        for name, text in files.items():
+            (folder / name).write_text(text)
+        return folder
+
+    def start(self, pod):
+        spec, context = pod["spec"], pod["spec"]["securityContext"]
+        (container,) = spec["containers"]
+        volumes = {v["name"]: self._volume(v, context["fsGroup"]) for v in spec["volumes"]}
+        mounts = {mount["mountPath"]: volumes[mount["name"]] for mount in container["volumeMounts"]}
+        user = f"{context['runAsUser']}:{context['runAsGroup']}"
+        self.running[spec["hostname"]] = (
+            pod,
+            Container(container["args"], self.environment(pod), mounts, user),
+        )
+        self._publish_names()
+        self.running[spec["hostname"]][1].await_listening()
+        for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
+            assert self.probe(pod, probe), f"the {probe} fails"
+
+    def stop(self, pod):
+        with self.running.pop(pod["spec"]["hostname"])[1] as container:
+            container.stop(pod["spec"]["terminationGracePeriodSeconds"])
+        self._publish_names()
+
+    def probe(self, pod, kind):
+        probe = pod["spec"]["containers"][0][kind]
+        request = health_pb2.HealthCheckRequest(service=probe["grpc"]["service"])
+        with grpc.insecure_channel(
+            f"{self.running[pod['spec']['hostname']][1].ip}:{probe['grpc']['port']}"
+        ) as channel:
+            try:
+                reply = health_pb2_grpc.HealthStub(channel).Check(
+                    request, timeout=probe["timeoutSeconds"]
+                )
+            except grpc.RpcError:
+                return False
+        return reply.status == reply.SERVING
+
+    def _publish_names(self):
+        """What the cluster's DNS does for a headless Service."""
+        lines = ["127.0.0.1 localhost"]
+        for name, service in self.namespace.get("services").items():
+            domain = f"{name}.{self.namespace.name}.svc.cluster.local"
+            for host, (pod, container) in self.running.items():
+                is_selected = (
+                    service["spec"]["selector"].items() <= pod["metadata"]["labels"].items()
+                )
+                if (
+                    is_selected
+                    and service["spec"]["clusterIP"] == "None"
+                    and pod["spec"]["subdomain"] == name
+                ):
+                    lines += [
+                        f"{container.ip} {alias}" for alias in (f"{host}.{domain}", domain, name)
+                    ]
+        Path("/etc/hosts").write_text("\n".join(lines) + "\n")
+
+    def __exit__(self, *exception):
+        for _, container in self.running.values():
+            container.__exit__()

@@ -1,0 +1,200 @@
+"""The chart on a real API server, and its pods on the built image."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+import replayring
+from tests.deploy.containers import sh
+from tests.deploy.kubelet import Kubelet
+from tests.deploy.kubernetes import CHART
+from tests.support.certificates import Authority
+from tests.support.processes import ROOT, eventually
+from tests.support.records import steps, write
+
+JOBS = ROOT / "deploy/examples/jobs.yaml"
+TABLE = {"stream_capacity": 1_000_000, "slice_len": 2, "seed": 10_000_000, "init_key": None}
+EVERYTHING = {
+    "tables": {"replay": TABLE},
+    "tls": {"existingSecret": "certificates", "mutual": True},
+    "networkPolicy": {"enabled": True},
+    "serviceMonitor": {"enabled": True, "labels": {"release": "prometheus"}},
+    "persistence": {"storageClass": "fast"},
+    "imagePullSecrets": [{"name": "registry"}],
+    "podAnnotations": {"team": "rl"},
+    "nodeSelector": {"pool": "memory"},
+    "tolerations": [{"operator": "Exists"}],
+}
+# It stands for the Prometheus Operator's, and checks no field.
+SERVICE_MONITORS = """
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: servicemonitors.monitoring.coreos.com}
+spec:
+  group: monitoring.coreos.com
+  scope: Namespaced
+  names: {plural: servicemonitors, kind: ServiceMonitor}
+  versions:
+    - {name: v1, served: true, storage: true,
+       schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
+"""
+
+
+def check_chart(namespace, folder, values=None, chart=CHART, **client_options):
+    namespace.validate(namespace.helm("template", values=values, chart=chart))
+    namespace.helm("install", values=values, chart=chart)
+    pods = namespace.await_pods(3)
+    with Kubelet(namespace, folder) as kubelet:
+        # Each passes its probes before the next exists.
+        for pod in pods:
+            kubelet.start(pod)
+        token = kubelet.secret("replayring")["learner"]
+        client = replayring.Client("replayring:50151", token, timeout=5, **client_options)
+        assert [shard.up for shard in client.shards()] == [True] * 3
+        write(client.create_table("replay", **TABLE), steps(4))
+        for pod in pods:
+            kubelet.stop(pod)
+            kubelet.start(pod)
+        eventually(lambda: not client.table("replay").stats().missing_shards)
+        assert client.table("replay").sample(2).fresh.all(), "a restart lost records"
+
+
+def test_every_option_at_once(namespace, tmp_path):
+    sh("helm", "lint", "--strict", CHART)
+    namespace.kubectl("apply", "--filename", "-", text=SERVICE_MONITORS)
+    namespace.kubectl("wait", "--for", "condition=established", "crd", "--all")
+    authority = Authority(
+        tmp_path, "replayring", f"*.replayring.{namespace.name}.svc.cluster.local"
+    )
+    files = {"tls.crt": "server.pem", "tls.key": "server.key", "ca.crt": "ca.pem"}
+    sources = [f"--from-file={key}={tmp_path / name}" for key, name in files.items()]
+    namespace.kubectl("create", "secret", "generic", "certificates", *sources)
+    check_chart(namespace, tmp_path, EVERYTHING, tls=authority.mutual_tls)
+
+
+@pytest.mark.parametrize(
+    ("file", "right", "wrong", "complaint"),
+    [
+        ("statefulset.yaml", "livenessProbe", "livenesProbe", "unknown field"),
+        ("statefulset.yaml", "Escalation: false", "Escalation: true", "PodSecurity"),
+        ("statefulset.yaml", "grpc: {port: 50152}", "grpc: {port: 50153}", "readinessProbe fails"),
+        ("_helpers.tpl", "log_format", "log_fromat", "did not start"),
+        ("_helpers.tpl", "data_dir: /data/", "data_dir: /var/", "did not start"),
+        ("_helpers.tpl", "data_dir: /data/replayring", "", "no table"),
+        ("_helpers.tpl", ".svc.", ".scv.", "unavailable"),
+    ],
+)
+def test_a_broken_chart_fails(namespace, tmp_path, file, right, wrong, complaint):
+    chart = shutil.copytree(CHART, tmp_path / "chart")
+    template = chart / "templates" / file
+    template.write_text(template.read_text().replace(right, wrong))
+    with pytest.raises((AssertionError, replayring.Error), match=complaint):
+        check_chart(namespace, tmp_path, chart=chart)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"shards": 0},
+        {"shard": 3},
+        {"memory": "4GB"},
+        {"tokens": {"enabled": False}},
+        {"tls": {"mutual": True}},
+        {"tables": {"t": {"slice_len": 3}}},
+        {"tables": {"t": {"stream_capacity": 3, "slice_length": 3}}},
+        {"tables": {"t": {"stream_capacity": "many"}}},
+    ],
+    ids=json.dumps,
+)
+def test_bad_values_are_refused(values):
+    with pytest.raises(AssertionError, match=next(iter(values))):
+        sh("helm", "template", CHART, "--values", "-", text=yaml.dump(values))
+
+
+def test_upgrading_and_scaling_keep_the_tokens_and_the_volumes(namespace, tmp_path):
+    namespace.helm("install")
+    first = namespace.await_pods(3)[0]
+    tokens = namespace.get("secrets")["replayring"]["data"]
+    assert len(set(tokens.values())) == 4
+    assert first["spec"]["terminationGracePeriodSeconds"] == 60 + 4096 // 50
+    newer = shutil.copytree(CHART, tmp_path / "chart")
+    (newer / "Chart.yaml").write_text((CHART / "Chart.yaml").read_text().replace("0.1.0", "9.9.9"))
+
+    namespace.helm("upgrade", values={"shards": 5, "memory": "10Gi"}, chart=newer)
+    last = namespace.await_pods(5)[-1]
+    assert last["spec"]["containers"][0]["image"] == "replayring:9.9.9"
+    assert last["metadata"]["annotations"] != first["metadata"]["annotations"]
+    config = yaml.safe_load(namespace.get("configmaps")["replayring"]["data"]["config.yaml"])
+    assert (len(config["shards"]), config["memory_limit"]) == (5, "8192MiB")
+    namespace.helm("upgrade", values={"shards": 2})
+    namespace.await_pods(2)
+    assert len(namespace.get("persistentvolumeclaims")) == 5
+    assert namespace.get("secrets")["replayring"]["data"] == tokens
+
+
+def test_the_plain_manifests_are_the_charts(namespace):
+    plain = (ROOT / "deploy/manifests.yaml").read_text()
+    command = re.search(r"^# +(helm template .*)", plain, re.MULTILINE)[1]
+    rendered = sh(*command.replace("deploy/", f"{ROOT}/deploy/").split())
+    assert list(yaml.safe_load_all(plain)) == list(yaml.safe_load_all(rendered))
+    namespace.validate(plain.replace('namespace: "replayring"', f"namespace: {namespace.name}"))
+
+
+def start_jobs(kubelet, stack):
+    """Their commands and tokens, in this checkout's Python, with two actors and a short run."""
+    for job in yaml.safe_load_all(JOBS.read_text()):
+        pod = job["spec"]["template"]
+        (container,) = pod["spec"]["containers"]
+        for index in range(min(job["spec"].get("completions", 1), 2)):
+            args = [
+                word.replace("$(JOB_COMPLETION_INDEX)", str(index)) for word in container["args"]
+            ]
+            process = subprocess.Popen(
+                [sys.executable, *container["command"][1:], *args, "--updates", "4000"],
+                cwd=ROOT / "client/python/examples",
+                env=os.environ | kubelet.environment(pod),
+                stdout=subprocess.PIPE,
+                text=True,
+            )
+            stack.callback(stack.enter_context(process).kill)
+            yield process
+
+
+@pytest.mark.timeout(600)
+def test_the_example_jobs_train_through_a_rolling_restart(namespace, tmp_path):
+    namespace.validate(JOBS.read_text())
+    namespace.helm("install")
+    pods = namespace.await_pods(3)
+    with Kubelet(namespace, tmp_path) as kubelet, contextlib.ExitStack() as stack:
+        for pod in pods:
+            kubelet.start(pod)
+        learner, *actors = start_jobs(kubelet, stack)
+        client = replayring.Client(
+            "replayring:50151", kubelet.secret("replayring")["admin"], timeout=120
+        )
+        client.fetch("cartpole")
+        table = client.table("cartpole")
+        for pod in reversed(pods):
+            sampled = table.stats().sampled
+            eventually(lambda sampled=sampled: table.stats().sampled > sampled, 120)
+            kubelet.stop(pod)
+            kubelet.start(pod)
+            eventually(lambda: not table.stats().missing_shards)
+        assert not client.fetch("cartpole")[1]["finished"], "the restarts came too late"
+
+        outputs = [process.communicate()[0] for process in (learner, *actors)]
+        assert [process.returncode for process in (learner, *actors)] == [0, 0, 0]
+        print(*outputs)
+        # A random policy gets 22.
+        assert float(re.search(r"mean return ([\d.]+)", outputs[0])[1]) > 60
+        streams = [(stream.end, stream.gaps) for stream in table.streams()]
+        assert streams == [(int(output.split()[1]), ()) for output in outputs[1:]]
+        stats = json.loads(kubelet.running["replayring-1"][1].exec("replayring", "stats", "--json"))
+        assert [shard["memory_limit"] >> 20 for shard in stats["shards"]] == [4096 * 4 // 5] * 3
