@@ -1,8 +1,12 @@
 cmake_minimum_required(VERSION 3.25)
 project(replayring VERSION 0.1.0 LANGUAGES C CXX)
 
+option(REPLAYRING_BUILD_DAEMON "Build the daemon, and not only the C++ client" ${PROJECT_IS_TOP_LEVEL})
 option(REPLAYRING_BUILD_TESTS "Build the tests and benchmarks" OFF)
 
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -12,26 +16,11 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 find_program(CCACHE ccache)
 if(CCACHE)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+  # Checkouts in different folders then share compiled files.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
 endif()
 
-find_package(Threads REQUIRED)
-find_package(absl CONFIG REQUIRED)
-# Newer Protobuf needs its CONFIG package, which Debian does not ship.
-find_package(Protobuf CONFIG QUIET)
-if(NOT Protobuf_FOUND)
-  find_package(Protobuf MODULE REQUIRED)
-endif()
-find_package(gRPC CONFIG REQUIRED)
-find_package(CLI11 CONFIG REQUIRED)
-find_package(spdlog CONFIG REQUIRED)
-find_package(nlohmann_json CONFIG REQUIRED)
-find_package(OpenSSL REQUIRED)
-find_package(yaml-cpp CONFIG REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
-# Its CMake package would also ask for the headers of curl and CivetWeb.
-pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-pull)
+include(cmake/client-dependencies.cmake)
 
 # Generated code comes before the warnings are turned on.
 add_subdirectory(proto)
@@ -44,8 +33,20 @@ include_directories(${PROJECT_SOURCE_DIR})
 
 add_subdirectory(tensor)
 add_subdirectory(client/cpp)
-add_subdirectory(server)
-include(cmake/packaging.cmake)
+include(cmake/install-client.cmake)
+
+if(REPLAYRING_BUILD_DAEMON)
+  find_package(CLI11 CONFIG REQUIRED)
+  find_package(nlohmann_json CONFIG REQUIRED)
+  find_package(OpenSSL REQUIRED)
+  find_package(spdlog CONFIG REQUIRED)
+  find_package(yaml-cpp CONFIG REQUIRED)
+  pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+  # Its CMake package would also ask for the headers of curl and CivetWeb.
+  pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-pull)
+  add_subdirectory(server)
+  include(cmake/install-daemon.cmake)
+endif()
 
 if(REPLAYRING_BUILD_TESTS)
   enable_testing()

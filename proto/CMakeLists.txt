@@ -20,7 +20,7 @@ add_custom_command(
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 
 add_library(replayring_proto ${message_sources})
-target_include_directories(replayring_proto SYSTEM PUBLIC ${generated})
+target_include_directories(replayring_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
 target_link_libraries(replayring_proto PUBLIC protobuf::libprotobuf)
 
 add_library(replayring_service ${out}/service.grpc.pb.cc)

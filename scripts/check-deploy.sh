@@ -31,7 +31,7 @@ fi
 
 say "building the image"
 mkdir -p "$CCACHE_DIR"
-buildah bud --quiet --force-rm --pull-never --network host --format docker --build-arg BASE=localhost/base \
+buildah bud --quiet --pull-never --network host --format docker --build-arg BASE=localhost/base \
   --volume "$CCACHE_DIR:/root/.cache/replayring/ccache" --tag localhost/replayring .
 container=$(buildah from --pull-never localhost/replayring)
 trap 'buildah rm "$container" >/dev/null && buildah rmi --prune >/dev/null' EXIT

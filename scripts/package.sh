@@ -1,8 +1,24 @@
 # shellcheck shell=bash
-# ./run package [deb]
+# ./run package [all|deb|wheels [FOLDER]]
 
+: "${cache:?is set by setup.sh}"
+wanted=${1:-all}
+folder=${2:-dist}
 build_daemon
-need_packages dpkg-dev file
-mkdir -p dist
-cpack --config build/CPackConfig.cmake -B build/deb >&2
-cp build/deb/*.deb dist/
+mkdir -p "$folder"
+
+if [[ $wanted != wheels ]]; then
+  need_packages dpkg-dev file
+  cpack --config build/CPackConfig.cmake -B build/deb >&2
+  cp build/deb/*.deb "$folder"
+fi
+
+if [[ $wanted != deb ]]; then
+  use_python package
+  REPLAYRING_CLIENT_ONLY=1 python -m build --no-isolation --wheel --outdir "$folder" >&2
+  python -m build --no-isolation --wheel --outdir build-wheel/bare >&2
+  # It adds the daemon's libraries, and names the glibc that they need.
+  auditwheel repair --wheel-dir "$folder" build-wheel/bare/*.whl
+  rm -r build-wheel/bare
+fi
+ls "$folder"

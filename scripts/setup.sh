@@ -4,13 +4,11 @@
 : "${root:?is set by ./run}"
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/replayring
 export CCACHE_DIR=${CCACHE_DIR:-$cache/ccache}
-# Lets checkouts in different folders share compiled files.
-export CCACHE_BASEDIR=$root
 export REPLAYRING_DAEMON=$root/build/bin/replayring
 
 build_packages=(g++ cmake ninja-build ccache pkg-config libgrpc++-dev libprotobuf-dev
   protobuf-compiler protobuf-compiler-grpc libabsl-dev libcli11-dev libspdlog-dev libxxhash-dev
-  libssl-dev libyaml-cpp-dev nlohmann-json3-dev prometheus-cpp-dev zlib1g-dev)
+  libssl-dev libyaml-cpp-dev nlohmann-json3-dev prometheus-cpp-dev zlib1g-dev liblz4-dev libzstd-dev)
 
 say() { echo "run: $*" >&2; }
 
@@ -85,51 +83,40 @@ build_preset() {
   exclusively "$root/build/.lock" compile "$preset" ON "$@"
 }
 
-create_environment() {
-  local folder=$1 requirements=$2 uv=$cache/uv/bin/uv
-  [[ -f $folder/.complete ]] && return
-  if [[ ! -x $uv ]]; then
-    python3 -c 'import ensurepip' 2>/dev/null || need_packages python3 python3-venv
-    say "installing uv into $cache"
-    python3 -m venv --clear "$cache/uv"
-    "$cache/uv/bin/pip" install --quiet --disable-pip-version-check 'uv==0.13.15'
-  fi
-  say "installing ${requirements#"$root"/} into $folder"
+install_uv() {
+  [[ -x $cache/uv/bin/uv ]] && return
+  python3 -c 'import ensurepip' 2>/dev/null || need_packages python3 python3-venv
+  say "installing uv into $cache"
+  python3 -m venv --clear "$cache/uv"
+  "$cache/uv/bin/pip" install --quiet --disable-pip-version-check 'uv==0.13.15'
+}
+
+use_uv() {
+  exclusively "$cache/uv.lock" install_uv
+  export PATH=$PATH:$cache/uv/bin
   # uv does not read pip's configuration, which may name a mirror.
   local index
   index=${PIP_INDEX_URL:-$("$cache/uv/bin/pip" config get global.index-url 2>/dev/null || true)}
   [[ -z $index ]] || export UV_DEFAULT_INDEX=${UV_DEFAULT_INDEX:-$index}
+}
+
+create_environment() {
+  local folder=$1 requirements=$2 uv=$cache/uv/bin/uv
+  [[ -f $folder/.complete ]] && return
+  use_uv
+  say "installing ${requirements#"$root"/} into $folder"
   "$uv" venv --quiet --clear --python "$cache/uv/bin/python" "$folder"
   "$uv" pip install --quiet --python "$folder/bin/python" --requirement "$requirements"
   touch "$folder/.complete"
 }
 
-# Puts an environment, "demo" or "test", and this checkout's client on the path.
+# Puts an environment, "demo", "test" or "package", and this checkout's client on the path.
 use_python() {
   local requirements=$root/scripts/requirements-$1.txt folder
   folder=$cache/$1-$(cat "$root/scripts/requirements-demo.txt" "$requirements" | sha256sum | cut -c1-12)
   exclusively "$cache/python.lock" create_environment "$folder" "$requirements"
   export PATH=$folder/bin:$PATH
   export PYTHONPATH=$root/client/python${PYTHONPATH:+:$PYTHONPATH}
-}
-
-unpack_promtool() {
-  [[ -x $cache/tools/promtool ]] && return
-  say "unpacking promtool from Debian's prometheus into $cache/tools"
-  local folder
-  folder=$(mktemp -d)
-  # Installing the package would also start a server.
-  (cd "$folder" && { apt-get download -qq prometheus || { update_packages && apt-get download -qq prometheus; }; })
-  dpkg-deb --extract "$folder"/*.deb "$folder"
-  install -D "$folder/usr/bin/promtool" "$cache/tools/promtool"
-  rm -r "$folder"
-}
-
-# Puts the programs that the tests run on the path.
-use_test_tools() {
-  need_packages iproute2
-  export PATH=$PATH:$cache/tools
-  command -v promtool >/dev/null || exclusively "$cache/tools.lock" unpack_promtool
 }
 
 # The checkout's files that match some patterns, committed or not.
@@ -145,3 +132,6 @@ sources() {
 generate_python_stubs() {
   protoc --proto_path="$root/proto" --python_out="$1" --pyi_out="$1" "$root"/proto/replayring/v1/*.proto
 }
+
+# shellcheck source=scripts/toolchains.sh
+source "$root/scripts/toolchains.sh"

@@ -1,9 +1,10 @@
 add_library(replayring_tensor
-  codec.cc dtype.cc envelope.cc errors.cc key.cc rope.cc scalar.cc schema.cc select.cc
-  table_rules.cc tensor.cc tensordict.cc where.cc)
+  codec.cc compression.cc dtype.cc envelope.cc errors.cc key.cc rope.cc scalar.cc schema.cc
+  select.cc table_rules.cc tensor.cc tensordict.cc where.cc)
 target_link_libraries(replayring_tensor
   PUBLIC replayring_proto absl::status absl::statusor absl::strings absl::inlined_vector
-         Threads::Threads)
+         Threads::Threads
+  PRIVATE PkgConfig::replayring_codecs)
 
 # A target of its own, so that nothing below rpc/ links gRPC.
 add_library(replayring_grpc_bytes grpc_bytes.cc)

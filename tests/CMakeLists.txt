@@ -40,3 +40,6 @@ target_link_libraries(tensordict_driver PRIVATE replayring_tensor)
 
 add_executable(bench_peer bench/bare_grpc.cc bench/peer.cc)
 target_link_libraries(bench_peer PRIVATE replayring::client replayring_service replayring_grpc_bytes)
+
+add_executable(interop_peer interop/peer.cc)
+target_link_libraries(interop_peer PRIVATE replayring::client)

@@ -35,9 +35,12 @@ def make_table(client):
 @pytest.fixture
 def start_shards():
     with contextlib.ExitStack() as stack:
-        yield lambda *arguments, **options: stack.enter_context(
-            Cluster(*arguments, **options)
-        ).start_all()
+
+        def make(*arguments, start=True, **options):
+            cluster = stack.enter_context(Cluster(*arguments, **options))
+            return cluster.start_all() if start else cluster
+
+        yield make
 
 
 @pytest.hookimpl(wrapper=True)

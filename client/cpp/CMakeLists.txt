@@ -1,9 +1,11 @@
 add_library(replayring_client
   agreement.cc batch.cc client.cc connection.cc encoded_update.cc gatherer.cc outbox.cc parts.cc
-  prefetcher.cc reply_buffers.cc round.cc sender.cc session.cc shards.cc split.cc table.cc
-  update_queue.cc workers.cc writer.cc)
+  prefetcher.cc reply_buffers.cc round.cc sender.cc session.cc shards.cc shared_memory.cc split.cc
+  table.cc update_queue.cc workers.cc writer.cc)
 add_library(replayring::client ALIAS replayring_client)
-target_include_directories(replayring_client PUBLIC ${PROJECT_SOURCE_DIR})
+set_target_properties(replayring_client PROPERTIES EXPORT_NAME client)
+target_include_directories(replayring_client
+  PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR};${CMAKE_CURRENT_SOURCE_DIR}/include>")
 target_compile_features(replayring_client PUBLIC cxx_std_20)
 target_link_libraries(replayring_client
   PUBLIC replayring_tensor absl::time

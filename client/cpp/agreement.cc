@@ -1,7 +1,6 @@
 #include "client/cpp/agreement.h"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 namespace replayring::client {
@@ -49,9 +48,9 @@ absl::StatusOr<std::map<size_t, size_t>> FindHolders(const std::vector<std::stri
     }
     for (int i = 0; i < answer.held_size(); ++i) {
       if (!answer.held(i) || holders.emplace(i, shard).second) continue;
-      return absl::AlreadyExistsError(absl::StrCat(
-          "stream ", Quote(streams[i]), " is on both shard ", holders[i], " and shard ", shard,
-          ": it was written without a client of shards; drop it"));
+      return absl::AlreadyExistsError(
+          absl::StrCat("stream ", Quote(streams[i]), " is on both shard ", holders[i],
+                       " and shard ", shard, ": use another name, or drop it from both"));
     }
   }
   return holders;
@@ -115,8 +114,7 @@ absl::StatusOr<v1::TableInfo> CreateTable(Shards& shards, const v1::CreateTableR
 
 absl::StatusOr<Placement> Locate(Shards& shards, const std::string& table,
                                  const std::vector<std::string>& streams, absl::Time deadline) {
-  Placement placement{.candidates = std::vector<uint32_t>(shards.size())};
-  std::iota(placement.candidates.begin(), placement.candidates.end(), 0);
+  Placement placement;
   v1::LocateRequest request;
   request.set_table(table);
   request.mutable_streams()->Add(streams.begin(), streams.end());

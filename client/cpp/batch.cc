@@ -1,15 +1,62 @@
 #include "client/cpp/batch.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "tensor/codec.h"
+#include "tensor/compression.h"
+#include "tensor/limits.h"
 
 namespace replayring::client {
+
+namespace {
+
+absl::Status DecompressLeaves(const v1::Layout& layout, TensorDict& records) {
+  for (const v1::Layout::Leaf& leaf : layout.leaves()) {
+    if (!leaf.has_compressed()) continue;
+    const v1::Layout::Compressed& form = leaf.compressed();
+    if (form.dtype() == v1::D_TYPE_UNSPECIFIED || !v1::DType_IsValid(form.dtype())) {
+      return absl::InternalError("the daemon's reply has an unknown dtype");
+    }
+    const Key key = DecodeKey(leaf.key());
+    RR_ASSIGN_OR_RETURN(
+        Tensor plain,
+        DecompressRows(records.At(key), form.codec(), static_cast<DType>(form.dtype()),
+                       Shape(form.shape().begin(), form.shape().end())));
+    RR_RETURN_IF_ERROR(records.Set(key, std::move(plain)));
+  }
+  return absl::OkStatus();
+}
+
+bool Describes(const v1::Slices& slices, const Shape& size) {
+  const int count = slices.starts_size();
+  if (size.empty() || size.size() > 2 || NumElements(size) > kMaxRecordsPerCall ||
+      slices.streams_size() != count || slices.lengths_size() != count ||
+      (!slices.weights().empty() && slices.weights_size() != count)) {
+    return false;
+  }
+  int64_t rows = 0;
+  for (int i = 0; i < count; ++i) {
+    const bool is_listed = std::cmp_less(
+        slices.streams(i), std::min(slices.stream_names_size(), slices.stream_ids_size()));
+    if (!is_listed || slices.lengths(i) < 1 || slices.lengths(i) > size.back() ||
+        slices.starts(i) < 0 || slices.starts(i) > INT64_MAX - size.back()) {
+      return false;
+    }
+    rows += size.size() == 1 ? slices.lengths(i) : 1;
+  }
+  return rows == size[0];
+}
+
+}  // namespace
 
 absl::StatusOr<Batch> Batch::Decode(const v1::SampleResponse& response, const Rope& data) {
   Batch batch;
   RR_ASSIGN_OR_RETURN(batch.data, DecodeTensorDict(response.batch(), data));
   const v1::Slices& slices = response.slices();
+  if (!Describes(slices, batch.data.batch_size()))
+    return absl::InternalError("the daemon's reply does not match its slices");
+  RR_RETURN_IF_ERROR(DecompressLeaves(response.batch(), batch.data));
   batch.slices.reserve(slices.starts_size());
   for (int i = 0; i < slices.starts_size(); ++i) {
     const auto stream = static_cast<int>(slices.streams(i));

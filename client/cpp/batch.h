@@ -38,7 +38,8 @@ struct Batch {
   std::vector<size_t> missing_shards;
 };
 
-// What became of each handle of an update, in row-major order. One whose shard is away is stale.
+// What became of each handle of an update, in row-major order. One whose shard is away counts as
+// stale, though a shard that was only slow may still apply its part.
 enum class Outcome : uint8_t { kStaleOrMasked = 0, kApplied = 1, kLostToVersion = 2 };
 using Outcomes = std::vector<Outcome>;
 

@@ -38,6 +38,8 @@ grpc::ChannelArguments ChannelArguments() {
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
   // A daemon that has moved keeps its name, and the default is to look again after 30 s.
   arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
+  // This is the time allowed for connecting, and its old address may never answer.
+  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 5000);
   // Notices a daemon that vanished without closing the connection.
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 20'000);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000);
@@ -156,6 +158,9 @@ class Connection::Grpc {
       const MutexLock lock(mutex_);
       channel_ = nullptr;
       return absl::UnavailableError(located.message());
+    }
+    if (!tls_ && !has_answered_ && absl::StrContains(status.message(), "Socket closed")) {
+      return absl::UnavailableError(absl::StrCat(status.message(), "; does it need TLS?"));
     }
     if (tls_ && absl::IsUnavailable(status)) {
       const auto pems = ReadPems(*tls_);

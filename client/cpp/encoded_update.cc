@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "client/cpp/agreement.h"
 #include "client/cpp/session.h"
 #include "tensor/codec.h"
 #include "tensor/limits.h"
@@ -159,7 +160,10 @@ absl::StatusOr<Outcomes> EncodedUpdate::Send(Session& session, Timeout timeout) 
   RR_ASSIGN_OR_RETURN(const Replies replies,
                       shards.AskEach(of_priorities_ ? "UpdatePriorities" : "Update", message_for,
                                      Need::kNone, {deadline}));
-  if (shards.size() == 1 && !replies.lacking.empty()) return replies.CheckAny();
+  if (!replies.CheckAny().ok()) {
+    // It fails, unless these shards have only been emptied.
+    RR_RETURN_IF_ERROR(DescribeTable(shards, table_, deadline).status());
+  }
 
   Outcomes outcomes(handles_, Outcome::kStaleOrMasked);
   const std::shared_ptr<Gatherer> gatherer = session.FindGatherer(table_);

@@ -197,6 +197,10 @@ class Gatherer::Attempt {
       return Exchange({});
     }
     if (std::ranges::any_of(reasons_, IsAbsence)) shards_.Reconsider();
+    std::erase_if(parts_, [&](const Part& part) {
+      const auto offer = offers_.find(part.offer.generation() >> kShardShift);
+      return offer != offers_.end() && offer->second.generation() != part.offer.generation();
+    });
     const bool agree = Agree();
     if (agree && std::ranges::none_of(reasons_, absl::IsNotFound)) return absl::OkStatus();
     {
@@ -248,7 +252,8 @@ class Gatherer::Attempt {
   Batch Finish(ReplyBuffers* buffers) {
     JoinOptions join{
         static_cast<size_t>(request_.slices()), std::numeric_limits<double>::infinity(),
-        request_.has_priority_beta() ? request_.priority_beta() : owner_.beta_, buffers};
+        request_.has_priority_beta() ? request_.priority_beta() : parts_[0].offer.priority_beta(),
+        buffers};
     for (const auto& [shard, offer] : offers_) {
       if (offer.smallest_weight() > 0)
         join.smallest_weight = std::min(join.smallest_weight, offer.smallest_weight());
@@ -278,8 +283,7 @@ class Gatherer::Attempt {
 };
 
 Gatherer::Gatherer(const v1::TableOptions& options)
-    : beta_(options.priority_beta()),
-      random_(options.has_seed() ? options.seed() : std::random_device()()) {}
+    : random_(options.has_seed() ? options.seed() : std::random_device()()) {}
 
 absl::StatusOr<Batch> Gatherer::Sample(Shards& shards, const v1::SampleRequest& request,
                                        const CallOptions& options, ReplyBuffers* buffers) {

@@ -33,7 +33,6 @@ class Gatherer : public std::enable_shared_from_this<Gatherer> {
 
   void Keep(const std::string& kind, std::vector<Part> parts);
 
-  const double beta_;
   Mutex mutex_;
   std::mt19937_64 random_ ABSL_GUARDED_BY(mutex_);
   Offers offers_ ABSL_GUARDED_BY(mutex_);

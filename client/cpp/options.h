@@ -23,6 +23,8 @@ struct ClientOptions {
   // The default for every wait. A call keeps trying for this long while the daemon is away.
   absl::Duration timeout = absl::Seconds(60);
   std::optional<TlsOptions> tls;
+  // Batches from a single daemon on this machine come through memory that it is lent.
+  bool shared_memory = true;
 };
 
 }  // namespace replayring::client

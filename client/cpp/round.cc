@@ -67,6 +67,8 @@ Round::~Round() {
       ++call.connection->presence().overdue;
     }
     shared_->heirs[shard] = [call, is_overdue](const absl::StatusOr<Rope>& reply) {
+      // It may only be far away, and would never answer within the short patience.
+      if (!IsAbsence(reply.status())) call.connection->presence().away = false;
       if (reply.ok() && call.take_late_reply) call.take_late_reply(*reply);
       if (is_overdue) --call.connection->presence().overdue;
     };

@@ -9,6 +9,7 @@
 #include "client/cpp/gatherer.h"
 #include "client/cpp/reply_buffers.h"
 #include "client/cpp/shards.h"
+#include "client/cpp/shared_memory.h"
 #include "client/cpp/timeout.h"
 #include "client/cpp/update_queue.h"
 
@@ -18,7 +19,9 @@ namespace replayring::client {
 class Session {
  public:
   Session(std::vector<std::string> addresses, const ClientOptions& options)
-      : shards_(std::move(addresses), options), timeout_(options.timeout) {}
+      : shards_(std::move(addresses), options),
+        timeout_(options.timeout),
+        shares_memory_(options.shared_memory) {}
 
   Shards& shards() { return shards_; }
   ReplyBuffers& buffers() { return buffers_; }
@@ -30,6 +33,10 @@ class Session {
   absl::StatusOr<Rope> Call(size_t shard, const char* method, const Rope& request,
                             google::protobuf::MessageLite& response, const CallOptions& options);
 
+  // Nothing if there are several shards.
+  absl::StatusOr<std::optional<Batch>> SampleOnly(Rope request, const CallOptions& options,
+                                                  bool contiguous);
+
   std::shared_ptr<Gatherer> GathererOf(const v1::TableInfo& table);
   // Null unless the table has been sampled from shards.
   std::shared_ptr<Gatherer> FindGatherer(const std::string& table);
@@ -38,6 +45,8 @@ class Session {
  private:
   Shards shards_;
   const absl::Duration timeout_;
+  const bool shares_memory_;
+  SharedMemory shared_memory_;
   ReplyBuffers buffers_;
   Mutex mutex_;
   std::map<std::string, std::shared_ptr<Gatherer>> gatherers_ ABSL_GUARDED_BY(mutex_);

@@ -179,9 +179,9 @@ absl::StatusOr<Shards::Descriptions> Shards::Refresh(absl::Time deadline) {
   std::vector<std::string> addresses(longest.addresses().begin(), longest.addresses().end());
   addresses.resize(CountOf(longest));
   // A list of the user's own may hold names under which only this client reaches the shards.
-  if (given_.size() > 1 || addresses.size() == 1) {
+  if (given_.size() > 1)
     std::copy_n(given_.begin(), std::min(given_.size(), addresses.size()), addresses.begin());
-  }
+  if (addresses.size() == 1) addresses[0] = connections()[0]->address();
   Adopt(addresses);
   return shards;
 }

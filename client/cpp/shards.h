@@ -21,7 +21,7 @@ enum class Need : uint8_t { kNone, kOne, kAll };
 struct Replies {
   // NOT_FOUND if nothing else was the answer.
   absl::Status CheckAny() const {
-    return found.empty() ? lacking.begin()->second : absl::OkStatus();
+    return found.empty() && !lacking.empty() ? lacking.begin()->second : absl::OkStatus();
   }
 
   // Those that were found, of which there must be one.

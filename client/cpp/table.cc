@@ -45,20 +45,17 @@ Prefetcher::Fetch Table::Sampler(int64_t slices, const SampleOptions& options) c
     request.set_pad_float(static_cast<double>(pad->real()));
   }
   if (options.beta) request.set_priority_beta(*options.beta);
+  request.add_accepted_codecs(v1::CODEC_LZ4);
+  request.add_accepted_codecs(v1::CODEC_ZSTD);
 
   return [session = session_, info = info_, request, message = Seal(request),
           contiguous = options.contiguous](absl::Time deadline,
                                            Canceller* canceller) -> absl::StatusOr<Batch> {
     const CallOptions call{deadline, v1::SampleRequest::kTimeoutSecondsFieldNumber, canceller};
-    RR_ASSIGN_OR_RETURN(const std::optional<Rope> reply,
-                        session->shards().CallOnly("Sample", message, call));
-    if (!reply) {
-      return session->GathererOf(*info)->Sample(session->shards(), request, call,
-                                                contiguous ? &session->buffers() : nullptr);
-    }
-    v1::SampleResponse response;
-    RR_ASSIGN_OR_RETURN(const Rope data, Unseal(*reply, response));
-    return Batch::Decode(response, contiguous ? session->buffers().Join(data) : data);
+    RR_ASSIGN_OR_RETURN(std::optional<Batch> batch, session->SampleOnly(message, call, contiguous));
+    if (batch) return *std::move(batch);
+    return session->GathererOf(*info)->Sample(session->shards(), request, call,
+                                              contiguous ? &session->buffers() : nullptr);
   };
 }
 

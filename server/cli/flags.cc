@@ -23,7 +23,7 @@ std::string ExpandSize(std::string& text) {
   const absl::StatusOr<int64_t> size = ParseSize(text);
   if (!size.ok()) return std::string(size.status().message());
   text = std::to_string(*size);
-  return *size > 0 ? "" : "it must be more than 0";
+  return *size >= (1 << 20) ? "" : "it must be at least 1MiB; give a unit, as in 8GiB";
 }
 
 std::string Trim(std::string& text) {

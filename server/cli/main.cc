@@ -145,7 +145,9 @@ class CommandLine {
     AddRemote(
         app_, "drain", "Have a shard take no new streams. Those that it has stay.",
         [this](CLI::App& command) {
-          command.add_option("SHARD", shard_, "Its index.")->required();
+          command.add_option("SHARD", shard_, "Its index.")
+              ->required()
+              ->check(CLI::Range(0, 1023).description(""));
           command.add_flag("--undo", undo_, "Have it take new streams again.");
         },
         [this](const Client& client) { return DrainShard(client, shard_, !undo_); });

@@ -32,6 +32,11 @@ absl::StatusOr<std::string> ReadToken(const std::string& path) {
   return std::ranges::max(*lines, {}, power).token;
 }
 
+bool IsFromVariable(const char* name, const std::string& value) {
+  const char* variable = std::getenv(name);
+  return variable != nullptr && variable == value;
+}
+
 // Only a list or a mapping is read as YAML, so that any other text is a key's name as it stands.
 absl::StatusOr<YAML::Node> ToYaml(const std::string& text) {
   if (text == "null") return YAML::Node(YAML::NodeType::Null);
@@ -57,7 +62,10 @@ absl::Status CheckShardsAreUp(const client::Client& client, std::optional<size_t
 
 absl::StatusOr<client::Client> Connect(const RemoteOptions& options) {
   client::ClientOptions client{options.token, options.timeout};
-  if (options.token.empty() && options.token_file) {
+  const bool file_comes_first = options.token_file &&
+                                IsFromVariable("REPLAYRING_TOKEN", options.token) &&
+                                !IsFromVariable("REPLAYRING_TOKEN_FILE", *options.token_file);
+  if (options.token_file && (options.token.empty() || file_comes_first)) {
     RR_ASSIGN_OR_RETURN(client.token, ReadToken(*options.token_file));
   }
   const client::TlsOptions& tls = options.tls;

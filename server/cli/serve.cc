@@ -6,10 +6,12 @@
 #include <set>
 
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/time/clock.h"
 #include "server/cli/process.h"
 #include "server/persistence/persistence.h"
 #include "server/rpc/server.h"
+#include "server/rpc/shared_buffers.h"
 #include "server/table/units.h"
 #include "tensor/codec.h"
 
@@ -70,7 +72,11 @@ absl::Status CheckShards(const ServeOptions& options) {
   }
   std::set<std::string> seen;
   for (const std::string& address : shards) {
-    if (address.find(':') == std::string::npos || absl::EndsWith(address, ":0")) {
+    int port = 0;
+    const bool has_port = address.find(':') != std::string::npos &&
+                          absl::SimpleAtoi(address.substr(address.rfind(':') + 1), &port) &&
+                          port > 0 && port < 65536;
+    if (!has_port && !absl::StartsWith(address, "unix:")) {
       return absl::InvalidArgumentError("--shards needs HOST:PORT or unix:PATH, not " +
                                         Quote(address));
     }
@@ -101,6 +107,9 @@ Server::Options ServerOptions(const ServeOptions& options, const Secrets& secret
 
 absl::Status RunDaemon(const ServeOptions& options) {
   RR_RETURN_IF_ERROR(CheckShards(options));
+  if (absl::StartsWith(options.data_dir.value_or(""), "~")) {
+    return absl::InvalidArgumentError("--data-dir starts with ~, which only a shell expands");
+  }
   const StopRequest stop(options.stop_with_stdin);
   Environment environment = MakeEnvironment(options.memory_limit);
   environment.shard_index = options.shard_index.value_or(0);
@@ -114,6 +123,8 @@ absl::Status RunDaemon(const ServeOptions& options) {
   Daemon daemon(environment, options.shards);
   Secrets secrets(options.secrets, daemon.access);
   RR_RETURN_IF_ERROR(secrets.Load());
+  SharedBuffers shared_buffers(environment);
+  daemon.shared_buffers = &shared_buffers;
   std::optional<Persistence> persistence;
   daemon.SetStatus(Error(Reason::kRecovering, "the daemon is starting"));
   RR_ASSIGN_OR_RETURN(std::unique_ptr<Server> server,

@@ -45,6 +45,7 @@ constexpr TableSetting kSettings[] = {
     {"priority_alpha", "X", "The exponent of priorities. Default: 0.6."},
     {"priority_beta", "X", "The exponent of importance weights. Default: 0.4."},
     {"priority_key", "KEY", "A record's first priority. Default: the largest so far."},
+    {"compression", "MAP", "lz4 or zstd for some keys, such as {next: {pixels: lz4}}."},
     {"seed", "N", "Default: random."},
     {"schema", "MAP",
      "Such as {obs: \"float32[4]\", next: {done: bool}}. Default: the first write's."},
@@ -129,30 +130,48 @@ absl::StatusOr<v1::Tensor> ParseType(const std::string& text) {
   return Expected("a dtype and a shape, such as float32[3, 4]", text);
 }
 
-absl::Status AddLeaves(const YAML::Node& node, const Key& parent, v1::Layout& schema) {
+using LeafReader = absl::FunctionRef<absl::Status(const Key&, const std::string&)>;
+
+// For nested mappings. `budget` ends aliases that repeat themselves.
+absl::Status ReadLeaves(const YAML::Node& node, const Key& parent, size_t& budget,
+                        LeafReader read) {
   RR_ASSIGN_OR_RETURN(const std::vector<YamlEntry> entries,
                       EntriesOf(node, "the keys of a record"));
   for (const YamlEntry& entry : entries) {
     Key key = parent;
     key.push_back(entry.name);
-    // These also end aliases that repeat or contain themselves.
     RR_RETURN_IF_ERROR(AtLine(entry.key, CheckKey(key)));
-    if (std::cmp_greater(std::max(schema.leaves_size(), schema.nodes_size()), kMaxLeaves)) {
-      return AtLine(entry.key,
-                    Error(Reason::kTooLarge, "a schema has at most ", kMaxLeaves, " keys"));
-    }
-    if (entry.value.IsMap()) {
-      *schema.add_nodes()->mutable_key() = EncodeKey(key);
-      RR_RETURN_IF_ERROR(AddLeaves(entry.value, key, schema));
-      continue;
-    }
-    const absl::StatusOr<v1::Tensor> type = ParseType(entry.value.Scalar());
-    RR_RETURN_IF_ERROR(AtLine(entry.key, WithContext(type.status(), "key " + KeyName(key))));
-    v1::Layout::Leaf& leaf = *schema.add_leaves();
-    *leaf.mutable_key() = EncodeKey(key);
-    *leaf.mutable_tensor() = *type;
+    if (budget-- == 0)
+      return AtLine(entry.key, Error(Reason::kTooLarge, "the limit is ", kMaxLeaves, " keys"));
+    RR_RETURN_IF_ERROR(entry.value.IsMap()
+                           ? ReadLeaves(entry.value, key, budget, read)
+                           : AtLine(entry.key, WithContext(read(key, entry.value.Scalar()),
+                                                           "key " + KeyName(key))));
   }
   return absl::OkStatus();
+}
+
+absl::Status ReadSchema(const YAML::Node& node, v1::CreateTableRequest& request) {
+  size_t budget = 2 * kMaxLeaves;
+  return ReadLeaves(node, {}, budget, [&](const Key& key, const std::string& type) -> absl::Status {
+    v1::Layout::Leaf& leaf = *request.mutable_schema()->add_leaves();
+    *leaf.mutable_key() = EncodeKey(key);
+    RR_ASSIGN_OR_RETURN(*leaf.mutable_tensor(), ParseType(type));
+    return absl::OkStatus();
+  });
+}
+
+absl::Status ReadCompression(const YAML::Node& node, v1::CreateTableRequest& request) {
+  size_t budget = 2 * kMaxLeaves;
+  return ReadLeaves(node, {}, budget, [&](const Key& key, const std::string& name) {
+    v1::Codec codec{};
+    if (!v1::Codec_Parse("CODEC_" + absl::AsciiStrToUpper(name), &codec))
+      return Expected("lz4 or zstd", name);
+    v1::TableOptions::Compression& entry = *request.mutable_options()->add_compression();
+    *entry.mutable_key() = EncodeKey(key);
+    entry.set_codec(codec);
+    return absl::OkStatus();
+  });
 }
 
 absl::StatusOr<v1::Key> ReadKey(const YAML::Node& node) {
@@ -200,6 +219,21 @@ std::string WriteKey(const v1::Key& key) {
                             : absl::StrCat("[", absl::StrJoin(key.path(), ", ", quote), "]");
 }
 
+std::string WriteLeaves(const char* name, const std::map<Key, std::string>& leaves) {
+  std::string text = leaves.empty() ? "" : absl::StrCat("  ", name, ":\n");
+  Key open;
+  for (const auto& [key, value] : leaves) {
+    for (size_t depth = std::ranges::mismatch(open, key).in2 - key.begin(); depth < key.size();
+         ++depth) {
+      absl::StrAppend(&text, std::string(4 + 2 * depth, ' '), JsonString(key[depth]),
+                      depth + 1 < key.size() ? ":\n" : ": ");
+    }
+    absl::StrAppend(&text, value, "\n");
+    open = key;
+  }
+  return text;
+}
+
 // Nothing for an option that is not set.
 std::string WriteOption(const std::string& name, const v1::TableOptions& options) {
   if (name == "span" && options.span_left() + options.span_right() > 0) {
@@ -241,12 +275,12 @@ absl::StatusOr<v1::CreateTableRequest> ReadTable(const YamlEntry& table) {
     }
   }
   for (const auto& [index, entry] : in_order) {
-    if (known[index] != "schema") {
-      RR_RETURN_IF_ERROR(AtLine(
-          entry->key, WithContext(SetOption(known[index], entry->value, *request.mutable_options()),
-                                  known[index])));
-    } else if (!entry->value.IsNull()) {
-      RR_RETURN_IF_ERROR(AddLeaves(entry->value, {}, *request.mutable_schema()));
+    const std::string& name = known[index];
+    if (name == "schema" || name == "compression") {
+      RR_RETURN_IF_ERROR((name == "schema" ? ReadSchema : ReadCompression)(entry->value, request));
+    } else {
+      const absl::Status status = SetOption(name, entry->value, *request.mutable_options());
+      RR_RETURN_IF_ERROR(AtLine(entry->key, WithContext(status, name)));
     }
   }
   RR_RETURN_IF_ERROR(
@@ -260,21 +294,16 @@ std::string WriteTable(const v1::TableInfo& info) {
     const std::string value = WriteOption(setting.name, info.options());
     if (!value.empty()) absl::StrAppend(&text, "  ", setting.name, ": ", value, "\n");
   }
-  if (info.has_schema()) text += "  schema:\n";
-  // Leaves come in order of key, so each node is opened once.
-  Key open;
-  for (const v1::Layout::Leaf& leaf : info.schema().leaves()) {
-    const Key key = DecodeKey(leaf.key());
-    for (size_t depth = std::ranges::mismatch(open, key).in2 - key.begin(); depth < key.size();
-         ++depth) {
-      absl::StrAppend(&text, std::string(4 + 2 * depth, ' '), JsonString(key[depth]),
-                      depth + 1 < key.size() ? ":\n" : ": ");
-    }
-    const Shape shape(leaf.tensor().shape().begin(), leaf.tensor().shape().end());
-    absl::StrAppend(&text, TypeName(static_cast<DType>(leaf.tensor().dtype()), shape), "\n");
-    open = key;
+  std::map<Key, std::string> codecs;
+  for (const v1::TableOptions::Compression& entry : info.options().compression()) {
+    codecs[DecodeKey(entry.key())] = CodecName(entry.codec());
   }
-  return text;
+  std::map<Key, std::string> types;
+  for (const v1::Layout::Leaf& leaf : info.schema().leaves()) {
+    const Shape shape(leaf.tensor().shape().begin(), leaf.tensor().shape().end());
+    types[DecodeKey(leaf.key())] = TypeName(static_cast<DType>(leaf.tensor().dtype()), shape);
+  }
+  return text + WriteLeaves("compression", codecs) + WriteLeaves("schema", types);
 }
 
 }  // namespace replayring

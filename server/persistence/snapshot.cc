@@ -113,7 +113,7 @@ disk::Checkpoint::Table TakeSnapshot(Table& table, const Journal& journal, Unsav
     unsaved.fields[table.id()].merge(std::exchange(state.store.changed_fields(), {}));
     return state.store.schema();
   });
-  if (schema != nullptr) *snapshot.mutable_schema() = EncodeSchema(schema->stored);
+  if (schema != nullptr) *snapshot.mutable_schema() = EncodeSchema(schema->declared);
   Unsaved changed;
   for (const Copy& copy : copies) {
     EncodeCopy(copy);

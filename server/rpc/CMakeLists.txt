@@ -1,7 +1,7 @@
 # Requests in and replies out, as bytes. It needs no gRPC, so it is quick to build and to test.
 add_library(replayring_handlers
   access.cc admin_handlers.cc data_handlers.cc listen_address.cc log_limiter.cc membership.cc
-  methods.cc shard_handlers.cc write_session.cc)
+  methods.cc shard_handlers.cc shared_buffers.cc write_session.cc)
 target_link_libraries(replayring_handlers
   PUBLIC replayring_persistence
   PRIVATE OpenSSL::Crypto PkgConfig::xxhash)

@@ -87,7 +87,7 @@ absl::StatusOr<Answer> Serve(const v1::ProposeSchemaRequest& request, CallContex
   RR_ASSIGN_OR_RETURN(const Schema proposed, DecodeSchema(request.schema()));
   RR_ASSIGN_OR_RETURN(const auto schema, table->ProposeSchema(proposed));
   v1::ProposeSchemaResponse response;
-  *response.mutable_schema() = EncodeSchema(schema->stored);
+  *response.mutable_schema() = EncodeSchema(schema->declared);
   return Reply{Seal(response), table->defined()};
 }
 

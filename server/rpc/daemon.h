@@ -9,6 +9,7 @@
 namespace replayring {
 
 class Persistence;
+class SharedBuffers;
 
 // All that RPCs act on.
 struct Daemon {
@@ -30,6 +31,8 @@ struct Daemon {
   ParameterStore parameters;
   Membership membership;
   Access access;
+  // Null if there are none.
+  SharedBuffers* shared_buffers = nullptr;
   // With a data folder, it is set before the status becomes OK.
   Persistence* persistence = nullptr;
 };

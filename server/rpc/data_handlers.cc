@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "server/rpc/handlers.h"
+#include "server/rpc/shared_buffers.h"
 #include "tensor/codec.h"
 #include "tensor/envelope.h"
 #include "tensor/limits.h"
@@ -45,8 +46,9 @@ absl::StatusOr<int64_t> CountRecords(const TensorDict& records) {
 absl::StatusOr<Chunk> MakeChunk(Table& table, const TensorDict& records, uint64_t sequence) {
   RR_ASSIGN_OR_RETURN(const int64_t count, CountRecords(records));
   const auto make = [&](const TableSchema& schema) -> absl::StatusOr<Chunk> {
-    RR_ASSIGN_OR_RETURN(std::vector<Tensor> columns, schema.stored.Columns(records, {count}));
-    return Chunk::Create(schema, table.options(), std::move(columns), {{0, count}}, sequence);
+    RR_ASSIGN_OR_RETURN(std::vector<Tensor> columns, schema.declared.Columns(records, {count}));
+    return Chunk::Create(schema, table.options(), schema.Compress(std::move(columns)), {{0, count}},
+                         sequence);
   };
   std::shared_ptr<const TableSchema> schema = table.schema();
   if (schema == nullptr) {
@@ -68,12 +70,28 @@ Rope HoldUntilSent(const Rope& data, const std::shared_ptr<Charge>& charge) {
   return held;
 }
 
-Reply EncodeBatch(Batch batch) {
+struct LentBuffer {
+  SharedBuffers* all;
+  uint64_t id;
+  uint64_t serial;
+};
+
+Reply EncodeBatch(Batch batch, const LentBuffer& lent) {
   v1::SampleResponse response;
   Rope data;
   EncodeTensorDict(batch.records, *response.mutable_batch(), data);
   *response.mutable_slices() = std::move(batch.slices);
   if (batch.offer) *response.mutable_offer() = *std::move(batch.offer);
+  if (!batch.compressed.empty()) {
+    for (v1::Layout::Leaf& leaf : *response.mutable_batch()->mutable_leaves()) {
+      if (auto entry = batch.compressed.extract(DecodeKey(leaf.key())))
+        *leaf.mutable_compressed() = entry.mapped();
+    }
+  }
+  if (lent.all != nullptr && lent.id != 0 && lent.all->Fill(lent.id, lent.serial, data)) {
+    response.set_shared_size(data.size());
+    return Reply{Seal(response)};
+  }
   if (batch.charge != nullptr) data = HoldUntilSent(data, batch.charge);
   return Reply{Seal(response, data)};
 }
@@ -117,11 +135,15 @@ absl::StatusOr<Answer> Serve(const v1::SampleRequest& request, CallContext& cont
   if (request.has_pad_float()) sample.pad_value = request.pad_float();
   if (request.has_priority_beta()) sample.priority_beta = request.priority_beta();
   if (request.has_max_fresh()) sample.max_fresh = request.max_fresh();
+  sample.accepted_codecs.assign(request.accepted_codecs().begin(), request.accepted_codecs().end());
+  const LentBuffer lent{context.daemon.shared_buffers, request.shared_buffer(),
+                        request.shared_serial()};
 
-  auto attempt = [table, sample = std::move(sample)](const std::shared_ptr<Waiter>& waiter,
-                                                     Wakeups& wakeups) -> absl::StatusOr<Reply> {
+  auto attempt = [table, lent, sample = std::move(sample)](
+                     const std::shared_ptr<Waiter>& waiter,
+                     Wakeups& wakeups) -> absl::StatusOr<Reply> {
     RR_ASSIGN_OR_RETURN(Batch batch, table->Sample(sample, waiter, wakeups));
-    return EncodeBatch(std::move(batch));
+    return EncodeBatch(std::move(batch), lent);
   };
   return WaitingCall{std::move(attempt), std::bind_front(&Table::Unpark, table), timeout};
 }
@@ -143,6 +165,11 @@ absl::StatusOr<Answer> Serve(const v1::CanSampleRequest& request, CallContext& c
     return Reply{Seal(response)};
   };
   return WaitingCall{std::move(attempt), std::bind_front(&Table::Unpark, table), timeout};
+}
+
+absl::StatusOr<Answer> Serve(const v1::ShareMemoryRequest& /*request*/, CallContext& context) {
+  const SharedBuffers* buffers = context.daemon.shared_buffers;
+  return buffers != nullptr ? Reply{Seal(buffers->invitation())} : Reply();
 }
 
 absl::StatusOr<Answer> Serve(const v1::ReadRequest& request, CallContext& context) {

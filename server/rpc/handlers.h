@@ -39,6 +39,7 @@ absl::StatusOr<Answer> Serve(const v1::CheckpointRequest& request, CallContext& 
 absl::StatusOr<Answer> Serve(const v1::InsertRequest& request, CallContext& context);
 absl::StatusOr<Answer> Serve(const v1::SampleRequest& request, CallContext& context);
 absl::StatusOr<Answer> Serve(const v1::CanSampleRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::ShareMemoryRequest& request, CallContext& context);
 absl::StatusOr<Answer> Serve(const v1::ReadRequest& request, CallContext& context);
 absl::StatusOr<Answer> Serve(const v1::UpdateRequest& request, CallContext& context);
 absl::StatusOr<Answer> Serve(const v1::UpdatePrioritiesRequest& request, CallContext& context);

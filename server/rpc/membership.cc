@@ -41,6 +41,7 @@ absl::Status Membership::CheckView(absl::string_view header) const {
 }
 
 void Membership::NoteCandidates(Candidates candidates) {
+  if (candidates.empty()) return;
   const MutexLock lock(mutex_);
   candidates_ = std::move(candidates);
 }

@@ -48,6 +48,7 @@ constexpr UnaryMethod kMethods[] = {
     {"Insert", Role::kActor, ParseAndServe<v1::InsertRequest>},
     {"Sample", Role::kLearner, ParseAndServe<v1::SampleRequest>},
     {"CanSample", Role::kLearner, ParseAndServe<v1::CanSampleRequest>},
+    {"ShareMemory", Role::kLearner, ParseAndServe<v1::ShareMemoryRequest>},
     {"Read", Role::kLearner, ParseAndServe<v1::ReadRequest>},
     {"Update", Role::kLearner, ParseAndServe<v1::UpdateRequest>},
     {"UpdatePriorities", Role::kLearner, ParseAndServe<v1::UpdatePrioritiesRequest>},

@@ -83,7 +83,7 @@ absl::Status WriteSession::AgreeOnSchema(const v1::Layout& layout) {
     return Error(Reason::kDropped, schema.status().message());
   }
   RR_ASSIGN_OR_RETURN(schema_, std::move(schema));
-  RR_RETURN_IF_ERROR(schema_->stored.CheckSame(offered));
+  RR_RETURN_IF_ERROR(schema_->declared.CheckSame(offered));
   wire_order_.clear();
   for (const v1::Layout::Leaf& leaf : layout.leaves()) {
     wire_order_.push_back(offered.IndexOf(DecodeKey(leaf.key())).value_or(0));
@@ -108,7 +108,7 @@ absl::StatusOr<Chunk> WriteSession::DecodeChunk(const v1::WriteRequest::Chunk& h
     return Error(Reason::kTooLarge, "the chunk has ", rows, " records; the limit is ",
                  kMaxRecordsPerCall);
   }
-  RR_ASSIGN_OR_RETURN(std::vector<Tensor> sent, schema_->stored.Split(data, rows, wire_order_));
+  RR_ASSIGN_OR_RETURN(std::vector<Tensor> sent, schema_->declared.Split(data, rows, wire_order_));
   std::vector<Tensor> columns(sent.size(), Tensor(DType::kBool, {0}, {}));
   for (size_t i = 0; i < sent.size(); ++i) columns[wire_order_[i]] = std::move(sent[i]);
   std::vector<Chunk::Run> runs;
@@ -119,8 +119,8 @@ absl::StatusOr<Chunk> WriteSession::DecodeChunk(const v1::WriteRequest::Chunk& h
     }
     if (header.run_lengths(i) > 0) runs.push_back({header.run_streams(i), header.run_lengths(i)});
   }
-  return Chunk::Create(*schema_, table_->options(), std::move(columns), std::move(runs),
-                       header.sequence());
+  return Chunk::Create(*schema_, table_->options(), schema_->Compress(std::move(columns)),
+                       std::move(runs), header.sequence());
 }
 
 absl::StatusOr<WriteSession::State> WriteSession::Resume(std::shared_ptr<Waiter> waiter,

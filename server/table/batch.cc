@@ -48,11 +48,17 @@ absl::StatusOr<BatchPlan> BatchPlan::Create(std::shared_ptr<const TableSchema> s
 
   for (const size_t index : plan.projection_.fields()) {
     const Field& field = plan.schema_->sampled.fields()[index];
+    v1::Codec codec = v1::CODEC_UNSPECIFIED;
     if (const std::optional<size_t> stored = plan.schema_->stored.IndexOf(field.key)) {
       plan.stored_fields_.push_back(*stored);
+      codec = plan.schema_->codecs[*stored];
     }
+    const bool is_compressed = codec != v1::CODEC_UNSPECIFIED;
+    const bool is_filled = request.pad_value && plan.padded_;
     const size_t slice_bytes = plan.length_ * field.bytes();
-    if (slice_bytes < kMinSharedBytes || (request.pad_value && plan.padded_)) {
+    if (is_compressed && !is_filled && std::ranges::count(request.accepted_codecs, codec) > 0) {
+      plan.LeaveCompressed(field, codec);
+    } else if (is_compressed || is_filled || slice_bytes < kMinSharedBytes) {
       plan.copied_bytes_ += request.slices * slice_bytes;
     }
     if (!request.pad_value || !plan.padded_ || !plan.TakesPadValue(index)) continue;
@@ -64,6 +70,13 @@ absl::StatusOr<BatchPlan> BatchPlan::Create(std::shared_ptr<const TableSchema> s
         plan.pad_values_.Set(field.key, Tensor::Full(field.dtype, {}, *request.pad_value)));
   }
   return plan;
+}
+
+void BatchPlan::LeaveCompressed(const Field& field, v1::Codec codec) {
+  v1::Layout::Compressed& compressed = compressed_[field.key];
+  compressed.set_codec(codec);
+  compressed.set_dtype(static_cast<v1::DType>(field.dtype));
+  compressed.mutable_shape()->Add(field.shape.begin(), field.shape.end());
 }
 
 bool BatchPlan::TakesPadValue(size_t field) const {
@@ -110,7 +123,8 @@ void BatchPlan::ApplyPadValue(const std::vector<Slice>& slices, TensorDict& reco
   RR_CHECK(data.Where(mask, pad_values_, {.out = &records}).ok());
 }
 
-TensorDict BatchPlan::Build(std::vector<Tensor> stored, const std::vector<Slice>& slices) const {
+absl::StatusOr<TensorDict> BatchPlan::Build(std::vector<Tensor> stored,
+                                            const std::vector<Slice>& slices) const {
   int64_t rows = 0;
   for (const Slice& slice : slices) rows += padded_ ? length_ : slice.records.size();
 
@@ -121,6 +135,10 @@ TensorDict BatchPlan::Build(std::vector<Tensor> stored, const std::vector<Slice>
     const Field& field = schema_->sampled.fields()[index];
     const bool is_stored =
         next < stored.size() && schema_->stored.fields()[stored_fields_[next]].key == field.key;
+    if (is_stored && !compressed_.contains(field.key)) {
+      RR_ASSIGN_OR_RETURN(stored[next],
+                          schema_->Decompress(stored_fields_[next], std::move(stored[next])));
+    }
     columns.push_back(Mark(index,
                            is_stored ? std::move(stored[next++])
                                      : Tensor::Full(field.dtype, field.ShapeUnder({rows}), false),

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -22,6 +23,7 @@ struct SampleRequest {
   std::optional<double> priority_beta;
   // Given for a shard's part of a batch.
   std::optional<int64_t> max_fresh;
+  std::vector<int> accepted_codecs;
 };
 
 struct Batch {
@@ -31,6 +33,8 @@ struct Batch {
   std::shared_ptr<Charge> charge;
   // If the request had `max_fresh`.
   std::optional<v1::Offer> offer;
+  // The leaves that have been left so.
+  std::map<Key, v1::Layout::Compressed> compressed;
 };
 
 // How stored columns become the batch that a request asks for. All that can fail is checked when
@@ -46,16 +50,20 @@ class BatchPlan {
   // Whether a short slice is to be gathered with its last record repeated.
   bool padded() const { return padded_; }
 
+  const std::map<Key, v1::Layout::Compressed>& compressed() const { return compressed_; }
+
   // Roughly, the bytes of a reply that will be copies.
   size_t copied_bytes() const { return copied_bytes_; }
 
   // Adds the marks and the pad value to the gathered columns.
-  TensorDict Build(std::vector<Tensor> stored, const std::vector<Slice>& slices) const;
+  absl::StatusOr<TensorDict> Build(std::vector<Tensor> stored,
+                                   const std::vector<Slice>& slices) const;
 
  private:
   BatchPlan(std::shared_ptr<const TableSchema> schema, Projection projection)
       : schema_(std::move(schema)), projection_(std::move(projection)) {}
 
+  void LeaveCompressed(const Field& field, v1::Codec codec);
   bool TakesPadValue(size_t field) const;
   Tensor Mark(size_t field, const Tensor& column, const std::vector<Slice>& slices) const;
   void ApplyPadValue(const std::vector<Slice>& slices, TensorDict& records) const;
@@ -63,6 +71,7 @@ class BatchPlan {
   std::shared_ptr<const TableSchema> schema_;
   Projection projection_;
   std::vector<size_t> stored_fields_;
+  std::map<Key, v1::Layout::Compressed> compressed_;
   int64_t length_ = 1;
   bool padded_ = false;
   bool flat_ = false;

@@ -13,7 +13,7 @@ absl::Status CheckSameTable(const Table& table, const v1::TableOptions& options,
   RR_ASSIGN_OR_RETURN(const v1::TableOptions normalized, NormalizeOptions(options));
   std::string difference = DescribeDifferences(table.options(), normalized);
   if (const auto actual = table.schema(); difference.empty() && schema && actual != nullptr) {
-    difference = std::string(WithContext(actual->stored.CheckSame(*schema), "schema").message());
+    difference = std::string(WithContext(actual->declared.CheckSame(*schema), "schema").message());
   }
   if (difference.empty()) return absl::OkStatus();
   return Error(Reason::kOptionsDiffer, "table ", Quote(table.name()),

@@ -18,7 +18,7 @@ struct Chunk {
     int64_t count;
   };
 
-  // `columns` are in the order of the schema's fields, and have as many rows as the runs.
+  // `columns` are those of the schema's stored fields, and have as many rows as the runs.
   static absl::StatusOr<Chunk> Create(const TableSchema& schema, const v1::TableOptions& options,
                                       std::vector<Tensor> columns, std::vector<Run> runs,
                                       uint64_t sequence);

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cmath>
 #include <initializer_list>
+#include <map>
 #include <utility>
 #include <vector>
 
@@ -66,6 +67,24 @@ absl::Status CheckKeys(const v1::TableOptions& o) {
   RR_RETURN_IF_ERROR(CheckKeyOption("priority_key", o.has_priority_key(), o.priority_key()));
   RR_RETURN_IF_ERROR(CheckKeyOption("init_key", !o.init_key().path().empty(), o.init_key()));
   return CheckKeyOption("truncated_key", !o.truncated_key().path().empty(), o.truncated_key());
+}
+
+absl::Status NormalizeCompression(v1::TableOptions& o) {
+  RR_RETURN_IF_ERROR(
+      CheckRange<size_t>("the number of compressed keys", o.compression_size(), 0, kMaxLeaves));
+  std::map<Key, v1::TableOptions::Compression> by_key;
+  for (const v1::TableOptions::Compression& entry : o.compression()) {
+    RR_RETURN_IF_ERROR(CheckKeyOption("compression", true, entry.key()));
+    const Key key = DecodeKey(entry.key());
+    if (entry.codec() != v1::CODEC_LZ4 && entry.codec() != v1::CODEC_ZSTD) {
+      return Refuse("compression: key ", KeyName(key), " needs lz4 or zstd");
+    }
+    if (!by_key.emplace(key, entry).second)
+      return Refuse("compression: key ", KeyName(key), " is given twice");
+  }
+  o.clear_compression();
+  for (auto& [key, entry] : by_key) *o.add_compression() = std::move(entry);
+  return absl::OkStatus();
 }
 
 absl::Status RefuseBoundaryKeys(const v1::TableOptions& o, const char* because) {
@@ -175,6 +194,7 @@ absl::StatusOr<v1::TableOptions> NormalizeOptions(v1::TableOptions options) {
   }
   options.DiscardUnknownFields();
   RR_RETURN_IF_ERROR(CheckKeys(options));
+  RR_RETURN_IF_ERROR(NormalizeCompression(options));
   if (!options.has_slice_len()) RR_RETURN_IF_ERROR(CheckTransitions(options));
   if (options.cross_episodes()) {
     RR_RETURN_IF_ERROR(
@@ -190,8 +210,16 @@ absl::StatusOr<v1::TableOptions> NormalizeOptions(v1::TableOptions options) {
   return options;
 }
 
+const char* CodecName(v1::Codec codec) { return codec == v1::CODEC_LZ4 ? "lz4" : "zstd"; }
+
 std::string DescribeValue(const v1::TableOptions& options, const FieldDescriptor& field) {
   const google::protobuf::Reflection& reflection = *v1::TableOptions::GetReflection();
+  if (field.number() == v1::TableOptions::kCompressionFieldNumber) {
+    const auto write = [](std::string* out, const v1::TableOptions::Compression& entry) {
+      absl::StrAppend(out, KeyName(DecodeKey(entry.key())), ": ", CodecName(entry.codec()));
+    };
+    return absl::StrCat("{", absl::StrJoin(options.compression(), ", ", write), "}");
+  }
   if (field.is_repeated()) {
     std::vector<Key> keys;
     for (const v1::Key& key : reflection.GetRepeatedFieldRef<v1::Key>(options, &field)) {

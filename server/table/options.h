@@ -14,6 +14,7 @@ namespace replayring {
 // functions take its result.
 absl::StatusOr<v1::TableOptions> NormalizeOptions(v1::TableOptions options);
 
+const char* CodecName(v1::Codec codec);
 std::string DescribeValue(const v1::TableOptions& options,
                           const google::protobuf::FieldDescriptor& field);
 // Such as "slice_len is 4, not 8". Empty if there is none.

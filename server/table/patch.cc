@@ -48,11 +48,16 @@ absl::StatusOr<Patch> Patch::Create(std::shared_ptr<const TableSchema> schema,
   if (request.mask) RR_RETURN_IF_ERROR(patch.SetMask(*request.mask));
   RR_RETURN_IF_ERROR(patch.SetVersions(request));
   if (patch.fields_.empty()) return Error(Reason::kBadRequest, "the patch has no keys");
+  for (size_t i = 0; !patch.element_mask_ && i < patch.fields_.size(); ++i) {
+    if (patch.schema_->codecs[patch.fields_[i]] == v1::CODEC_UNSPECIFIED) continue;
+    patch.sources_[i] =
+        ColumnSource(patch.schema_->Compress(patch.fields_[i], patch.sources_[i].tensor()));
+  }
   return patch;
 }
 
 absl::Status Patch::AddField(const Key& key, const Tensor& values) {
-  const Schema& schema = schema_->stored;
+  const Schema& schema = schema_->declared;
   const std::optional<size_t> index = schema.IndexOf(key);
   if (!index) return schema.Unknown(key);
   if (schema_->boundaries.Contains(*index)) {
@@ -102,7 +107,7 @@ absl::Status Patch::SetVersions(const UpdateRequest& request) {
   }
   const std::optional<size_t> index = schema_->stored.IndexOf(key);
   if (!index) return WithContext(schema_->stored.Unknown(key), "version_key");
-  const Field& field = schema_->stored.fields()[*index];
+  const Field& field = schema_->declared.fields()[*index];
   if (!IsOneNumber(field)) {
     return Error(Reason::kBadRequest, "version_key: key ", KeyName(key),
                  " must be one real number, not ", TypeName(field.dtype, field.shape));
@@ -196,12 +201,13 @@ absl::StatusOr<std::vector<ColumnSource>> Patch::Blend(const Store& store,
   for (size_t i = 0; i < masked.size(); ++i) {
     const Key& key = schema_->stored.fields()[masked[i]].key;
     RR_RETURN_IF_ERROR(offered.Set(key, sources_[i].tensor()));
-    RR_RETURN_IF_ERROR(stored.Set(key, columns[i]));
+    RR_ASSIGN_OR_RETURN(Tensor plain, schema_->Decompress(masked[i], columns[i]));
+    RR_RETURN_IF_ERROR(stored.Set(key, std::move(plain)));
   }
   RR_ASSIGN_OR_RETURN(const TensorDict blended, offered.Where(*element_mask_, stored));
   std::vector<ColumnSource> sources;
   for (const size_t field : masked) {
-    sources.emplace_back(blended.At(schema_->stored.fields()[field].key));
+    sources.emplace_back(schema_->Compress(field, blended.At(schema_->stored.fields()[field].key)));
   }
   if (versioned_) sources.push_back(sources_.back());
   return sources;

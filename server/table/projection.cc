@@ -58,7 +58,11 @@ TensorDict Projection::Assemble(const std::vector<Tensor>& columns, const Shape&
   TensorDict records = structure_.MapLeading(0, leading, [](const Tensor& leaf) { return leaf; });
   for (size_t i = 0; i < fields_.size(); ++i) {
     const Field& field = schema_->fields()[fields_[i]];
-    RR_CHECK(records.Set(field.key, columns[i].Reshape(field.ShapeUnder(leading))).ok());
+    const bool is_compressed = columns[i].dtype() != field.dtype;
+    RR_CHECK(
+        records
+            .Set(field.key, columns[i].Reshape(is_compressed ? leading : field.ShapeUnder(leading)))
+            .ok());
   }
   return records;
 }

@@ -84,7 +84,7 @@ v1::TableInfo Table::Describe() const {
   v1::TableInfo info;
   info.set_name(name_);
   *info.mutable_options() = options_;
-  if (const auto known = schema()) *info.mutable_schema() = EncodeSchema(known->stored);
+  if (const auto known = schema()) *info.mutable_schema() = EncodeSchema(known->declared);
   return info;
 }
 
@@ -276,24 +276,37 @@ absl::StatusOr<ReadResult> Table::Read(const ReadRequest& request) const {
   const std::shared_ptr<const TableSchema> known = schema();
   std::optional<Projection> projection;
   if (known != nullptr) {
-    RR_ASSIGN_OR_RETURN(projection, Projection::Create(known->stored, request.keys));
+    RR_ASSIGN_OR_RETURN(projection, Projection::Create(known->declared, request.keys));
   }
-  const MutexLock lock(mutex_);
-  RR_RETURN_IF_ERROR(retired_);
-  const Stream* stream = store_.Find(request.stream);
-  if (stream == nullptr) return NoStream(request.stream);
-  const Ring& ring = stream->ring;
-  Range range{std::clamp(request.start.value_or(0), ring.oldest(), ring.end())};
-  range.stop = std::clamp(request.stop.value_or(ring.end()), range.start, ring.end());
-  if (!projection) return ReadResult{TensorDict({0}), range.start, store_.IdOf(*stream)};
+  ReadResult result{TensorDict({0})};
+  std::vector<Tensor> columns;
+  Range range;
+  {
+    const MutexLock lock(mutex_);
+    RR_RETURN_IF_ERROR(retired_);
+    const Stream* stream = store_.Find(request.stream);
+    if (stream == nullptr) return NoStream(request.stream);
+    const Ring& ring = stream->ring;
+    result.stream_id = store_.IdOf(*stream);
+    result.start = range.start = std::clamp(request.start.value_or(0), ring.oldest(), ring.end());
+    range.stop = std::clamp(request.stop.value_or(ring.end()), range.start, ring.end());
+    if (!projection) return result;
 
-  RR_RETURN_IF_ERROR(projection->CheckSize(range.size()));
-  std::vector<Slice> slices;
-  if (range.size() > 0) slices.push_back({stream->slot, range});
-  RR_ASSIGN_OR_RETURN(const std::vector<Tensor> columns,
-                      store_.Gather(projection->fields(), slices, 0));
-  return ReadResult{projection->Assemble(columns, {range.size()}), range.start,
-                    store_.IdOf(*stream)};
+    RR_RETURN_IF_ERROR(projection->CheckSize(range.size()));
+    std::vector<Slice> slices;
+    if (range.size() > 0) slices.push_back({stream->slot, range});
+    RR_ASSIGN_OR_RETURN(columns, store_.Gather(projection->fields(), slices, 0));
+  }
+  Charge charge(environment_.pool.budget());
+  for (size_t i = 0; i < columns.size(); ++i) {
+    const size_t field = projection->fields()[i];
+    if (known->codecs[field] == v1::CODEC_UNSPECIFIED) continue;
+    RR_RETURN_IF_ERROR(
+        charge.Add(range.size() * known->declared.fields()[field].bytes(), MemoryUse::kTurnover));
+    RR_ASSIGN_OR_RETURN(columns[i], known->Decompress(field, columns[i]));
+  }
+  result.records = projection->Assemble(columns, {range.size()});
+  return result;
 }
 
 absl::StatusOr<Outcomes> Table::Update(const UpdateRequest& request) {
@@ -339,6 +352,7 @@ absl::StatusOr<uint64_t> Table::Clear(Wakeups& wakeups) {
   const MutexLock lock(mutex_);
   RR_RETURN_IF_ERROR(BeginChange());
   state_.Clear();
+  ++clears_;
   WakeAdmitted(wakeups);
   return recorder_.Cleared();
 }

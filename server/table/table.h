@@ -143,6 +143,7 @@ class Table {
   uint64_t defined_ ABSL_GUARDED_BY(mutex_);
   int64_t forecast_ ABSL_GUARDED_BY(mutex_) = 0;
   bool warned_ ABSL_GUARDED_BY(mutex_) = false;
+  uint64_t clears_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t writes_refused_ ABSL_GUARDED_BY(mutex_) = 0;
   AgeHistogram ages_ ABSL_GUARDED_BY(mutex_);
   WaitList writers_ ABSL_GUARDED_BY(mutex_){environment_.now_micros};

@@ -71,6 +71,8 @@ v1::Offer Table::OfferLocked() const {
   offer.set_smallest_weight(store_.sampler().smallest_weight());
   offer.set_held_back(!pacer_.AdmitsSample());
   if (const std::optional<double> allowance = pacer_.Allowance()) offer.set_allowance(*allowance);
+  offer.set_generation(store_.numbering().first_id + clears_);
+  offer.set_priority_beta(options_.priority_beta());
   offer.set_options_fingerprint(fingerprint_);
   if (store_.schema() != nullptr) offer.set_schema_fingerprint(store_.schema()->fingerprint);
   return offer;
@@ -125,8 +127,10 @@ absl::StatusOr<Batch> Table::Sample(const SampleRequest& request,
       RR_ASSIGN_OR_RETURN(taken, Take(request, *plan, wakeups));
     }
   }
-  return Batch{plan->Build(std::move(taken->columns), taken->choice.slices),
-               std::move(taken->slices), std::move(taken->charge), std::move(taken->offer)};
+  RR_ASSIGN_OR_RETURN(TensorDict records,
+                      plan->Build(std::move(taken->columns), taken->choice.slices));
+  return Batch{std::move(records), std::move(taken->slices), std::move(taken->charge),
+               std::move(taken->offer), plan->compressed()};
 }
 
 absl::Status Table::AwaitSample(const SampleRequest& request,

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tensor/codec.h"
+#include "tensor/compression.h"
 #include "tensor/table_rules.h"
 
 namespace replayring {
@@ -142,18 +143,53 @@ uint64_t Fingerprint(const Schema& schema) {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<const TableSchema>> TableSchema::Create(
-    const Schema& stored, const v1::TableOptions& options) {
-  const size_t slice_bytes = stored.record_bytes() * std::max<int64_t>(options.slice_len(), 1);
+    const Schema& declared, const v1::TableOptions& options) {
+  const size_t slice_bytes = declared.record_bytes() * std::max<int64_t>(options.slice_len(), 1);
   if (options.has_max_bytes() && std::cmp_less(options.max_bytes(), slice_bytes)) {
     return Error(Reason::kSchemaMismatch, "max_bytes is ", options.max_bytes(),
                  ", less than one slice of ", slice_bytes, " bytes");
   }
-  RR_ASSIGN_OR_RETURN(BoundaryColumns boundaries, FindBoundaries(stored, options));
-  RR_RETURN_IF_ERROR(CheckPriorityKey(stored, options));
-  RR_ASSIGN_OR_RETURN(Schema sampled, AddMarks(stored, options));
+  RR_ASSIGN_OR_RETURN(BoundaryColumns boundaries, FindBoundaries(declared, options));
+  RR_RETURN_IF_ERROR(CheckPriorityKey(declared, options));
+  RR_ASSIGN_OR_RETURN(Schema sampled, AddMarks(declared, options));
   RR_ASSIGN_OR_RETURN(const Marks marks, FindMarks(sampled, options));
+
+  std::vector<Field> fields = declared.fields();
+  std::vector<v1::Codec> codecs(fields.size());
+  for (const v1::TableOptions::Compression& compression : options.compression()) {
+    RR_ASSIGN_OR_RETURN(const size_t index, Require(declared, "compression", compression.key()));
+    Field& field = fields[index];
+    const size_t in_batch = *sampled.IndexOf(field.key);
+    const bool is_mark = in_batch == marks.truncated || in_batch == marks.done ||
+                         in_batch == marks.init || in_batch == marks.mask;
+    if (IsText(field.dtype) || field.elements() <= 1 || is_mark || boundaries.Contains(index)) {
+      return Error(Reason::kSchemaMismatch, "compression: key ", KeyName(field.key),
+                   " must be several numbers, and no boundary or mark");
+    }
+    codecs[index] = compression.codec();
+    field = {field.key, DType::kBytes, {}};
+  }
+  RR_ASSIGN_OR_RETURN(Schema stored,
+                      Schema::Create(std::move(fields), *declared.structure().Empty()));
   return std::make_shared<const TableSchema>(
-      TableSchema{stored, std::move(sampled), marks, std::move(boundaries), Fingerprint(stored)});
+      TableSchema{declared, std::move(stored), std::move(codecs), std::move(sampled), marks,
+                  std::move(boundaries), Fingerprint(declared)});
+}
+
+std::vector<Tensor> TableSchema::Compress(std::vector<Tensor> columns) const {
+  for (size_t i = 0; i < columns.size(); ++i) columns[i] = Compress(i, std::move(columns[i]));
+  return columns;
+}
+
+Tensor TableSchema::Compress(size_t field, Tensor column) const {
+  return codecs[field] == v1::CODEC_UNSPECIFIED ? std::move(column)
+                                                : CompressRows(column, codecs[field]);
+}
+
+absl::StatusOr<Tensor> TableSchema::Decompress(size_t field, Tensor column) const {
+  if (codecs[field] == v1::CODEC_UNSPECIFIED) return column;
+  return DecompressRows(column, codecs[field], declared.fields()[field].dtype,
+                        declared.fields()[field].shape);
 }
 
 }  // namespace replayring

@@ -31,12 +31,13 @@ size_t BytesOf(const TensorDict& records) {
   return bytes;
 }
 
-absl::Status Sample(const client::Table& table, BareClient& bare) {
+absl::Status Sample(const client::Table& table, const client::Table& near, BareClient& bare) {
   RR_ASSIGN_OR_RETURN(const client::Batch first, table.Sample(16));
   for (int round = 0; round < 20; ++round) {
     for (int i = 0; i < 15; ++i) Time("ours", [&] { RR_CHECK(table.Sample(16).ok()); });
     for (int i = 0; i < 15; ++i)
       Time("in_place", [&] { RR_CHECK(table.Sample(16, {.contiguous = false}).ok()); });
+    for (int i = 0; i < 15; ++i) Time("shared", [&] { RR_CHECK(near.Sample(16).ok()); });
     for (int i = 0; i < 15; ++i) Time("bare", [&] { bare.Get(BytesOf(first.data)); });
   }
   return absl::OkStatus();
@@ -88,9 +89,11 @@ absl::Status Main(const std::vector<std::string>& words) {
     return absl::OkStatus();
   }
   if (words[0] == "where") return Where();
-  RR_ASSIGN_OR_RETURN(const client::Table table, client::Client(words.at(1)).GetTable(words.at(3)));
+  RR_ASSIGN_OR_RETURN(const client::Table table,
+                      client::Client(words.at(1), {.shared_memory = false}).GetTable(words.at(3)));
+  RR_ASSIGN_OR_RETURN(const client::Table near, client::Client(words[1]).GetTable(words[3]));
   BareClient bare(words[2]);
-  return (words[0] == "sample" ? Sample : Extend)(table, bare);
+  return words[0] == "sample" ? Sample(table, near, bare) : Extend(table, bare);
 }
 
 }  // namespace

@@ -5,6 +5,8 @@
 #include <google/protobuf/text_format.h>
 
 #include <filesystem>
+#include <fstream>
+#include <sstream>
 #include <thread>
 
 #include "absl/time/clock.h"
@@ -37,6 +39,27 @@ class ClientTest : public testing::Test {
   std::optional<DaemonProcess> daemon{std::in_place};
   Client client{daemon->address()};
 };
+
+TEST_F(ClientTest, LentAndCompressedBatchesNeverChangeWhileTheyAreHeld) {
+  for (const char* compression : {"", "compression {key {path: 'filler'} codec: CODEC_LZ4}",
+                                  "compression {key {path: 'filler'} codec: CODEC_ZSTD}"}) {
+    const Table table = Create(absl::StrCat("stream_capacity: 99 ", compression));
+    Ok(Ok(table.OpenWriter("a")).Extend(Records(0, {99}, 9000)));
+    std::vector<Batch> held;
+    for (int round = 0; round < 30; ++round) {
+      Ok(table.Sample(9));
+      held.push_back(Ok(table.Sample(9)));
+    }
+    std::stringstream maps;
+    maps << std::ifstream("/proc/self/maps").rdbuf();
+    EXPECT_THAT(maps.str(), testing::HasSubstr("replayring-batch"));
+    for (const Batch& batch : held) {
+      EXPECT_EQ(ValuesOf(batch.data)[8], batch.slices[8].start);
+      EXPECT_TRUE(batch.data.At({"filler"}) == Records(0, {9}, 9000).At({"filler"}));
+    }
+    Ok(client.DropTable("t"));
+  }
+}
 
 TEST_F(ClientTest, SamplesFreshWindowsFirstWithMarks) {
   const Table table = Filled("stream_capacity: 16 slice_len: 3", 6);

@@ -30,13 +30,14 @@ def image_config():
 
 def make_network():
     links = [link["ifname"] for link in json.loads(sh("ip", "-json", "link"))]
-    assert "eth0" not in links and not sh("ip", "route"), "use ./run check-deploy"
-    sh(
-        "ip",
-        "-batch",
-        "-",
-        text="link set lo up\nlink add hub type bridge\naddr add 10.77.0.1/24 dev hub\nlink set hub up",
-    )
+    is_isolated = "eth0" not in links and not sh("ip", "route")
+    assert is_isolated, "use ./run check-deploy"
+    for command in (
+        "link set lo up",
+        "link add hub up type bridge",
+        "addr add 10.77.0.1/24 dev hub",
+    ):
+        sh("ip", *command.split())
 
 
 class Container(contextlib.AbstractContextManager):
@@ -73,21 +74,7 @@ class Container(contextlib.AbstractContextManager):
         children = Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children")
         eventually(children.read_text)
         self.pid = int(children.read_text())
-        sh(
-            "ip",
-            "link",
-            "add",
-            f"pod{number}",
-            "up",
-            "master",
-            "hub",
-            "type",
-            "veth",
-            "peer",
-            "eth0",
-            "netns",
-            self.pid,
-        )
+        sh(*f"ip link add pod{number} up master hub type veth peer eth0 netns {self.pid}".split())
         print(file=self.process.stdin, flush=True)
 
     def _as_its_user(self, *command):
@@ -122,7 +109,9 @@ class Container(contextlib.AbstractContextManager):
         assert self.process.wait(grace) == 0
 
     def __exit__(self, *exception):
-        self.process.kill()
+        # Changing its user undid --kill-child.
+        if self.process.poll() is None:
+            os.kill(self.pid, signal.SIGKILL)
         self.process.communicate()
 
 

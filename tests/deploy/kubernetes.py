@@ -36,11 +36,14 @@ def control_plane(folder):
             stack.callback(process.kill)
 
         start(
-            "etcd --data-dir etcd --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379 --listen-peer-urls http://127.0.0.1:2380"
+            "etcd --data-dir etcd --listen-client-urls http://127.0.0.1:2379 "
+            "--advertise-client-urls http://127.0.0.1:2379 "
+            "--listen-peer-urls http://127.0.0.1:2380"
         )
         start(
             "kube-apiserver --etcd-servers http://127.0.0.1:2379 --cert-dir certs "
-            "--bind-address 127.0.0.1 --advertise-address 127.0.0.1 --endpoint-reconciler-type none "
+            "--bind-address 127.0.0.1 --advertise-address 127.0.0.1 "
+            "--endpoint-reconciler-type none "
             "--token-auth-file tokens.csv --service-cluster-ip-range 10.78.0.0/24 "
             "--service-account-issuer test --service-account-key-file accounts.key "
             "--service-account-signing-key-file accounts.key"

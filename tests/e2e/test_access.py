@@ -25,7 +25,7 @@ RULES = {
     **dict.fromkeys(["Write", "Insert", "Fetch", "ProposeSchema", "Locate"], "actor"),
     **dict.fromkeys(["DescribeTable", "ListTables", "Stats", "DescribeShard"], "actor"),
     **dict.fromkeys(["Sample", "CanSample", "Read", "Update", "UpdatePriorities"], "learner"),
-    **dict.fromkeys(["Publish", "CreateTable", "EndStreams"], "learner"),
+    **dict.fromkeys(["Publish", "CreateTable", "EndStreams", "ShareMemory"], "learner"),
     **dict.fromkeys(["ClearTable", "DropTable", "DropStream", "Checkpoint", "DrainShard"], "admin"),
 }
 METHODS = pb.DESCRIPTOR.services_by_name["ReplayService"].methods

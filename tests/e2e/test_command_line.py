@@ -124,6 +124,9 @@ def test_flags_come_before_variables_and_those_before_the_file(tmp_path, monkeyp
         ("shards: [a:1, b:1]", "--shards needs --shard-index"),
         ("shards: a:1, b:1\nshard_index: 2", "lists only 2"),
         ("shards: [a:1, a:1]\nshard_index: 0", "twice"),
+        ("shards: [a:b]", "needs HOST:PORT"),
+        ("memory_limit: 8", "give a unit"),
+        ("data_dir: ~/data", "only a shell expands"),
         ("x: 1\n# caf\xe9", "line 2: it is not UTF-8"),
     ],
 )

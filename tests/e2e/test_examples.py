@@ -1,16 +1,11 @@
 import re
-import subprocess
 import sys
 
 import numpy as np
 
 import impala_queue
 import sac_replay
-from tests.support.processes import BIN, ROOT
-
-
-def output_of(*command):
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, cwd=ROOT).stdout
+from tests.support.processes import BIN, ROOT, output_of
 
 
 def example(name, *arguments):

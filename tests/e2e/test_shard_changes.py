@@ -1,6 +1,7 @@
 """Shards that fail, restart, move, disagree, come and go."""
 
 import contextlib
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -187,9 +188,9 @@ def test_a_drained_shard_keeps_its_data_until_it_is_removed(start_shards, tmp_pa
     stranded = table.writer(names[2])
 
     cluster.listed.pop()
+    cluster.stop(2)
     cluster.restart(0)
     cluster.restart(1)
-    cluster.stop(2)
     eventually(lambda: table.sample(4).missing_shards == ())
     assert len(client.shards()) == 2
     with pytest.raises(replayring.NotFound, match="shard 2"):
@@ -199,6 +200,59 @@ def test_a_drained_shard_keeps_its_data_until_it_is_removed(start_shards, tmp_pa
         client.drain(shard)
     with pytest.raises(replayring.ResourceExhausted, match="every shard is draining"):
         table.writer("homeless")
+
+
+def test_a_client_outlives_the_shard_that_it_was_given(start_shards, tmp_path):
+    cluster = start_shards(2, folder=tmp_path)
+    table = replayring.Client(cluster.listed.pop(), timeout=20).create_table("t", stream_capacity=9)
+    write(table, steps(1), names_on(table)[0])
+    cluster.stop(1)
+    cluster.restart(0)
+    eventually(lambda: table.sample(1).missing_shards == ())
+    assert table.sample(1).data["value"] == [0]
+
+
+def test_a_distant_shard_is_taken_back():
+    with Cluster(2) as cluster, Proxy(cluster.address(1)) as proxy:
+        cluster.listed[1] = proxy.address
+        table = cluster.start_all().client().create_table("t", stream_capacity=9)
+        name = names_on(table)[1]
+        write(table, steps(1), name)
+        proxy.delay = 0.05
+        with paused(cluster.servers[1].process):
+            assert table.stats().missing_shards == (1,)
+        for _ in range(3):
+            assert table.sample(1, timeout=5).streams == [name]
+
+
+def test_opening_a_known_stream_does_not_upset_the_placing_of_a_new_one(start_shards, monkeypatch):
+    cluster = start_shards(3)
+    table = write(cluster.client().create_table("t", stream_capacity=9), steps(1), "known")
+    table.client.drain(2)
+    locate, rounds = replayring._lanes.locate, []
+
+    def locate_with_a_rival(shards, name, streams, deadline):
+        rounds.append(locate(shards, name, streams, deadline))
+        locate(shards, name, ["known"], deadline)
+        assert len(rounds) == 1
+        return rounds[0]
+
+    monkeypatch.setattr("replayring._lanes.locate", locate_with_a_rival)
+    assert stored(write(table, steps(1), "new"), "new") == [0]
+
+
+def test_kept_slices_do_not_outlive_a_clear(start_shards):
+    cluster = start_shards(2)
+    table = cluster.client().create_table("t", stream_capacity=9)
+    batch = write(table, steps(1), names_on(table)[1]).sample(1)
+    with paused(cluster.servers[1].process), pytest.raises(replayring.Timeout):
+        table.sample(1, timeout=0)
+    eventually(lambda: any(table.client._gatherer(table._info)._kept.values()))
+    cluster.client().table("t").clear()
+    assert not table.can_sample(1)
+    table.client.drop_table("t")
+    with pytest.raises(replayring.NotFound):
+        table.update(batch.handles, {"value": [1]})
 
 
 def test_an_emptied_shard_gets_the_table_again(start_shards):
@@ -279,3 +333,14 @@ def test_shards_come_back_under_their_names_at_each_others_addresses(tmp_path):
         assert [stream.shard for stream in table.streams()] == [
             names.index(n) for n in sorted(names)
         ]
+
+
+def test_a_daemon_that_moved_is_found_though_its_old_address_stays_silent(server):
+    port = int(server.address.split(":")[1])
+    with socket.create_server(("127.0.0.2", port)) as old, Dns({"a.test": "127.0.0.2"}) as dns:
+        client = replayring.Client(dns.target("a.test", port), timeout=15)
+        with ThreadPoolExecutor() as pool:
+            tables = pool.submit(client.list_tables)
+            with old.accept()[0]:
+                dns.names = {"a.test": "127.0.0.1"}
+                assert tables.result() == []

@@ -1,12 +1,15 @@
 import contextlib
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
 import textwrap
 import time
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = ROOT / "build" / "bin"
@@ -36,13 +39,13 @@ def resident_bytes(pid, peak=False):
 
 
 @contextlib.contextmanager
-def script(table, code):
+def script(table, code, *launcher):
     """Runs `code` in another Python, which has `table`, `replayring` and the record helpers."""
     preamble = (
         "import os, sys, replayring; from tests.support.records import *\n"
         f"table = replayring.Client({table.client.address!r}).table({table.name!r})\n"
     )
-    command = [sys.executable, "-u", "-c", preamble + textwrap.dedent(code)]
+    command = [*launcher, sys.executable, "-u", "-c", preamble + textwrap.dedent(code)]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, cwd=ROOT) as process:
         try:
@@ -72,3 +75,19 @@ def announced(server, what):
 def replace_file(path, text):
     path.with_suffix(".new").write_text(text)
     path.with_suffix(".new").replace(path)
+
+
+def output_of(*command, cwd=ROOT, env=None):
+    """A variable that is None is removed."""
+    variables = {
+        name: value for name, value in (os.environ | (env or {})).items() if value is not None
+    }
+    result = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, cwd=cwd, env=variables
+    )
+    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
+    return result.stdout
+
+
+def needs(program):
+    return pytest.mark.skipif(shutil.which(program) is None, reason=f"{program} is missing")

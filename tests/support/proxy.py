@@ -1,8 +1,10 @@
-"""A TCP proxy on loopback that can lose traffic and cut connections."""
+"""A TCP proxy on loopback that can delay or lose traffic, and cut connections."""
 
 import contextlib
+import queue
 import socket
 import threading
+import time
 
 
 class Proxy:
@@ -13,6 +15,8 @@ class Proxy:
         self._sockets = []
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self.loses_replies = False
+        # Seconds, in each direction.
+        self.delay = 0
         self._replies = threading.Lock()
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -31,13 +35,21 @@ class Proxy:
                     threading.Thread(target=self._pump, args=ends, daemon=True).start()
 
     def _pump(self, source, sink, carries_replies):
+        in_flight = queue.SimpleQueue()
+        threading.Thread(target=self._deliver, args=(in_flight, sink), daemon=True).start()
         with contextlib.suppress(OSError):
-            while data := source.recv(1 << 16):
+            while data := source.recv(1 << 20):
                 with self._replies if carries_replies else contextlib.nullcontext():
                     pass
                 if not (carries_replies and self.loses_replies):
-                    sink.sendall(data)
+                    in_flight.put((time.monotonic() + self.delay, data))
+        in_flight.put(None)
+
+    def _deliver(self, in_flight, sink):
         with contextlib.suppress(OSError):
+            for due, data in iter(in_flight.get, None):
+                time.sleep(max(due - time.monotonic(), 0))
+                sink.sendall(data)
             sink.shutdown(socket.SHUT_RDWR)
 
     def holding_replies(self):

@@ -1,9 +1,9 @@
 // Writes six steps and samples them as two slices. Usage: replayring_quickstart ADDRESS
 
+#include <replayring/client.h>
+
 #include <array>
 #include <iostream>
-
-#include "client/cpp/client.h"
 
 namespace {
 

@@ -72,7 +72,8 @@ def locate(
     shards: Shards, table: str, streams: Sequence[str], deadline: Deadline
 ) -> tuple[list[int], list[int]]:
     """The shard of each stream, and the candidates among which new ones were placed."""
-    candidates, need = list(range(len(shards))), Need.ONE
+    candidates: list[int] = []
+    need = Need.ONE
     while True:
         request = shard_pb2.LocateRequest(table=table, streams=streams, candidates=candidates)
         replies = shards.ask("Locate", request.SerializeToString(), deadline, need)
@@ -103,6 +104,6 @@ def _holders(
             if is_held and places.setdefault(number, shard) != shard:
                 raise AlreadyExists(
                     f"stream {streams[number]!r} is on both shard {places[number]} and shard "
-                    f"{shard}: it was written without a client of shards; drop it"
+                    f"{shard}: use another name, or drop it from both"
                 )
     return places

@@ -14,12 +14,14 @@ from replayring._options import encode_options
 from replayring._parameters import encode_publish
 from replayring._schema import Schema, infer_schema, leading_shape
 from replayring._shards import Need, ShardInfo, Shards, as_addresses
+from replayring._shared_memory import IS_POSSIBLE, SharedMemory
 from replayring._table import Table
 from replayring._tree import flatten
 from replayring._update_queue import UpdateQueue
 from replayring._wire import open_reply
 from replayring.v1 import service_pb2 as pb
 from replayring.v1 import shard_pb2
+from replayring.v1.table_pb2 import TableInfo
 
 
 class Client:
@@ -27,7 +29,8 @@ class Client:
 
     `address` is HOST:PORT or unix:PATH: a daemon, or any one of several shards. It may also list
     them all, in order. `timeout` is the default for every wait, in seconds. A call keeps trying for
-    that long while the daemon is away. `tls` is a `Tls`, or True for its defaults.
+    that long while the daemon is away. `tls` is a `Tls`, or True for its defaults. With
+    `shared_memory`, batches from a single daemon on this machine come through memory.
     """
 
     def __init__(
@@ -36,6 +39,7 @@ class Client:
         token: str | None = None,
         timeout: float = 60.0,
         tls: Tls | bool | None = None,
+        shared_memory: bool = True,
     ) -> None:
         addresses = as_addresses(address)
         self.address = addresses if addresses[1:] else addresses[0]
@@ -44,9 +48,12 @@ class Client:
         self._shards = Shards(addresses, self._credentials)
         self._gatherers: dict[str, Gatherer] = {}
         self._updates = UpdateQueue()
+        is_shared = as_bool("shared_memory", shared_memory) and IS_POSSIBLE
+        self._shared_memory = SharedMemory() if is_shared else None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        arguments = (self.address, self._credentials.token, self.timeout, self._credentials.tls)
+        token, tls = self._credentials.token, self._credentials.tls
+        arguments = (self.address, token, self.timeout, tls, self._shared_memory is not None)
         return Client, arguments, [connection.address for connection in self._shards.connections]
 
     def __setstate__(self, addresses: list[str]) -> None:
@@ -68,6 +75,13 @@ class Client:
             self._updates.flush(self._deadline(None))
         finally:
             self._shards.close()
+            if self._shared_memory is not None:
+                self._shared_memory.close()
+
+    def _gatherer(self, table: TableInfo) -> Gatherer:
+        return self._gatherers.get(table.name) or self._gatherers.setdefault(
+            table.name, Gatherer(self._shards, table.options)
+        )
 
     def _seconds(self, timeout: float | None) -> float:
         return self.timeout if timeout is None else as_seconds("timeout", timeout)

@@ -23,6 +23,8 @@ _CHANNEL_OPTIONS = [
     ("grpc.max_reconnect_backoff_ms", 1000),
     # A daemon that has moved keeps its name, and the default is to look again after 30 s.
     ("grpc.dns_min_time_between_resolutions_ms", 1000),
+    # This is the time allowed for connecting, and its old address may never answer.
+    ("grpc.min_reconnect_backoff_ms", 5000),
     # Notices a daemon that vanished without closing the connection.
     ("grpc.keepalive_time_ms", 20_000),
     ("grpc.keepalive_timeout_ms", 20_000),
@@ -45,7 +47,8 @@ def _note_fork() -> None:
     _grpc_is_broken = _grpc_started
 
 
-os.register_at_fork(after_in_child=_note_fork)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
 
 
 def is_forked() -> bool:
@@ -181,6 +184,12 @@ class Connection:
             # The name has moved, and another shard has its old IP address.
             self.close()
             return Unavailable(message, error.reason)
+        if (
+            self._credentials.tls is None
+            and not self._has_answered
+            and "Socket closed" in str(error)
+        ):
+            return Unavailable(f"{error}; does it need TLS?")
         if self._credentials.tls is not None and isinstance(error, Unavailable):
             with contextlib.suppress(InvalidArgument):
                 if (pem := self._credentials.tls._read()) != self._pem:

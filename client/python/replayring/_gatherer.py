@@ -15,6 +15,7 @@ from replayring._arguments import Deadline, as_int
 from replayring._batch import Batch
 from replayring._connection import Canceller, is_transient, pauses
 from replayring._errors import Error, NotFound, Timeout, fresh_copy
+from replayring._handles import SHARD_SHIFT
 from replayring._limits import MAX_SLICES
 from replayring._parts import Part, join
 from replayring._round import Round, is_absence, is_silent, silence_of
@@ -34,7 +35,6 @@ class Gatherer:
 
     def __init__(self, shards: Shards, options: TableOptions) -> None:
         self._shards = shards
-        self.options = options
         self._random = np.random.default_rng(options.seed if options.HasField("seed") else None)
         self._offers: dict[int, Offer] = {}
         self._offered_at = self._mended_at = -math.inf
@@ -188,6 +188,7 @@ class _Attempt:
             return
         if self._away:
             self._shards.reconsider()
+        self.parts = [part for part in self.parts if not _is_outdated(part, offers)]
         agree = _agree([*offers.values(), *(part.offer for part in self.parts)])
         is_lacking = any(isinstance(reason, NotFound) for reason in reasons)
         if not agree or (is_lacking and (not offers or time.monotonic() > owner._mended_at + 1)):
@@ -197,9 +198,7 @@ class _Attempt:
                 self.parts.clear()
                 owner._offers = {}
             owner.expire()
-            owner.options = describe_table(
-                self._shards, self._request.table, self._deadline
-            ).options
+            describe_table(self._shards, self._request.table, self._deadline)
 
     def wait(self, pause: float) -> None:
         """Until a shard has more to offer, or for a while."""
@@ -242,13 +241,19 @@ class _Attempt:
         beta = (
             request.priority_beta
             if request.HasField("priority_beta")
-            else owner.options.priority_beta
+            else self.parts[0].offer.priority_beta
         )
         missing = tuple(
             s for s, connection in enumerate(self._shards.connections) if connection.away
         )
         smallest = min(filter(None, weights), default=math.inf)
         return join(self.parts, request.slices, smallest, beta, owner._random, missing)
+
+
+def _is_outdated(part: Part, offers: dict[int, Offer]) -> bool:
+    """Whether its table has been cleared or replaced since."""
+    generation = part.offer.generation
+    return offers.get(generation >> SHARD_SHIFT, part.offer).generation != generation
 
 
 def _agree(offers: list[Offer]) -> bool:

@@ -9,7 +9,7 @@ from replayring._errors import InvalidArgument
 
 # The position of a padded record is -1.
 HANDLE = np.dtype([("stream", "<i8"), ("position", "<i8")])
-_SHARD_SHIFT = 48
+SHARD_SHIFT = 48
 _MAX_SHARDS = 1024
 
 
@@ -36,7 +36,7 @@ def to_pairs(handles: Array) -> Array:
 
 def rows_by_shard(pairs: Array) -> dict[int, Array | slice]:
     """Handles that no shard could have given go to shard 0, which finds them stale."""
-    shards = pairs[:, 0].view(np.uint64) >> np.uint64(_SHARD_SHIFT)
+    shards = pairs[:, 0].view(np.uint64) >> np.uint64(SHARD_SHIFT)
     if not shards.any():
         return {0: slice(None)}
     shards[shards >= _MAX_SHARDS] = 0

@@ -6,29 +6,19 @@ import logging
 import os
 import re
 import select
-import shutil
 import subprocess
 import threading
 from collections import deque
-from pathlib import Path
 from typing import IO
 
-from replayring._errors import Error, Unavailable
+from replayring._daemon import find_daemon
+from replayring._errors import Unavailable
 
 _log = logging.getLogger("replayring.daemon")
 _TROUBLE = re.compile(r'(\S+ |\S+"level":")(warning|error)')
+# Whoever set these meant them for the command line and another daemon.
+_OF_CLIENTS = ("REPLAYRING_TOKEN_FILE", "REPLAYRING_TLS_CERT", "REPLAYRING_TLS_KEY")
 _LISTENING = "listening on "
-
-
-def _find_daemon() -> str:
-    in_checkout = Path(__file__).resolve().parent.joinpath("../../../build/bin/replayring")
-    for candidate in (os.environ.get("REPLAYRING_DAEMON"), str(in_checkout), "replayring"):
-        if candidate and (path := shutil.which(candidate)):
-            return path
-    raise Error(
-        "no replayring daemon was found: build one with `./run build`, and put "
-        "build/bin/replayring on the PATH or its path in REPLAYRING_DAEMON"
-    )
 
 
 class LocalServer:
@@ -41,12 +31,13 @@ class LocalServer:
     def __init__(self, *flags: str, listen: str = "127.0.0.1:0", timeout: float = 60.0) -> None:
         self._timeout = timeout
         self.process = subprocess.Popen(
-            [_find_daemon(), "serve", "--listen", listen, "--stop-with-stdin", *flags],
+            [find_daemon(), "serve", "--listen", listen, "--stop-with-stdin", *flags],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             encoding="utf-8",
             errors="replace",
+            env={name: value for name, value in os.environ.items() if name not in _OF_CLIENTS},
             # Ctrl-C must not stop the daemon before the writers have flushed.
             start_new_session=True,
         )

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from replayring._arguments import as_bool, as_float, as_int, as_key, as_keys
+from replayring._arguments import Key, as_bool, as_float, as_int, as_key, as_keys
 from replayring._errors import InvalidArgument
 from replayring.v1 import table_pb2, tensor_pb2
 
@@ -23,7 +23,8 @@ _CONVERTERS: dict[str, Any] = {
 _KEYS = ("end_key", "traj_key", "priority_key")
 _MARKS = ("truncated_key", "init_key")
 _FALLBACKS = ("trajectory", "window", "priority", "none")
-_NAMES = (*_CONVERTERS, *_KEYS, *_MARKS, "end_keys", "span", "fallback")
+_CODECS = ("lz4", "zstd")
+_NAMES = (*_CONVERTERS, *_KEYS, *_MARKS, "end_keys", "span", "fallback", "compression")
 
 
 def encode_options(options: Mapping[str, Any]) -> table_pb2.TableOptions:
@@ -42,6 +43,8 @@ def encode_options(options: Mapping[str, Any]) -> table_pb2.TableOptions:
             fields[name] = [tensor_pb2.Key(path=key) for key in as_keys(name, value)]
         elif name == "span":
             fields["span_left"], fields["span_right"] = _span(value, options.get("slice_len"))
+        elif name == "compression":
+            fields[name] = list(_compression(value, ()))
         elif name == "fallback":
             if value not in _FALLBACKS:
                 raise InvalidArgument(f"fallback must be one of {_FALLBACKS}, not {value!r}")
@@ -49,6 +52,16 @@ def encode_options(options: Mapping[str, Any]) -> table_pb2.TableOptions:
         else:
             fields[name] = tensor_pb2.Key(path=() if value is None else as_key(value))
     return table_pb2.TableOptions(**fields)
+
+
+def _compression(codecs: Any, parent: Key) -> Iterator[dict[str, Any]]:
+    if parent and isinstance(codecs, str) and codecs in _CODECS:
+        yield {"key": {"path": parent}, "codec": f"CODEC_{codecs.upper()}"}
+    elif isinstance(codecs, Mapping):
+        for key, codec in codecs.items():
+            yield from _compression(codec, as_key((*parent, key)))
+    else:
+        raise InvalidArgument(f'compression must map keys to "lz4" or "zstd", but has {codecs!r}')
 
 
 def _span(span: Any, slice_len: object) -> list[int]:
@@ -71,6 +84,8 @@ def decode_options(message: table_pb2.TableOptions) -> dict[str, Any]:
             options[field.name] = tuple(value.path) or None
         elif field.name == "end_keys":
             options[field.name] = [tuple(key.path) for key in value]
+        elif field.name == "compression":
+            options[field.name] = {tuple(e.key.path): _CODECS[e.codec - 1] for e in value}
         elif field.name.startswith("span_"):
             options["span"] = (message.span_left, message.span_right)
         elif field.name == "fallback":

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from replayring._connection import Canceller, Connection
-from replayring._errors import Error, Timeout, Unavailable
+from replayring._errors import Error, Timeout, Unavailable, from_grpc
 
 _log = logging.getLogger("replayring")
 
@@ -41,8 +41,15 @@ def silence_of(connection: Connection) -> Timeout:
     return Timeout(f"timed out waiting for the daemon at {connection.address} to answer")
 
 
-def _deliver(call: Any, taker: Callable[[bytes], None] | None, _: Any) -> None:
-    if taker is not None and not call.cancelled() and call.exception() is None:
+def _deliver(
+    connection: Connection, call: Any, taker: Callable[[bytes], None] | None, _: Any
+) -> None:
+    failure = None if call.cancelled() else call.exception()
+    if call.cancelled() or (failure and is_absence(from_grpc(failure, connection.address))):
+        return
+    # It may only be far away, and would never answer within the short patience.
+    _note_presence(connection, None)
+    if taker is not None and failure is None:
         taker(call.result())
 
 
@@ -108,7 +115,8 @@ class Round:
                 _note_presence(connection, silence_of(connection))
                 connection.overdue = call
             # The callback also keeps the call alive: grpcio cancels one that nothing refers to.
-            call.add_done_callback(functools.partial(_deliver, call, (takers or {}).get(shard)))
+            taker = (takers or {}).get(shard)
+            call.add_done_callback(functools.partial(_deliver, connection, call, taker))
 
     def abort(self) -> None:
         for _, call in self.pending.values():

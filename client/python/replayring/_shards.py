@@ -99,7 +99,9 @@ class Shards:
         shards = {index: DescribeShardResponse.FromString(reply) for index, reply in found.items()}
         longest = max(shards.values(), key=self.count_of)
         # A list of the user's own may hold names under which only this client reaches the shards.
-        own = self._given if self._given[1:] or not longest.addresses[1:] else []
+        own = self._given if self._given[1:] else []
+        if self.count_of(longest) == 1:
+            own = [self.connections[0].address]
         self.adopt([*own, *longest.addresses[len(own) :]][: self.count_of(longest)])
         return shards
 

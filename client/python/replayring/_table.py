@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import numbers
+import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from os import PathLike
@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any
 from google.protobuf.message import Message
 
 from replayring._agreement import describe_table
-from replayring._arguments import Deadline, KeyLike, as_bool, as_float, as_int, as_keys, as_name
+from replayring._arguments import Deadline, KeyLike, as_bool, as_int, as_keys, as_name
 from replayring._batch import Batch
-from replayring._connection import Canceller
-from replayring._errors import InvalidArgument
-from replayring._gatherer import Gatherer
+from replayring._destination import Destination
+from replayring._errors import InvalidArgument, Timeout
 from replayring._handles import as_handles
 from replayring._options import decode_options
-from replayring._prefetch import Batches, Fetch
+from replayring._prefetch import Batches
+from replayring._sampler import Sampler
 from replayring._schema import Schema
 from replayring._shards import Need, Replies
 from replayring._stats import StreamInfo, TableStats, table_stats
@@ -46,6 +46,7 @@ class Table:
 
     def _learn(self, info: table_pb2.TableInfo) -> None:
         self._info = info
+        self._usual_sampler: tuple[int, Sampler] | None = None
         self._known_schema = Schema(info.schema) if info.HasField("schema") else None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -70,12 +71,6 @@ class Table:
         reply = self.client._shards.call(0, "ProposeSchema", request.SerializeToString(), deadline)
         self._known_schema = Schema(pb.ProposeSchemaResponse.FromString(reply).schema)
         return self._known_schema
-
-    def _gatherer(self) -> Gatherer:
-        gatherers = self.client._gatherers
-        return gatherers.get(self.name) or gatherers.setdefault(
-            self.name, Gatherer(self.client._shards, self._info.options)
-        )
 
     def _note_change(self) -> None:
         if gatherer := self.client._gatherers.get(self.name):
@@ -138,35 +133,6 @@ class Table:
             timeout=timeout,
         )
 
-    def _sampler(
-        self,
-        slices: int,
-        keys: Iterable[KeyLike] | None = None,
-        fresh: bool = True,
-        pad_value: float | None = None,
-        beta: float | None = None,
-    ) -> Fetch[Batch]:
-        request = pb.SampleRequest(table=self.name, slices=as_int("the number of slices", slices))
-        request.fresh = as_bool("fresh", fresh)
-        for key in () if keys is None else as_keys("keys", keys):
-            request.keys.add(path=key)
-        if isinstance(pad_value, numbers.Integral):
-            request.pad_int = as_int("pad_value", int(pad_value))
-        elif pad_value is not None:
-            request.pad_float = as_float("pad_value", pad_value)
-        if beta is not None:
-            request.priority_beta = as_float("beta", beta)
-        message, shards = request.SerializeToString(), self.client._shards
-
-        def fetch(deadline: Deadline, canceller: Canceller | None) -> Batch:
-            field = pb.SampleRequest.TIMEOUT_SECONDS_FIELD_NUMBER
-            reply = shards.call_only("Sample", message, deadline, field, canceller)
-            if reply is None:
-                return self._gatherer().sample(request, deadline, canceller)
-            return Batch(*open_reply(reply))
-
-        return fetch
-
     def sample(
         self,
         slices: int,
@@ -176,14 +142,39 @@ class Table:
         *,
         pad_value: float | None = None,
         beta: float | None = None,
+        out: Any = None,
     ) -> Batch:
         """Returns fresh windows and then fallback slices, waiting until it can serve them all.
 
         `keys` selects leaves or whole nodes. `fresh=False` leaves the fresh queue and the pacing
         alone. `pad_value` replaces the data of padded records. `beta` overrides `priority_beta`.
+
+        `out` is a TensorDict or nested dict of arrays, such as pinned ones. Its keys are sampled
+        and copied into them, and the batch's data are views of them.
         """
-        fetch = self._sampler(slices, keys, fresh, pad_value, beta)
-        return fetch(self.client._deadline(timeout), None)
+        deadline = self.client._deadline(timeout)
+        if out is not None:
+            if keys is not None:
+                raise InvalidArgument("out selects the keys, so keys must not be given too")
+            return self._sample_into(Destination(out), slices, deadline, fresh, pad_value, beta)
+        if keys is not None or pad_value is not None or beta is not None or fresh is not True:
+            return Sampler(self, slices, keys, fresh, pad_value, beta)(deadline, None)
+        # Most learners ask for the same each time.
+        usual = self._usual_sampler
+        if usual is None or usual[0] != slices or type(slices) is not int:
+            usual = self._usual_sampler = slices, Sampler(self, slices)
+        return usual[1](deadline, None)
+
+    def _sample_into(
+        self, out: Destination, slices: int, deadline: Deadline, *options: Any
+    ) -> Batch:
+        sampler = Sampler(self, slices, list(out.arrays), *options)
+        while (schema := self._known_schema or self._schema(deadline)) is None:
+            if deadline.passed():
+                raise Timeout("timed out waiting for records; the table is empty", "TIMEOUT")
+            time.sleep(deadline.clip(0.02))
+        out.check(schema, self._info.options, slices)
+        return out.fill(sampler(deadline, None))
 
     def batches(
         self,
@@ -198,7 +189,7 @@ class Table:
     ) -> Batches[Batch]:
         """Calls `sample` without end, staying up to `prefetch` batches ahead."""
         return Batches(
-            self._sampler(slices, keys, fresh, pad_value, beta),
+            Sampler(self, slices, keys, fresh, pad_value, beta),
             as_int("prefetch", prefetch, low=0),
             self.client._seconds(timeout),
         )
@@ -212,7 +203,7 @@ class Table:
         if reply is not None:
             return pb.CanSampleResponse.FromString(reply).can_sample
         sample = pb.SampleRequest(table=self.name, slices=slices, fresh=fresh)
-        return self._gatherer().can_sample(sample, deadline)
+        return self.client._gatherer(self._info).can_sample(sample, deadline)
 
     def read(
         self,

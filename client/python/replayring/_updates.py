@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from replayring._agreement import describe_table
 from replayring._arguments import Deadline, KeyLike, as_bool, as_key
 from replayring._dtypes import BY_NAME, Array, Shape
 from replayring._errors import InvalidArgument
@@ -27,11 +28,12 @@ _APPLIED, _LOST_TO_VERSION = 1, 2
 @dataclass(frozen=True)
 class UpdateResult:
     """Bool arrays shaped like the handles. Where both are false, a handle was stale or masked,
-    or its shard was away.
+    or is on one of the `missing_shards`. A shard that was only slow may still apply its part.
     """
 
     updated: Array
     version_rejected: Array
+    missing_shards: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Update:
     """Encoded, and so safe from changes to the caller's arrays."""
 
     method: str
+    table: str
     shape: Shape
     # For each shard, its message and the handles that are in it.
     shares: dict[int, tuple[bytes, Array | slice]]
@@ -59,8 +62,9 @@ class Update:
         if max(self.shares, default=0) >= len(shards):
             shards.refresh(deadline)
         replies = shards.ask(self.method, self._message_for, deadline, Need.NONE)
-        if replies.lacking and not replies.found and len(shards) == 1:
-            raise replies.lacking[0]
+        if replies.lacking and not replies.found:
+            # It raises, unless these shards have only been emptied.
+            describe_table(shards, self.table, deadline)
         codes, offers = np.zeros(math.prod(self.shape), np.uint8), {}
         for shard, reply in replies.found.items():
             # An UpdateResponse is the first of its fields.
@@ -70,7 +74,9 @@ class Update:
             if response.HasField("offer"):
                 offers[shard] = response.offer
         codes = codes.reshape(self.shape)
-        return UpdateResult(codes == _APPLIED, codes == _LOST_TO_VERSION), offers
+        return UpdateResult(
+            codes == _APPLIED, codes == _LOST_TO_VERSION, tuple(replies.away)
+        ), offers
 
 
 def _one_for_each(what: str, values: Array, shape: Shape) -> Array:
@@ -123,7 +129,7 @@ def encode_update(
         return payload.seal(request)
 
     shares = {shard: (encode(rows), rows) for shard, rows in rows_by_shard(pairs).items()}
-    return Update("Update", handles.shape, shares)
+    return Update("Update", table, handles.shape, shares)
 
 
 def _as_flags(mask: Any, handles: Array) -> Array:
@@ -159,4 +165,6 @@ def encode_priorities(table: str, handles: Array, priorities: Any) -> Update:
     payload = Payload()
     payload.add(request.handles, BY_NAME["int64"], to_pairs(handles))
     payload.add(request.priorities, BY_NAME["float64"], values)
-    return Update("UpdatePriorities", handles.shape, {}, (payload.seal(request), slice(None)))
+    return Update(
+        "UpdatePriorities", table, handles.shape, {}, (payload.seal(request), slice(None))
+    )

@@ -7,17 +7,19 @@ import functools
 from typing import Any, TypeAlias
 
 import numpy as np
-from google.protobuf.message import Message
+from google.protobuf.message import DecodeError, Message
 
 from replayring._arguments import Key
+from replayring._compression import decompress
 from replayring._dtypes import BY_WIRE, Array, DType, decode_texts, encode_texts, load_json
+from replayring._errors import Error
 from replayring._tree import Node
 from replayring.v1 import tensor_pb2
 
 # Nested dicts whose leaves are arrays.
 Records: TypeAlias = dict[str, Any]
 
-_LAYOUT_FIELD, _PADDING_FIELD, _DATA_FIELD = 1, 14, 15
+_LAYOUT_FIELD, _SHARED_SIZE_FIELD, _PADDING_FIELD, _DATA_FIELD = 1, 4, 14, 15
 _VARINT, _FIXED64, _LENGTH_DELIMITED = 0, 1, 2
 
 
@@ -75,6 +77,9 @@ class Plan:
     def __init__(self, serialized: bytes) -> None:
         layout = tensor_pb2.Layout.FromString(serialized)
         # The daemon lists every node, parents first.
+        self.size = max(
+            (leaf.tensor.offset + leaf.tensor.size for leaf in layout.leaves), default=0
+        )
         self.nodes = {
             tuple(node.key.path): Node(tuple(node.batch_size), tuple(node.names), node.device)
             for node in layout.nodes
@@ -92,6 +97,14 @@ class Plan:
             )
             for leaf in layout.leaves
         ]
+        self._compressed = {
+            (
+                numbers[tuple(leaf.key.path[:-1])],
+                leaf.key.path[-1],
+            ): leaf.compressed.SerializeToString()
+            for leaf in layout.leaves
+            if leaf.HasField("compressed")
+        }
         self._non_tensors = [
             (numbers[tuple(entry.key.path[:-1])], entry.key.path[-1], entry.json)
             for entry in layout.non_tensors
@@ -103,11 +116,14 @@ class Plan:
             dicts.append({})
             dicts[parent][name] = dicts[-1]
         for parent, name, dtype, shape, offset, size in self._leaves:
-            if dtype.is_text:
+            if not dtype.is_text:
+                dicts[parent][name] = np.ndarray(shape, dtype.numpy, data, offset)
+            elif (parent, name) in self._compressed:
+                form = tensor_pb2.Layout.Compressed.FromString(self._compressed[parent, name])
+                dicts[parent][name] = decompress(form, shape, data[offset : offset + size])
+            else:
                 texts = decode_texts(dtype, shape, data[offset : offset + size])
                 dicts[parent][name] = texts if shape else texts[()]
-            else:
-                dicts[parent][name] = np.ndarray(shape, dtype.numpy, data, offset)
         for parent, name, text in self._non_tensors:
             dicts[parent][name] = load_json(text)
         return dicts[0]
@@ -151,14 +167,26 @@ def _read_varint(message: bytes, offset: int) -> tuple[int, int]:
             return value, offset
 
 
-def open_reply(reply: bytes) -> tuple[Records, Plan, bytes]:
-    """Returns a reply's tensors, as views of it; their plan; and its other fields, serialized."""
+def open_reply(reply: bytes, shared: Any = None) -> tuple[Records, Plan, bytes]:
+    """Returns a reply's tensors, as views of it; their plan; and its other fields, serialized.
+
+    `shared` is the Loan that the request named, if any.
+    """
+    try:
+        return _open_reply(reply, shared)
+    except (DecodeError, LookupError, OverflowError, TypeError, ValueError) as error:
+        raise Error(f"the daemon's reply is malformed: {error!r}") from None
+
+
+def _open_reply(reply: bytes, shared: Any) -> tuple[Records, Plan, bytes]:
     layout = others = b""
     offset = 0
     data = slice(0, 0)
     while offset < len(reply):
-        first = offset
-        tag, offset = _read_varint(reply, offset)
+        first, tag = offset, reply[offset]
+        offset += 1
+        if tag > 0x7F:
+            tag, offset = _read_varint(reply, first)
         number, wire_type = tag >> 3, tag & 7
         size = 8 if wire_type == _FIXED64 else 4
         if wire_type in (_VARINT, _LENGTH_DELIMITED):
@@ -170,6 +198,10 @@ def open_reply(reply: bytes) -> tuple[Records, Plan, bytes]:
             data = slice(offset, offset + size)
         elif number != _PADDING_FIELD:
             others += reply[first : offset + size]
+            if number == _SHARED_SIZE_FIELD and shared is not None:
+                shared.is_filled = True
         offset += size
     plan = _cached_plan(layout)
-    return plan.build(np.asarray(_Writable(reply))[data]), plan, others
+    is_shared = shared is not None and shared.is_filled
+    memory = np.asarray(shared) if is_shared else np.asarray(_Writable(reply))[data]
+    return plan.build(memory), plan, others

@@ -17,7 +17,7 @@ tables: {}
 persistence:
   # If false, a pod that restarts comes back empty.
   enabled: true
-  # For each shard. Four times its records are enough. It cannot be changed by an upgrade.
+  # For each shard. Five times its records are enough. It cannot be changed by an upgrade.
   size: 16Gi
   storageClass: ""
   checkpointInterval: 5m

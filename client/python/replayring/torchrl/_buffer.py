@@ -23,6 +23,7 @@ from replayring._dtypes import Array
 from replayring._errors import InvalidArgument, Timeout
 from replayring._leaves import as_array
 from replayring._prefetch import Batches
+from replayring._sampler import Sampler
 from replayring._table import Table
 from replayring._updates import as_priorities
 from replayring.torchrl._index import to_handles, to_index
@@ -284,7 +285,7 @@ class RemoteReplayBuffer:
         beta = getattr(self.sampler, "beta", None)
         if beta is not None and self.sampler.alpha != self._options["priority_alpha"]:
             raise InvalidArgument("a table's alpha is fixed, but the sampler's has been changed")
-        fetch = self.table._sampler(slices, beta=None if beta is None else float(beta))
+        fetch = Sampler(self.table, slices, beta=None if beta is None else float(beta))
         data, info = to_sample(fetch(deadline, canceller), self._options, self._with_generation)
         if self._device is not None:
             data = data.to(self._device)

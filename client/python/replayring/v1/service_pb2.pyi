@@ -235,40 +235,60 @@ class ReadResponse(_message.Message):
     def __init__(self, records: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ..., start: _Optional[int] = ..., stream_id: _Optional[int] = ..., padding: _Optional[bytes] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class SampleRequest(_message.Message):
-    __slots__ = ["fresh", "keys", "max_fresh", "pad_float", "pad_int", "priority_beta", "slices", "table", "timeout_seconds"]
+    __slots__ = ["accepted_codecs", "fresh", "keys", "max_fresh", "pad_float", "pad_int", "priority_beta", "shared_buffer", "shared_serial", "slices", "table", "timeout_seconds"]
+    ACCEPTED_CODECS_FIELD_NUMBER: _ClassVar[int]
     FRESH_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
     MAX_FRESH_FIELD_NUMBER: _ClassVar[int]
     PAD_FLOAT_FIELD_NUMBER: _ClassVar[int]
     PAD_INT_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_BETA_FIELD_NUMBER: _ClassVar[int]
+    SHARED_BUFFER_FIELD_NUMBER: _ClassVar[int]
+    SHARED_SERIAL_FIELD_NUMBER: _ClassVar[int]
     SLICES_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    accepted_codecs: _containers.RepeatedScalarFieldContainer[_tensor_pb2.Codec]
     fresh: bool
     keys: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Key]
     max_fresh: int
     pad_float: float
     pad_int: int
     priority_beta: float
+    shared_buffer: int
+    shared_serial: int
     slices: int
     table: str
     timeout_seconds: float
-    def __init__(self, table: _Optional[str] = ..., slices: _Optional[int] = ..., timeout_seconds: _Optional[float] = ..., keys: _Optional[_Iterable[_Union[_tensor_pb2.Key, _Mapping]]] = ..., fresh: bool = ..., pad_int: _Optional[int] = ..., pad_float: _Optional[float] = ..., priority_beta: _Optional[float] = ..., max_fresh: _Optional[int] = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., slices: _Optional[int] = ..., timeout_seconds: _Optional[float] = ..., keys: _Optional[_Iterable[_Union[_tensor_pb2.Key, _Mapping]]] = ..., fresh: bool = ..., pad_int: _Optional[int] = ..., pad_float: _Optional[float] = ..., priority_beta: _Optional[float] = ..., max_fresh: _Optional[int] = ..., accepted_codecs: _Optional[_Iterable[_Union[_tensor_pb2.Codec, str]]] = ..., shared_buffer: _Optional[int] = ..., shared_serial: _Optional[int] = ...) -> None: ...
 
 class SampleResponse(_message.Message):
-    __slots__ = ["batch", "data", "offer", "padding", "slices"]
+    __slots__ = ["batch", "data", "offer", "padding", "shared_size", "slices"]
     BATCH_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     OFFER_FIELD_NUMBER: _ClassVar[int]
     PADDING_FIELD_NUMBER: _ClassVar[int]
+    SHARED_SIZE_FIELD_NUMBER: _ClassVar[int]
     SLICES_FIELD_NUMBER: _ClassVar[int]
     batch: _tensor_pb2.Layout
     data: bytes
     offer: _shard_pb2.Offer
     padding: bytes
+    shared_size: int
     slices: Slices
-    def __init__(self, batch: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ..., slices: _Optional[_Union[Slices, _Mapping]] = ..., offer: _Optional[_Union[_shard_pb2.Offer, _Mapping]] = ..., padding: _Optional[bytes] = ..., data: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, batch: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ..., slices: _Optional[_Union[Slices, _Mapping]] = ..., offer: _Optional[_Union[_shard_pb2.Offer, _Mapping]] = ..., shared_size: _Optional[int] = ..., padding: _Optional[bytes] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class ShareMemoryRequest(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class ShareMemoryResponse(_message.Message):
+    __slots__ = ["secret", "socket"]
+    SECRET_FIELD_NUMBER: _ClassVar[int]
+    SOCKET_FIELD_NUMBER: _ClassVar[int]
+    secret: bytes
+    socket: str
+    def __init__(self, socket: _Optional[str] = ..., secret: _Optional[bytes] = ...) -> None: ...
 
 class Slices(_message.Message):
     __slots__ = ["fresh_count", "lengths", "starts", "stream_ids", "stream_names", "streams", "weights"]

@@ -54,19 +54,23 @@ class LocateResponse(_message.Message):
     def __init__(self, shard: _Optional[_Union[DescribeShardResponse, _Mapping]] = ..., held: _Optional[_Iterable[bool]] = ..., scores: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Offer(_message.Message):
-    __slots__ = ["allowance", "fallback_weight", "fresh_queued", "held_back", "options_fingerprint", "schema_fingerprint", "smallest_weight"]
+    __slots__ = ["allowance", "fallback_weight", "fresh_queued", "generation", "held_back", "options_fingerprint", "priority_beta", "schema_fingerprint", "smallest_weight"]
     ALLOWANCE_FIELD_NUMBER: _ClassVar[int]
     FALLBACK_WEIGHT_FIELD_NUMBER: _ClassVar[int]
     FRESH_QUEUED_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
     HELD_BACK_FIELD_NUMBER: _ClassVar[int]
     OPTIONS_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_BETA_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     SMALLEST_WEIGHT_FIELD_NUMBER: _ClassVar[int]
     allowance: float
     fallback_weight: float
     fresh_queued: int
+    generation: int
     held_back: bool
     options_fingerprint: int
+    priority_beta: float
     schema_fingerprint: int
     smallest_weight: float
-    def __init__(self, fresh_queued: _Optional[int] = ..., fallback_weight: _Optional[float] = ..., smallest_weight: _Optional[float] = ..., held_back: bool = ..., allowance: _Optional[float] = ..., options_fingerprint: _Optional[int] = ..., schema_fingerprint: _Optional[int] = ...) -> None: ...
+    def __init__(self, fresh_queued: _Optional[int] = ..., fallback_weight: _Optional[float] = ..., smallest_weight: _Optional[float] = ..., held_back: bool = ..., allowance: _Optional[float] = ..., options_fingerprint: _Optional[int] = ..., schema_fingerprint: _Optional[int] = ..., generation: _Optional[int] = ..., priority_beta: _Optional[float] = ...) -> None: ...

@@ -37,7 +37,15 @@ class TableInfo(_message.Message):
     def __init__(self, name: _Optional[str] = ..., options: _Optional[_Union[TableOptions, _Mapping]] = ..., schema: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ...) -> None: ...
 
 class TableOptions(_message.Message):
-    __slots__ = ["cross_episodes", "end_key", "end_keys", "fallback", "fresh", "init_key", "max_bytes", "max_records", "min_size", "pad_output", "priority_alpha", "priority_beta", "priority_key", "ratio_tolerance", "samples_per_insert", "seed", "slice_len", "span_left", "span_right", "stream_capacity", "strict_length", "traj_key", "truncated_key"]
+    __slots__ = ["compression", "cross_episodes", "end_key", "end_keys", "fallback", "fresh", "init_key", "max_bytes", "max_records", "min_size", "pad_output", "priority_alpha", "priority_beta", "priority_key", "ratio_tolerance", "samples_per_insert", "seed", "slice_len", "span_left", "span_right", "stream_capacity", "strict_length", "traj_key", "truncated_key"]
+    class Compression(_message.Message):
+        __slots__ = ["codec", "key"]
+        CODEC_FIELD_NUMBER: _ClassVar[int]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        codec: _tensor_pb2.Codec
+        key: _tensor_pb2.Key
+        def __init__(self, key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., codec: _Optional[_Union[_tensor_pb2.Codec, str]] = ...) -> None: ...
+    COMPRESSION_FIELD_NUMBER: _ClassVar[int]
     CROSS_EPISODES_FIELD_NUMBER: _ClassVar[int]
     END_KEYS_FIELD_NUMBER: _ClassVar[int]
     END_KEY_FIELD_NUMBER: _ClassVar[int]
@@ -61,6 +69,7 @@ class TableOptions(_message.Message):
     STRICT_LENGTH_FIELD_NUMBER: _ClassVar[int]
     TRAJ_KEY_FIELD_NUMBER: _ClassVar[int]
     TRUNCATED_KEY_FIELD_NUMBER: _ClassVar[int]
+    compression: _containers.RepeatedCompositeFieldContainer[TableOptions.Compression]
     cross_episodes: bool
     end_key: _tensor_pb2.Key
     end_keys: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Key]
@@ -84,7 +93,7 @@ class TableOptions(_message.Message):
     strict_length: bool
     traj_key: _tensor_pb2.Key
     truncated_key: _tensor_pb2.Key
-    def __init__(self, stream_capacity: _Optional[int] = ..., slice_len: _Optional[int] = ..., end_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., end_keys: _Optional[_Iterable[_Union[_tensor_pb2.Key, _Mapping]]] = ..., traj_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., truncated_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., init_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., strict_length: bool = ..., pad_output: bool = ..., span_left: _Optional[int] = ..., span_right: _Optional[int] = ..., cross_episodes: bool = ..., fresh: bool = ..., fallback: _Optional[_Union[Fallback, str]] = ..., max_records: _Optional[int] = ..., max_bytes: _Optional[int] = ..., seed: _Optional[int] = ..., min_size: _Optional[int] = ..., samples_per_insert: _Optional[float] = ..., ratio_tolerance: _Optional[float] = ..., priority_alpha: _Optional[float] = ..., priority_beta: _Optional[float] = ..., priority_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ...) -> None: ...
+    def __init__(self, stream_capacity: _Optional[int] = ..., slice_len: _Optional[int] = ..., end_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., end_keys: _Optional[_Iterable[_Union[_tensor_pb2.Key, _Mapping]]] = ..., traj_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., truncated_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., init_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., strict_length: bool = ..., pad_output: bool = ..., span_left: _Optional[int] = ..., span_right: _Optional[int] = ..., cross_episodes: bool = ..., fresh: bool = ..., fallback: _Optional[_Union[Fallback, str]] = ..., max_records: _Optional[int] = ..., max_bytes: _Optional[int] = ..., seed: _Optional[int] = ..., min_size: _Optional[int] = ..., samples_per_insert: _Optional[float] = ..., ratio_tolerance: _Optional[float] = ..., priority_alpha: _Optional[float] = ..., priority_beta: _Optional[float] = ..., priority_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., compression: _Optional[_Iterable[_Union[TableOptions.Compression, _Mapping]]] = ...) -> None: ...
 
 class TableStats(_message.Message):
     __slots__ = ["bytes", "capacity", "fallback_served", "fresh_dropped", "fresh_queued", "fresh_served", "inserted", "name", "sampled", "sampler_wait_seconds", "size", "streams", "waiting_samplers", "waiting_writers", "writer_wait_seconds", "writes_refused"]

@@ -4,6 +4,9 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
+CODEC_LZ4: Codec
+CODEC_UNSPECIFIED: Codec
+CODEC_ZSTD: Codec
 DESCRIPTOR: _descriptor.FileDescriptor
 D_TYPE_BFLOAT16: DType
 D_TYPE_BOOL: DType
@@ -33,13 +36,24 @@ class Key(_message.Message):
 
 class Layout(_message.Message):
     __slots__ = ["leaves", "nodes", "non_tensors"]
+    class Compressed(_message.Message):
+        __slots__ = ["codec", "dtype", "shape"]
+        CODEC_FIELD_NUMBER: _ClassVar[int]
+        DTYPE_FIELD_NUMBER: _ClassVar[int]
+        SHAPE_FIELD_NUMBER: _ClassVar[int]
+        codec: Codec
+        dtype: DType
+        shape: _containers.RepeatedScalarFieldContainer[int]
+        def __init__(self, codec: _Optional[_Union[Codec, str]] = ..., dtype: _Optional[_Union[DType, str]] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...
     class Leaf(_message.Message):
-        __slots__ = ["key", "tensor"]
+        __slots__ = ["compressed", "key", "tensor"]
+        COMPRESSED_FIELD_NUMBER: _ClassVar[int]
         KEY_FIELD_NUMBER: _ClassVar[int]
         TENSOR_FIELD_NUMBER: _ClassVar[int]
+        compressed: Layout.Compressed
         key: Key
         tensor: Tensor
-        def __init__(self, key: _Optional[_Union[Key, _Mapping]] = ..., tensor: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+        def __init__(self, key: _Optional[_Union[Key, _Mapping]] = ..., tensor: _Optional[_Union[Tensor, _Mapping]] = ..., compressed: _Optional[_Union[Layout.Compressed, _Mapping]] = ...) -> None: ...
     class Node(_message.Message):
         __slots__ = ["batch_size", "device", "key", "names"]
         BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
@@ -79,4 +93,7 @@ class Tensor(_message.Message):
     def __init__(self, dtype: _Optional[_Union[DType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., offset: _Optional[int] = ..., size: _Optional[int] = ...) -> None: ...
 
 class DType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []
+
+class Codec(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []

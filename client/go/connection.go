@@ -1,0 +1,186 @@
+package replayring
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+const service = "/replayring.v1.ReplayService/"
+
+type request struct {
+	method  string
+	message message
+	// The number of its timeout_seconds, if it has one.
+	timeoutField protowire.Number
+}
+
+// pauses are those between retries.
+type pauses struct{ last time.Duration }
+
+// wait returns early if the context ends.
+func (p *pauses) wait(ctx context.Context) {
+	p.last = min(max(2*p.last, 10*time.Millisecond), 250*time.Millisecond)
+	select {
+	case <-ctx.Done():
+	case <-time.After(p.last):
+	}
+}
+
+func isCancelled(ctx context.Context) bool { return errors.Is(ctx.Err(), context.Canceled) }
+
+// connection is the channel to one daemon.
+type connection struct {
+	address string
+	options *Options
+
+	mutex   sync.Mutex
+	channel *grpc.ClientConn
+	headers metadata.MD
+
+	hasAnswered  atomic.Bool
+	largestReply atomic.Int64
+	// As one of several shards: whether its last call failed, and those left unanswered.
+	away    atomic.Bool
+	overdue atomic.Int32
+}
+
+// place tells the daemon, with each call, which of how many shards we take it for.
+func (c *connection) place(index, count int) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	c.headers = metadata.Pairs("replayring-shard", fmt.Sprintf("%d/%d", index, count))
+	if c.options.Token != "" {
+		c.headers.Set("authorization", "Bearer "+c.options.Token)
+	}
+}
+
+func (c *connection) dial() (*grpc.ClientConn, error) {
+	target, security := c.address, insecure.NewCredentials()
+	// gRPC's own resolver would look for a daemon that has moved only every 30 s.
+	if !strings.HasPrefix(target, "unix:") && !strings.Contains(target, "://") {
+		target = "passthrough:///" + target
+	}
+	if c.options.TLS != nil {
+		security = credentials.NewTLS(c.options.TLS)
+	}
+	retry := backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second}
+	return grpc.NewClient(target,
+		grpc.WithTransportCredentials(security),
+		grpc.WithNoProxy(),
+		grpc.WithDisableRetry(),
+		// The old address of a daemon that has moved may never answer.
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: retry, MinConnectTimeout: 5 * time.Second}),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 20 * time.Second, Timeout: 20 * time.Second}),
+		grpc.WithWriteBufferSize(512<<10),
+		grpc.WithReadBufferSize(512<<10),
+		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(rawCodec{}), grpc.MaxCallRecvMsgSize(math.MaxInt32)))
+}
+
+// open returns the channel, and the context with our headers.
+func (c *connection) open(ctx context.Context) (*grpc.ClientConn, context.Context, error) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	if c.channel == nil {
+		channel, err := c.dial()
+		if err != nil {
+			return nil, nil, invalid("the address %q: %v", c.address, err)
+		}
+		c.channel = channel
+	}
+	return c.channel, metadata.NewOutgoingContext(ctx, c.headers), nil
+}
+
+// close ends the calls in progress. The next one connects again.
+func (c *connection) close() {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	if c.channel != nil {
+		_ = c.channel.Close()
+		c.channel = nil
+	}
+}
+
+func (c *connection) diagnose(cause error, trailers metadata.MD) error {
+	err := fromGRPC(cause, trailers, c.address)
+	if reasonOf(err) != "WRONG_SHARD" {
+		return err
+	}
+	kind := ErrInvalidArgument
+	if c.hasAnswered.Load() {
+		// The name has moved, and another shard has its old IP address.
+		c.close()
+		kind = ErrUnavailable
+	}
+	return newError(kind, "WRONG_SHARD", "the daemon at %s: %s", c.address, messageOf(err))
+}
+
+// grace is the time to allow for a call's bytes, beyond the daemon's work.
+func (c *connection) grace(r request) time.Duration {
+	const slowestByte = 50 * time.Nanosecond
+	return time.Second + time.Duration(int64(r.message.size())+c.largestReply.Load())*slowestByte
+}
+
+// attempt leaves it to the daemon to keep the context's deadline, so that a reply that is on its
+// way is not cut off and a timeout says what it waited for. Cancelling ends the call at once.
+func (c *connection) attempt(ctx context.Context, r request) ([]byte, error) {
+	channel, lenient, err := c.open(context.WithoutCancel(ctx))
+	if err != nil {
+		return nil, err
+	}
+	lenient, cancel := context.WithCancel(lenient)
+	defer cancel()
+	if deadline, ok := ctx.Deadline(); ok {
+		left := max(time.Until(deadline), 0)
+		if r.timeoutField != 0 {
+			tag := protowire.AppendTag(nil, r.timeoutField, protowire.Fixed64Type)
+			r.message = append(slices.Clip(r.message), protowire.AppendFixed64(tag, math.Float64bits(left.Seconds())))
+		}
+		var release context.CancelFunc
+		lenient, release = context.WithDeadline(lenient, time.Now().Add(left).Add(c.grace(r)))
+		defer release()
+	}
+	defer context.AfterFunc(ctx, func() {
+		if isCancelled(ctx) {
+			cancel()
+		}
+	})()
+
+	var reply []byte
+	var trailers metadata.MD
+	if err := channel.Invoke(lenient, service+r.method, r.message, &reply, grpc.Trailer(&trailers)); err != nil {
+		if isCancelled(ctx) {
+			return nil, context.Canceled
+		}
+		return nil, c.diagnose(err, trailers)
+	}
+	c.hasAnswered.Store(true)
+	c.largestReply.Store(max(c.largestReply.Load(), int64(len(reply))))
+	return reply, nil
+}
+
+// call retries while the daemon is away or out of room.
+func (c *connection) call(ctx context.Context, r request) ([]byte, error) {
+	for pause := (pauses{}); ; pause.wait(ctx) {
+		if isCancelled(ctx) {
+			return nil, context.Canceled
+		}
+		if reply, err := c.attempt(ctx, r); !isTransient(err) || ctx.Err() != nil {
+			return reply, err
+		}
+	}
+}

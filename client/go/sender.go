@@ -1,0 +1,242 @@
+package replayring
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
+
+	pb "replayring/v1"
+)
+
+// sender keeps a Write call to one shard open: it sends its outbox, reconnects and resends.
+type sender struct {
+	shards *shards
+	shard  int
+	// Its part of the writer's limits.
+	share  float64
+	linger time.Duration
+	stop   context.CancelFunc
+
+	mutex sync.Mutex
+	// Closed and replaced whenever something changes.
+	changed chan struct{}
+	outbox
+	open       *pb.WriteRequest_Open
+	schema     *pb.Layout
+	info       *pb.TableInfo
+	persistent bool
+	// Someone waits for the chunks up to this one to be durable.
+	hurried uint64
+	due     time.Time
+	// Why the chunks are not moving, and an error that ends the writer.
+	obstacle, failure error
+	closing, closed   bool
+}
+
+func startSender(all *shards, shard int, open *pb.WriteRequest_Open, options WriterOptions, share float64) *sender {
+	ctx, stop := context.WithCancel(context.Background())
+	// The other half of the delay is for the trip.
+	s := &sender{shards: all, shard: shard, share: share, linger: options.MaxDelay / 2, stop: stop, changed: make(chan struct{}), open: open,
+		outbox: outbox{maxBytes: int64(min(float64(options.MaxBytes)*share, 1<<62)), maxUnaccepted: math.MaxInt64}}
+	go s.reconnect(ctx)
+	return s
+}
+
+func (s *sender) notify() {
+	close(s.changed)
+	s.changed = make(chan struct{})
+}
+
+// sleep lets go of the lock until something changes.
+func (s *sender) sleep(ctx context.Context, alarm <-chan time.Time) {
+	changed := s.changed
+	s.mutex.Unlock()
+	defer s.mutex.Lock()
+	select {
+	case <-changed:
+	case <-alarm:
+	case <-ctx.Done():
+	}
+}
+
+// await needs the lock. It fails if the writer has, or once the context ends.
+func (s *sender) await(ctx context.Context, goal string, isMet func() bool) error {
+	for ; !isMet(); s.sleep(ctx, nil) {
+		switch {
+		case s.failure != nil:
+			return s.failure
+		case isCancelled(ctx):
+			return context.Canceled
+		case ctx.Err() != nil && s.obstacle != nil:
+			return timedOut("%s: %s", goal, messageOf(s.obstacle))
+		case ctx.Err() != nil:
+			return timedOut("%s: shard %d has not answered", goal, s.shard)
+		}
+	}
+	return nil
+}
+
+func (s *sender) reconnect(ctx context.Context) {
+	var pause pauses
+	for progress := uint64(0); ctx.Err() == nil; pause.wait(ctx) {
+		err := s.secondOpinion(ctx, s.converse(ctx))
+		s.mutex.Lock()
+		s.obstacle, s.closed = err, err == nil
+		isOver := !isTransient(err) && reasonOf(err) != "DROPPED"
+		if isOver {
+			s.failure = err
+		}
+		if s.accepted > progress {
+			progress, pause = s.accepted, pauses{}
+		}
+		s.notify()
+		s.mutex.Unlock()
+		if isOver {
+			return
+		}
+	}
+}
+
+// secondOpinion is for errors that pass once the list of shards is renewed or the table is copied.
+func (s *sender) secondOpinion(ctx context.Context, err error) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	var failure error
+	// Only this goroutine changes info.
+	switch {
+	case reasonOf(err) == shardsChanged && s.info != nil:
+		_, failure = s.shards.refresh(ctx)
+	case reasonOf(err) == "NOT_FOUND" && len(s.shards.connections()) > 1:
+		var info *pb.TableInfo
+		if info, failure = s.shards.describeTable(ctx, s.open.Table); failure == nil && s.info != nil && !proto.Equal(info.Options, s.info.Options) {
+			return err
+		}
+	default:
+		if errors.Is(err, ErrUnavailable) {
+			s.shards.reconsider(ctx)
+		}
+		return err
+	}
+	if failure != nil && !isAbsence(failure) {
+		return failure
+	}
+	return newError(ErrUnavailable, "", "on shard %d, %s", s.shard, messageOf(err))
+}
+
+func (s *sender) converse(ctx context.Context) error {
+	c, err := s.shards.at(s.shard)
+	if err != nil {
+		return err
+	}
+	var sending sync.WaitGroup
+	defer sending.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	channel, ctx, err := c.open(ctx)
+	opening, sealErr := seal(&pb.WriteRequest{Step: &pb.WriteRequest_Open_{Open: s.open}})
+	if err = cmp.Or(err, sealErr); err != nil {
+		return err
+	}
+	call, err := channel.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, service+"Write")
+	if err != nil {
+		return c.diagnose(err, nil)
+	}
+	// The error of a send shows in the next receive.
+	_ = call.SendMsg(opening)
+	for {
+		var reply []byte
+		if err := call.RecvMsg(&reply); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return c.diagnose(err, call.Trailer())
+		}
+		c.hasAnswered.Store(true)
+		response := &pb.WriteResponse{}
+		if _, err := unseal(reply, response); err != nil {
+			return err
+		}
+		if s.note(response); response.Opened != nil {
+			sending.Go(func() { s.sendAll(ctx, call) })
+		}
+	}
+}
+
+func (s *sender) note(response *pb.WriteResponse) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if opened := response.Opened; opened != nil {
+		if s.info != nil && slices.ContainsFunc(opened.Streams, func(stream *pb.WriteResponse_Stream) bool { return !stream.Continued }) {
+			slog.Warn("replayring: a writer's earlier records are gone; writing goes on after a gap", "table", s.open.Table)
+		}
+		s.open.Epoch, s.open.TableFingerprint, s.info, s.persistent = opened.Epoch, opened.TableFingerprint, opened.Info, opened.Persistent
+		if opened.GetInfo().GetOptions().GetSamplesPerInsert() > 0 {
+			s.maxUnaccepted = max(int64(maxPacedRecords*s.share), 1)
+		}
+	}
+	if response.WaitingFor != "" {
+		s.obstacle = errors.New("the daemon is waiting for " + response.WaitingFor)
+	} else if response.Accepted > s.accepted || reasonOf(s.obstacle) != "NO_ROOM" {
+		s.obstacle = nil
+	}
+	s.confirm(response.Accepted, response.Durable)
+	s.notify()
+}
+
+// sent is what a call has sent so far: chunks, and requests to sync them.
+type sent struct {
+	chunks, synced uint64
+	schema         bool
+}
+
+func (s *sender) sendAll(ctx context.Context, call grpc.ClientStream) {
+	for so := (sent{}); ; {
+		step, data := s.nextStep(ctx, &so)
+		if step == nil {
+			return
+		}
+		if sealed, err := seal(step, data...); err != nil || call.SendMsg(sealed) != nil {
+			return
+		}
+		if step.GetClose() != nil {
+			_ = call.CloseSend()
+			return
+		}
+	}
+}
+
+// nextStep waits for one, and returns nil when the call is over.
+func (s *sender) nextStep(ctx context.Context, so *sent) (*pb.WriteRequest, [][]byte) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	for ctx.Err() == nil {
+		switch next := s.after(so.chunks); {
+		case s.persistent && so.synced < s.hurried && s.hurried <= so.chunks:
+			so.synced = so.chunks
+			return &pb.WriteRequest{Step: &pb.WriteRequest_Sync_{Sync: &pb.WriteRequest_Sync{}}}, nil
+		case next != nil && !so.schema:
+			so.schema = true
+			return &pb.WriteRequest{Step: &pb.WriteRequest_Schema{Schema: s.schema}}, nil
+		case next != nil:
+			so.chunks = next.header.Sequence
+			return &pb.WriteRequest{Step: &pb.WriteRequest_Chunk_{Chunk: next.header}}, next.parts
+		case s.closing && s.isEmpty():
+			return &pb.WriteRequest{Step: &pb.WriteRequest_Close_{Close: &pb.WriteRequest_Close{}}}, nil
+		case s.filling == nil:
+			s.sleep(ctx, nil)
+		case time.Now().Before(s.due):
+			s.sleep(ctx, time.After(time.Until(s.due)))
+		default:
+			s.seal()
+		}
+	}
+	return nil, nil
+}
