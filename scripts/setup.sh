@@ -105,16 +105,22 @@ create_environment() {
   [[ -f $folder/.complete ]] && return
   use_uv
   say "installing ${requirements#"$root"/} into $folder"
-  "$uv" venv --quiet --clear --python "$cache/uv/bin/python" "$folder"
-  "$uv" pip install --quiet --python "$folder/bin/python" --requirement "$requirements"
-  touch "$folder/.complete"
+  "$uv" venv --quiet --clear --python "$cache/uv/bin/python" "$folder" &&
+    "$uv" pip install --quiet --python "$folder/bin/python" --requirement "$requirements" &&
+    touch "$folder/.complete"
 }
 
-# Puts an environment, "demo", "test" or "package", and this checkout's client on the path.
-use_python() {
+# Prints the folder of an environment: "demo", "test", "package" or "reverb".
+python_environment() {
   local requirements=$root/scripts/requirements-$1.txt folder
   folder=$cache/$1-$(cat "$root/scripts/requirements-demo.txt" "$requirements" | sha256sum | cut -c1-12)
-  exclusively "$cache/python.lock" create_environment "$folder" "$requirements"
+  exclusively "$cache/python.lock" create_environment "$folder" "$requirements" && echo "$folder"
+}
+
+# Puts an environment and this checkout's client on the path.
+use_python() {
+  local folder
+  folder=$(python_environment "$1")
   export PATH=$folder/bin:$PATH
   export PYTHONPATH=$root/client/python${PYTHONPATH:+:$PYTHONPATH}
 }

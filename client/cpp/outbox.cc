@@ -16,6 +16,11 @@ Rows::Rows(std::vector<Tensor> columns) {
   }
 }
 
+Rope Rows::Column::NumbersOf(const Run& run) const {
+  const size_t row_bytes = row_elements * ItemSize(tensor.dtype());
+  return tensor.bytes().Slice(run.first * row_bytes, run.count * row_bytes);
+}
+
 std::span<const Bytes> Rows::Column::TextsOf(const Run& run) const {
   if (texts.empty()) return {};
   return std::span(texts).subspan(run.first * row_elements, run.count * row_elements);
@@ -33,11 +38,19 @@ size_t Rows::Measure(const Run& run) const {
 void Rows::Append(const Run& run, std::vector<std::string>& parts) const {
   for (size_t c = 0; c < columns_.size(); ++c) {
     const Column& column = columns_[c];
-    const size_t row_bytes = column.row_elements * ItemSize(column.tensor.dtype());
-    const Rope fixed = column.tensor.bytes().Slice(run.first * row_bytes, run.count * row_bytes);
+    const Rope fixed = column.NumbersOf(run);
     for (const Bytes& piece : fixed.pieces()) parts[2 * c].append(piece.data, piece.size);
     for (const Bytes& text : column.TextsOf(run)) parts[2 * c + 1].append(text.data, text.size);
   }
+}
+
+Rope Rows::Share(const Run& run) const {
+  Rope data;
+  for (const Column& column : columns_) {
+    data.Append(column.NumbersOf(run));
+    for (const Bytes& text : column.TextsOf(run)) data.Append(text);
+  }
+  return data.Owned();
 }
 
 bool Outbox::HasRoom(size_t bytes, int64_t records) const {
@@ -46,10 +59,8 @@ bool Outbox::HasRoom(size_t bytes, int64_t records) const {
 }
 
 void Outbox::Put(const Rows& rows, const Run& run, size_t bytes) {
-  // Adding a large run would copy what has gathered once more.
-  if (bytes > kChunkBytes / 2) Seal();
-  parts_.resize(rows.part_count());
-  rows.Append(run, parts_);
+  const bool is_whole_chunk = bytes > kChunkBytes / 2;
+  if (is_whole_chunk) Seal();
   v1::WriteRequest::Chunk& header = *filling_.mutable_chunk();
   if (const int last = header.run_streams_size() - 1;
       last >= 0 && header.run_streams(last) == run.stream) {
@@ -62,6 +73,9 @@ void Outbox::Put(const Rows& rows, const Run& run, size_t bytes) {
   filling_bytes_ += bytes;
   unaccepted_ += run.count;
   held_bytes_ += bytes;
+  if (is_whole_chunk) return SealWith(rows.Share(run));
+  parts_.resize(rows.part_count());
+  rows.Append(run, parts_);
   if (filling_bytes_ > kChunkBytes / 2 || filling_records_ >= kChunkRecords) Seal();
 }
 
@@ -71,6 +85,10 @@ void Outbox::Seal() {
   for (std::string& part : std::exchange(parts_, {})) {
     if (!part.empty()) data.Append(Bytes::Own(std::move(part)));
   }
+  SealWith(data);
+}
+
+void Outbox::SealWith(const Rope& data) {
   filling_.mutable_chunk()->set_sequence(++sealed_);
   chunks_.push_back({sealed_, std::exchange(filling_records_, 0), std::exchange(filling_bytes_, 0),
                      replayring::Seal(filling_, data)});

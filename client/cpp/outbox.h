@@ -30,6 +30,8 @@ class Rows {
   size_t part_count() const { return 2 * columns_.size(); }
   size_t Measure(const Run& run) const;
   void Append(const Run& run, std::vector<std::string>& parts) const;
+  // As the data of a whole chunk. Tensors never change, so only borrowed ones are copied.
+  Rope Share(const Run& run) const;
 
  private:
   struct Column {
@@ -37,6 +39,7 @@ class Rows {
     int64_t row_elements;
     std::vector<Bytes> texts;
 
+    Rope NumbersOf(const Run& run) const;
     std::span<const Bytes> TextsOf(const Run& run) const;
   };
   std::vector<Column> columns_;
@@ -62,7 +65,7 @@ class Outbox {
   void LimitUnaccepted(int64_t records) { max_unaccepted_ = records; }
   bool HasRoom(size_t bytes, int64_t records) const;
 
-  // Copies the rows into the chunk that is being filled, and seals that if it is full.
+  // Adds the rows to the chunk that is being filled, and seals that if it is full.
   void Put(const Rows& rows, const Run& run, size_t bytes);
   bool is_filling() const { return filling_records_ > 0; }
   void Seal();
@@ -77,6 +80,8 @@ class Outbox {
   bool empty() const { return chunks_.empty() && !is_filling(); }
 
  private:
+  void SealWith(const Rope& data);
+
   size_t max_bytes_;
   int64_t max_unaccepted_ = std::numeric_limits<int64_t>::max();
   size_t held_bytes_ = 0;

@@ -6,56 +6,80 @@
 #include "absl/time/clock.h"
 
 namespace replayring::client {
+namespace {
 
-Prefetcher::Prefetcher(Fetch fetch, size_t ahead, absl::Duration timeout)
+constexpr size_t kMaxRequests = 64;
+
+}  // namespace
+
+Prefetcher::Prefetcher(Fetch fetch, std::function<bool()> may_pipeline, size_t ahead,
+                       absl::Duration timeout)
     : fetch_(std::move(fetch)),
+      may_pipeline_(std::move(may_pipeline)),
       ahead_(std::max<size_t>(ahead, 1)),
       timeout_(timeout),
+      cancellers_(std::min(ahead_, kMaxRequests)),
       obstacle_(Error(Reason::kTimeout, "timed out waiting for a batch")),
-      thread_(&Prefetcher::Run, this) {}
+      thread_(&Prefetcher::Lead, this) {}
 
 Prefetcher::~Prefetcher() {
-  canceller_.Cancel();
+  for (Canceller& canceller : cancellers_) canceller.Cancel();
   {
     const MutexLock lock(mutex_);
-    changed_.NotifyAll();
+    room_.NotifyAll();
   }
   thread_.join();
 }
 
-void Prefetcher::Run() {
+void Prefetcher::Lead() {
+  std::vector<std::jthread> helpers;
+  const auto run = [this](Canceller& canceller) {
+    while (FetchOne(canceller)) {
+    }
+  };
+  if (!FetchOne(cancellers_[0])) return;
+  if (cancellers_.size() > 1 && may_pipeline_()) {
+    for (size_t i = 1; i < cancellers_.size(); ++i)
+      helpers.emplace_back(run, std::ref(cancellers_[i]));
+  }
+  run(cancellers_[0]);
+}
+
+bool Prefetcher::FetchOne(Canceller& canceller) {
   // The caller's timeout runs only while it waits. Short attempts tell it what it waited for.
   const absl::Duration attempt = std::clamp(timeout_ / 2, absl::Milliseconds(50), absl::Seconds(5));
   const MutexLock lock(mutex_);
-  while (failure_.ok() && !canceller_.cancelled()) {
-    if (ready_.size() >= ahead_) {
-      changed_.Wait(mutex_);
+  while (failure_.ok() && !canceller.cancelled()) {
+    if (ready_.size() + on_their_way_ >= ahead_) {
+      room_.Wait(mutex_);
       continue;
     }
+    ++on_their_way_;
     mutex_.Unlock();
-    absl::StatusOr<Batch> batch = fetch_(absl::Now() + attempt, &canceller_);
+    absl::StatusOr<Batch> batch = fetch_(absl::Now() + attempt, &canceller);
     mutex_.Lock();
+    --on_their_way_;
+    arrived_.NotifyAll();
     if (batch.ok()) {
       ready_.push_back(*std::move(batch));
-    } else if (absl::IsDeadlineExceeded(batch.status()) || IsTransient(batch.status())) {
-      obstacle_ = batch.status();
-    } else {
-      failure_ = batch.status();
+      return true;
     }
-    changed_.NotifyAll();
+    const bool may_pass = absl::IsDeadlineExceeded(batch.status()) || IsTransient(batch.status());
+    (may_pass ? obstacle_ : failure_) = batch.status();
   }
+  return false;
 }
 
 absl::StatusOr<Batch> Prefetcher::Next(Timeout timeout) {
   const CondVar::TimePoint deadline = ToTimePoint(absl::Now() + timeout.value_or(timeout_));
   const MutexLock lock(mutex_);
   while (ready_.empty()) {
-    RR_RETURN_IF_ERROR(failure_);
-    if (!changed_.Wait(mutex_, deadline) && ready_.empty()) return obstacle_;
+    if (on_their_way_ == 0) RR_RETURN_IF_ERROR(failure_);
+    if (!arrived_.Wait(mutex_, deadline) && ready_.empty()) return obstacle_;
   }
   Batch batch = std::move(ready_.front());
   ready_.pop_front();
-  changed_.NotifyAll();
+  room_.NotifyOne();
   return batch;
 }
 

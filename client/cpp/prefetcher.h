@@ -4,6 +4,7 @@
 #include <deque>
 #include <functional>
 #include <thread>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "client/cpp/batch.h"
@@ -13,12 +14,13 @@
 namespace replayring::client {
 
 // Samples ahead on a thread. Get one from Table::Batches. It holds at most `ahead` batches,
-// counting the one on its way, and discards them when it is destroyed. Thread-safe.
+// counting those on their way, and discards them when it is destroyed. Thread-safe.
 class Prefetcher {
  public:
   using Fetch = std::function<absl::StatusOr<Batch>(absl::Time deadline, Canceller* canceller)>;
 
-  Prefetcher(Fetch fetch, size_t ahead, absl::Duration timeout);
+  // After the first batch, `may_pipeline` says whether to have several on their way at once.
+  Prefetcher(Fetch fetch, std::function<bool()> may_pipeline, size_t ahead, absl::Duration timeout);
   ~Prefetcher();
   Prefetcher(const Prefetcher&) = delete;
   Prefetcher& operator=(const Prefetcher&) = delete;
@@ -28,14 +30,20 @@ class Prefetcher {
   absl::StatusOr<Batch> Next(Timeout timeout = {});
 
  private:
-  void Run();
+  void Lead();
+  // False once there is nothing more to fetch.
+  bool FetchOne(Canceller& canceller);
 
   const Fetch fetch_;
+  const std::function<bool()> may_pipeline_;
   const size_t ahead_;
   const absl::Duration timeout_;
-  Canceller canceller_;
+  // One for each thread.
+  std::vector<Canceller> cancellers_;
   Mutex mutex_;
-  CondVar changed_;
+  CondVar room_;
+  CondVar arrived_;
+  size_t on_their_way_ ABSL_GUARDED_BY(mutex_) = 0;
   std::deque<Batch> ready_ ABSL_GUARDED_BY(mutex_);
   // What the last attempt waited for, and an error that waiting will not cure.
   absl::Status obstacle_ ABSL_GUARDED_BY(mutex_);

@@ -25,6 +25,19 @@ absl::StatusOr<std::optional<Batch>> Session::SampleOnly(Rope request, const Cal
   return std::optional(std::move(batch));
 }
 
+bool Session::IsFar() {
+  constexpr absl::Duration kFar = absl::Milliseconds(4);
+  const auto connection = shards_.At(0);
+  // A busy machine is slow now and then, but a far one always.
+  for (int trip = 0; trip < 5; ++trip) {
+    const absl::Time start = absl::Now();
+    if (!connection.ok() || !(*connection)->Attempt("DescribeShard", {}, {start}).ok() ||
+        absl::Now() < start + kFar)
+      return false;
+  }
+  return true;
+}
+
 std::shared_ptr<Gatherer> Session::GathererOf(const v1::TableInfo& table) {
   const MutexLock lock(mutex_);
   std::shared_ptr<Gatherer>& gatherer = gatherers_[table.name()];

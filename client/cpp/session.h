@@ -37,6 +37,9 @@ class Session {
   absl::StatusOr<std::optional<Batch>> SampleOnly(Rope request, const CallOptions& options,
                                                   bool contiguous);
 
+  // Whether round trips are slow enough to be worth overlapping.
+  bool IsFar();
+
   std::shared_ptr<Gatherer> GathererOf(const v1::TableInfo& table);
   // Null unless the table has been sampled from shards.
   std::shared_ptr<Gatherer> FindGatherer(const std::string& table);

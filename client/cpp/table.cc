@@ -65,7 +65,11 @@ absl::StatusOr<Batch> Table::Sample(int64_t slices, const SampleOptions& options
 
 std::unique_ptr<Prefetcher> Table::Batches(int64_t slices, size_t prefetch,
                                            const SampleOptions& options) const {
-  return std::make_unique<Prefetcher>(Sampler(slices, options), prefetch,
+  // Requests that overlap may be served in any order, and a seed promises one.
+  auto may_pipeline = [session = session_, is_seeded = info_->options().has_seed()] {
+    return !is_seeded && session->IsFar();
+  };
+  return std::make_unique<Prefetcher>(Sampler(slices, options), std::move(may_pipeline), prefetch,
                                       options.timeout.value_or(session_->timeout()));
 }
 

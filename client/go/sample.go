@@ -2,10 +2,7 @@ package replayring
 
 import (
 	"context"
-	"errors"
-	"iter"
 	"math"
-	"time"
 
 	pb "replayring/v1"
 )
@@ -75,39 +72,4 @@ func (t *Table) CanSample(ctx context.Context, slices int, options SampleOptions
 func canSampleRequest(sample *pb.SampleRequest, slices int64, seconds *float64) (request, error) {
 	sealed, err := seal(&pb.CanSampleRequest{Table: sample.Table, Slices: slices, Fresh: sample.Fresh, TimeoutSeconds: seconds})
 	return request{method: "CanSample", message: sealed}, err
-}
-
-// Batches samples without end, up to prefetch batches ahead of the loop that ranges over it. It
-// waits for data for as long as the context lasts, and an error is its last value.
-func (t *Table) Batches(ctx context.Context, slices, prefetch int, options SampleOptions) iter.Seq2[*Batch, error] {
-	return func(yield func(*Batch, error) bool) {
-		ctx, cancel := context.WithCancel(ctx)
-		var failure error
-		ready := make(chan *Batch, max(prefetch-1, 0))
-		go func() {
-			defer close(ready)
-			for failure == nil {
-				attempt, release := context.WithTimeout(ctx, 5*time.Second)
-				batch, err := t.Sample(attempt, slices, options)
-				release()
-				if err == nil {
-					ready <- batch
-					failure = ctx.Err()
-				} else if ctx.Err() != nil || !(isTransient(err) || errors.Is(err, context.DeadlineExceeded)) {
-					failure = err
-				}
-			}
-		}()
-		defer func() {
-			cancel()
-			for range ready {
-			}
-		}()
-		for batch := range ready {
-			if !yield(batch, nil) {
-				return
-			}
-		}
-		yield(nil, failure)
-	}
 }

@@ -26,7 +26,10 @@ struct alignas(kAlignment) Part {
 class DualFile {
  public:
   DualFile(const std::string& path, int flags)
-      : path(path), cached(path, flags), error(errno), direct(path, flags | O_DIRECT) {}
+      : path(path),
+        cached(OpenPath(path, flags)),
+        error(errno),
+        direct(OpenPath(path, flags | O_DIRECT)) {}
 
   // Calls pread or pwrite once, directly if that is asked for and works.
   template <typename Operation, typename Pointer>
@@ -48,6 +51,7 @@ class DualFile {
   const Descriptor direct;
 };
 
+// Fills one part while another thread writes the last.
 class AppendedFile final : public WritableFile {
  public:
   AppendedFile(const std::string& path, uint64_t size)
@@ -62,26 +66,50 @@ class AppendedFile final : public WritableFile {
   absl::Status Append(const Rope& bytes) override {
     for (size_t done = 0; done < bytes.size();) {
       const size_t left = bytes.size() - done;
-      const bool directly = size_ % kAlignment == 0 && left >= kAlignment;
-      const size_t size = directly ? std::min(left - left % kAlignment, kPartBytes)
-                                   : std::min(left, kAlignment - size_ % kAlignment);
-      bytes.CopyTo(done, size, part_->bytes);
-      const ssize_t written = file_.Transfer(pwrite, part_->bytes, size, size_, directly);
-      if (written < 0) return SystemError("write", file_.path);
-      size_ += written;
-      done += written;
+      const size_t size = size_ % kAlignment == 0 && left >= kAlignment
+                              ? std::min(left - left % kAlignment, kPartBytes)
+                              : std::min(left, kAlignment - size_ % kAlignment);
+      if (size < kAlignment) {
+        RR_RETURN_IF_ERROR(Write(bytes.Slice(done, size).Copy().view(), size_));
+      } else {
+        if (filling_ == nullptr) filling_ = std::make_unique_for_overwrite<Part>();
+        bytes.CopyTo(done, size, filling_->bytes);
+        RR_RETURN_IF_ERROR(AwaitWrite());
+        std::swap(filling_, leaving_);
+        write_ = std::async(std::launch::async, &AppendedFile::Write, this,
+                            absl::string_view(leaving_->bytes, size), size_);
+      }
+      size_ += size;
+      done += size;
     }
     return absl::OkStatus();
   }
 
   absl::Status Sync() override {
+    RR_RETURN_IF_ERROR(AwaitWrite());
     return fdatasync(file_.cached.get()) == 0 ? absl::OkStatus() : SystemError("sync", file_.path);
   }
 
  private:
+  absl::Status Write(absl::string_view bytes, uint64_t offset) {
+    while (!bytes.empty()) {
+      const bool directly = offset % kAlignment == 0 && bytes.size() % kAlignment == 0;
+      const ssize_t written = file_.Transfer(pwrite, bytes.data(), bytes.size(), offset, directly);
+      if (written < 0) return SystemError("write", file_.path);
+      offset += written;
+      bytes.remove_prefix(written);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status AwaitWrite() { return write_.valid() ? write_.get() : absl::OkStatus(); }
+
   DualFile file_;
   uint64_t size_;
-  std::unique_ptr<Part> part_ = std::make_unique_for_overwrite<Part>();
+  std::unique_ptr<Part> filling_;
+  std::unique_ptr<Part> leaving_;
+  // Last, since destroying it waits for its thread.
+  std::future<absl::Status> write_;
 };
 
 // Reads a part at a time, and the next one on another thread meanwhile.
@@ -152,11 +180,8 @@ absl::Status SystemError(const char* verb, const std::string& path, int error) {
                                              std::generic_category().message(error)));
 }
 
-Descriptor::Descriptor(const std::string& path, int flags)
-    : number_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
-
-Descriptor::~Descriptor() {
-  if (number_ >= 0) close(number_);
+Descriptor OpenPath(const std::string& path, int flags) {
+  return Descriptor(open(path.c_str(), flags | O_CLOEXEC, 0666));
 }
 
 absl::StatusOr<std::unique_ptr<WritableFile>> OpenPosixToAppend(const std::string& path,

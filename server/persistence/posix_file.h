@@ -11,24 +11,14 @@
 
 #include "absl/status/statusor.h"
 #include "server/persistence/folder.h"
+#include "tensor/descriptor.h"
 
 namespace replayring {
 
 absl::Status SystemError(const char* verb, const std::string& path, int error = errno);
 
-// Closes itself. It is negative if the file did not open, and errno then says why.
-class Descriptor {
- public:
-  Descriptor(const std::string& path, int flags);
-  ~Descriptor();
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-
-  int get() const { return number_; }
-
- private:
-  int number_;
-};
+// If the result is negative, errno says why.
+Descriptor OpenPath(const std::string& path, int flags);
 
 absl::StatusOr<std::unique_ptr<WritableFile>> OpenPosixToAppend(const std::string& path,
                                                                 uint64_t keep);

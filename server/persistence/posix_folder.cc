@@ -14,15 +14,15 @@
 namespace replayring {
 namespace {
 
-absl::StatusOr<std::unique_ptr<Descriptor>> OpenDescriptor(const std::string& folder) {
-  auto descriptor = std::make_unique<Descriptor>(folder, O_RDONLY | O_DIRECTORY);
-  if (descriptor->get() < 0) return SystemError("open", folder);
+absl::StatusOr<Descriptor> OpenDescriptor(const std::string& folder) {
+  Descriptor descriptor = OpenPath(folder, O_RDONLY | O_DIRECTORY);
+  if (descriptor.get() < 0) return SystemError("open", folder);
   return descriptor;
 }
 
 absl::Status SyncFolder(const std::string& path) {
   RR_ASSIGN_OR_RETURN(const auto folder, OpenDescriptor(path));
-  return fsync(folder->get()) == 0 ? absl::OkStatus() : SystemError("sync", path);
+  return fsync(folder.get()) == 0 ? absl::OkStatus() : SystemError("sync", path);
 }
 
 // Each new folder's name is synced in its parent.
@@ -36,7 +36,7 @@ absl::Status CreateFolders(const std::filesystem::path& path) {
 
 class PosixFolder final : public Folder {
  public:
-  PosixFolder(std::filesystem::path path, std::unique_ptr<Descriptor> lock)
+  PosixFolder(std::filesystem::path path, Descriptor lock)
       : path_(std::move(path)), lock_(std::move(lock)) {}
 
   std::string PathOf(const std::string& name) const override { return path_ / name; }
@@ -56,7 +56,7 @@ class PosixFolder final : public Folder {
 
   absl::StatusOr<Space> MeasureSpace() override {
     struct statvfs disk{};
-    if (fstatvfs(lock_->get(), &disk) != 0) return SystemError("measure", path_);
+    if (fstatvfs(lock_.get(), &disk) != 0) return SystemError("measure", path_);
     if (disk.f_blocks == 0) return Space{uint64_t{1} << 60, uint64_t{1} << 60};
     return Space{disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize};
   }
@@ -86,7 +86,7 @@ class PosixFolder final : public Folder {
 
  private:
   std::filesystem::path path_;
-  std::unique_ptr<Descriptor> lock_;
+  Descriptor lock_;
 };
 
 }  // namespace
@@ -95,7 +95,7 @@ absl::StatusOr<std::unique_ptr<Folder>> OpenFolder(const std::string& path, bool
   if (path.empty()) return absl::InvalidArgumentError("a data folder's path must not be empty");
   if (create) RR_RETURN_IF_ERROR(CreateFolders(std::filesystem::absolute(path)));
   RR_ASSIGN_OR_RETURN(auto lock, OpenDescriptor(path));
-  if (flock(lock->get(), LOCK_EX | LOCK_NB) != 0) {
+  if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
     if (errno != EWOULDBLOCK) return SystemError("lock", path);
     return absl::FailedPreconditionError(Quote(path) + " is in use by another replayring process");
   }

@@ -1,4 +1,4 @@
-"""TorchRL in process, and gRPC with nothing behind it."""
+"""TorchRL and NumPy in process, and gRPC with nothing behind it."""
 
 import contextlib
 import logging
@@ -6,6 +6,7 @@ import subprocess
 from collections import defaultdict
 
 import grpc
+import numpy as np
 from tensordict import TensorDict
 from torchrl.data import (
     LazyTensorStorage,
@@ -14,8 +15,9 @@ from torchrl.data import (
     TensorDictReplayBuffer,
 )
 
-from tests.bench.workloads import LENGTH, SLICES, STREAMS
+from tests.bench.workloads import EPISODE, LENGTH, SLICES, STREAMS
 from tests.support.processes import BIN
+from tests.support.records import leaves
 
 logging.getLogger("torchrl").setLevel(logging.WARNING)
 
@@ -31,6 +33,21 @@ def torchrl_ring(workload, capacity, fill=True):
 def torchrl_ensemble(workload):
     members = [torchrl_ring(workload, workload.records_held // STREAMS) for _ in range(STREAMS)]
     return ReplayBufferEnsemble(*members, p="sampleable", num_buffer_sampled=SLICES)
+
+
+def numpy_gather(workload):
+    """One array for each key, and one indexing of each."""
+    episodes = [leaves(episode) for episode in workload.episodes(workload.records_held)]
+    columns = {key: np.concatenate([episode[key] for episode in episodes]) for key in episodes[0]}
+    random, steps = np.random.default_rng(0), np.arange(LENGTH)
+
+    def gather():
+        episode, step = np.divmod(random.integers(len(episodes) * starts, size=SLICES), starts)
+        index = (episode * EPISODE + step)[:, None] + steps
+        return {key: column[index] for key, column in columns.items()}
+
+    starts = EPISODE - LENGTH + 1
+    return gather
 
 
 @contextlib.contextmanager
@@ -52,8 +69,8 @@ def bare_call(address, size):
     return lambda: get(str(size).encode())
 
 
-def cpp_times(*arguments):
-    output = subprocess.run([BIN / "bench_peer", *arguments], check=True, stdout=subprocess.PIPE)
+def peer_times(*arguments, program="bench_peer"):
+    output = subprocess.run([BIN / program, *arguments], check=True, stdout=subprocess.PIPE)
     times = defaultdict(list)
     for line in output.stdout.decode().splitlines():
         name, seconds = line.split()

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 import replayring
-from tests.bench.baselines import bare_server, cpp_times
-from tests.bench.measuring import duration, rate, ratio
+from tests.bench.baselines import bare_server, peer_times
+from tests.bench.measuring import distance, duration
 from tests.bench.workloads import LATENT, PIXELS, SLICES
 
 
@@ -22,7 +22,7 @@ def _durable_daemon():
         tempfile.TemporaryDirectory() as folder,
         replayring.LocalServer("--data-dir", folder) as server,
     ):
-        yield Path(folder), server, replayring.Client(server.address)
+        yield Path(folder), server, replayring.Client(server.address, shared_memory=False)
 
 
 def _synced_writes(folder):
@@ -41,18 +41,18 @@ def _synced_writes(folder):
 def durable_extend(report, *_):
     with _durable_daemon() as (folder, server, client), bare_server() as bare:
         table = PIXELS.fill(client, "t")
-        times = cpp_times("extend", server.address, bare, table.name)
+        times = peer_times("extend", server.address, bare, table.name)
         server.stop()
         plain = _synced_writes(folder)
-    share = ratio(max(times["bare"], plain, key=np.median), times["ours"])
-    baselines = f"file {rate(plain)}, gRPC {rate(times['bare'])}"
-    report.line(
-        "pixels: durable C++ `Extend` against the slower of a synced file and gRPC",
-        rate(times["ours"]),
-        baselines,
-        f"{share:.0%}",
-        "70%",
-        share >= 0.7,
+    name, slower = max(
+        ("a synced file", plain), ("bare gRPC", times["bare"]), key=lambda b: np.median(b[1])
+    )
+    report.share(
+        f"pixels: durable C++ `Extend` against {name}, the slower baseline",
+        times["ours"],
+        slower,
+        0.7,
+        distance(times["ours"], plain, "a synced file"),
     )
 
 

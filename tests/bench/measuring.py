@@ -28,6 +28,15 @@ def interleave(contenders, rounds=12, seconds=0.15, between=None):
     return times
 
 
+def records_a_second(work, finish=lambda: None, seconds=1):
+    """`work` returns the number of records that it moved."""
+    started, records = time.perf_counter(), 0
+    while time.perf_counter() < started + seconds:
+        records += work()
+    finish()
+    return records / (time.perf_counter() - started)
+
+
 def duration(seconds):
     if seconds >= 1:
         return f"{seconds:.3g} s"
@@ -35,7 +44,7 @@ def duration(seconds):
 
 
 def rate(seconds_per_byte):
-    return f"{1e-9 / np.median(seconds_per_byte):.2f} GB/s"
+    return f"{1e-9 / np.median(seconds_per_byte):.3g} GB/s"
 
 
 def spread(times):
@@ -51,32 +60,33 @@ class Report:
 
     def __init__(self):
         self.misses = 0
-        print("| measure | replayring | baseline | result | target |\n|---|---|---|---|---|")
+        # For the chart: by workload and contender.
+        self.batch_seconds = defaultdict(dict)
+        print("| measure | replayring | baseline | result | target | against its limit |")
+        print("|---|---|---|---|---|---|")
 
-    def line(self, measure, ours, baseline, result, target, met):
+    def line(self, measure, ours, baseline, result, target="none", met=True, limit=""):
         self.misses += not met
         verdict = target if met else f"{target}: **missed**"
-        print(f"| {measure} | {ours} | {baseline} | {result} | {verdict} |", flush=True)
+        print(f"| {measure} | {ours} | {baseline} | {result} | {verdict} | {limit} |", flush=True)
 
-    def faster(self, measure, ours, baseline, times):
+    def faster(self, measure, ours, baseline, times, limit=""):
         speedup = ratio(baseline, ours)
-        self.line(
-            measure,
-            spread(ours),
-            spread(baseline),
-            f"{speedup:.1f}x faster",
-            f"{times}x",
-            speedup >= times,
-        )
+        figures = spread(ours), spread(baseline), f"{speedup:.1f}x faster"
+        self.line(measure, *figures, f"{times}x", speedup >= times, limit)
 
-    def within(self, measure, ours, baseline, most=None):
+    def within(self, measure, ours, baseline, most=None, limit=""):
         cost = ratio(ours, baseline)
         target = "none" if most is None else f"at most {most}x"
-        self.line(
-            measure,
-            spread(ours),
-            spread(baseline),
-            f"{cost:.2f}x the time",
-            target,
-            most is None or cost <= most,
-        )
+        figures = spread(ours), spread(baseline), f"{cost:.2f}x the time"
+        self.line(measure, *figures, target, most is None or cost <= most, limit)
+
+    def share(self, measure, ours, baseline, least, limit=""):
+        """Both are seconds a byte."""
+        part = ratio(baseline, ours)
+        figures = rate(ours), rate(baseline), f"{part:.0%}"
+        self.line(measure, *figures, f"{least:.0%}" if least else "none", part >= least, limit)
+
+
+def distance(times, floor, name):
+    return f"{ratio(times, floor):.1f}x {name}"

@@ -30,7 +30,7 @@ def shards(report, *_):
                 stack.enter_context(replayring.LocalServer("--shard-index", str(i)))
                 for i in range(count)
             ]
-            client = replayring.Client([server.address for server in servers])
+            client = replayring.Client([server.address for server in servers], shared_memory=False)
             table = PIXELS.fill(client, "t", fresh=False)
             writers = [table.writer(str(stream), resume=True) for stream in range(STREAMS)]
             setups[count] = servers, table, writers
@@ -84,7 +84,7 @@ def metrics(report, *_):
             replayring.LocalServer() as off,
         ):
             tables = {
-                name: VECTOR.fill(replayring.Client(server.address), "t")
+                name: VECTOR.fill(replayring.Client(server.address, shared_memory=False), "t")
                 for name, server in (("on", on), ("off", off))
             }
             scraper = threading.Thread(target=scrape, args=[announced(on, "metrics")])

@@ -52,12 +52,20 @@ absl::Status Extend(const client::Table& table, BareClient& bare) {
                       table.Read(streams[0].name(), {.start = streams[0].end() - 1000}));
   RR_ASSIGN_OR_RETURN(client::Writer writer, table.OpenWriter(streams[0].name()));
   const size_t messages = kEpisodes * BytesOf(episode) / kMessageBytes;
-  const auto write = [&] {
-    for (size_t i = 0; i < kEpisodes; ++i) RR_CHECK(writer.Extend(episode).ok());
+  TensorDict borrowed = episode;
+  std::vector<Bytes> owners;
+  for (const auto& [key, leaf] : episode.Leaves()) {
+    const Bytes& whole = owners.emplace_back(leaf.bytes().Flatten());
+    RR_RETURN_IF_ERROR(borrowed.Set(
+        key, Tensor(leaf.dtype(), leaf.shape(), Bytes{nullptr, whole.data, whole.size})));
+  }
+  const auto write = [&](const TensorDict& records) {
+    for (size_t i = 0; i < kEpisodes; ++i) RR_CHECK(writer.Extend(records).ok());
     RR_CHECK(writer.Flush(/*durable=*/true).ok());
   };
   for (int round = 0; round < 9; ++round) {
-    Time("ours", write, kEpisodes * BytesOf(episode));
+    Time("ours", [&] { write(episode); }, kEpisodes * BytesOf(episode));
+    Time("borrowed", [&] { write(borrowed); }, kEpisodes * BytesOf(episode));
     Time("bare", [&] { bare.Put(kMessageBytes, messages); }, messages * kMessageBytes);
   }
   RR_ASSIGN_OR_RETURN(const auto after, table.Streams());

@@ -4,11 +4,21 @@ import time
 
 import numpy as np
 
-from tests.bench.baselines import bare_call, bare_server, cpp_times, torchrl_ensemble, torchrl_ring
-from tests.bench.measuring import duration, interleave, spread
-from tests.bench.workloads import LATENT, LENGTH, SLICES, VECTOR, WORKLOADS, rows
+import replayring
+from tests.bench import baselines
+from tests.bench.measuring import distance, duration, interleave, spread
+from tests.bench.raw_tcp import raw_exchange, raw_server
+from tests.bench.workloads import LATENT, LENGTH, PIXELS, SLICES, VECTOR, WORKLOADS, rows
 
-_TIMES_FASTER_THAN_ENSEMBLE = {"vector": 20, "latent": 8, "pixels": 4}
+# Than TorchRL's ensemble, and than its one ring.
+_TIMES_FASTER = {"vector": (35, 4), "latent": (12, 1.5), "pixels": (5, 1.6)}
+_CHARTED = {
+    "shared": "replayring, shared memory",
+    "ours": "replayring, TCP",
+    "numpy": "NumPy gather in process",
+    "ring": "TorchRL in process, one ring",
+    "ensemble": "TorchRL in process, 16 rings",
+}
 
 
 def _sampling(table, workload):
@@ -22,40 +32,67 @@ def sample(report, server, client):
         client.drop_table("t")
 
 
-def _sample_one(report, server, table, workload):
+def _python_times(server, table, workload, bare):
     def from_torchrl(buffer):
         def check(batch):
             workload.check(batch.select("action", *workload.payload).contiguous().to_dict())
 
         return lambda: buffer.sample(SLICES * LENGTH), check
 
-    name = workload.name
-    with bare_server() as bare:
-        times = interleave(
+    source, copy = np.ones((2, workload.batch_bytes), np.uint8)
+    with raw_server() as raw:
+        exchange = raw_exchange(raw)
+        return interleave(
             {
                 "ours": _sampling(table, workload),
-                "bare": bare_call(bare, workload.batch_bytes),
-                "ensemble": from_torchrl(torchrl_ensemble(workload)),
-                "ring": from_torchrl(torchrl_ring(workload, workload.records_held)),
-            }
+                "bare": baselines.bare_call(bare, workload.batch_bytes),
+                "raw": lambda: exchange(0, workload.batch_bytes),
+                "shared": _sampling(replayring.Client(server.address).table("t"), workload),
+                "numpy": (baselines.numpy_gather(workload), workload.check_leaves),
+                "empty": baselines.bare_call(bare, 0),
+                "memcpy": lambda: np.copyto(copy, source),
+                "ensemble": from_torchrl(baselines.torchrl_ensemble(workload)),
+                "ring": from_torchrl(baselines.torchrl_ring(workload, workload.records_held)),
+            },
+            rounds=20,
+            seconds=0.06,
         )
-        cpp = cpp_times("sample", server.address, bare, table.name)
-    most = None if workload is VECTOR else 1.5
-    report.faster(
-        f"{name}: Python against TorchRL's ensemble",
-        times["ours"],
-        times["ensemble"],
-        _TIMES_FASTER_THAN_ENSEMBLE[name],
-    )
-    report.faster(f"{name}: Python against TorchRL's one ring", times["ours"], times["ring"], 1)
-    report.within(f"{name}: Python against bare gRPC", times["ours"], times["bare"], most)
-    report.within(f"{name}: C++ against bare gRPC", cpp["ours"], cpp["bare"], most)
-    report.within(
-        f"{name}: C++, left in gRPC's buffers as the bare call's are",
-        cpp["in_place"],
-        cpp["bare"],
-        most,
-    )
+
+
+def _sample_one(report, server, table, workload):
+    name, most = workload.name, None if workload is VECTOR else 1.15
+    with baselines.bare_server() as bare:
+        times = _python_times(server, table, workload, bare)
+        cpp = baselines.peer_times("sample", server.address, bare, table.name)
+    report.batch_seconds[name] |= {label: np.median(times[key]) for key, label in _CHARTED.items()}
+
+    def over_tcp(measured):
+        return distance(measured, times["raw"], "raw TCP")
+
+    ours, (than_ensemble, than_ring) = times["ours"], _TIMES_FASTER[name]
+    for other, baseline, target in (
+        ("ensemble", times["ensemble"], than_ensemble),
+        ("one ring", times["ring"], than_ring),
+    ):
+        report.faster(
+            f"{name}: Python against TorchRL's {other}", ours, baseline, target, over_tcp(ours)
+        )
+    for client, measured, baseline in (
+        ("Python", ours, times["bare"]),
+        ("C++", cpp["ours"], cpp["bare"]),
+        ("C++, left in pieces,", cpp["in_place"], cpp["bare"]),
+    ):
+        report.within(
+            f"{name}: {client} against bare gRPC", measured, baseline, most, over_tcp(measured)
+        )
+    for client, measured in (("Python", times["shared"]), ("C++", cpp["shared"])):
+        report.within(
+            f"{name}: {client} through shared memory against a NumPy gather and an empty call",
+            measured,
+            np.add(times["numpy"], np.median(times["empty"])),
+            1.1 if workload is PIXELS and client == "Python" else None,
+            distance(measured, times["memcpy"], "`memcpy`"),
+        )
 
 
 def scale(report, server, client):
@@ -79,8 +116,8 @@ def scale(report, server, client):
     times = interleave(
         {name: _sampling(table, VECTOR) for name, table in tables.items()}, between=write
     )
-    report.within("vector: 10M records against 100,000", times["10M"], times["100k"], 1.5)
-    report.within("vector: 4,096 streams against 16", times["4096"], times["16"], 1.5)
+    report.within("vector: 10M records against 100,000", times["10M"], times["100k"], 1.2)
+    report.within("vector: 4,096 streams against 16", times["4096"], times["16"], 1.2)
 
 
 def priorities(report, server, client):
@@ -102,7 +139,7 @@ def tensordict(report, server, client):
     report.line(
         "vector: `to_tensordict`", spread(times), "", "", "at most 0.2 ms", np.median(times) <= 2e-4
     )
-    cpp = cpp_times("where")
+    cpp = baselines.peer_times("where")
     report.within("pixels: C++ `Where` against `memcpy`", cpp["ours"], cpp["bare"])
 
 

@@ -50,9 +50,18 @@ class Workload:
             yield self.records(first, size)
             first += size
 
+    def windows(self):
+        return [self.records(first, LENGTH) for first in range(0, EPISODE - LENGTH, LENGTH)]
+
+    def steps(self):
+        """As many as fill whole windows."""
+        return [rows(window, step) for window in self.windows() for step in range(LENGTH)]
+
     def check(self, data):
+        self.check_leaves({key: np.asarray(leaf) for key, leaf in leaves(data).items()})
+
+    def check_leaves(self, found):
         """Each slice must be consecutive records of one episode, with the bytes that were sent."""
-        found = {key: np.asarray(leaf) for key, leaf in leaves(data).items()}
         positions = found["action",].reshape(SLICES, LENGTH, 6)[..., 0].astype(int)
         assert (np.diff(positions % EPISODE) == 1).all(), "a slice is not consecutive"
         for key in self.payload:

@@ -6,8 +6,9 @@ import numpy as np
 from tensordict import TensorDict
 
 import replayring
-from tests.bench.baselines import bare_server, cpp_times, torchrl_ring
-from tests.bench.measuring import rate, ratio
+from tests.bench.baselines import bare_server, peer_times, torchrl_ring
+from tests.bench.measuring import distance, interleave
+from tests.bench.raw_tcp import raw_exchange, raw_server
 from tests.bench.workloads import EPISODE, LENGTH, PIXELS, VECTOR, WORKLOADS, rows
 from tests.support.processes import resident_bytes
 
@@ -32,22 +33,22 @@ def append(report, server, client):
                 ring.add(tensordict)
             theirs.append((time.perf_counter() - started) / EPISODE)
     np.testing.assert_equal(table.read("env", 499 * EPISODE), episode)
-    report.faster("vector: Python `append` against TorchRL's `add`", ours, theirs, 10)
+    report.faster("vector: Python `append` against TorchRL's `add`", ours, theirs, 25)
 
 
 def extend(report, server, client):
     table = PIXELS.fill(client, "t")
-    with bare_server() as bare:
-        times = cpp_times("extend", server.address, bare, table.name)
-    share = ratio(times["bare"], times["ours"])
-    report.line(
-        "pixels: C++ `Extend` against a bare gRPC stream",
-        rate(times["ours"]),
-        rate(times["bare"]),
-        f"{share:.0%}",
-        "60%",
-        share >= 0.6,
-    )
+    with bare_server() as bare, raw_server() as raw:
+        cpp = peer_times("extend", server.address, bare, table.name)
+        go = peer_times(server.address, "", "", "extend", program="go_peer")
+        exchange, size = raw_exchange(raw), 470 << 20
+        floor = np.divide(interleave({"raw": lambda: exchange(size, 1)}, rounds=3)["raw"], size)
+    for measure, ours, baseline, least in (
+        ("C++ `Extend` against a bare gRPC stream", cpp["ours"], cpp["bare"], 0.85),
+        ("the same from borrowed memory, which is copied", cpp["borrowed"], cpp["bare"], 0),
+        ("Go `Extend` against C++", go["ours"], cpp["ours"], 0.7),
+    ):
+        report.share(f"pixels: {measure}", ours, baseline, least, distance(ours, floor, "raw TCP"))
 
 
 def memory(report, server, client):
@@ -64,6 +65,6 @@ def memory(report, server, client):
             f"{peak:.0f} MiB",
             f"{held:.0f} MiB",
             result,
-            "1.15x + 64 MiB",
-            peak <= 1.15 * held + 64,
+            "1.05x + 64 MiB",
+            peak <= 1.05 * held + 64,
         )

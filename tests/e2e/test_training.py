@@ -11,7 +11,7 @@ import pytest
 import replayring
 from tests.support.processes import eventually, paused, resident_bytes, script
 from tests.support.proxy import Proxy
-from tests.support.records import steps, write
+from tests.support.records import slices_of, steps, write
 
 
 def test_pacing_reaches_the_actor_and_timeouts_say_why(make_table):
@@ -215,3 +215,20 @@ def test_a_process_ends_its_prefetching_before_python_does(make_table):
     """
     with script(write(make_table(), steps(1)), code) as learner:
         assert (learner.communicate()[0], learner.returncode) == ("[]\n", 0)
+
+
+@pytest.mark.parametrize(("seed", "requests"), [(None, 8), (1, 1)])
+def test_a_far_learner_has_several_requests_on_their_way(server, make_table, seed, requests):
+    table = write(make_table(slice_len=2, fallback="none", seed=seed), steps(2))
+    with Proxy(server.address) as link:
+        link.delay = 0.005
+        far = replayring.Client(link.address).table(table.name)
+        with far.batches(1, prefetch=8) as batches:
+            assert slices_of(next(batches)) == [(0, 1)]
+            eventually(lambda: table.stats().waiting_samplers == requests)
+            write(table, steps(60, first=2), resume=True)
+            eventually(lambda: table.stats().fresh_queued == 30 - 8)
+            assert sorted(next(batches).starts[0] for _ in range(30)) == list(range(2, 62, 2))
+            table.client.drop_table(table.name)
+            with pytest.raises(replayring.NotFound):
+                next(batches)

@@ -42,10 +42,21 @@ absl::Status Print(const client::Table& table, int64_t slices) {
   return absl::OkStatus();
 }
 
+absl::Status Prefetch(const client::Table& table, int count) {
+  for (const auto batches = table.Batches(1, 8); count > 0; --count) {
+    RR_ASSIGN_OR_RETURN(const client::Batch batch, batches->Next());
+    std::cout << batch.slices[0].start << '\n';
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Main(const std::vector<std::string>& words) {
-  const client::Client client(words.at(0), {.token = words.at(1), .tls = {{.ca = words.at(2)}}});
+  client::ClientOptions options{.token = words.at(1)};
+  if (!words.at(2).empty()) options.tls = {{.ca = words[2]}};
+  const client::Client client(words[0], options);
   RR_ASSIGN_OR_RETURN(const client::Table table, client.GetTable("t"));
   if (words.at(3) == "write") return Write(table, words.at(4), std::stoi(words.at(5)));
+  if (words[3] == "prefetch") return Prefetch(table, std::stoi(words.at(4)));
   return Print(table, std::stoi(words.at(4)));
 }
 

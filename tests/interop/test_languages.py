@@ -4,16 +4,19 @@ import base64
 import json
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from replayring._dtypes import BY_NAME, encode_texts
+from replayring._dtypes import BY_WIRE, encode_texts
 from tests.support.certificates import Authority
-from tests.support.processes import BIN, ROOT, needs, output_of
-from tests.support.records import leaves, write
+from tests.support.processes import BIN, ROOT, eventually, needs, output_of
+from tests.support.proxy import Proxy
+from tests.support.records import leaves, steps, write
 
 needs_go = needs(BIN / "go_peer")
+BY_NAME = {dtype.name: dtype for dtype in BY_WIRE.values()}
 OBSERVATIONS = [i / 2 for i in range(12)]
 
 
@@ -110,6 +113,20 @@ def test_each_language_reads_the_bytes_that_each_wrote(start_shards, tmp_path):
             assert found[name] == as_bytes(name, expected), name
 
 
+@needs_go
+@pytest.mark.parametrize("program", ["interop_peer", "go_peer"])
+def test_a_far_learner_has_several_requests_on_their_way(server, client, program):
+    table = write(
+        client.create_table("t", stream_capacity=99, slice_len=1, fallback="none"), steps(1)
+    )
+    with Proxy(server.address) as link, ThreadPoolExecutor() as pool:
+        link.delay = 0.005
+        starts = pool.submit(output_of, BIN / program, link.address, "", "", "prefetch", 30)
+        eventually(lambda: table.stats().waiting_samplers == 8)
+        write(table, steps(29))
+        assert sorted(numbers_in(starts.result())) == list(range(30))
+
+
 @pytest.fixture
 def examples(tmp_path):
     shutil.copytree(ROOT / "proto", tmp_path / "proto")
@@ -135,7 +152,9 @@ def test_java_with_stock_stubs(server, client, examples):
         "exec:java",
         f"-Dexec.args={server.address}",
     ]
-    assert numbers_in(output_of(*command, cwd=examples / "java"))[-12:] == OBSERVATIONS
+    # Debian's Maven resets the colour, even in batch mode.
+    output = output_of(*command, cwd=examples / "java").replace("\x1b[0m", "")
+    assert numbers_in(output) == OBSERVATIONS
 
 
 @needs("grpcurl")

@@ -1,6 +1,7 @@
 """A TCP proxy on loopback that can delay or lose traffic, and cut connections."""
 
 import contextlib
+import math
 import queue
 import socket
 import threading
@@ -17,6 +18,7 @@ class Proxy:
         self.loses_replies = False
         # Seconds, in each direction.
         self.delay = 0
+        self.bytes_a_second = math.inf
         self._replies = threading.Lock()
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -35,14 +37,15 @@ class Proxy:
                     threading.Thread(target=self._pump, args=ends, daemon=True).start()
 
     def _pump(self, source, sink, carries_replies):
-        in_flight = queue.SimpleQueue()
+        in_flight, sent_at = queue.SimpleQueue(), 0
         threading.Thread(target=self._deliver, args=(in_flight, sink), daemon=True).start()
         with contextlib.suppress(OSError):
             while data := source.recv(1 << 20):
                 with self._replies if carries_replies else contextlib.nullcontext():
                     pass
                 if not (carries_replies and self.loses_replies):
-                    in_flight.put((time.monotonic() + self.delay, data))
+                    sent_at = max(sent_at, time.monotonic()) + len(data) / self.bytes_a_second
+                    in_flight.put((sent_at + self.delay, data))
         in_flight.put(None)
 
     def _deliver(self, in_flight, sink):

@@ -37,6 +37,7 @@ _CHANNEL_OPTIONS = [
 # Time for a reply to arrive after the daemon has stopped waiting.
 _GRACE_SECONDS = 1.0
 _SLOWEST_BYTES_PER_SECOND = 20e6
+_FAR_SECONDS = 0.004
 
 _grpc_started = False
 _grpc_is_broken = False
@@ -234,6 +235,18 @@ class Connection:
                 if not is_transient(error) or deadline.passed():
                     raise
             time.sleep(deadline.clip(next(waits)))
+
+    def is_far(self) -> bool:
+        """A busy machine is slow now and then, but a far one always."""
+        for _ in range(5):
+            started = time.monotonic()
+            try:
+                self._attempt("DescribeShard", b"", _GRACE_SECONDS)
+            except Error:
+                return False
+            if time.monotonic() < started + _FAR_SECONDS:
+                return False
+        return True
 
     def _attempt(self, name: str, message: bytes, seconds: float | None) -> bytes:
         method = self._method(name)

@@ -14,26 +14,33 @@ from replayring._connection import Canceller, check_not_forked, is_forked, is_tr
 from replayring._errors import Error, Timeout, fresh_copy
 
 _EXIT_SECONDS = 30.0
+_MAX_REQUESTS = 64
 
 T = TypeVar("T")
 Fetch = Callable[[Deadline, Canceller | None], T]
 
 
 class _Fetcher(Generic[T]):
-    """Kept apart from Batches, so that its thread does not keep an abandoned iterator alive."""
+    """Kept apart from Batches, so that its threads do not keep an abandoned iterator alive."""
 
-    def __init__(self, fetch: Fetch[T], ahead: int, timeout: float) -> None:
-        self._fetch = fetch
+    def __init__(
+        self, fetch: Fetch[T], may_pipeline: Callable[[], bool], ahead: int, timeout: float
+    ) -> None:
+        self._fetch, self._may_pipeline = fetch, may_pipeline
         self._ahead = ahead
         # The caller's timeout runs only while it waits. Short attempts tell it what it waited for.
         self._attempt_seconds = min(max(timeout / 2, 0.05), 5.0)
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._room, self._arrived = threading.Condition(self._lock), threading.Condition(self._lock)
         self._ready: deque[T] = deque()
+        self._on_their_way = 0
         self._obstacle: Error = Timeout("timed out waiting for a batch", "TIMEOUT")
         self._failure: Exception | None = None
-        self._canceller = Canceller()
-        self._thread = threading.Thread(target=self._run, name="replayring-prefetch", daemon=True)
-        # Python would kill the thread wherever it is, such as inside torch or holding a lock.
+        self._stopped = False
+        # One for each thread.
+        self._cancellers = [Canceller() for _ in range(min(ahead, _MAX_REQUESTS))]
+        # Python would kill a thread wherever it is, such as inside torch or holding a lock.
+        self._thread = threading.Thread(target=self._lead, name="replayring-prefetch", daemon=True)
         _exit.add(self._end)
         self._thread.start()
 
@@ -41,78 +48,103 @@ class _Fetcher(Generic[T]):
         self.stop()
         self._thread.join(_EXIT_SECONDS)
 
-    def _run(self) -> None:
+    def _lead(self) -> None:
+        first, *others = self._cancellers
+        helpers = []
         try:
-            self._fetch_until_stopped()
+            if self._fetch_one(first) and others and self._may_pipeline():
+                for canceller in others:
+                    helper = threading.Thread(target=self._run, args=[canceller], daemon=True)
+                    helper.start()
+                    helpers.append(helper)
+            self._run(first)
         finally:
+            for helper in helpers:
+                helper.join()
             _exit.remove(self._end)
 
-    def _fetch_until_stopped(self) -> None:
-        while self._await_room():
-            try:
-                item = self._fetch(Deadline(self._attempt_seconds), self._canceller)
-            except Exception as error:
-                with self._changed:
-                    if isinstance(error, Error) and (
-                        isinstance(error, Timeout) or is_transient(error)
-                    ):
-                        self._obstacle = error
-                        continue
-                    self._failure = error
-                    self._changed.notify_all()
-                    return
-            with self._changed:
-                self._ready.append(item)
-                self._changed.notify_all()
-            del item
+    def _run(self, canceller: Canceller) -> None:
+        while self._fetch_one(canceller):
+            pass
 
-    def _await_room(self) -> bool:
-        with self._changed:
-            while len(self._ready) >= self._ahead and not self._canceller.cancelled:
-                self._changed.wait()
-        return not self._canceller.cancelled
+    def _fetch_one(self, canceller: Canceller) -> bool:
+        """False once there is nothing more to fetch."""
+        while self._take_room():
+            arrivals = []
+            try:
+                arrivals.append(self._fetch(Deadline(self._attempt_seconds), canceller))
+            except Error as error:
+                if isinstance(error, Timeout) or is_transient(error):
+                    self._obstacle = error
+                else:
+                    self._failure = error
+            except Exception as error:
+                self._failure = error
+            with self._lock:
+                self._on_their_way -= 1
+                self._ready += [] if self._stopped else arrivals
+                self._arrived.notify_all()
+            if arrivals:
+                return True
+        return False
+
+    def _take_room(self) -> bool:
+        with self._lock:
+            while not self._stopped and self._failure is None:
+                if len(self._ready) + self._on_their_way < self._ahead:
+                    self._on_their_way += 1
+                    return True
+                self._room.wait()
+            self._room.notify_all()
+        return False
 
     def has_one(self) -> bool:
         return bool(self._ready)
 
     def take(self, deadline: Deadline) -> T:
-        with self._changed:
+        with self._lock:
             while not self._ready:
-                if self._canceller.cancelled:
+                if self._stopped:
                     raise StopIteration
-                if self._failure is not None:
+                if self._failure is not None and not self._on_their_way:
                     raise self._failure
                 if deadline.passed():
                     raise fresh_copy(self._obstacle)
-                self._changed.wait(deadline.remaining())
-            self._changed.notify_all()
+                self._arrived.wait(deadline.remaining())
+            self._room.notify()
             return self._ready.popleft()
 
     def stop(self) -> None:
-        self._canceller.cancel()
-        with self._changed:
+        with self._lock:
+            self._stopped = True
             self._ready.clear()
-            self._changed.notify_all()
+            self._room.notify_all()
+            self._arrived.notify_all()
+        for canceller in self._cancellers:
+            canceller.cancel()
 
     def join(self) -> None:
         self._thread.join()
 
 
 class Batches(Generic[T]):
-    """Holds at most `prefetch` batches, counting the one on its way.
+    """Holds at most `prefetch` batches, counting those on their way.
 
     An error comes after the batches that were fetched before it. After a timeout, iteration can go
     on. Closing the iterator, or dropping it, discards what it holds.
     """
 
-    def __init__(self, fetch: Fetch[T], prefetch: int, timeout: float) -> None:
+    def __init__(
+        self, fetch: Fetch[T], may_pipeline: Callable[[], bool], prefetch: int, timeout: float
+    ) -> None:
+        """After the first batch, `may_pipeline` says whether to ask for several at once."""
         self._closed = False
         self._fetcher: _Fetcher[T] | None = None
         self._fetch = fetch
         self._timeout = timeout
         check_not_forked()
         if prefetch:
-            self._fetcher = _Fetcher(fetch, prefetch, timeout)
+            self._fetcher = _Fetcher(fetch, may_pipeline, prefetch, timeout)
 
     def __iter__(self) -> Batches[T]:
         return self

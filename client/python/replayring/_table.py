@@ -190,8 +190,15 @@ class Table:
         """Calls `sample` without end, staying up to `prefetch` batches ahead."""
         return Batches(
             Sampler(self, slices, keys, fresh, pad_value, beta),
+            self._may_pipeline,
             as_int("prefetch", prefetch, low=0),
             self.client._seconds(timeout),
+        )
+
+    def _may_pipeline(self) -> bool:
+        # Requests that overlap may be served in any order, and a seed promises one.
+        return (
+            not self._info.options.HasField("seed") and self.client._shards.connections[0].is_far()
         )
 
     def can_sample(self, slices: int, fresh: bool = True) -> bool:

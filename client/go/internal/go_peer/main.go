@@ -1,6 +1,6 @@
 // The Go side of the cross-language test and of the benchmarks.
 //
-//	go_peer ADDRESS TOKEN CA write STREAM SALT | read SLICES    see tests/interop/test_languages.py
+//	go_peer ADDRESS TOKEN CA write STREAM SALT | read SLICES | prefetch BATCHES    see tests/interop/test_languages.py
 //	go_peer ADDRESS "" "" extend                                see tests/bench/peer.cc
 package main
 
@@ -109,6 +109,15 @@ func extend(table *replayring.Table) {
 	}
 }
 
+func prefetch(table *replayring.Table, count int) {
+	for batch, err := range table.Batches(ctx, 1, 8, replayring.SampleOptions{}) {
+		fmt.Println(must(batch, err).Slices[0].First.Position)
+		if count--; count == 0 {
+			return
+		}
+	}
+}
+
 func main() {
 	options := replayring.Options{Token: os.Args[2]}
 	if os.Args[3] != "" {
@@ -121,6 +130,8 @@ func main() {
 		write(table, os.Args[5], must(strconv.Atoi(os.Args[6])))
 	case "read":
 		read(table, must(strconv.Atoi(os.Args[5])))
+	case "prefetch":
+		prefetch(table, must(strconv.Atoi(os.Args[5])))
 	default:
 		extend(table)
 	}

@@ -337,6 +337,7 @@ class RemoteReplayBuffer:
         with self._lock:
             self._batches = self._batches or Batches(
                 lambda *limits: twin._fetch(slices, *limits),
+                self.table._may_pipeline,
                 self._prefetch,
                 self.table.client.timeout,
             )
