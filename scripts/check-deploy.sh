@@ -17,10 +17,10 @@ export PATH=$PATH:$cache/kubernetes/bin
 export BUILDAH_ISOLATION=chroot
 buildah() { command buildah --root "$cache/images" --storage-driver vfs "$@"; }
 
-# Like debian:12-slim, it has no manuals or translations.
+# Like debian:12-slim, it has no manuals or translations, and not the Perl that usrmerge needs.
 if ! buildah inspect --type image localhost/base >/dev/null 2>&1; then
   say "making a base image"
-  mmdebstrap --quiet --variant=apt \
+  mmdebstrap --quiet --variant=apt --hook-dir=/usr/share/mmdebstrap/hooks/merged-usr \
     --dpkgopt='path-exclude=/usr/share/'{doc,info,locale,man}'/*' bookworm "$cache/base.tar"
   container=$(buildah from scratch)
   buildah add --quiet "$container" "$cache/base.tar" /

@@ -5,11 +5,16 @@ add_library(test_support INTERFACE)
 target_link_libraries(test_support INTERFACE GTest::gmock GTest::gtest_main)
 target_compile_options(test_support INTERFACE $<$<CXX_COMPILER_ID:GNU>:-O0>)
 
+add_library(fixtures
+  fuzz/folder.cc fuzz/requests.cc fuzz/targets.cc persistence/fake_folder.cc table/test_table.cc)
+target_link_libraries(fixtures PUBLIC replayring_handlers replayring_settings GTest::gmock)
+target_compile_options(fixtures PRIVATE $<$<CXX_COMPILER_ID:GNU>:-O0>)
+
 add_executable(unit_tests
   cli/settings_test.cc
+  fuzz/fuzz_test.cc
   persistence/checkpoint_test.cc
   persistence/crash_test.cc
-  persistence/fake_folder.cc
   rpc/requests_test.cc
   sampling/structures_test.cc
   storage/ring_test.cc
@@ -21,10 +26,11 @@ add_executable(unit_tests
   table/options_test.cc
   table/pacing_test.cc
   table/table_test.cc
-  table/test_table.cc
   tensor/codec_test.cc
   tensor/tensordict_test.cc)
-target_link_libraries(unit_tests PRIVATE replayring_handlers replayring_settings test_support)
+target_link_libraries(unit_tests PRIVATE fixtures test_support)
+set_source_files_properties(fuzz/fuzz_test.cc PROPERTIES
+  COMPILE_DEFINITIONS FINDINGS_PATH="${CMAKE_CURRENT_SOURCE_DIR}/fuzz/findings")
 add_test(NAME unit COMMAND unit_tests --gtest_brief=1)
 set_tests_properties(unit PROPERTIES LABELS unit)
 
@@ -43,3 +49,11 @@ target_link_libraries(bench_peer PRIVATE replayring::client replayring_service r
 
 add_executable(interop_peer interop/peer.cc)
 target_link_libraries(interop_peer PRIVATE replayring::client)
+
+# Every build compiles it, and the one with libFuzzer's instrumentation links it.
+add_library(fuzzer_entry OBJECT fuzz/fuzzer.cc)
+target_link_libraries(fuzzer_entry PUBLIC fixtures)
+if(CMAKE_CXX_FLAGS MATCHES fuzzer-no-link)
+  add_executable(fuzzer)
+  target_link_libraries(fuzzer PRIVATE fuzzer_entry -fsanitize=fuzzer)
+endif()

@@ -47,7 +47,7 @@ class Gatherer::Attempt {
   Attempt(const Attempt&) = delete;
   Attempt& operator=(const Attempt&) = delete;
 
-  absl::StatusOr<Batch> Sample(ReplyBuffers* buffers) {
+  absl::StatusOr<Batch> Sample(RecycledBuffers* buffers) {
     RR_RETURN_IF_ERROR(CheckSlices(request_.slices()));
     bool is_current = !has_offers_;
     if (is_current) RR_RETURN_IF_ERROR(Exchange({}));
@@ -249,7 +249,7 @@ class Gatherer::Attempt {
                  std::ranges::any_of(reasons_, IsAbsence) ? ", or are away)" : ")");
   }
 
-  Batch Finish(ReplyBuffers* buffers) {
+  Batch Finish(RecycledBuffers* buffers) {
     JoinOptions join{
         static_cast<size_t>(request_.slices()), std::numeric_limits<double>::infinity(),
         request_.has_priority_beta() ? request_.priority_beta() : parts_[0].offer.priority_beta(),
@@ -286,7 +286,7 @@ Gatherer::Gatherer(const v1::TableOptions& options)
     : random_(options.has_seed() ? options.seed() : std::random_device()()) {}
 
 absl::StatusOr<Batch> Gatherer::Sample(Shards& shards, const v1::SampleRequest& request,
-                                       const CallOptions& options, ReplyBuffers* buffers) {
+                                       const CallOptions& options, RecycledBuffers* buffers) {
   return Attempt(*this, shards, request, options).Sample(buffers);
 }
 

@@ -20,7 +20,7 @@ class Gatherer : public std::enable_shared_from_this<Gatherer> {
   explicit Gatherer(const v1::TableOptions& options);
 
   absl::StatusOr<Batch> Sample(Shards& shards, const v1::SampleRequest& request,
-                               const CallOptions& options, ReplyBuffers* buffers);
+                               const CallOptions& options, RecycledBuffers* buffers);
   absl::StatusOr<bool> CanSample(Shards& shards, const v1::SampleRequest& request,
                                  absl::Time deadline);
 

@@ -50,7 +50,7 @@ Rope Rows::Share(const Run& run) const {
     data.Append(column.NumbersOf(run));
     for (const Bytes& text : column.TextsOf(run)) data.Append(text);
   }
-  return data.Owned();
+  return data;
 }
 
 bool Outbox::HasRoom(size_t bytes, int64_t records) const {
@@ -73,7 +73,12 @@ void Outbox::Put(const Rows& rows, const Run& run, size_t bytes) {
   filling_bytes_ += bytes;
   unaccepted_ += run.count;
   held_bytes_ += bytes;
-  if (is_whole_chunk) return SealWith(rows.Share(run));
+  if (is_whole_chunk) {
+    // Tensors never change, so only borrowed bytes need a copy.
+    const Rope data = rows.Share(run);
+    const auto is_borrowed = [](const Bytes& piece) { return piece.owner == nullptr; };
+    return SealWith(std::ranges::any_of(data.pieces(), is_borrowed) ? buffers_.Join(data) : data);
+  }
   parts_.resize(rows.part_count());
   rows.Append(run, parts_);
   if (filling_bytes_ > kChunkBytes / 2 || filling_records_ >= kChunkRecords) Seal();

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "client/cpp/recycled_buffers.h"
 #include "replayring/v1/service.pb.h"
 #include "tensor/tensor.h"
 
@@ -30,7 +31,7 @@ class Rows {
   size_t part_count() const { return 2 * columns_.size(); }
   size_t Measure(const Run& run) const;
   void Append(const Run& run, std::vector<std::string>& parts) const;
-  // As the data of a whole chunk. Tensors never change, so only borrowed ones are copied.
+  // As the data of a whole chunk, which points into the columns.
   Rope Share(const Run& run) const;
 
  private:
@@ -91,6 +92,7 @@ class Outbox {
   uint64_t durable_ = 0;
   std::deque<Chunk> chunks_;
 
+  RecycledBuffers buffers_{16};
   v1::WriteRequest filling_;
   std::vector<std::string> parts_;
   int64_t filling_records_ = 0;

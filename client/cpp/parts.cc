@@ -33,7 +33,7 @@ void Take(std::vector<Part>& parts, size_t slices, bool only_fresh, std::vector<
 }
 
 Tensor JoinLeaf(const Key& key, const std::vector<Part>& parts, const std::vector<Pick>& picks,
-                int64_t rows, ReplyBuffers* buffers) {
+                int64_t rows, RecycledBuffers* buffers) {
   std::vector<Tensor> leaves;
   leaves.reserve(parts.size());
   for (const Part& part : parts) leaves.push_back(part.batch.data.At(key));

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "client/cpp/batch.h"
-#include "client/cpp/reply_buffers.h"
+#include "client/cpp/recycled_buffers.h"
 
 namespace replayring::client {
 
@@ -27,7 +27,7 @@ struct JoinOptions {
   double smallest_weight;
   double beta;
   // If null, the tensors stay in the parts' buffers.
-  ReplyBuffers* buffers;
+  RecycledBuffers* buffers;
 };
 
 // Takes fresh slices first, and the others in a random order. The parts must have enough.

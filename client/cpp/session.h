@@ -7,7 +7,7 @@
 
 #include "absl/time/clock.h"
 #include "client/cpp/gatherer.h"
-#include "client/cpp/reply_buffers.h"
+#include "client/cpp/recycled_buffers.h"
 #include "client/cpp/shards.h"
 #include "client/cpp/shared_memory.h"
 #include "client/cpp/timeout.h"
@@ -24,7 +24,7 @@ class Session {
         shares_memory_(options.shared_memory) {}
 
   Shards& shards() { return shards_; }
-  ReplyBuffers& buffers() { return buffers_; }
+  RecycledBuffers& buffers() { return buffers_; }
   UpdateQueue& updates() { return updates_; }
   absl::Duration timeout() const { return timeout_; }
   absl::Time DeadlineOf(Timeout given) const { return absl::Now() + given.value_or(timeout_); }
@@ -50,7 +50,7 @@ class Session {
   const absl::Duration timeout_;
   const bool shares_memory_;
   SharedMemory shared_memory_;
-  ReplyBuffers buffers_;
+  RecycledBuffers buffers_;
   Mutex mutex_;
   std::map<std::string, std::shared_ptr<Gatherer>> gatherers_ ABSL_GUARDED_BY(mutex_);
   // Last, so that its thread ends before the rest does.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "server/persistence/plausibility.h"
+
 namespace replayring {
 namespace {
 
@@ -127,6 +129,8 @@ absl::Status FillRecords(Store& store, std::span<const size_t> fields, const Rop
         {{stream, first_row + held.start - positions.start, held.size()}, held.start});
   }
   if (targets.empty()) return absl::OkStatus();
+  if (std::ranges::max(fields) >= store.schema()->stored.fields().size())
+    return absl::DataLossError("saved records have a key that their table lacks");
   RR_ASSIGN_OR_RETURN(const std::vector<Tensor> columns,
                       store.schema()->stored.Split(data, count, fields));
   return store.Overwrite(fields, std::vector<ColumnSource>(columns.begin(), columns.end()),
@@ -140,16 +144,18 @@ absl::Status ApplyImage(Store& store, const disk::Image& image, const Bytes& dat
     return FillRecords(store, fields, data, image.count(), {&rows, 1});
   }
   RR_ASSIGN_OR_RETURN(const Tensor weights, Tensor::Create(DType::kFloat64, {image.count()}, data));
-  FillWeights(store, weights.Contiguous().values<double>(), rows);
-  return absl::OkStatus();
+  return FillWeights(store, weights.Contiguous().values<double>(), rows);
 }
 
-void FillWeights(Store& store, std::span<const double> weights, const Rows& rows) {
+absl::Status FillWeights(Store& store, std::span<const double> weights, const Rows& rows) {
   const Stream* stream = store.FindBySerial(rows.stream);
   const Range held = stream != nullptr ? rows.positions.Within(stream->held()) : Range{};
-  if (held.size() == 0) return;
+  if (held.size() == 0) return absl::OkStatus();
+  if (!store.sampler().prioritized() || !std::ranges::all_of(weights, IsPlausibleWeight))
+    return absl::DataLossError("saved priorities do not fit their table");
   const int64_t first = rows.first_row + held.start - rows.positions.start;
   store.sampler().RestoreWeights(stream->slot, held.start, weights.subspan(first, held.size()));
+  return absl::OkStatus();
 }
 
 }  // namespace replayring

@@ -34,7 +34,7 @@ struct Rows {
 // Puts those of the rows that the store holds into it. `data` has `count` rows of each field.
 absl::Status FillRecords(Store& store, std::span<const size_t> fields, const Rope& data,
                          int64_t count, std::span<const Rows> rows);
-void FillWeights(Store& store, std::span<const double> weights, const Rows& rows);
+absl::Status FillWeights(Store& store, std::span<const double> weights, const Rows& rows);
 absl::Status ApplyImage(Store& store, const disk::Image& image, const Bytes& data);
 
 }  // namespace replayring

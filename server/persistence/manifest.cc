@@ -5,6 +5,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "server/persistence/frames.h"
+#include "server/persistence/plausibility.h"
 #include "tensor/errors.h"
 
 namespace replayring {
@@ -61,6 +62,8 @@ absl::StatusOr<disk::Checkpoint> ReadManifest(Folder& folder, const char* name, 
       !checkpoint.ParseFromArray(frame->header.data, static_cast<int>(frame->header.size))) {
     return Damaged(folder, name, line_size + 1, "its checksum or its size is wrong");
   }
+  if (!IsPlausible(checkpoint))
+    return Damaged(folder, name, line_size + 1, "it contradicts itself");
   return checkpoint;
 }
 

@@ -52,6 +52,8 @@ absl::Status Recovery::Fill(Table& table, const disk::Event::Write& write, const
     NoteFilled(filled_[{table.id(), write.streams(i)}], positions);
   }
   return table.WithState([&](TableState& state) -> absl::Status {
+    if (state.store.schema() == nullptr)
+      return absl::DataLossError("records have lost their schema");
     const Schema& schema = state.store.schema()->stored;
     RR_RETURN_IF_ERROR(FillRecords(state.store, schema.AllFields(), data, write.rows(), rows));
     if (!table.options().has_priority_key()) return absl::OkStatus();
@@ -60,7 +62,7 @@ absl::Status Recovery::Fill(Table& table, const disk::Event::Write& write, const
                         schema.Split(data, write.rows(), schema.AllFields()));
     RR_ASSIGN_OR_RETURN(const std::vector<double> weights,
                         CheckRecords(schema, table.options(), columns));
-    for (const Rows& part : rows) FillWeights(state.store, weights, part);
+    for (const Rows& part : rows) RR_RETURN_IF_ERROR(FillWeights(state.store, weights, part));
     return absl::OkStatus();
   });
 }

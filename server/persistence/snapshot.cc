@@ -129,6 +129,7 @@ disk::Checkpoint::Table TakeSnapshot(Table& table, const Journal& journal, Unsav
 
 absl::Status RestoreSchema(Store& store, const v1::Layout& layout,
                            const v1::TableOptions& options) {
+  if (store.schema() != nullptr) return absl::DataLossError("a table is given a second schema");
   RR_ASSIGN_OR_RETURN(const Schema stored, DecodeSchema(layout));
   RR_ASSIGN_OR_RETURN(auto schema, TableSchema::Create(stored, options));
   store.SetSchema(std::move(schema));

@@ -1,9 +1,11 @@
 #include "server/persistence/survey.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "server/persistence/manifest.h"
+#include "server/persistence/plausibility.h"
 
 namespace replayring {
 namespace {
@@ -21,6 +23,7 @@ class Surveyor {
       uint64_t& highest =
           ours->kind == FileKind::kLog ? last_segment : result_.holdings.next_number;
       highest = std::max(highest, ours->number);
+      if (ours->kind == FileKind::kLog) segments_.insert(ours->number);
       has_data_ = has_data_ || size > 0;
     }
     RR_RETURN_IF_ERROR(ReadCheckpoint());
@@ -33,8 +36,8 @@ class Surveyor {
     last_segment = std::max(last_segment, checkpoint.next_segment() + (ends_empty ? 1 : 0)) -
                    (ends_empty ? 1 : 0);
     for (const disk::Checkpoint::File& file : checkpoint.files()) result_.bytes += file.size();
-    for (uint64_t n = checkpoint.next_segment(); n <= last_segment; ++n)
-      result_.bytes += SizeOf({FileKind::kLog, n});
+    for (const uint64_t n : segments_)
+      result_.bytes += n >= checkpoint.next_segment() ? SizeOf({FileKind::kLog, n}) : 0;
 
     RR_RETURN_IF_ERROR(findings_.OnCheckpoint(checkpoint));
     RR_RETURN_IF_ERROR(ReadNamedFiles(/*of_log=*/true));
@@ -92,9 +95,11 @@ class Surveyor {
   }
 
   absl::Status ReadTail(uint64_t last_segment) {
-    for (uint64_t n = result_.checkpoint.next_segment(); n < last_segment; ++n) {
+    for (uint64_t n = result_.checkpoint.next_segment(); n < last_segment;) {
       RR_ASSIGN_OR_RETURN(FileInfo file, ReadFile({FileKind::kLog, n}, Place::kTail));
       result_.holdings.files.push_back(std::move(file));
+      // A stray file with a high number must not cost a step for each number below it.
+      n = segments_.contains(n) ? n + 1 : *segments_.upper_bound(n);
     }
     FileInfo& last = result_.log.segment;
     RR_ASSIGN_OR_RETURN(last, ReadFile({FileKind::kLog, last_segment}, Place::kEndOfTail));
@@ -152,25 +157,28 @@ class Surveyor {
   }
 
   absl::Status Deliver(const Frame& frame, Place place, FileInfo& file) {
-    const auto parse = [&](google::protobuf::MessageLite& header) {
-      if (header.ParseFromArray(frame.header.data, static_cast<int>(frame.header.size)))
-        return absl::OkStatus();
-      return Damaged(folder_, file.name.ToString(), frame.offset, "a header cannot be read");
+    const auto parse = [&](auto& header) {
+      return header.ParseFromArray(frame.header.data, static_cast<int>(frame.header.size)) &&
+             IsPlausible(header);
+    };
+    const auto refuse = [&] {
+      return Report(
+          Damaged(folder_, file.name.ToString(), frame.offset, "a header makes no sense"));
     };
     if (file.name.kind == FileKind::kParameters) {
       disk::Parameters header;
-      RR_RETURN_IF_ERROR(parse(header));
+      if (!parse(header)) return refuse();
       result_.holdings.parameters[header.name()] = {{file.name, frame.end}, header.version()};
       return findings_.OnParameters(header, frame.data);
     }
     if (file.name.kind != FileKind::kLog) {
       disk::Image image;
-      RR_RETURN_IF_ERROR(parse(image));
+      if (!parse(image)) return refuse();
       file.Note(image);
       return findings_.OnImage(file.name.kind, image, frame.data);
     }
     disk::Event event;
-    RR_RETURN_IF_ERROR(parse(event));
+    if (!parse(event)) return refuse();
     if (event.number() == 0) return absl::OkStatus();
     if (place != Place::kNamed) {
       const uint64_t expected = std::exchange(result_.log.last_event, event.number()) + 1;
@@ -186,6 +194,7 @@ class Surveyor {
   Folder& folder_;
   Findings& findings_;
   std::map<std::string, uint64_t> sizes_;
+  std::set<uint64_t> segments_;
   bool has_data_ = false;
   // Damage that was just reported explains a hole in the events' numbers.
   bool just_reported_ = false;

@@ -9,6 +9,7 @@
 #include <deque>
 
 #include "absl/strings/str_join.h"
+#include "absl/synchronization/mutex.h"
 #include "replayring/v1/service.grpc.pb.h"
 #include "server/rpc/listen_address.h"
 #include "server/rpc/unary_reactor.h"
@@ -116,6 +117,8 @@ Server::Server(Daemon& daemon) : daemon_(daemon), grpc_(std::make_unique<Grpc>()
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Options& options, Daemon& daemon) {
   // Never undone: shutting the library down can wait ten seconds for one of its pollers.
   grpc_init();
+  // Debian's Abseil is built to track the order of every lock, gRPC's too.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   std::unique_ptr<Server> server(new Server(daemon));

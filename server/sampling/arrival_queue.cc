@@ -62,7 +62,7 @@ int64_t ArrivalQueue::DropBefore(size_t stream, int64_t position) {
   if (stream >= streams_.size()) return 0;
   SlidingVector<Entry>& entries = streams_[stream];
   if (entries.empty() || entries.front().position >= position) return 0;
-  fronts_.erase(entries.front().arrival);
+  fronts_.erase({entries.front().arrival, stream});
   int64_t dropped = 0;
   while (!entries.empty() && entries.front().position < position) {
     Entry& entry = entries.front();
@@ -99,7 +99,8 @@ std::vector<ArrivalQueue::Run> ArrivalQueue::Peek(int64_t count) const {
     begun.pop();
     const SlidingVector<Entry>& entries = streams_[cursor.stream];
     const Entry& entry = entries[cursor.entry];
-    const int64_t until_rival = std::min(next_begun(), next_untouched()) - cursor.arrival;
+    const int64_t until_rival =
+        std::max<int64_t>(std::min(next_begun(), next_untouched()) - cursor.arrival, 1);
     const int64_t taken =
         std::min({left, entry.count - cursor.taken, DivideUp(until_rival, entry.arrival_step)});
     runs.push_back({cursor.stream, entry.position + cursor.taken * item_length_, taken});

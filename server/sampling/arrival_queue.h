@@ -2,9 +2,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
-#include "absl/container/btree_map.h"
+#include "absl/container/btree_set.h"
 #include "server/storage/sliding_vector.h"
 
 namespace replayring {
@@ -58,8 +59,8 @@ class ArrivalQueue {
   int64_t size_ = 0;
   size_t entry_count_ = 0;
   std::vector<SlidingVector<Entry>> streams_;
-  // The arrival of each stream's first item.
-  absl::btree_map<int64_t, size_t> fronts_;
+  // The arrival of each stream's first item, and the stream.
+  absl::btree_set<std::pair<int64_t, size_t>> fronts_;
 };
 
 }  // namespace replayring

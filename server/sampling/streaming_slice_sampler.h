@@ -78,6 +78,7 @@ class StreamingSliceSampler {
   int64_t fresh_queued() const { return fresh_.size(); }
   int64_t fresh_dropped() const { return fresh_dropped_; }
   double fallback_weight() const { return shares_.total(); }
+  bool prioritized() const { return options_.fallback == Fallback::kPriority; }
   bool has_fallback() const { return fallback_weight() > 0; }
   // Of a valid start. It is 0 without priorities, or without a start.
   double smallest_weight() const {
@@ -114,7 +115,6 @@ class StreamingSliceSampler {
     size_t bytes = 0;
   };
 
-  bool prioritized() const { return options_.fallback == Fallback::kPriority; }
   void AppendWeights(Stream& stream, const Records& records);
   void ExtendTrajectory(Stream& stream, int64_t count) const;
   void QueueWindows(size_t number, int64_t arrival_of_end);

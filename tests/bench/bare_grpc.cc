@@ -8,6 +8,7 @@
 
 #include <iostream>
 
+#include "absl/synchronization/mutex.h"
 // Also brings in the handlers that generated code uses, whose header differs between versions.
 #include "replayring/v1/service.grpc.pb.h"
 #include "tensor/errors.h"
@@ -62,6 +63,7 @@ void ServeBare() {
   // As in the daemon.
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 32 << 20);
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   BareService service;
   grpc::ServerBuilder builder;
   int port = 0;

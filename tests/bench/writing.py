@@ -46,7 +46,8 @@ def extend(report, server, client):
     for measure, ours, baseline, least in (
         ("C++ `Extend` against a bare gRPC stream", cpp["ours"], cpp["bare"], 0.85),
         ("the same from borrowed memory, which is copied", cpp["borrowed"], cpp["bare"], 0),
-        ("Go `Extend` against C++", go["ours"], cpp["ours"], 0.7),
+        ("Go `Extend`, which copies, against C++ that does", go["ours"], cpp["borrowed"], 0.7),
+        ("the same against C++ that does not", go["ours"], cpp["ours"], 0.7),
     ):
         report.share(f"pixels: {measure}", ours, baseline, least, distance(ours, floor, "raw TCP"))
 

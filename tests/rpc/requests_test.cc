@@ -1,5 +1,3 @@
-#include <random>
-
 #include "server/rpc/methods.h"
 #include "server/rpc/write_session.h"
 #include "tensor/codec.h"
@@ -13,14 +11,6 @@ class Requests : public testing::Test {
  protected:
   Requests() {
     Ok(daemon.catalog.Create("t", ParseOptions("stream_capacity: 9 slice_len: 2"), {}));
-  }
-
-  absl::Status Call(const std::string& name, const Rope& request) {
-    const auto method = std::ranges::find(UnaryMethods(), name, &UnaryMethod::name);
-    Wakeups wakeups;
-    RR_ASSIGN_OR_RETURN(const Answer answer, method->serve(daemon, {}, request, wakeups));
-    const auto* call = std::get_if<WaitingCall>(&answer);
-    return call != nullptr ? call->attempt(nullptr, wakeups).status() : absl::OkStatus();
   }
 
   static absl::Status Send(WriteSession& session, const Rope& message) {
@@ -87,44 +77,6 @@ TEST_F(Requests, ABadChunkStoresNothing) {
   EXPECT_TRUE(
       Fails(Converse({good[0], good[1], good[2], good[2]}), Reason::kBadRequest, "cannot follow"));
   EXPECT_EQ(Inserted(), 3);
-}
-
-TEST_F(Requests, DamagedMessagesAreServedOrRefusedWithAReason) {
-  Ok(Converse(Conversation()));
-  const Batch batch = [&] {
-    Wakeups wakeups;
-    return Ok(Ok(daemon.catalog.Find("t"))->Sample({1}, nullptr, wakeups));
-  }();
-  Rope data;
-  v1::UpdateRequest update;
-  update.set_table("t");
-  EncodeTensor(HandlesOf(batch), *update.mutable_handles(), data);
-  EncodeTensor(Tensor::Of<bool>({true, false}), *update.mutable_mask(), data);
-  EncodeTensorDict(MakeValues({7, 8}), *update.mutable_patch(), data);
-  v1::InsertRequest insert;
-  insert.set_table("t");
-  insert.set_stream("b");
-  EncodeTensorDict(MakeRecords(Steps(1)), *insert.mutable_records(), data);
-
-  std::mt19937 random(1);
-  const auto damaged = [&](const Rope& message) -> Rope {
-    std::string bytes(message.Flatten().view());
-    bytes[random() % std::min<size_t>(bytes.size(), 250)] = static_cast<char>(random() % 20);
-    return Bytes::Own(bytes);
-  };
-  const std::vector<Rope> good = Conversation();
-  int refused = 0;
-  for (int64_t round = 0; round < Rounds(1000, 200'000); ++round) {
-    for (const absl::Status& status :
-         {Call("Update", damaged(Seal(update, data))), Call("Insert", damaged(Seal(insert, data))),
-          Converse({good[0], damaged(good[1]), good[2]}),
-          Converse({good[0], good[1], damaged(good[2])})}) {
-      ASSERT_TRUE(status.ok() || ReasonOf(status).has_value()) << status;
-      refused += status.ok() ? 0 : 1;
-    }
-  }
-  EXPECT_GT(refused, 1000);
-  EXPECT_GT(Inserted(), 3);
 }
 
 }  // namespace

@@ -137,7 +137,7 @@ def _pack(branch: _Branch, record: Any, parts: list[bytes]) -> bool:
                 return False
         elif type(value) is not np.ndarray:
             parts.append(packers[type(value)](value))
-        elif value.shape == shape and value.dtype == dtype:
+        elif value.shape == shape and (value.dtype is dtype or value.dtype == dtype):
             parts.append(value.tobytes())
         else:
             return False

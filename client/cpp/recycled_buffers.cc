@@ -1,4 +1,4 @@
-#include "client/cpp/reply_buffers.h"
+#include "client/cpp/recycled_buffers.h"
 
 #include <algorithm>
 #include <utility>
@@ -8,11 +8,10 @@ namespace {
 
 constexpr size_t kMinBytes = size_t{128} << 10;
 constexpr size_t kMaxBytes = size_t{64} << 20;
-constexpr size_t kMaxSpares = 2;
 
 }  // namespace
 
-ReplyBuffers::Memory ReplyBuffers::Take(size_t size) {
+RecycledBuffers::Memory RecycledBuffers::Take(size_t size) {
   const MutexLock lock(spares_->mutex);
   const auto fits = [&](const Memory& spare) {
     return spare.size >= size && spare.size / 2 < size;
@@ -24,17 +23,17 @@ ReplyBuffers::Memory ReplyBuffers::Take(size_t size) {
   return memory;
 }
 
-Bytes ReplyBuffers::Join(const Rope& reply) {
-  if (reply.size() < kMinBytes || reply.size() > kMaxBytes) return reply.Copy();
-  Memory memory = Take(reply.size());
-  reply.CopyTo(0, reply.size(), memory.bytes.get());
-  const auto give_back = [spares = spares_, size = memory.size](char* bytes) {
+Bytes RecycledBuffers::Join(const Rope& pieces) {
+  if (pieces.size() < kMinBytes || pieces.size() > kMaxBytes) return pieces.Copy();
+  Memory memory = Take(pieces.size());
+  pieces.CopyTo(0, pieces.size(), memory.bytes.get());
+  const auto give_back = [spares = spares_, size = memory.size, most = max_spares_](char* bytes) {
     const MutexLock lock(spares->mutex);
-    if (spares->memory.size() == kMaxSpares) spares->memory.erase(spares->memory.begin());
+    if (spares->memory.size() == most) spares->memory.erase(spares->memory.begin());
     spares->memory.push_back({std::unique_ptr<char[]>(bytes), size});
   };
   const std::shared_ptr<char> owner(memory.bytes.release(), give_back);
-  return {owner, owner.get(), reply.size()};
+  return {owner, owner.get(), pieces.size()};
 }
 
 }  // namespace replayring::client

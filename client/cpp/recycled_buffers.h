@@ -8,11 +8,13 @@
 
 namespace replayring::client {
 
-// Joins the pieces of replies in memory that is used again once its batch is gone. Left to malloc,
-// a large batch would be faulted in page by page, which takes longer than the copy. Thread-safe.
-class ReplyBuffers {
+// Joins pieces in memory that is used again once the result is gone. Left to malloc, a large batch
+// or chunk would be faulted in page by page, which takes longer than the copy. Thread-safe.
+class RecycledBuffers {
  public:
-  Bytes Join(const Rope& reply);
+  explicit RecycledBuffers(size_t max_spares = 2) : max_spares_(max_spares) {}
+
+  Bytes Join(const Rope& pieces);
 
  private:
   struct Memory {
@@ -26,7 +28,8 @@ class ReplyBuffers {
 
   Memory Take(size_t size);
 
-  // Shared with the batches, which may outlive the client.
+  size_t max_spares_;
+  // Shared with the results, which may outlive the client.
   std::shared_ptr<Spares> spares_ = std::make_shared<Spares>();
 };
 

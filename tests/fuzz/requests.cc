@@ -1,0 +1,175 @@
+#include <google/protobuf/text_format.h>
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "client/cpp/batch.h"
+#include "server/rpc/methods.h"
+#include "server/rpc/write_session.h"
+#include "tensor/codec.h"
+#include "tensor/envelope.h"
+#include "tests/fuzz/targets.h"
+#include "tests/fuzz/world.h"
+#include "tests/persistence/test_daemon.h"
+
+namespace replayring::fuzz {
+namespace {
+
+// Any other byte is a message of the one Write call.
+char NumberOf(absl::string_view method) {
+  const auto found = std::ranges::find(UnaryMethods(), method, &UnaryMethod::name);
+  return static_cast<char>(found - UnaryMethods().begin());
+}
+
+absl::StatusOr<Rope> Call(Daemon& daemon, const UnaryMethod& method, const Rope& message) {
+  Wakeups wakeups;
+  RR_ASSIGN_OR_RETURN(const Answer answer, method.serve(daemon, {}, message, wakeups));
+  const auto* call = std::get_if<WaitingCall>(&answer);
+  if (call == nullptr) return std::get<Reply>(answer).message;
+  RR_ASSIGN_OR_RETURN(const Reply reply, call->attempt(nullptr, wakeups));
+  if (v1::SampleResponse response; absl::string_view(method.name) == "Sample") {
+    const Rope data = Ok(Unseal(reply.message, response));
+    // Only a forged folder can have compressed records that are damaged.
+    if (const auto batch = client::Batch::Decode(response, data); !absl::IsDataLoss(batch.status()))
+      Ok(batch.status());
+  }
+  return reply.message;
+}
+
+template <typename Message>
+Message Parse(const std::string& text) {
+  Message message;
+  RR_CHECK(google::protobuf::TextFormat::ParseFromString(text, &message));
+  return message;
+}
+
+std::string Part(const char* method, const google::protobuf::Message& header,
+                 const Rope& data = {}) {
+  return absl::StrCat(std::string(1, NumberOf(method)), header.SerializeAsString(),
+                      Seal(v1::ListTablesRequest(), data).Flatten().view());
+}
+
+TensorDict SmallRecords(const std::vector<int>& episodes) {
+  TensorDict records({std::ssize(Episodes(episodes))});
+  for (const auto& [key, leaf] : MakeRecords(Episodes(episodes)).Leaves()) {
+    Ok(records.Set(
+        key, key == Key{"wide"} ? Tensor::Full(DType::kUint8, {leaf.shape()[0], 20}, 7) : leaf));
+  }
+  return records;
+}
+
+std::vector<std::string> Writes() {
+  const TensorDict records = SmallRecords({4, 1, 3});
+  Rope data;
+  auto insert = Parse<v1::InsertRequest>("table: 't' stream: 'b'");
+  EncodeTensorDict(SmallRecords({3}), *insert.mutable_records(), data);
+  v1::WriteRequest schema;
+  *schema.mutable_schema() = EncodeSchema(Ok(Schema::Of(records, 1)));
+  Rope columns;
+  for (const auto& [key, leaf] : records.Leaves()) columns.Append(leaf.bytes());
+  const auto step = Parse<v1::WriteRequest>;
+  return {
+      Part("Write", step("open { table: 't' streams: ['a', 'c'] writer_id: 1 resume: true }")),
+      Part("Write", schema),
+      Part("Write", step("chunk { sequence: 1 run_streams: [0, 1] run_lengths: [7, 1] }"), columns),
+      Part("Insert", insert, data), Part("Write", step("close {}"))};
+}
+
+std::vector<std::string> Changes(int64_t stream_id) {
+  Rope data;
+  auto update = Parse<v1::UpdateRequest>("table: 't' version_key { path: 'value' }");
+  const std::vector<int64_t> handles = {stream_id, 5, stream_id, 6};
+  EncodeTensor(Tensor::Of<int64_t>(handles, {2, 2}), *update.mutable_handles(), data);
+  EncodeTensor(Tensor::Of<bool>({true, false}), *update.mutable_mask(), data);
+  EncodeTensor(Tensor::Of<int64_t>({9, 9}), *update.mutable_versions(), data);
+  TensorDict patch({2});
+  Ok(patch.Set({"text"}, Tensor::OfText(std::vector<std::string>{"new", ""}, {2})));
+  EncodeTensorDict(patch, *update.mutable_patch(), data);
+  auto priorities = Parse<v1::UpdatePrioritiesRequest>("table: 't'");
+  *priorities.mutable_handles() = update.handles();
+  EncodeTensor(Tensor::Of<double>({2, 0}), *priorities.mutable_priorities(), data);
+  auto publish = Parse<v1::PublishRequest>("name: 'p'");
+  *publish.mutable_parameters() = update.patch();
+  return {Part("Update", update, data), Part("UpdatePriorities", priorities, data),
+          Part("Publish", publish, data)};
+}
+
+}  // namespace
+
+World::World(const FakeFolder::Files& files)
+    : folder(files),
+      started(RecoverAndResume(folder, log, world.environment, daemon.catalog, daemon.parameters,
+                               NoProgress)) {
+  if (started.ok())
+    checkpointer.emplace(folder, log, daemon.catalog, daemon.parameters, started->holdings, 0);
+}
+
+std::vector<absl::StatusOr<Rope>> World::Play(absl::string_view requests) {
+  std::vector<absl::StatusOr<Rope>> replies;
+  std::optional<WriteSession> session;
+  for (const absl::string_view part : absl::StrSplit(requests, kSeparator, absl::SkipEmpty())) {
+    const Rope message = Bytes::Own(std::string(part.substr(1)));
+    const auto number = static_cast<uint8_t>(part[0]);
+    if (part[0] == NumberOf("Checkpoint")) {
+      Ok(checkpointer.value().Run());
+    } else if (number < UnaryMethods().size()) {
+      replies.push_back(Call(daemon, UnaryMethods()[number], message));
+    } else {
+      if (!session) session.emplace(daemon);
+      Wakeups wakeups;
+      const auto state = session->Receive(message, {}, nullptr, wakeups);
+      replies.push_back(state.ok() ? absl::StatusOr<Rope>(Rope()) : state.status());
+      if (!state.ok() || *state != WriteSession::State::kWantsMessage) session.reset();
+    }
+  }
+  Ok(log.Flush());
+  return replies;
+}
+
+bool RunRequests(absl::string_view input) {
+  World before;
+  int refused = 0;
+  for (const absl::StatusOr<Rope>& reply : before.Play(input)) {
+    if (!ReasonOf(reply.status())) Ok(reply.status());
+    refused += reply.ok() ? 0 : 1;
+  }
+  // Whatever was accepted must come back after a crash.
+  const World after(before.folder.Visible());
+  Ok(after.started.status());
+  for (const std::shared_ptr<Table>& table : before.daemon.catalog.List()) {
+    RR_CHECK(Ok(after.daemon.catalog.Find(table->name()))->Stats().size() == table->Stats().size());
+  }
+  return refused <= 1;
+}
+
+std::vector<std::string> RequestSeeds() {
+  std::vector<std::string> seeds;
+  for (const char* options :
+       {"max_bytes: 400 compression { key { path: 'wide' } codec: CODEC_LZ4 }",
+        "slice_len: 2 max_records: 9 seed: 1 samples_per_insert: 2 min_size: 1",
+        "slice_len: 3 fallback: FALLBACK_PRIORITY priority_key { path: 'value' }",
+        "slice_len: 3 strict_length: false pad_output: true span_left: 1 traj_key { path: 'id' "
+        "}"}) {
+    auto create = Parse<v1::CreateTableRequest>("table: 't'");
+    *create.mutable_options() =
+        Parse<v1::TableOptions>(absl::StrCat("stream_capacity: 6 ", options));
+    std::vector<std::string> parts = Writes();
+    parts.insert(parts.begin(), Part("CreateTable", create));
+    World trial;
+    trial.Play(absl::StrJoin(parts, kSeparator));
+    const uint64_t id = Ok(trial.daemon.catalog.Find("t"))->ListStreams().at(0).id();
+    std::ranges::copy(Changes(static_cast<int64_t>(id)), std::back_inserter(parts));
+    parts.insert(
+        parts.end(),
+        {Part("Checkpoint", v1::CheckpointRequest()), Writes()[3],
+         Part("Sample", Parse<v1::SampleRequest>("table: 't' slices: 5 pad_int: 0 max_fresh: 2")),
+         Part("Read", Parse<v1::ReadRequest>("table: 't' stream: 'a' keys { path: 'next' }")),
+         Part("Fetch", Parse<v1::FetchRequest>("name: 'p'")),
+         Part("Locate", Parse<v1::LocateRequest>("table: 't' streams: 'a'")),
+         Part("EndStreams", Parse<v1::EndStreamsRequest>("table: 't'")),
+         Part("DropStream", Parse<v1::DropStreamRequest>("table: 't' stream: 'c'"))});
+    seeds.push_back(absl::StrJoin(parts, kSeparator));
+  }
+  return seeds;
+}
+
+}  // namespace replayring::fuzz
