@@ -1,16 +1,79 @@
 # shellcheck shell=bash
-# ./run check-long
+# ./run check-long [PART...]
 
-build_preset release
-REPLAYRING_LONG_TESTS=1 ctest --preset release --timeout 3600
-
+: "${cache:?is set by setup.sh}"
 use_python test
 use_test_tools
-REPLAYRING_LONG_TESTS=1 python -m pytest tests/e2e/test_durability.py -k random_moments --timeout 3600
 
-build_preset tsan unit_tests
-ctest --preset tsan
+check_seeded() {
+  build_preset release
+  REPLAYRING_LONG_TESTS=1 ctest --preset release --timeout 3600
+  REPLAYRING_LONG_TESTS=1 python -m pytest tests/e2e --timeout 3600 -k 'random_moments or keepalive'
+}
 
-build_preset asan
-ctest --preset asan
-REPLAYRING_DAEMON=$PWD/build/asan/bin/replayring python -m pytest tests/e2e tests/formats -m "not measures_memory"
+check_soak() {
+  build_daemon
+  REPLAYRING_LONG_TESTS=1 python -m pytest -rP tests/e2e/test_soak.py
+}
+
+check_tsan() {
+  build_preset tsan unit_tests
+  ctest --preset tsan
+}
+
+check_asan() {
+  build_preset asan
+  ctest --preset asan
+  test_programs_in build/asan -m "not measures_memory"
+}
+
+# All tests but those of packages and the demo's own set-up, which build for themselves.
+test_programs_in() {
+  local programs=$PWD/$1/bin
+  shift
+  cp build/bin/{go_peer,quickstart} "$programs"
+  REPLAYRING_DAEMON=$programs/replayring python -m pytest --ignore tests/interop/test_packages.py "$@"
+}
+
+# What it finds is saved in tests/fuzz/findings, where ./run test runs it from then on.
+fuzz_target() {
+  local log=build/asan/fuzz-$1.log
+  mkdir -p "$cache/corpus/$1"
+  FUZZ_TARGET=$1 build/asan/bin/fuzzer "$cache/corpus/$1" -max_total_time="${FUZZ_SECONDS:-600}" \
+    -timeout=30 -malloc_limit_mb=1100 -rss_limit_mb=3000 -close_fd_mask=2 \
+    -artifact_prefix="tests/fuzz/findings/$1-" 2>"$log" || { tail -n 60 "$log" && return 1; }
+  echo "$1: $(tail -n 1 "$log")"
+}
+
+check_fuzz() {
+  build_preset asan fuzzer
+  export -f fuzz_target
+  # shellcheck disable=SC2016
+  printf '%s\n' "${FUZZ_TARGETS:-codec requests folder decompression configuration}" |
+    cache=$cache xargs -n 1 -P "$(nproc)" bash -c 'fuzz_target "$0"'
+}
+
+check_decoders() {
+  build_daemon
+  REPLAYRING_LONG_TESTS=1 python -m pytest -rP tests/e2e/test_decoding.py &
+  go -C client/go test -run '^$' -fuzz FuzzDecodeBatch -fuzztime 10m -parallel 1 . | tail -n 30
+  wait $!
+}
+
+check_current_grpc() {
+  local prefix=$cache/current-grpc
+  [[ -d $prefix/lib/cmake/grpc ]] ||
+    micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge \
+      gxx pkg-config libgrpc libprotobuf cli11 spdlog xxhash openssl yaml-cpp nlohmann_json \
+      prometheus-cpp zlib lz4-c zstd gtest gmock
+  PATH=$prefix/bin:$PATH cmake --preset release -B build/current --log-level=WARNING \
+    -DCMAKE_PREFIX_PATH="$prefix" -DCMAKE_BUILD_RPATH="$prefix/lib" -DREPLAYRING_BUILD_TESTS=ON
+  ninja -C build/current -j "$(nproc)"
+  ctest --test-dir build/current --output-on-failure
+  test_programs_in build/current
+}
+
+(($# > 0)) || set -- seeded tsan asan fuzz decoders soak current_grpc
+for part in "$@"; do
+  "check_$part"
+done

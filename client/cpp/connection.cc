@@ -99,6 +99,13 @@ class Context : public grpc::ClientContext {
       return absl::UnavailableError(
           absl::StrCat("the daemon at ", address, " is unavailable: ", status.error_message()));
     }
+    if (code == absl::StatusCode::kResourceExhausted) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat("the daemon at ", address,
+                       " could not buffer the request: those in flight may take a quarter of its "
+                       "--memory-limit (",
+                       status.error_message(), ")"));
+    }
     return code == absl::StatusCode::kDeadlineExceeded ? Silence(address)
                                                        : absl::Status(code, status.error_message());
   }

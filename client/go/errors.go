@@ -91,6 +91,8 @@ func fromGRPC(cause error, trailers metadata.MD, address string) error {
 	}
 	if err.kind == ErrUnavailable {
 		err.Message = fmt.Sprintf("the daemon at %s is unavailable: %s", address, err.Message)
+	} else if err.kind == ErrResourceExhausted && err.Reason == "" {
+		err.Message = fmt.Sprintf("the daemon at %s could not buffer the request: those in flight may take a quarter of its --memory-limit (%s)", address, err.Message)
 	} else if err.kind == context.DeadlineExceeded && err.Reason == "" {
 		return silence(address)
 	}

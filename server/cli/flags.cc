@@ -195,7 +195,10 @@ absl::Status CheckVariables(const CLI::App& serve) {
 
 absl::Status CheckLeftovers(const CLI::App& command) {
   const std::vector<const CLI::App*> commands = command.get_subcommands({});
-  if (command.remaining().empty()) {
+  std::vector<std::string> left = command.remaining();
+  // What follows it is a name, even if that looks like a flag.
+  std::erase(left, "--");
+  if (left.empty()) {
     if (!command.get_subcommands().empty()) return CheckLeftovers(*command.get_subcommands()[0]);
     return commands.empty()
                ? absl::OkStatus()
@@ -205,7 +208,7 @@ absl::Status CheckLeftovers(const CLI::App& command) {
   for (const CLI::Option* option : command.get_options()) known.push_back(option->get_name());
   for (const CLI::App* child : commands) known.push_back(child->get_name());
   // What follows "=" may be a token.
-  const std::string word = command.remaining()[0].substr(0, command.remaining()[0].find('='));
+  const std::string word = left[0].substr(0, left[0].find('='));
   return absl::InvalidArgumentError(
       absl::StrCat(command.get_name(), " does not take ", Quote(word), SuggestName(word, known)));
 }

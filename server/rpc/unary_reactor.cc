@@ -121,7 +121,8 @@ class WaitingReactor final : public grpc::ServerUnaryReactor, public Waiter {
 grpc::ServerUnaryReactor* StartUnary(const UnaryMethod& method, const Gate::Pass& pass,
                                      const grpc::ByteBuffer& request, grpc::ByteBuffer& response) {
   Wakeups wakeups;
-  const auto grant = pass.Admit();
+  // gRPC also calls us for a call that ended before its request came, which is not an empty one.
+  const auto grant = request.Valid() ? pass.Admit() : absl::CancelledError("no request came");
   absl::StatusOr<Answer> answer =
       grant.ok() ? method.serve(pass.daemon(), **grant, ToRope(request), wakeups) : grant.status();
   const auto wait = [&](WaitingCall call, std::optional<Reply> reply) {

@@ -6,6 +6,7 @@ import os
 import replayring
 from tests.bench import compression, crowds, distance, durability, operating, sampling, writing
 from tests.bench.chart import save_chart
+from tests.bench.growth import growth
 from tests.bench.measuring import Report
 from tests.bench.versus_reverb import reverb
 
@@ -15,7 +16,7 @@ GROUPS = {
         *(sampling.sample, reverb, sampling.scale, writing.append, writing.extend, writing.memory),
         *(sampling.tensordict, sampling.prefetch, sampling.priorities, sampling.write_back),
         *(durability.durable_extend, durability.checkpoint, durability.recovery),
-        *(compression.compression, crowds.mixed, crowds.writers, distance.distance),
+        *(compression.compression, crowds.mixed, crowds.writers, distance.distance, growth),
         *(operating.shards, operating.metrics),
     )
 }

@@ -58,7 +58,7 @@ def memory(report, server, client):
         with replayring.LocalServer() as own:
             table = workload.fill(replayring.Client(own.address), "t", laps=11)
             workload.check(table.sample(16).data)
-            peak = resident_bytes(own.process.pid, peak=True) / 2**20
+            peak = resident_bytes(own.process.pid, "VmHWM") / 2**20
             held = table.stats().bytes / 2**20
         result = f"{peak / held:.2f}x, or {peak - held:.0f} MiB more"
         report.line(

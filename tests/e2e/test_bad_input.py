@@ -1,5 +1,3 @@
-import functools
-
 import numpy as np
 import pytest
 
@@ -87,44 +85,6 @@ def test_a_bad_call_consumes_nothing(make_table, call, message):
     with pytest.raises(replayring.InvalidArgument, match=message):
         call(table)
     assert table.stats().fresh_queued == 1
-
-
-def nested(depth):
-    return functools.reduce(lambda inner, _: {"k": inner}, range(depth), 1)
-
-
-@pytest.mark.parametrize(
-    ("make", "limit"),
-    [
-        (lambda size: {str(number): 1 for number in range(size)}, 4096),
-        (nested, 32),
-        (lambda rank: {"x": np.zeros((1,) * rank)}, 16),
-        (lambda size: {"k" * size: 1}, 256),
-        (lambda size: {"x": np.broadcast_to(np.uint8(1), size)}, 256 << 20),
-    ],
-)
-def test_a_record_is_taken_up_to_each_limit_and_no_further(make_table, make, limit):
-    table = make_table(1)
-    with table.writer("env") as writer:
-        with pytest.raises(replayring.InvalidArgument, match=str(limit)):
-            writer.append(make(limit + 1))
-        writer.append(make(limit))
-    assert len(table.sample(1)) == 1
-
-
-def test_streams_and_tables_are_limited(client, make_table):
-    table = make_table()
-    with table.vector_writer([str(number) for number in range(100_000)]) as writer:
-        writer.append({"x": np.zeros(100_000)})
-    with pytest.raises(replayring.ResourceExhausted, match="the limit is 100000"):
-        table.writer("one more")
-    table.clear()
-    table.writer("one more").close()
-    assert table.stats().streams == 1
-    for _ in range(1023):
-        make_table()
-    with pytest.raises(replayring.ResourceExhausted, match="1024 tables"):
-        make_table()
 
 
 def test_a_long_error_still_arrives(make_table):

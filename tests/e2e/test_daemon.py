@@ -177,3 +177,12 @@ def test_a_malformed_tensor_stores_nothing(server, make_table, spoil, message):
 def test_bytes_that_are_no_message_are_refused(server):
     with pytest.raises(grpc.RpcError, match=r"not a valid replayring\.v1\.SampleRequest"):
         stock_call(server, "Sample", b"\x0a\xff\xff")
+
+
+def test_a_call_that_ends_before_its_request_is_not_taken_for_an_empty_one():
+    with replayring.LocalServer() as server, grpc.insecure_channel(server.address) as channel:
+        client = replayring.Client(server.address)
+        client.drain(0)
+        with pytest.raises(grpc.RpcError, match="no request came"):
+            channel.stream_unary("/replayring.v1.ReplayService/DrainShard")(iter(()))
+        assert client.shards()[0].draining

@@ -1,6 +1,5 @@
 """Real daemons on real folders, stopped by real signals."""
 
-import os
 import random
 import resource
 import shutil
@@ -16,7 +15,7 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import replayring
-from tests.support.processes import DAEMON, eventually, resident_bytes
+from tests.support.processes import DAEMON, IS_LONG, eventually, resident_bytes
 from tests.support.records import slices_of, step, steps, stored, write
 
 
@@ -151,7 +150,7 @@ def test_a_kill_in_the_middle_of_a_second_checkpoint(daemon):
 
 
 def test_kills_at_random_moments_under_load_lose_and_double_nothing(daemon):
-    rounds = 200 if os.environ.get("REPLAYRING_LONG_TESTS") else 6
+    rounds = 200 if IS_LONG else 6
     flags = ("--checkpoint-interval", "0.3s")
     table = daemon.start(*flags).create_table(
         "t", stream_capacity=3000, slice_len=4, cross_episodes=True
@@ -290,7 +289,7 @@ def test_recovery_is_alive_but_not_ready_and_needs_no_more_memory_than_the_data(
                     continue
     status = health_pb2.HealthCheckResponse
     assert {(status.SERVING, status.NOT_SERVING), "RECOVERING"} <= seen
-    assert resident_bytes(daemon.server.process.pid, peak=True) < table.stats().bytes + 50_000_000
+    assert resident_bytes(daemon.server.process.pid, "VmHWM") < table.stats().bytes + 50_000_000
     daemon.client.checkpoint()
     assert sum(path.stat().st_size for path in daemon.folder.iterdir()) < 1.5 * table.stats().bytes
 

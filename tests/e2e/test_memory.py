@@ -52,7 +52,7 @@ def test_indexes_count_against_the_limit():
         writer.extend({"next": {"done": np.ones(5_000_000, bool)}})
         with pytest.raises(replayring.Timeout, match="--memory-limit"):
             writer.close(timeout=2)
-        assert resident_bytes(server.process.pid, peak=True) < before + 80 * 2**20
+        assert resident_bytes(server.process.pid, "VmHWM") < before + 80 * 2**20
         assert len(table.sample(1)) == 1
         table.client.drop_table("t")
         with pytest.raises(replayring.NotFound):

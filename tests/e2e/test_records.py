@@ -281,19 +281,6 @@ def test_a_tensordict_shares_the_batchs_memory(make_table):
     assert (batch.data["next"]["reward"] == 7).all()
 
 
-def test_names_and_keys_are_only_ever_text(client):
-    names = ["a/b", "a.b", "..", '"quoted"', "line\nbreak", "\x1b[31m", "表", "%s{}", "\0"]
-    for name in names:
-        table = write(
-            client.create_table(name, stream_capacity=1), {name: {n: [1] for n in names}}, name
-        )
-        assert table.sample(1).streams == [name]
-        assert sorted(table.read(name)[name]) == sorted(names)
-    assert client.list_tables() == sorted(names)
-    with pytest.raises(replayring.NotFound, match=r'no table "\\033\[0m\\n"'):
-        client.table("\x1b[0m\n")
-
-
 def test_an_empty_write_gives_no_schema(make_table):
     table = make_table()
     with table.writer("env", max_delay=float("inf")) as writer:

@@ -1,15 +1,18 @@
 """Pacing, parameters and prefetch."""
 
 import gc
+import math
 import random
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import replayring
-from tests.support.processes import eventually, paused, resident_bytes, script
+from replayring import _connection
+from tests.support.processes import IS_LONG, eventually, paused, resident_bytes, script
 from tests.support.proxy import Proxy
 from tests.support.records import slices_of, steps, write
 
@@ -189,7 +192,7 @@ def test_a_learner_that_stops_reading_holds_up_nobody():
                     writer.extend(frames)
                     assert table.sample(20).data["frame"].all()
                 # 500 MB have gone through a ring of 20 MB.
-                assert resident_bytes(server.process.pid) < 130_000_000
+                assert resident_bytes(server.process.pid, "RssAnon") < 130_000_000
 
 
 def test_prefetch_never_cuts_off_a_slow_reply(server, make_table):
@@ -232,3 +235,18 @@ def test_a_far_learner_has_several_requests_on_their_way(server, make_table, see
             table.client.drop_table(table.name)
             with pytest.raises(replayring.NotFound):
                 next(batches)
+
+
+@pytest.mark.timeout(400)
+def test_a_client_stays_connected_through_many_keepalive_periods(server, make_table, monkeypatch):
+    if not IS_LONG:
+        options = dict(_connection._CHANNEL_OPTIONS) | {"grpc.keepalive_time_ms": 200}
+        monkeypatch.setattr(_connection, "_CHANNEL_OPTIONS", list(options.items()))
+    table = make_table()
+    with Proxy(server.address) as link, ThreadPoolExecutor() as pool:
+        waiting = replayring.Client(link.address, timeout=math.inf).table(table.name)
+        batch = pool.submit(waiting.sample, 1)
+        time.sleep(200 if IS_LONG else 3)
+        write(table, steps(1))
+        assert batch.result().data["value"].tolist() == [0]
+        assert link.connections == 1

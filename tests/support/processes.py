@@ -12,8 +12,10 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-BIN = ROOT / "build" / "bin"
-DAEMON = os.environ.get("REPLAYRING_DAEMON", str(BIN / "replayring"))
+DAEMON = os.environ.get("REPLAYRING_DAEMON", str(ROOT / "build/bin/replayring"))
+BIN = Path(DAEMON).parent
+# `./run check-long` asks for the long forms of tests.
+IS_LONG = "REPLAYRING_LONG_TESTS" in os.environ
 
 
 def eventually(condition, seconds=20):
@@ -33,9 +35,10 @@ def paused(process):
         process.send_signal(signal.SIGCONT)
 
 
-def resident_bytes(pid, peak=False):
+def resident_bytes(pid, field="VmRSS"):
+    """The field VmHWM is the peak."""
     status = Path(f"/proc/{pid}/status").read_text()
-    return 1024 * int(re.search(r"VmHWM:\s*(\d+)" if peak else r"VmRSS:\s*(\d+)", status)[1])
+    return 1024 * int(re.search(rf"{field}:\s*(\d+)", status)[1])
 
 
 @contextlib.contextmanager

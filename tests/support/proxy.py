@@ -15,6 +15,7 @@ class Proxy:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._sockets = []
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        self.connections = 0
         self.loses_replies = False
         # Seconds, in each direction.
         self.delay = 0
@@ -31,6 +32,7 @@ class Proxy:
                 except OSError:
                     near.close()
                     continue
+                self.connections += 1
                 self._sockets += [near, far]
                 for ends in ((near, far, False), (far, near, True)):
                     ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

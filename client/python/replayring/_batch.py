@@ -2,15 +2,38 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
 from replayring._dtypes import Array
 from replayring._handles import make_handles
-from replayring._wire import Plan, Records
+from replayring._limits import MAX_BATCH_RECORDS
+from replayring._wire import Plan, Records, malformed
 from replayring.v1 import service_pb2
+
+
+def parse_header(header: bytes, plan: Plan) -> service_pb2.SampleResponse:
+    try:
+        response = service_pb2.SampleResponse.FromString(header)
+    except DecodeError as error:
+        raise malformed(repr(error)) from None
+    slices, size = response.slices, plan.nodes[()].batch_size if plan.nodes else ()
+    lengths = slices.lengths[:]
+    if not (
+        len(size) in (1, 2)
+        and math.prod(size) <= MAX_BATCH_RECORDS
+        and 0 < len(lengths) == len(slices.starts) == len(slices.streams)
+        and len(slices.weights) in (0, len(lengths))
+        and max(slices.streams) < len(slices.stream_names) == len(slices.stream_ids)
+        and 1 <= min(lengths) <= max(lengths) <= size[-1]
+        and size[0] == (len(lengths) if len(size) == 2 else sum(lengths))
+    ):
+        raise malformed("it does not match its slices")
+    return response
 
 
 class Batch:
@@ -42,7 +65,7 @@ class Batch:
 
     @cached_property
     def _slices(self) -> service_pb2.Slices:
-        return service_pb2.SampleResponse.FromString(self._header).slices
+        return parse_header(self._header, self._plan).slices
 
     @cached_property
     def streams(self) -> list[str]:

@@ -77,6 +77,11 @@ def from_grpc(error: grpc.RpcError, address: str) -> Error:
         message = f"the daemon at {address} is unavailable: {message}"
     elif kind is Timeout and not reason:
         message = f"timed out waiting for the daemon at {address} to answer"
+    elif kind is ResourceExhausted and not reason:
+        message = (
+            f"the daemon at {address} could not buffer the request: those in flight may take "
+            f"a quarter of its --memory-limit ({message})"
+        )
     return kind(message, reason)
 
 

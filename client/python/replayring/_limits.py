@@ -4,6 +4,7 @@ from replayring._errors import InvalidArgument
 
 MAX_RECORD_BYTES = 256 << 20
 MAX_BATCH_BYTES = 1 << 30
+MAX_BATCH_RECORDS = 1 << 24
 MAX_LEAVES = 4096
 MAX_NESTING = 32
 MAX_NAME_BYTES = 256

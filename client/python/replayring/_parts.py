@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from replayring._batch import Batch
+from replayring._batch import Batch, parse_header
 from replayring._dtypes import Array
 from replayring._wire import Records, open_reply
 from replayring.v1 import service_pb2 as pb
@@ -17,7 +17,7 @@ class Part:
 
     def __init__(self, reply: bytes) -> None:
         self.data, self.plan, header = open_reply(reply)
-        response = pb.SampleResponse.FromString(header)
+        response = parse_header(header, self.plan)
         self.slices, self.offer = response.slices, response.offer
         self.taken = 0
 

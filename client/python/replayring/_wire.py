@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -84,6 +85,16 @@ class Plan:
             tuple(node.key.path): Node(tuple(node.batch_size), tuple(node.names), node.device)
             for node in layout.nodes
         }
+        for leaf in layout.leaves:
+            shape, leading = tuple(leaf.tensor.shape), self.nodes[()].batch_size
+            # Each text takes at least the four bytes of its length.
+            least = 4 * math.prod(shape) if BY_WIRE[leaf.tensor.dtype].is_text else 0
+            if (
+                min(shape, default=0) < 0
+                or shape[: len(leading)] != leading
+                or leaf.tensor.size < least
+            ):
+                raise ValueError(f"a leaf of {leaf.tensor.size} bytes has the shape {shape}")
         numbers = {key: number for number, key in enumerate(self.nodes)}
         self._children = [(numbers[key[:-1]], key[-1]) for key in self.nodes if key]
         self._leaves = [
@@ -167,6 +178,10 @@ def _read_varint(message: bytes, offset: int) -> tuple[int, int]:
             return value, offset
 
 
+def malformed(why: str) -> Error:
+    return Error(f"the daemon's reply is malformed: {why}")
+
+
 def open_reply(reply: bytes, shared: Any = None) -> tuple[Records, Plan, bytes]:
     """Returns a reply's tensors, as views of it; their plan; and its other fields, serialized.
 
@@ -175,7 +190,7 @@ def open_reply(reply: bytes, shared: Any = None) -> tuple[Records, Plan, bytes]:
     try:
         return _open_reply(reply, shared)
     except (DecodeError, LookupError, OverflowError, TypeError, ValueError) as error:
-        raise Error(f"the daemon's reply is malformed: {error!r}") from None
+        raise malformed(repr(error)) from None
 
 
 def _open_reply(reply: bytes, shared: Any) -> tuple[Records, Plan, bytes]:
@@ -204,4 +219,6 @@ def _open_reply(reply: bytes, shared: Any) -> tuple[Records, Plan, bytes]:
     plan = _cached_plan(layout)
     is_shared = shared is not None and shared.is_filled
     memory = np.asarray(shared) if is_shared else np.asarray(_Writable(reply))[data]
+    if plan.size > len(memory):
+        raise ValueError("a leaf lies beyond its data")
     return plan.build(memory), plan, others
