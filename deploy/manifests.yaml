@@ -79,7 +79,7 @@ spec:
   serviceName: replayring
   replicas: 3
   podManagementPolicy: Parallel
-  # Writers resend to one shard before the next restarts.
+  # Time for writers to catch up. Nothing is lost where a roll-out does not wait for it.
   minReadySeconds: 5
   selector:
     matchLabels:

@@ -67,7 +67,12 @@ absl::Status WithContext(const absl::Status& status, absl::string_view context) 
 }
 
 std::string Quote(absl::string_view text) {
-  const std::string escaped = absl::Utf8SafeCEscape(text);
+  std::string escaped = absl::Utf8SafeCEscape(text);
+  // It leaves the C1 controls, which terminals obey too.
+  for (size_t i = 0; (i = escaped.find('\xC2', i)) != std::string::npos; ++i) {
+    const auto code = static_cast<unsigned char>(escaped[i + 1]);
+    if (code >= 0x80 && code < 0xA0) escaped.replace(i, 2, absl::StrCat("\\u00", absl::Hex(code)));
+  }
   return absl::StrCat("\"", absl::StrReplaceAll(escaped, {{"\\'", "'"}}), "\"");
 }
 

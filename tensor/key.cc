@@ -6,6 +6,7 @@
 #include "absl/strings/str_join.h"
 #include "tensor/errors.h"
 #include "tensor/limits.h"
+#include "tensor/utf8.h"
 
 namespace replayring {
 
@@ -40,6 +41,8 @@ absl::Status CheckName(absl::string_view what, absl::string_view name) {
     return Error(Reason::kTooLarge, "a ", what, " has ", name.size(), " bytes; the limit is ",
                  kMaxNameBytes);
   }
+  if (Utf8Prefix(name) < name.size())
+    return Error(Reason::kBadRequest, "a ", what, " must be UTF-8");
   return absl::OkStatus();
 }
 

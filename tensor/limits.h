@@ -28,6 +28,9 @@ inline constexpr size_t kMaxShards = 1024;
 // The bits of a stream's id from this one up are its shard.
 inline constexpr int kShardShift = 48;
 
+// Of a priority to the power of alpha. It leaves room to add up more than any table holds.
+inline constexpr double kMaxWeight = 1e290;
+
 // What a writer to a paced table may hold that the daemon has not accepted.
 inline constexpr int64_t kMaxPacedRecords = 1024;
 

@@ -33,8 +33,6 @@ bool IsOneNumber(const Field& field) {
 
 absl::StatusOr<std::vector<double>> PriorityWeights(const Tensor& priorities, double alpha) {
   constexpr double kEpsilon = 1e-8;
-  // Leaves room to add up more weights than any table holds.
-  constexpr double kMaxWeight = 1e290;
   const Tensor numbers = priorities.Cast(DType::kFloat64).Contiguous();
   std::vector<double> weights;
   weights.reserve(numbers.num_elements());
@@ -52,10 +50,15 @@ absl::StatusOr<std::vector<double>> PriorityWeights(const Tensor& priorities, do
   return weights;
 }
 
-absl::StatusOr<std::vector<double>> CheckRecords(const Schema& schema,
+absl::Status CheckRecords(const Schema& schema, const v1::TableOptions& options,
+                          const std::vector<Tensor>& columns) {
+  if (schema.has_text()) RR_RETURN_IF_ERROR(CheckTextSizes(schema, options, columns));
+  return FirstWeights(schema, options, columns).status();
+}
+
+absl::StatusOr<std::vector<double>> FirstWeights(const Schema& schema,
                                                  const v1::TableOptions& options,
                                                  const std::vector<Tensor>& columns) {
-  if (schema.has_text()) RR_RETURN_IF_ERROR(CheckTextSizes(schema, options, columns));
   const std::optional<size_t> priority = schema.IndexOf(DecodeKey(options.priority_key()));
   if (!priority || !IsOneNumber(schema.fields()[*priority])) return std::vector<double>();
   return PriorityWeights(columns[*priority], options.priority_alpha());

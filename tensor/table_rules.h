@@ -16,9 +16,11 @@ bool IsOneNumber(const Field& field);
 // (priority + 1e-8)^alpha for each element, or an error for one that is negative or too large.
 absl::StatusOr<std::vector<double>> PriorityWeights(const Tensor& priorities, double alpha);
 
-// Checks the sizes and priorities of records that fit the schema. Returns their PriorityWeights, if
-// the table has a priority_key.
-absl::StatusOr<std::vector<double>> CheckRecords(const Schema& schema,
+// Checks the sizes and priorities of records that fit the schema.
+absl::Status CheckRecords(const Schema& schema, const v1::TableOptions& options,
+                          const std::vector<Tensor>& columns);
+// Their PriorityWeights, if the table has a priority_key.
+absl::StatusOr<std::vector<double>> FirstWeights(const Schema& schema,
                                                  const v1::TableOptions& options,
                                                  const std::vector<Tensor>& columns);
 

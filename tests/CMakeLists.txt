@@ -27,10 +27,11 @@ add_executable(unit_tests
   table/pacing_test.cc
   table/table_test.cc
   tensor/codec_test.cc
+  tensor/errors_test.cc
   tensor/tensordict_test.cc)
 target_link_libraries(unit_tests PRIVATE fixtures test_support)
-set_source_files_properties(fuzz/fuzz_test.cc PROPERTIES
-  COMPILE_DEFINITIONS FINDINGS_PATH="${CMAKE_CURRENT_SOURCE_DIR}/fuzz/findings")
+set_source_files_properties(fuzz/fuzz_test.cc tensor/errors_test.cc PROPERTIES
+  COMPILE_DEFINITIONS SOURCE_PATH="${PROJECT_SOURCE_DIR}")
 add_test(NAME unit COMMAND unit_tests --gtest_brief=1)
 set_tests_properties(unit PROPERTIES LABELS unit)
 

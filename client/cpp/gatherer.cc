@@ -82,8 +82,9 @@ class Gatherer::Attempt {
     offers.reserve(offers_.size());
     for (const auto& [shard, offer] : offers_) offers.push_back(offer);
     const MutexLock lock(owner_.mutex_);
-    const auto shares = Split(offers, Lacks(), fresh(), [&random = owner_.random_] {
-      return static_cast<double>(random() >> 11) * 0x1p-53;
+    auto* random = &owner_.random_;
+    const auto shares = Split(offers, Lacks(), fresh(), [random] {
+      return static_cast<double>((*random)() >> 11) * 0x1p-53;
     });
     if (!shares) return std::nullopt;
     Plan plan;

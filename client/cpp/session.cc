@@ -35,7 +35,7 @@ bool Session::IsFar() {
         absl::Now() < start + kFar)
       return false;
   }
-  return true;
+  return shards_.size() == 1;
 }
 
 std::shared_ptr<Gatherer> Session::GathererOf(const v1::TableInfo& table) {

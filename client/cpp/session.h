@@ -37,7 +37,7 @@ class Session {
   absl::StatusOr<std::optional<Batch>> SampleOnly(Rope request, const CallOptions& options,
                                                   bool contiguous);
 
-  // Whether round trips are slow enough to be worth overlapping.
+  // Whether there is one daemon, and round trips to it are slow enough to be worth overlapping.
   bool IsFar();
 
   std::shared_ptr<Gatherer> GathererOf(const v1::TableInfo& table);

@@ -104,7 +104,7 @@ absl::StatusOr<std::vector<Tensor>> WriterBase::CheckedColumns(const Schema& sch
                                                                const TensorDict& records,
                                                                const Shape& leading) const {
   RR_ASSIGN_OR_RETURN(std::vector<Tensor> columns, schema.Columns(records, leading));
-  RR_RETURN_IF_ERROR(CheckRecords(schema, options_, columns).status());
+  RR_RETURN_IF_ERROR(CheckRecords(schema, options_, columns));
   return columns;
 }
 

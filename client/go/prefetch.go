@@ -71,7 +71,8 @@ func (t *Table) Batches(ctx context.Context, slices, prefetch int, options Sampl
 
 func (t *Table) samplePatiently(ctx context.Context, slices int, options SampleOptions) (*Batch, error) {
 	for {
-		attempt, release := context.WithTimeout(ctx, 5*time.Second)
+		// A deadline that came would cut off replies on their way, and lose their fresh windows.
+		attempt, release := context.WithTimeout(ctx, 24*time.Hour)
 		batch, err := t.Sample(attempt, slices, options)
 		release()
 		if err == nil || ctx.Err() != nil || !(isTransient(err) || errors.Is(err, context.DeadlineExceeded)) {
@@ -80,8 +81,8 @@ func (t *Table) samplePatiently(ctx context.Context, slices int, options SampleO
 	}
 }
 
-// isFar says whether round trips are slow enough to be worth overlapping. A busy machine is slow
-// now and then, but a far one always.
+// isFar says whether there is one daemon, and round trips to it are slow enough to be worth
+// overlapping. A busy machine is slow now and then, but a far one always.
 func (c *Client) isFar(ctx context.Context) bool {
 	ctx, release := context.WithTimeout(ctx, 5*time.Second)
 	defer release()
@@ -92,5 +93,5 @@ func (c *Client) isFar(ctx context.Context) bool {
 			return false
 		}
 	}
-	return true
+	return len(c.shards.connections()) == 1
 }

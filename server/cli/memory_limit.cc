@@ -38,7 +38,9 @@ int64_t AvailableMemory(const std::filesystem::path& root) {
     const std::vector<std::string> fields = absl::StrSplit(line, absl::MaxSplits(':', 2));
     if (fields.size() != 3) continue;
     if (fields[1].empty()) {
-      limit = LowestLimit(root / "sys/fs/cgroup", fields[2], "memory.max", limit);
+      // Past the first it is throttled, and past the second killed.
+      for (const char* file : {"memory.high", "memory.max"})
+        limit = LowestLimit(root / "sys/fs/cgroup", fields[2], file, limit);
     } else if (absl::StrContains(fields[1], "memory")) {
       limit = LowestLimit(root / "sys/fs/cgroup/memory", fields[2], "memory.limit_in_bytes", limit);
     }

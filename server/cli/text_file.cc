@@ -15,6 +15,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "tensor/errors.h"
+#include "tensor/utf8.h"
 
 namespace replayring {
 namespace {
@@ -56,7 +57,7 @@ absl::StatusOr<std::string> DecodeText(absl::string_view bytes) {
   text.resize(text.size() - out_left);
   text =
       absl::StrReplaceAll(absl::StripPrefix(text, "\xEF\xBB\xBF"), {{"\r\n", "\n"}, {"\r", "\n"}});
-  const size_t good = std::min(text.find('\0'), text.size());
+  const size_t good = std::min(text.find('\0'), Utf8Prefix(text));
   if (in_left == 0 && good == text.size()) return text;
   return absl::InvalidArgumentError(
       absl::StrCat("line ", 1 + std::ranges::count(absl::string_view(text).substr(0, good), '\n'),

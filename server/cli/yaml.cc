@@ -3,6 +3,7 @@
 #include <set>
 #include <sstream>
 
+#include "absl/strings/match.h"
 #include "yaml-cpp/eventhandler.h"
 
 namespace replayring {
@@ -53,8 +54,11 @@ absl::StatusOr<YAML::Node> ParseYaml(const std::string& text) {
     RR_RETURN_IF_ERROR(CheckOneDocument(text));
     return YAML::Load(text);
   } catch (const YAML::Exception& error) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("line ", error.mark.line + 1, ": it is not valid YAML: ", Quote(error.msg)));
+    const char* hint = absl::StrContains(text, "\xC2\xA0") ? "; it has a no-break space"
+                       : absl::StrContains(text, "\n\t")   ? "; indent with spaces, not tabs"
+                                                           : "";
+    return absl::InvalidArgumentError(absl::StrCat(
+        "line ", error.mark.line + 1, ": it is not valid YAML: ", Quote(error.msg), hint));
   }
 }
 

@@ -31,6 +31,8 @@ absl::Status WriteDraft(Folder& folder, const disk::Checkpoint& checkpoint) {
   if (checkpoint.ByteSizeLong() > INT32_MAX) {
     return absl::ResourceExhaustedError("the tables' indexes take more than 2 GiB, the limit");
   }
+  // The last checkpoint and the log stay, where this one would replace them and then not open.
+  if (!IsPlausible(checkpoint)) return absl::InternalError("the daemon's state contradicts itself");
   RR_ASSIGN_OR_RETURN(FrameWriter writer, FrameWriter::Open(folder, kUnfinished));
   writer.AddPlain(absl::StrCat(kFirstLine, kFormatVersion, "\n"));
   writer.Add(checkpoint, {});

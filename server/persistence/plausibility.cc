@@ -119,7 +119,7 @@ bool IsPlausible(const disk::Event::Write& write) {
 
 }  // namespace
 
-bool IsPlausibleWeight(double weight) { return weight >= 0 && weight < 1e290; }
+bool IsPlausibleWeight(double weight) { return weight >= 0 && weight <= kMaxWeight; }
 
 bool IsPlausible(const disk::Checkpoint& checkpoint) {
   using Table = disk::Checkpoint::Table;
@@ -145,6 +145,8 @@ bool IsPlausible(const disk::Image& image) {
          AreDistinct(image.fields());
 }
 
-bool IsPlausible(const disk::Parameters& parameters) { return AreCounts(parameters.version()); }
+bool IsPlausible(const disk::Parameters& parameters) {
+  return parameters.version() > 0 && parameters.version() < kHuge;
+}
 
 }  // namespace replayring

@@ -17,6 +17,8 @@ namespace {
 // Of offsets, sizes and memory in direct I/O. It is also a multiple of every page size.
 constexpr size_t kAlignment = size_t{64} << 10;
 constexpr size_t kPartBytes = size_t{4} << 20;
+// At a limit on processes, the work is done when its result is asked for.
+constexpr auto kOnAThreadIfPossible = std::launch::async | std::launch::deferred;
 
 struct alignas(kAlignment) Part {
   char bytes[kPartBytes];
@@ -76,7 +78,7 @@ class AppendedFile final : public WritableFile {
         bytes.CopyTo(done, size, filling_->bytes);
         RR_RETURN_IF_ERROR(AwaitWrite());
         std::swap(filling_, leaving_);
-        write_ = std::async(std::launch::async, &AppendedFile::Write, this,
+        write_ = std::async(kOnAThreadIfPossible, &AppendedFile::Write, this,
                             absl::string_view(leaving_->bytes, size), size_);
       }
       size_ += size;
@@ -162,7 +164,7 @@ class ReadAheadFile final : public ReadableFile {
     if (current_.part == nullptr || current_.offset != offset)
       current_ = Load(std::move(current_.part), offset);
     if (current_.size == kPartBytes) {
-      next_ = std::async(std::launch::async, &ReadAheadFile::Load, this, std::move(spare),
+      next_ = std::async(kOnAThreadIfPossible, &ReadAheadFile::Load, this, std::move(spare),
                          offset + kPartBytes);
     }
   }

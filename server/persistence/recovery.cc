@@ -61,7 +61,7 @@ absl::Status Recovery::Fill(Table& table, const disk::Event::Write& write, const
     RR_ASSIGN_OR_RETURN(const std::vector<Tensor> columns,
                         schema.Split(data, write.rows(), schema.AllFields()));
     RR_ASSIGN_OR_RETURN(const std::vector<double> weights,
-                        CheckRecords(schema, table.options(), columns));
+                        FirstWeights(schema, table.options(), columns));
     for (const Rows& part : rows) RR_RETURN_IF_ERROR(FillWeights(state.store, weights, part));
     return absl::OkStatus();
   });

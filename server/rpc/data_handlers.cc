@@ -47,8 +47,7 @@ absl::StatusOr<Chunk> MakeChunk(Table& table, const TensorDict& records, uint64_
   RR_ASSIGN_OR_RETURN(const int64_t count, CountRecords(records));
   const auto make = [&](const TableSchema& schema) -> absl::StatusOr<Chunk> {
     RR_ASSIGN_OR_RETURN(std::vector<Tensor> columns, schema.declared.Columns(records, {count}));
-    return Chunk::Create(schema, table.options(), schema.Compress(std::move(columns)), {{0, count}},
-                         sequence);
+    return Chunk::FromWriter(schema, table.options(), std::move(columns), {{0, count}}, sequence);
   };
   std::shared_ptr<const TableSchema> schema = table.schema();
   if (schema == nullptr) {

@@ -119,8 +119,8 @@ absl::StatusOr<Chunk> WriteSession::DecodeChunk(const v1::WriteRequest::Chunk& h
     }
     if (header.run_lengths(i) > 0) runs.push_back({header.run_streams(i), header.run_lengths(i)});
   }
-  return Chunk::Create(*schema_, table_->options(), schema_->Compress(std::move(columns)),
-                       std::move(runs), header.sequence());
+  return Chunk::FromWriter(*schema_, table_->options(), std::move(columns), std::move(runs),
+                           header.sequence());
 }
 
 absl::StatusOr<WriteSession::State> WriteSession::Resume(std::shared_ptr<Waiter> waiter,

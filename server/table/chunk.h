@@ -22,6 +22,11 @@ struct Chunk {
   static absl::StatusOr<Chunk> Create(const TableSchema& schema, const v1::TableOptions& options,
                                       std::vector<Tensor> columns, std::vector<Run> runs,
                                       uint64_t sequence);
+  // The same from columns of the declared fields, which it checks and compresses.
+  static absl::StatusOr<Chunk> FromWriter(const TableSchema& schema,
+                                          const v1::TableOptions& options,
+                                          std::vector<Tensor> columns, std::vector<Run> runs,
+                                          uint64_t sequence);
 
   // 0 for a write that is never taken for a repeat.
   uint64_t sequence;

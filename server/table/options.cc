@@ -158,6 +158,10 @@ absl::Status CheckPacing(const v1::TableOptions& o) {
     return RefuseGiven({{"ratio_tolerance", o.has_ratio_tolerance()}}, "needs samples_per_insert");
   }
   RR_RETURN_IF_ERROR(CheckPositive("samples_per_insert", o.samples_per_insert()));
+  // Multiplied by any count of records, it must stay finite.
+  constexpr double kMaxRatio = 1e12;
+  if (o.samples_per_insert() > kMaxRatio)
+    return Refuse("samples_per_insert must be at most ", kMaxRatio);
   return CheckPositive("ratio_tolerance", o.ratio_tolerance());
 }
 

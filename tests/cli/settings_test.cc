@@ -37,6 +37,8 @@ TEST(AvailableMemory, IsTheLowestLimitOnTheCgroupsPath) {
   EXPECT_GT(AvailableMemory(root), 1 << 20);
   write("sys/fs/cgroup/pod/memory.max", "5000");
   EXPECT_EQ(AvailableMemory(root), 5000);
+  write("sys/fs/cgroup/pod/container/memory.high", "4000");
+  EXPECT_EQ(AvailableMemory(root), 4000);
   write("proc/self/cgroup", "4:memory:/docker/not-mounted-here");
   write("sys/fs/cgroup/memory/memory.limit_in_bytes", "7000");
   EXPECT_EQ(AvailableMemory(root), 7000);

@@ -91,3 +91,10 @@ def test_a_long_error_still_arrives(make_table):
     table = write(make_table(), {"表" * 80 + str(number): [1] for number in range(50)})
     with pytest.raises(replayring.InvalidArgument, match=r"is not in the schema.*\.\.\.$"):
         table.sample(1, keys=["nope"])
+
+
+def test_the_defaults_are_those_of_the_manual(make_table):
+    options = make_table(fallback="priority").options
+    assert (options["priority_alpha"], options["priority_beta"]) == (0.6, 0.4)
+    for ratio, tolerance in ((0.5, 1024), (3, 3072)):
+        assert make_table(samples_per_insert=ratio).options["ratio_tolerance"] == tolerance

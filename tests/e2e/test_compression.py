@@ -124,3 +124,11 @@ def test_it_works_across_shards_and_from_the_command_line(start_shards):
 def test_a_bad_compression_is_refused(make_table, compression, message):
     with pytest.raises(replayring.InvalidArgument, match=message):
         write(make_table(slice_len=2, compression=compression), game(2))
+
+
+@CODECS
+def test_a_record_that_grows_when_compressed_does_not_end_its_writer(make_table, codec):
+    noise = np.frombuffer(np.random.default_rng(0).bytes(4120), np.uint8)
+    table = make_table(max_bytes=4130, compression={"x": codec})
+    write(table, {"x": np.stack([noise, noise * 0])})
+    assert table.stats().inserted == 2

@@ -387,3 +387,16 @@ def test_verify_checks_the_spare_and_salvage_falls_back_on_it(daemon, tmp_path):
         assert (code, f'{name}"' in output) == (1, True)
         assert "kept 3 records" in command("salvage", daemon.folder, tmp_path / name)[1]
         (daemon.folder / name).write_bytes(whole)
+
+
+def test_the_largest_priority_and_ratio_survive_restarts(tmp_path):
+    options = {"stream_capacity": 9, "fallback": "priority", "priority_alpha": 1}
+    for run in range(3):
+        with replayring.LocalServer("--data-dir", str(tmp_path)) as server:
+            client = replayring.Client(server.address)
+            with pytest.raises(replayring.InvalidArgument, match="at most 1e"):
+                client.create_table("t", samples_per_insert=1e308, **options)
+            table = client.create_table("t", samples_per_insert=1e12, **options)
+            assert write(table, steps(1)).stats().size == run + 1
+            table.update_priorities(table.sample(1).handles, 1e290)
+            server.process.kill() if run == 0 else client.checkpoint()

@@ -288,3 +288,15 @@ def test_pacing_follows_write_rates_of_ten_to_one_and_outlives_a_shards_actors(m
                 assert not actor.done() or actor.result() is None
     assert 4 * sampled[fast] == pytest.approx(2 * 44_000, rel=0.02)
     assert 4 * sampled[slow] == pytest.approx(2 * 4000, rel=0.02)
+
+
+def test_a_seed_repeats_its_samples_across_shards(start_shards):
+    client, drawn = start_shards(2).client(), []
+    for name in "ab":
+        table = client.create_table(name, stream_capacity=99, seed=3)
+        for stream in names_on(table):
+            write(table, steps(50), stream)
+        batch = table.sample(40)
+        drawn.append((batch.streams, batch.starts.tolist()))
+    assert drawn[0] == drawn[1]
+    assert len(set(drawn[0][0])) == 2

@@ -264,6 +264,37 @@ def test_a_wait_yields_to_ctrl_c_and_leaves_no_waiter(make_table, call):
         eventually(lambda: table.stats().waiting_samplers == 0)
 
 
+def test_every_other_wait_yields_to_ctrl_c_too(make_table):
+    code = """
+        import signal
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        writer, away = table.writer("env"), replayring.Client("unix:/nonexistent")
+        writer.extend(steps(9))
+        writer.flush()
+        extend, fetch = lambda: writer.extend(steps(5000)), lambda: table.client.fetch("none")
+        for wait in (extend, writer.flush, writer.close, fetch, away.list_tables):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.2)
+                wait()
+            except KeyboardInterrupt:
+                print("interrupted")
+    """
+    with script(make_table(samples_per_insert=1, ratio_tolerance=1), code) as actor:
+        assert actor.communicate(timeout=40)[0].split() == ["interrupted"] * 5
+
+
+def test_a_writer_holds_64_mebibytes_by_default(server, make_table):
+    with make_table(1).writer("env") as writer:
+        record = {"x": np.zeros(1 << 20, np.uint8)}
+        writer.append(record)
+        writer.flush()
+        with paused(server.process):
+            for _ in range(64):
+                writer.append(record, timeout=0)
+            with pytest.raises(replayring.Timeout):
+                writer.append(record, timeout=0)
+
+
 def test_records_that_cannot_be_delivered_at_exit_are_reported(make_table):
     code = """
         sys.stderr = sys.stdout

@@ -29,7 +29,7 @@ TEST_P(Fuzz, SeedsAreSoundAndDamagedOnesDoNoHarm) {
 
 TEST(Findings, InputsThatOnceDidHarmDoNone) {
   int count = 0;
-  for (const auto& file : std::filesystem::directory_iterator(FINDINGS_PATH)) {
+  for (const auto& file : std::filesystem::directory_iterator(SOURCE_PATH "/tests/fuzz/findings")) {
     const std::string name = file.path().filename();
     const auto target = std::ranges::find(Targets(), name.substr(0, name.find('-')), &Target::name);
     ASSERT_NE(target, Targets().end()) << name;

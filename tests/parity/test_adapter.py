@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+import threading
 
 import pytest
 import torch
@@ -111,7 +112,11 @@ def test_iteration_with_prefetch_keeps_the_order(make):
     buffer.empty()
     buffer.extend(records(3, 50))
     assert buffer.sample()["value"].tolist() == [[50, 51, 52]]
-    buffer.close()
+    buffer.extend(records(3, 53))
+    buffer.synchronize()
+    buffer.shutdown()
+    assert buffer.table.stats().inserted == 6
+    assert "replayring-prefetch" not in [thread.name for thread in threading.enumerate()]
 
 
 def test_pin_memory_pins_every_leaf_or_says_why_it_cannot(make, monkeypatch):

@@ -115,9 +115,9 @@ absl::Status TestTable::Write(const std::string& stream, const std::vector<Step>
 }
 
 absl::StatusOr<Batch> TestTable::Sample(const SampleRequest& request,
-                                        std::shared_ptr<Waiter> waiter) {
+                                        const std::shared_ptr<Waiter>& waiter) {
   Wakeups wakeups;
-  return table_.Sample(request, std::move(waiter), wakeups);
+  return table_.Sample(request, waiter, wakeups);
 }
 
 std::vector<int64_t> TestTable::SampleStarts(int64_t slices) {

@@ -67,7 +67,8 @@ class TestTable {
   absl::Status Write(const Lease& lease, const Chunk& chunk, std::shared_ptr<Waiter> waiter = {});
   absl::Status Write(const std::string& stream, const std::vector<Step>& steps);
 
-  absl::StatusOr<Batch> Sample(const SampleRequest& request, std::shared_ptr<Waiter> waiter = {});
+  absl::StatusOr<Batch> Sample(const SampleRequest& request,
+                               const std::shared_ptr<Waiter>& waiter = {});
   std::vector<int64_t> SampleStarts(int64_t slices);
   std::vector<int64_t> Read(const std::string& stream);
 

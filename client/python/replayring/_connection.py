@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import struct
 import threading
 import time
@@ -15,6 +14,7 @@ import grpc
 from replayring._arguments import Deadline
 from replayring._credentials import Credentials
 from replayring._errors import Error, InvalidArgument, ResourceExhausted, Unavailable, from_grpc
+from replayring._fork import check_not_forked, is_forked, note_grpc_started
 
 _SERVICE = "/replayring.v1.ReplayService/"
 _CHANNEL_OPTIONS = [
@@ -38,30 +38,6 @@ _CHANNEL_OPTIONS = [
 _GRACE_SECONDS = 1.0
 _SLOWEST_BYTES_PER_SECOND = 20e6
 _FAR_SECONDS = 0.004
-
-_grpc_started = False
-_grpc_is_broken = False
-
-
-def _note_fork() -> None:
-    global _grpc_is_broken
-    _grpc_is_broken = _grpc_started
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_note_fork)
-
-
-def is_forked() -> bool:
-    return _grpc_is_broken
-
-
-def check_not_forked() -> None:
-    if _grpc_is_broken:
-        raise Error(
-            "this process was forked from one that had used replayring, and gRPC does not survive "
-            'a fork; start processes with multiprocessing.get_context("spawn")'
-        )
 
 
 def _prepare_malloc(reply_bytes: int) -> None:
@@ -137,7 +113,7 @@ class Connection:
         )
 
     def close(self) -> None:
-        if _grpc_is_broken:
+        if is_forked():
             return
         with self._lock:
             channel, self._channel, self._methods = self._channel, None, {}
@@ -154,13 +130,12 @@ class Connection:
         return grpc.secure_channel(self.address, credentials, [*_CHANNEL_OPTIONS, *name])
 
     def _method(self, name: str) -> Any:
-        global _grpc_started
         check_not_forked()
         if method := self._methods.get(name):
             return method
         with self._lock:
             if self._channel is None:
-                _grpc_started = True
+                note_grpc_started()
                 self._channel = self._open()
             define = self._channel.stream_stream if name == "Write" else self._channel.unary_unary
             return self._methods.setdefault(name, define(_SERVICE + name))

@@ -46,7 +46,7 @@ class Unavailable(Error, ConnectionError):
 class Timeout(Error, TimeoutError):
     """The message says what the call was waiting for.
 
-    `records_taken` is 0 unless an `extend` was too large for the writer's buffer. It then counts
+    `records_taken` is 0 unless a write was too large for the writer's buffer. It then counts
     the records from the front that were taken, and that will be stored.
     """
 

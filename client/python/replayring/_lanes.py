@@ -10,10 +10,10 @@ import numpy as np
 
 from replayring._agreement import describe_table, locate
 from replayring._arguments import Deadline
-from replayring._connection import is_forked
 from replayring._dtypes import Array
 from replayring._encoder import Encoder
 from replayring._errors import Error, InvalidArgument, Timeout, Unavailable, fresh_copy
+from replayring._fork import is_forked
 from replayring._outbox import CHUNK_BYTES, CHUNK_RECORDS, Outbox
 from replayring._sender import Sender
 from replayring._shards import CHANGED, Shards

@@ -10,8 +10,9 @@ from typing import Generic, TypeVar
 
 from replayring import _exit
 from replayring._arguments import Deadline
-from replayring._connection import Canceller, check_not_forked, is_forked, is_transient
+from replayring._connection import Canceller, is_transient
 from replayring._errors import Error, Timeout, fresh_copy
+from replayring._fork import check_not_forked, is_forked
 
 _EXIT_SECONDS = 30.0
 _MAX_REQUESTS = 64

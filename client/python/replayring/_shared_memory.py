@@ -16,8 +16,9 @@ from collections import deque
 import numpy as np
 
 from replayring._arguments import Deadline
-from replayring._connection import Connection, is_forked
+from replayring._connection import Connection
 from replayring._errors import Error
+from replayring._fork import is_forked
 from replayring.v1.service_pb2 import SampleRequest, ShareMemoryResponse
 
 # Smaller batches are as quick by the wire.

@@ -196,10 +196,10 @@ class Table:
         )
 
     def _may_pipeline(self) -> bool:
-        # Requests that overlap may be served in any order, and a seed promises one.
-        return (
-            not self._info.options.HasField("seed") and self.client._shards.connections[0].is_far()
-        )
+        # Requests that overlap may be served in any order, and a seed promises one. A shard whose
+        # replies queued up would be taken for one that is away.
+        first, *others = self.client._shards.connections
+        return not self._info.options.HasField("seed") and not others and first.is_far()
 
     def can_sample(self, slices: int, fresh: bool = True) -> bool:
         """Whether `sample` would be served now."""

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from replayring._arguments import Deadline
-from replayring._connection import check_not_forked
 from replayring._errors import Timeout
+from replayring._fork import check_not_forked
 from replayring._updates import UpdateResult
 
 

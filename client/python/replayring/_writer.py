@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from replayring._arguments import Deadline, as_bool, as_int, as_name, as_seconds
-from replayring._connection import check_not_forked
 from replayring._dtypes import Array, Shape
 from replayring._encoder import Encoder
 from replayring._errors import Error, InvalidArgument
+from replayring._fork import check_not_forked
 from replayring._handles import make_handles
 from replayring._lanes import HURRIED_SECONDS, Lanes
 from replayring._leaves import as_array

@@ -267,6 +267,14 @@ class RemoteReplayBuffer:
         self.flush()
         self._streams.close()
 
+    def synchronize(self) -> None:
+        """Waits for background updates."""
+        self.table.flush_updates()
+
+    def shutdown(self, timeout: float | None = None) -> None:
+        self.flush(timeout=timeout)
+        self.close()
+
     def _slices(self, batch_size: int | None) -> int:
         batch_size = self.batch_size if batch_size is None else as_int("batch_size", batch_size)
         if batch_size is None:

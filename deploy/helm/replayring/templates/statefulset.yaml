@@ -6,7 +6,7 @@ spec:
   serviceName: {{ include "replayring.name" . }}
   replicas: {{ .Values.shards }}
   podManagementPolicy: Parallel
-  # Writers resend to one shard before the next restarts.
+  # Time for writers to catch up. Nothing is lost where a roll-out does not wait for it.
   minReadySeconds: 5
   selector:
     matchLabels:
