@@ -263,6 +263,8 @@ class Gatherer::Attempt {
       const MutexLock lock(owner_.mutex_);
       return owner_.random_();
     }());
+    // By shard and not as they came, so that a seed repeats its batches.
+    std::ranges::stable_sort(parts_, {}, [](const Part& part) { return part.offer.generation(); });
     Batch batch = Join(parts_, join, random);
     const Shards::Connections connections = shards_.connections();
     for (size_t shard = 0; shard < connections.size(); ++shard) {

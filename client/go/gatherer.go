@@ -332,6 +332,8 @@ func (a *attempt) finish() (*Batch, error) {
 	if a.request.PriorityBeta != nil {
 		beta = *a.request.PriorityBeta
 	}
+	// By shard and not as they came, so that a seed repeats its batches.
+	slices.SortStableFunc(a.parts, func(x, y *part) int { return cmp.Compare(x.offer.GetGeneration(), y.offer.GetGeneration()) })
 	batch, err := join(a.parts, int(a.request.Slices), smallest, beta, a.random)
 	for shard, c := range a.owner.shards.connections() {
 		if c.away.Load() {

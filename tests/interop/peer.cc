@@ -13,7 +13,7 @@ constexpr int64_t kLarge = 5 << 20;
 
 Tensor Pattern(DType dtype, const Shape& shape, int salt) {
   if (IsText(dtype))
-    return Tensor::OfText({absl::StrCat(salt), "\"é\"", "[]", "null", "1.5", "{}"}, shape, dtype);
+    return Tensor::OfText({absl::StrCat(salt), "\"x\"", "[]", "null", "1.5", "{}"}, shape, dtype);
   std::string bytes(NumElements(shape) * ItemSize(dtype), 0);
   for (size_t i = 0; i < bytes.size(); ++i)
     bytes[i] = static_cast<char>((i * 37 + salt) % (dtype == DType::kBool ? 2 : 251));

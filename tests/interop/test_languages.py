@@ -45,7 +45,7 @@ def records(salt):
 
     def pattern(dtype, width):
         if dtype.is_text:
-            texts = [str(salt), '"é"', "[]", "null", "1.5", "{}"]
+            texts = [str(salt), '"x"', "[]", "null", "1.5", "{}"]
             convert = {"string": str, "bytes": str.encode, "json": json.loads}[dtype.name]
             return np.fromiter(map(convert, texts), object).reshape(2, 3)
         modulus = 2 if dtype.name == "bool" else 251

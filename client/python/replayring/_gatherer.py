@@ -247,6 +247,8 @@ class _Attempt:
             s for s, connection in enumerate(self._shards.connections) if connection.away
         )
         smallest = min(filter(None, weights), default=math.inf)
+        # By shard and not as they came, so that a seed repeats its batches.
+        self.parts.sort(key=lambda part: part.offer.generation)
         return join(self.parts, request.slices, smallest, beta, owner._random, missing)
 
 

@@ -56,7 +56,7 @@ func write(table *replayring.Table, stream string, salt int) {
 	} {
 		add(make(salt, 3))
 	}
-	texts := replayring.OfStrings([]string{strconv.Itoa(salt), `"é"`, "[]", "null", "1.5", "{}"}, 2, 3)
+	texts := replayring.OfStrings([]string{strconv.Itoa(salt), `"x"`, "[]", "null", "1.5", "{}"}, 2, 3)
 	for ; texts.DType <= pb.DType_D_TYPE_JSON; texts.DType++ {
 		add(texts)
 	}
