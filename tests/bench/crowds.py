@@ -16,19 +16,21 @@ from tests.bench.workloads import EPISODE, LATENT, LENGTH, SLICES, STREAMS, VECT
 SECONDS, STEPS_A_SECOND = 8, 500
 
 
-def _act(table, stream, start):
+def _act(table, stream, barrier):
     steps = [rows(LATENT.records(step, 1), 0) for step in range(EPISODE)]
     first = table.streams()[0].end
     with table.writer(stream, resume=True) as writer:
+        barrier.wait()
+        start = time.monotonic()
         for count in range(SECONDS * STEPS_A_SECOND):
             time.sleep(max(start + count / STEPS_A_SECOND - time.monotonic(), 0))
             writer.append(steps[(first + count) % EPISODE])
     return SECONDS * STEPS_A_SECOND / (time.monotonic() - start)
 
 
-def _learn(table, start):
-    times = []
-    time.sleep(start - time.monotonic())
+def _learn(table, barrier):
+    barrier.wait()
+    times, start = [], time.monotonic()
     while (started := time.monotonic()) < start + SECONDS:
         batch = table.sample(SLICES)
         table.update(batch.handles, {key: batch.data[key] for key in ("state", "belief")})
@@ -40,10 +42,11 @@ def _learn(table, start):
 def mixed(report, server, client):
     """Each actor and each learner is a Python process."""
     table = LATENT.fill(client, "t")
-    with ProcessPoolExecutor(STREAMS + 2, multiprocessing.get_context("spawn")) as pool:
-        start = time.monotonic() + 10
-        actors = [pool.submit(_act, table, str(stream), start) for stream in range(STREAMS)]
-        learners = [pool.submit(_learn, table, start) for _ in range(2)]
+    context = multiprocessing.get_context("spawn")
+    with context.Manager() as manager, ProcessPoolExecutor(STREAMS + 2, context) as pool:
+        barrier = manager.Barrier(STREAMS + 2, timeout=120)
+        actors = [pool.submit(_act, table, str(stream), barrier) for stream in range(STREAMS)]
+        learners = [pool.submit(_learn, table, barrier) for _ in range(2)]
         written = sum(actor.result() for actor in actors)
         times = [seconds for learner in learners for seconds in learner.result()]
     report.line(

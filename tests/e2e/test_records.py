@@ -298,3 +298,14 @@ def test_lists_of_arrays_keep_their_dtype_and_other_lists_are_json(make_table):
             with pytest.raises(replayring.InvalidArgument, match=r"key 'x'.*float32"):
                 writer.extend({"x": arrays, "n": range(count), "mixed": [1] * count})
     assert table.read("env")["mixed"].tolist() == [[1, None, "a"]]
+
+
+def test_later_extends_are_checked_like_the_first(make_table):
+    table = make_table()
+    with table.writer("env") as writer:
+        for first, count in ((0, 2), (2, 3), (5, 0), (5, 1)):
+            writer.extend(steps(count, first))
+        for value in (np.arange(3), np.zeros(2), np.array(1), np.zeros((2, 1), int)):
+            with pytest.raises(replayring.InvalidArgument, match="value"):
+                writer.extend(steps(2) | {"value": value})
+    assert table.read("env")["value"].tolist() == list(range(6))

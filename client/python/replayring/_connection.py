@@ -15,6 +15,7 @@ from replayring._arguments import Deadline
 from replayring._credentials import Credentials
 from replayring._errors import Error, InvalidArgument, ResourceExhausted, Unavailable, from_grpc
 from replayring._fork import check_not_forked, is_forked, note_grpc_started
+from replayring._malloc import expect_in_use
 
 _SERVICE = "/replayring.v1.ReplayService/"
 _CHANNEL_OPTIONS = [
@@ -38,15 +39,6 @@ _CHANNEL_OPTIONS = [
 _GRACE_SECONDS = 1.0
 _SLOWEST_BYTES_PER_SECOND = 20e6
 _FAR_SECONDS = 0.004
-
-
-def _prepare_malloc(reply_bytes: int) -> None:
-    """Keeps glibc from giving back, and faulting in again, the memory of every large reply.
-
-    It trims its heap at twice the largest mapping that was freed, counting those under 32 MiB.
-    grpcio needs three times a reply's size. These pages are never touched.
-    """
-    bytes(min(3 * reply_bytes, 31 << 20))
 
 
 def pauses() -> Iterator[float]:
@@ -177,7 +169,8 @@ class Connection:
         self._has_answered = True
         if size > self._largest_reply:
             self._largest_reply = size
-            _prepare_malloc(size)
+            # grpcio needs three times a reply's size.
+            expect_in_use(3 * size)
 
     def grace(self, request_bytes: int) -> float:
         return _GRACE_SECONDS + (request_bytes + self._largest_reply) / _SLOWEST_BYTES_PER_SECOND

@@ -31,12 +31,17 @@ class Encoder:
         self._max_record_bytes = min(MAX_RECORD_BYTES, options.max_bytes or MAX_RECORD_BYTES)
         needs_full_check = schema.has_text or self._priority_key
         self._root = None if needs_full_check else _branch(schema.fields, 0, leading)
+        # For `extend`: the last number of steps, and how to pack that many.
+        self._steps, self._steps_root = 0, self._root
 
-    def pack_plain(self, record: object) -> list[bytes] | None:
+    def pack_plain(self, record: object, steps: int | None = None) -> list[bytes] | None:
         """The quick way, for nested dicts of exact arrays and Python numbers; otherwise None."""
+        if self._root and steps is not None and steps != self._steps:
+            self._steps, self._steps_root = steps, _branch(self.schema.fields, 0, (steps,))
+        root = self._root if steps is None else self._steps_root
         parts: list[bytes] = []
         try:
-            return parts if self._root and _pack(self._root, record, parts) else None
+            return parts if root and _pack(root, record, parts) else None
         except (KeyError, OverflowError, struct.error):
             return None
 

@@ -14,6 +14,7 @@ import numpy as np
 from replayring._arguments import Deadline
 from replayring._dtypes import Array
 from replayring._errors import Error, Timeout, fresh_copy
+from replayring._malloc import expect_in_use
 from replayring._wire import seal
 from replayring.v1 import service_pb2
 
@@ -31,17 +32,21 @@ class Chunk:
     run_lengths: list[int] = field(default_factory=list)
     records: int = 0
     size: int = 0
+    message: bytes = b""
 
     def seal(self) -> None:
-        """Joins each column's parts, since small ones take several times their size."""
+        """Turns the parts into the message, column by column."""
         width = len(self.parts) // self.puts
-        self.parts = [b"".join(self.parts[column::width]) for column in range(width)]
-
-    def serialize(self) -> bytes:
+        parts: list[bytes] = []
+        for column in range(width):
+            parts += self.parts[column::width]
         header = service_pb2.WriteRequest.Chunk(
             sequence=self.sequence, run_streams=self.run_streams, run_lengths=self.run_lengths
         )
-        return seal(service_pb2.WriteRequest(chunk=header), self.parts, self.size)
+        self.message, self.parts = (
+            seal(service_pb2.WriteRequest(chunk=header), parts, self.size),
+            [],
+        )
 
 
 class Outbox:
@@ -113,6 +118,7 @@ class Outbox:
     def seal(self) -> None:
         """Makes the records that have gathered ready to send. The lock must be held."""
         if self._filling.records:
+            expect_in_use(self._held_bytes)
             self._filling.seal()
             self._sealed.append(self._filling)
             self._advance(self._ends, self._filling)

@@ -217,6 +217,6 @@ class Sender:
                 if sent == 0:
                     yield service_pb2.WriteRequest(schema=self.schema).SerializeToString()
                 sent = chunk.sequence
-                yield chunk.serialize()
+                yield chunk.message
         if self._clean:
             yield service_pb2.WriteRequest(close={}).SerializeToString()

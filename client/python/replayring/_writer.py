@@ -17,7 +17,7 @@ from replayring._fork import check_not_forked
 from replayring._handles import make_handles
 from replayring._lanes import HURRIED_SECONDS, Lanes
 from replayring._leaves import as_array
-from replayring._outbox import CHUNK_BYTES
+from replayring._outbox import CHUNK_BYTES, CHUNK_RECORDS
 from replayring._schema import Schema, infer_schema, leading_shape
 from replayring._tree import Tree, flatten
 from replayring.v1 import service_pb2
@@ -166,7 +166,21 @@ class Writer(_BaseWriter):
 
     def extend(self, records: Any, timeout: float | None = None) -> None:
         """Takes records whose first dimension is time."""
-        self._write(records, 1, self._deadline(timeout))
+        if not self._extend_plain(records):
+            self._write(records, 1, self._deadline(timeout))
+
+    def _extend_plain(self, records: Any) -> bool:
+        encoder, sender, leaf = self._encoder, self._only_sender, records
+        for name in encoder.schema.fields[0].key if encoder else ():
+            leaf = leaf.get(name) if type(leaf) is dict else None
+        if encoder is None or sender is None or sender.finishing or type(leaf) is not np.ndarray:
+            return False
+        check_not_forked()
+        steps = len(leaf) if leaf.ndim else 0
+        size = encoder.schema.record_bytes * steps
+        fits = 0 < steps <= CHUNK_RECORDS and size <= min(CHUNK_BYTES, sender.outbox.max_bytes)
+        parts = encoder.pack_plain(records, steps) if fits else None
+        return parts is not None and sender.outbox.try_put(parts, size, self._all_streams, steps)
 
     def _write(self, records: Any, rank: int, deadline: Deadline) -> None:
         tree = flatten(records)
