@@ -8,7 +8,7 @@ import torch
 from tensordict import NonTensorData, NonTensorStack, TensorDict, lazy_stack, tensorclass
 
 import replayring
-from tests.support.records import assert_same_bits, write
+from tests.support.records import assert_same_bits, steps, write
 
 DTYPES = [
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
