@@ -129,6 +129,9 @@ absl::Status FillRecords(Store& store, std::span<const size_t> fields, const Rop
         {{stream, first_row + held.start - positions.start, held.size()}, held.start});
   }
   if (targets.empty()) return absl::OkStatus();
+  // As in Store::Stage, for the cache.
+  std::ranges::stable_sort(targets, {},
+                           [](const Store::Target& to) { return to.placement.stream->slot; });
   if (std::ranges::max(fields) >= store.schema()->stored.fields().size())
     return absl::DataLossError("saved records have a key that their table lacks");
   RR_ASSIGN_OR_RETURN(const std::vector<Tensor> columns,

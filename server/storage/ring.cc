@@ -41,11 +41,12 @@ void Ring::Abandon() {
 
 void Ring::EvictBefore(int64_t position) {
   RR_CHECK(oldest_ <= position && position <= end_);
-  oldest_ = position;
-  if (oldest_ == end_ && staged_ == 0) {
+  if (position == end_ && staged_ == 0) {
     // An abandoned stream keeps nothing, not even a half-filled block.
     columns_ = std::vector<Column>();
   }
+  if (position == oldest_) return;
+  oldest_ = position;
   for (Column& column : columns_) column.DropBefore(oldest_);
 }
 

@@ -118,7 +118,10 @@ absl::Status Store::Stage(const Chunk& chunk, std::span<const Placement> placeme
     if (count == 0 || !status.ok()) return;
     status = ring.Stage(schema_->stored, chunk.sources, first, count, pool_, use, copies);
   };
-  for (const auto& [stream, first_row, count] : placements) {
+  // A vector writer's streams take turns. Staging each one's rows together keeps it in the cache.
+  std::vector<Placement> by_stream(placements.begin(), placements.end());
+  std::ranges::stable_sort(by_stream, {}, [](const Placement& rows) { return rows.stream->slot; });
+  for (const auto& [stream, first_row, count] : by_stream) {
     const int64_t growth = std::min(count, RoomToGrow(*stream));
     // The indexes grow too, even when no block is needed.
     if (growth > 0) status.Update(pool_.budget().Take(0, MemoryUse::kGrowth));
