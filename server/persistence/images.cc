@@ -130,8 +130,9 @@ absl::Status FillRecords(Store& store, std::span<const size_t> fields, const Rop
   }
   if (targets.empty()) return absl::OkStatus();
   // As in Store::Stage, for the cache.
-  std::ranges::stable_sort(targets, {},
-                           [](const Store::Target& to) { return to.placement.stream->slot; });
+  std::ranges::sort(targets, {}, [](const Store::Target& target) {
+    return std::pair(target.placement.stream->slot, target.placement.first_row);
+  });
   if (std::ranges::max(fields) >= store.schema()->stored.fields().size())
     return absl::DataLossError("saved records have a key that their table lacks");
   RR_ASSIGN_OR_RETURN(const std::vector<Tensor> columns,

@@ -120,7 +120,9 @@ absl::Status Store::Stage(const Chunk& chunk, std::span<const Placement> placeme
   };
   // A vector writer's streams take turns. Staging each one's rows together keeps it in the cache.
   std::vector<Placement> by_stream(placements.begin(), placements.end());
-  std::ranges::stable_sort(by_stream, {}, [](const Placement& rows) { return rows.stream->slot; });
+  std::ranges::sort(by_stream, {}, [](const Placement& placement) {
+    return std::pair(placement.stream->slot, placement.first_row);
+  });
   for (const auto& [stream, first_row, count] : by_stream) {
     const int64_t growth = std::min(count, RoomToGrow(*stream));
     // The indexes grow too, even when no block is needed.
