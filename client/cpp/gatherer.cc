@@ -131,7 +131,11 @@ class Gatherer::Attempt {
     RR_RETURN_IF_ERROR(reply.status());
     if (is_part) {
       RR_ASSIGN_OR_RETURN(Part part, Part::Decode(*reply));
-      offers_[shard] = parts_.emplace_back(std::move(part)).offer;
+      // By shard and not as they come, so that a seed repeats its batches.
+      const auto place =
+          std::ranges::upper_bound(parts_, part.offer.generation(), {},
+                                   [](const Part& held) { return held.offer.generation(); });
+      offers_[shard] = parts_.insert(place, std::move(part))->offer;
       return Error(Reason::kTimeout, "timed out waiting for a batch");
     }
     v1::CanSampleResponse answer;
@@ -263,8 +267,6 @@ class Gatherer::Attempt {
       const MutexLock lock(owner_.mutex_);
       return owner_.random_();
     }());
-    // By shard and not as they came, so that a seed repeats its batches.
-    std::ranges::stable_sort(parts_, {}, [](const Part& part) { return part.offer.generation(); });
     Batch batch = Join(parts_, join, random);
     const Shards::Connections connections = shards_.connections();
     for (size_t shard = 0; shard < connections.size(); ++shard) {
