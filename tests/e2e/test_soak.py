@@ -29,6 +29,8 @@ ACTOR = """
     with table.writer("{stream}") as writer:
         for first in range(0, 10**9, 20):
             writer.extend(records(os.getpid(), first, 20))
+            if first == 0:
+                print()
             time.sleep(0.01)
 """
 SLOW_LEARNER = """
@@ -54,7 +56,8 @@ class Soak:
         return batch
 
     def let_an_actor_live_and_die(self):
-        with script(self.table, ACTOR.format(stream=next(self.streams) % 12)):
+        with script(self.table, ACTOR.format(stream=next(self.streams) % 12)) as actor:
+            assert actor.stdout.readline()
             self.over.wait(self.random.uniform(1, 4))
 
     def learn(self):

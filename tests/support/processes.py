@@ -45,7 +45,9 @@ def resident_bytes(pid, field="VmRSS"):
 def script(table, code, *launcher):
     """Runs `code` in another Python, which has `table`, `replayring` and the record helpers."""
     preamble = (
-        "import os, sys, replayring; from tests.support.records import *\n"
+        "import os, signal, sys, replayring; from tests.support.records import *\n"
+        # A shell's background job, as CI may be, passes on that Ctrl-C is ignored.
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         f"table = replayring.Client({table.client.address!r}).table({table.name!r})\n"
     )
     command = [*launcher, sys.executable, "-u", "-c", preamble + textwrap.dedent(code)]
