@@ -64,6 +64,8 @@ Progress LogProgress(const char* activity) {
   };
 }
 
+void ReleaseFreeMemory() { malloc_trim(0); }
+
 HugePageHeap::HugePageHeap(size_t bytes) {
   // The heap is grown and advised ahead of time: malloc touches each block that it hands out, and
   // advice after that is too late.
@@ -80,7 +82,7 @@ HugePageHeap::HugePageHeap(size_t bytes) {
 
 HugePageHeap::~HugePageHeap() {
   mallopt(M_TRIM_THRESHOLD, kMallocThreshold);
-  malloc_trim(0);
+  ReleaseFreeMemory();
 }
 
 StopRequest::StopRequest(bool with_stdin) : with_stdin_(with_stdin) {

@@ -17,6 +17,9 @@ Environment MakeEnvironment(std::optional<int64_t> memory_limit);
 // Logs how far `activity`, such as "recovering", has come, every second or so.
 Progress LogProgress(const char* activity);
 
+// Gives the system the free pages that lie between those in use, which malloc keeps for ever.
+void ReleaseFreeMemory();
+
 // While it exists, the next `bytes` that the main thread allocates come from huge pages, where the
 // kernel offers them. Faulting in small pages would be most of the time of a recovery.
 class HugePageHeap {

@@ -146,7 +146,12 @@ absl::Status RunDaemon(const ServeOptions& options) {
   for (const std::string& line : server->announcements()) std::cout << line << '\n';
   std::cout.flush();
 
-  while (!stop.Wait(absl::Seconds(1))) secrets.Reload();
+  // Seldom, since the next large messages have to fault their pages in again.
+  constexpr int64_t kSecondsBetweenReleases = 30;
+  for (int64_t second = 1; !stop.Wait(absl::Seconds(1)); ++second) {
+    secrets.Reload();
+    if (second % kSecondsBetweenReleases == 0) ReleaseFreeMemory();
+  }
   spdlog::info("stopping");
   server.reset();
   return persistence ? persistence->Shutdown() : absl::OkStatus();

@@ -62,7 +62,9 @@ def check_chart(namespace, folder, values=None, chart=CHART, **client_options):
         for pod in pods:
             kubelet.stop(pod)
             kubelet.start(pod)
-        eventually(lambda: not client.table("replay").stats().missing_shards)
+        # Each pod has a new address, and a connection to an old one takes 5 seconds to fail.
+        client.timeout = 30
+        eventually(lambda: not client.table("replay").stats().missing_shards, 60)
         assert client.table("replay").sample(2).fresh.all(), "a restart lost records"
 
 

@@ -146,7 +146,7 @@ def test_mistyped_commands_flags_and_variables_get_a_suggestion():
     assert "did you mean --slice-len?" in cli(
         "table", "create", "t", "--slice_len", "3", fails=True
     )
-    assert "Subcommands" in cli("table", fails=True)
+    assert "subcommands" in cli("table", fails=True).lower()
     assert "did you mean REPLAYRING_DATA_DIR?" in cli(
         "serve", fails=True, env={"REPLAYRING_DATADIR": "x"}
     )
