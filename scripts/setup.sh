@@ -106,7 +106,8 @@ create_environment() {
   use_uv
   say "installing ${requirements#"$root"/} into $folder"
   "$uv" venv --quiet --clear --python "$cache/uv/bin/python" "$folder" &&
-    "$uv" pip install --quiet --python "$folder/bin/python" --requirement "$requirements" &&
+    "$uv" pip install --quiet --compile-bytecode --python "$folder/bin/python" \
+      --requirement "$requirements" &&
     touch "$folder/.complete"
 }
 

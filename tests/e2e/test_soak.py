@@ -128,6 +128,8 @@ class Soak:
             *(self.use_the_table_that_is_dropped, self.drop_a_table, self.publish_and_save),
             self.measure,
         ]
+        # On a busy machine, the run could be over before any actor has started.
+        self.let_an_actor_live_and_die()
         with ThreadPoolExecutor(len(jobs)) as pool:
             running = [pool.submit(self.repeat, job) for job in jobs]
             self.over.wait(SECONDS)
