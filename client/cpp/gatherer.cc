@@ -132,9 +132,9 @@ class Gatherer::Attempt {
     if (is_part) {
       RR_ASSIGN_OR_RETURN(Part part, Part::Decode(*reply));
       // By shard and not as they come, so that a seed repeats its batches.
-      const auto place =
-          std::ranges::upper_bound(parts_, part.offer.generation(), {},
-                                   [](const Part& held) { return held.offer.generation(); });
+      const auto place = std::ranges::find_if(parts_, [&](const Part& held) {
+        return held.offer.generation() > part.offer.generation();
+      });
       offers_[shard] = parts_.insert(place, std::move(part))->offer;
       return Error(Reason::kTimeout, "timed out waiting for a batch");
     }
