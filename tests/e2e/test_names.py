@@ -84,6 +84,8 @@ def test_in_terminals_metrics_errors_and_logs(caplog):
         families = text_string_to_metric_families(scrape(announced(server, "metrics")))
         labels = {sample.labels.get("table") for family in families for sample in family.samples}
         assert labels - {None} == set(NAMES)
+        with pytest.raises(replayring.NotFound, match=r'no table "\\033\[0m\\n"'):
+            client.table("\x1b[0m\n")
         for name in NAMES:
             with pytest.raises(replayring.AlreadyExists) as refusal:
                 client.create_table(name, stream_capacity=2)

@@ -305,7 +305,9 @@ def test_later_extends_are_checked_like_the_first(make_table):
     with table.writer("env") as writer:
         for first, count in ((0, 2), (2, 3), (5, 0), (5, 1)):
             writer.extend(steps(count, first))
-        for value in (np.arange(3), np.full(2, 0.5), np.array(1), np.zeros((2, 1), int)):
-            with pytest.raises(replayring.InvalidArgument, match=r"key .*(value|done)"):
+        with pytest.raises(replayring.InvalidArgument, match=r"done.*expected bool\[3, 1\]"):
+            writer.extend(steps(2) | {"value": np.arange(3)})
+        for value in (np.full(2, 0.5), np.array(1), np.zeros((2, 1), int)):
+            with pytest.raises(replayring.InvalidArgument, match="value"):
                 writer.extend(steps(2) | {"value": value})
     assert table.read("env")["value"].tolist() == list(range(6))

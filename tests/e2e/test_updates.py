@@ -190,3 +190,15 @@ def test_bad_priorities_are_refused_whole(make_table, bad):
 def test_priorities_need_a_prioritized_table(table):
     with pytest.raises(replayring.InvalidArgument, match="has no priorities"):
         table.update_priorities(table.sample(1).handles, 1)
+
+
+def test_priorities_in_the_background_are_copied_and_keep_their_order(make_table):
+    table = write(make_table(fallback="priority", priority_alpha=1, fresh=False), steps(2))
+    batch = table.sample(200)
+    priorities = np.where(batch.data["value"] == 1, 1e9, 0.0)
+    first = table.update_priorities_async(batch.handles, 1e9 - priorities)
+    second = table.update_priorities_async(batch.handles, priorities)
+    priorities[:] = 1
+    first.result()
+    second.result()
+    assert set(table.sample(200).data["value"].tolist()) == {1}
