@@ -8,11 +8,35 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has not finished recovering."
       - alert: ReplayringShardDown
-        expr: up == 0 and on (job, instance) last_over_time(replayring_ready[1h])
+        # A pod that is Pending or missing is no target of Prometheus, and one that crashes at its
+        # start never sends a metric. kube-state-metrics knows both, by a name that outlasts an IP.
+        expr: |
+          (
+            max by (namespace, pod) (
+              kube_pod_info{created_by_kind="StatefulSet", created_by_name=~".*replayring.*"}
+            )
+            unless on (namespace, pod) (kube_pod_status_ready{condition="true"} == 1)
+            unless on (namespace, pod) replayring_ready
+          )
+          or max by (namespace, statefulset) (
+            kube_statefulset_replicas{statefulset=~".*replayring.*"}
+              > kube_statefulset_status_replicas
+          )
+          or on (namespace, pod, statefulset) (
+            up{job=~".*replayring.*"} == 0
+            # A job of another name is ours if it has sent our metrics, or has set off this alert.
+            or up == 0 and on (job, instance) (
+              last_over_time(replayring_ready[1h]) or ALERTS{alertname="ReplayringShardDown"}
+            )
+          )
         for: 2m
+        # A daemon in a crash loop may answer for a while between its crashes.
+        keep_firing_for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} does not answer."
+          summary: >-
+            {{ or $labels.pod $labels.instance (print "A shard of " $labels.statefulset) }}
+            does not answer.
       - alert: ReplayringMemoryNearlyFull
         expr: replayring_memory_used_bytes / replayring_memory_limit_bytes > 0.85
         for: 5m

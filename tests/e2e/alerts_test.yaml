@@ -12,18 +12,75 @@ tests:
           - exp_labels: {instance: a, severity: warning}
             exp_annotations:
               summary: "a has not finished recovering."
-  - interval: 1m
+  - name: a daemon is down for three hours, and another has never started
+    interval: 1m
     input_series:
-      - {series: 'up{instance="a"}', values: 1x5 0x25}
-      - {series: 'replayring_ready{instance="a"}', values: 1x5}
-      - {series: 'up{instance="other"}', values: 0x30}
+      - {series: 'up{job="rl",instance="a"}', values: 1x5 0x180 1x20}
+      - {series: 'replayring_ready{job="rl",instance="a"}', values: 1x5 stale _x180 1x20}
+      - {series: 'up{job="replayring",instance="b"}', values: 0x186 1x20}
+      - {series: 'up{job="rl",instance="other"}', values: 0x210}
     alert_rule_test:
       - alertname: ReplayringShardDown
         eval_time: 25m
+        exp_alerts: &both_daemons
+          - exp_labels: {job: rl, instance: a, severity: critical}
+            exp_annotations: {summary: "a does not answer."}
+          - exp_labels: {job: replayring, instance: b, severity: critical}
+            exp_annotations: {summary: "b does not answer."}
+      - {alertname: ReplayringShardDown, eval_time: 3h, exp_alerts: *both_daemons}
+      - {alertname: ReplayringShardDown, eval_time: 3h15m, exp_alerts: []}
+  - name: a pod is Pending for three hours, one recovers, one is not scraped, and one is not ours
+    interval: 1m
+    input_series:
+      - series: &pod_0 'kube_pod_info{namespace="n",pod="replayring-0",created_by_kind="StatefulSet",created_by_name="replayring"}'
+        values: 1x210
+      - {series: 'replayring_ready{namespace="n",pod="replayring-0"}', values: _x186 1x20}
+      - series: 'kube_pod_info{namespace="n",pod="replayring-1",created_by_kind="StatefulSet",created_by_name="replayring"}'
+        values: 1x210
+      - {series: 'replayring_ready{namespace="n",pod="replayring-1"}', values: 0x210}
+      - series: 'kube_pod_info{namespace="m",pod="replayring-0",created_by_kind="StatefulSet",created_by_name="replayring"}'
+        values: 1x210
+      - {series: 'kube_pod_status_ready{namespace="m",pod="replayring-0",condition="true"}', values: 1x210}
+      - series: 'kube_pod_info{namespace="n",pod="other-0",created_by_kind="StatefulSet",created_by_name="other"}'
+        values: 1x210
+    alert_rule_test:
+      - alertname: ReplayringShardDown
+        eval_time: 3m
+        exp_alerts: &first_pod
+          - exp_labels: {namespace: "n", pod: replayring-0, severity: critical}
+            exp_annotations: {summary: "replayring-0 does not answer."}
+      - {alertname: ReplayringShardDown, eval_time: 3h, exp_alerts: *first_pod}
+      - {alertname: ReplayringShardDown, eval_time: 3h15m, exp_alerts: []}
+  - name: a pod moves to a new IP and crash-loops there, with a short answer after two hours
+    interval: 1m
+    input_series:
+      - {series: *pod_0, values: 1x210}
+      - series: 'kube_pod_status_ready{namespace="n",pod="replayring-0",condition="true"}'
+        values: 1x5 0x180 1x20
+      - {series: 'up{job="replayring",namespace="n",pod="replayring-0",instance="old"}', values: 1x5 stale}
+      - {series: 'replayring_ready{namespace="n",pod="replayring-0",instance="old"}', values: 1x5 stale}
+      - series: 'up{job="replayring",namespace="n",pod="replayring-0",instance="new"}'
+        values: _x6 0x113 1 1 0x64 1x20
+      - series: 'replayring_ready{namespace="n",pod="replayring-0",instance="new"}'
+        values: _x120 0 0 stale _x64 1x20
+    alert_rule_test:
+      - {alertname: ReplayringShardDown, eval_time: 5m, exp_alerts: []}
+      - {alertname: ReplayringShardDown, eval_time: 9m, exp_alerts: *first_pod}
+      - {alertname: ReplayringShardDown, eval_time: 2h1m, exp_alerts: *first_pod}
+      - {alertname: ReplayringShardDown, eval_time: 3h, exp_alerts: *first_pod}
+      - {alertname: ReplayringShardDown, eval_time: 3h15m, exp_alerts: []}
+  - name: a pod cannot be created, until the shards are scaled in
+    interval: 1m
+    input_series:
+      - {series: 'kube_statefulset_replicas{namespace="n",statefulset="replayring"}', values: 3x186 2x20}
+      - {series: 'kube_statefulset_status_replicas{namespace="n",statefulset="replayring"}', values: 2x210}
+    alert_rule_test:
+      - alertname: ReplayringShardDown
+        eval_time: 3h
         exp_alerts:
-          - exp_labels: {instance: a, severity: critical}
-            exp_annotations:
-              summary: "a does not answer."
+          - exp_labels: {namespace: "n", statefulset: replayring, severity: critical}
+            exp_annotations: {summary: "A shard of replayring does not answer."}
+      - {alertname: ReplayringShardDown, eval_time: 3h15m, exp_alerts: []}
   - interval: 1m
     input_series:
       - {series: 'replayring_memory_used_bytes{instance="a"}', values: 88x30}
