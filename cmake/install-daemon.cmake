@@ -5,6 +5,11 @@ install(FILES deploy/debian/replayring.service DESTINATION /lib/systemd/system
         COMPONENT service EXCLUDE_FROM_ALL)
 install(FILES deploy/debian/config.yaml DESTINATION /etc/replayring
         COMPONENT service EXCLUDE_FROM_ALL)
+install(DIRECTORY DESTINATION /etc/replayring/secrets
+        DIRECTORY_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE COMPONENT service EXCLUDE_FROM_ALL)
+# `./run package` writes it.
+install(FILES ${PROJECT_BINARY_DIR}/THIRD-PARTY-NOTICES DESTINATION share/doc/replayring
+        RENAME copyright COMPONENT service EXCLUDE_FROM_ALL)
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_COMPONENTS_ALL daemon service)
@@ -17,5 +22,7 @@ set(CPACK_DEBIAN_PACKAGE_DESCRIPTION "Start it with `systemctl enable --now repl
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_SOURCE_DIR}/deploy/debian/conffiles)
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA conffiles postinst prerm postrm)
+list(TRANSFORM CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA PREPEND ${PROJECT_SOURCE_DIR}/deploy/debian/)
+set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 include(CPack)

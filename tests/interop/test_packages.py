@@ -3,18 +3,22 @@
 import os
 import re
 import shutil
+import stat
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
 import tomllib
 
+import replayring
 from tests.support.processes import DAEMON, ROOT, output_of
 
 pytestmark = pytest.mark.timeout(1200)
 OUTSIDE = {"PYTHONPATH": None, "REPLAYRING_DAEMON": None}
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+UNIT = Path("lib/systemd/system/replayring.service")
 MAIN_JOB = """
 import numpy as np, replayring
 assert "site-packages" in replayring.__file__
@@ -42,6 +46,18 @@ def packages(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")
     output_of("./run", "package", "all", folder)
     return lambda pattern: next(folder.glob(pattern))
+
+
+@pytest.fixture
+def deb_root(packages, tmp_path):
+    """A throw-away root, into which dpkg has installed the .deb."""
+    root = tmp_path / "root"
+    (root / "var/lib/dpkg").mkdir(parents=True)
+    # Its dependencies and the shell of its scripts are those of this machine, and not in that root.
+    force = "--force-depends,not-root,bad-path,script-chrootless"
+    dpkg = ["dpkg", f"--root={root}", f"--log={tmp_path}/log", force]
+    output_of(*dpkg, "--install", packages("*.deb"))
+    return root
 
 
 def oldest_python():
@@ -96,7 +112,9 @@ def test_the_platform_wheel_needs_no_system_package_and_works_with_the_newest(pa
     assert glibc in (ROOT / "README.md").read_text()
 
 
-def test_the_pure_wheel_works_with_the_oldest_and_with_the_daemon_of_the_deb(packages, tmp_path):
+def test_the_pure_wheel_works_with_the_oldest_and_with_the_daemon_of_the_deb(
+    packages, deb_root, tmp_path
+):
     declared = [
         *PROJECT["project"]["dependencies"],
         *PROJECT["project"]["optional-dependencies"]["compression"],
@@ -109,18 +127,70 @@ def test_the_pure_wheel_works_with_the_oldest_and_with_the_daemon_of_the_deb(pac
         )
         assert "install the platform wheel or the .deb" in result.stderr
 
-    root = tmp_path / "root"
-    (root / "var/lib/dpkg").mkdir(parents=True)
-    # Its dependencies are those of this machine, and not in that root.
-    dpkg = ["dpkg", f"--root={root}", f"--log={tmp_path}/log", "--force-depends,not-root,bad-path"]
-    output_of(*dpkg, "--install", packages("*.deb"))
-    run_main_job(programs, root / "usr/bin")
-    unit = (root / "lib/systemd/system/replayring.service").read_text()
-    command = re.search(r"ExecStart=(.*)", unit)[1].replace(" /", f" {root}/").split()
-    flags = ["--listen", "127.0.0.1:0", "--data-dir", tmp_path / "data", "--stop-with-stdin"]
-    assert b"listening on" in subprocess.check_output(
-        [f"{root}{command[0]}", *command[1:], *flags], input=b""
-    )
+    run_main_job(programs, deb_root / "usr/bin")
+
+
+@pytest.mark.parametrize("with_examples", [False, True])
+def test_the_unit_serves_its_configuration_and_the_examples_in_it(deb_root, with_examples):
+    """The test stands in for systemd, and makes only the folders that the unit asks for."""
+    unit = dict(re.findall(r"^(\w+)=(.*)", (deb_root / UNIT).read_text(), re.MULTILINE))
+    assert int(unit["LimitNOFILE"]) >= 65536
+    name, secrets = unit["LoadCredential"].split(":/")
+    assert (deb_root / secrets).stat().st_mode & 0o777 == 0o700
+    credentials = deb_root / "run/credentials" / UNIT.name
+    credentials.mkdir(parents=True)
+    (credentials / f"{name}_tokens").write_text("admin secret\n")
+    (deb_root / "run" / unit["RuntimeDirectory"]).mkdir()
+    (deb_root / "var/lib" / unit["StateDirectory"]).mkdir()
+
+    config = deb_root / "etc/replayring/config.yaml"
+    text = config.read_text()
+    if with_examples:
+        text = re.sub(r"(?m)^#(?=\w)", "", re.sub(r"(?m)^listen:.*", "", text))
+    # Paths are made relative, since that of a socket must be short.
+    config.write_text(re.sub(r"(?<=[ :])/", "", text).replace(":50151", ":0"))
+    command = [*(word.lstrip("/") for word in unit["ExecStart"].split()), "--stop-with-stdin"]
+    pipe, umask = subprocess.PIPE, int(unit["UMask"], 8)
+    with subprocess.Popen(command, cwd=deb_root, umask=umask, stdin=pipe, stdout=pipe) as daemon:
+        address = daemon.stdout.readline().decode().removeprefix("listening on ").strip()
+        if with_examples:
+            assert (deb_root / "run/replayring/socket").stat().st_mode & stat.S_IWOTH
+            with pytest.raises(replayring.PermissionDenied):
+                replayring.Client(address).list_tables()
+        assert replayring.Client(address, "secret").list_tables() == []
+        daemon.communicate()
+    assert daemon.returncode == 0
+
+
+def lacking(notices, files):
+    """The Debian packages that own some files, and whose copyright file is not in the notices."""
+    owners = output_of("dpkg-query", "--search", *files).splitlines()
+    return {
+        package
+        for package in {line.split(":")[0] for line in owners}
+        if Path("/usr/share/doc", package, "copyright").read_text() not in notices
+    }
+
+
+def test_the_packages_have_the_notices_of_all_that_they_bundle(packages, deb_root):
+    with zipfile.ZipFile(packages("*manylinux*.whl")) as wheel:
+        (name,) = (name for name in wheel.namelist() if name.endswith("/THIRD-PARTY-NOTICES"))
+        notices = wheel.read(name).decode()
+        # auditwheel puts a hash into each library's name.
+        libraries = re.findall(r"\.libs/(.+)-[0-9a-f]{8}(\.so.*)", "\n".join(wheel.namelist()))
+    assert ".dist-info/licenses/" in name
+    assert {"libgrpc", "libssl"} <= {library for library, _ in libraries}
+    assert not lacking(notices, [f"*/{library}{version}" for library, version in libraries])
+
+    sources = "".join(path.read_text() for path in (ROOT / "server").rglob("*.[ch]*"))
+    included = set(re.findall(r'#include [<"](.*)[>"]', sources))
+    headers = {header for header in included if Path("/usr/include", header).is_file()}
+    # No library stands for these, which are headers alone.
+    assert {"CLI/CLI.hpp", "nlohmann/json.hpp"} <= headers
+    assert not lacking(notices, [f"/usr/include/{header}" for header in headers])
+
+    assert Path("/usr/share/common-licenses/Apache-2.0").read_text() in notices
+    assert (deb_root / "usr/share/doc/replayring/copyright").read_text() == notices
 
 
 @pytest.fixture(scope="module")
