@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 import replayring
-from tests.deploy.containers import sh
+from tests.deploy.containers import sh, volume
 from tests.deploy.kubelet import Kubelet
 from tests.deploy.kubernetes import CHART
 from tests.support.certificates import Authority
@@ -120,6 +120,16 @@ def test_bad_values_are_refused(values):
         sh("helm", "template", CHART, "--values", "-", text=yaml.dump(values))
 
 
+@pytest.mark.parametrize(
+    ("memory", "limit"),
+    [("200Mi", "100MiB"), ("256Mi", "156MiB"), ("512Mi", "409MiB"), ("1Gi", "819MiB")],
+)
+def test_the_memory_limit_leaves_room_for_the_program(memory, limit):
+    only = ["--show-only", "templates/configmap.yaml"]
+    configmap = yaml.safe_load(sh("helm", "template", CHART, "--set", f"memory={memory}", *only))
+    assert yaml.safe_load(configmap["data"]["config.yaml"])["memory_limit"] == limit
+
+
 def test_upgrading_and_scaling_keep_the_tokens_and_the_volumes(namespace, tmp_path):
     namespace.helm("install")
     first = namespace.await_pods(3)[0]
@@ -139,6 +149,24 @@ def test_upgrading_and_scaling_keep_the_tokens_and_the_volumes(namespace, tmp_pa
     namespace.await_pods(2)
     assert len(namespace.get("persistentvolumeclaims")) == 5
     assert namespace.get("secrets")["replayring"]["data"] == tokens
+
+
+def test_the_way_for_gitops_gives_the_same_output_each_time_and_working_tokens(namespace, tmp_path):
+    assert namespace.helm("template") != namespace.helm("template")
+    manual = (ROOT / "docs/deployment.md").read_text()
+    commands = re.search(r"### With GitOps.*?```sh\n(.*?)```", manual, re.DOTALL)[1]
+    commands = re.sub("kubectl|helm template", rf"\g<0> --namespace {namespace.name}", commands)
+    *make_secret, render = commands.replace("deploy/", f"{ROOT}/deploy/").splitlines()
+    subprocess.run(["sh", "-ec", "\n".join(make_secret)], cwd=tmp_path, check=True)
+    rendered = sh(*render.split())
+    assert sh(*render.split()) == rendered
+    namespace.kubectl("apply", "--filename", "-", text=rendered)
+    with Kubelet(namespace, volume(tmp_path / "node")) as kubelet:
+        for pod in namespace.await_pods(3):
+            kubelet.start(pod)
+        for role in ("actor", "learner", "admin"):
+            client = replayring.Client("replayring:50151", kubelet.secret("replayring")[role])
+            assert client.list_tables() == []
 
 
 def test_the_plain_manifests_are_the_charts(namespace):

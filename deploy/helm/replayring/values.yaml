@@ -7,7 +7,7 @@ image:
 imagePullSecrets: []
 
 shards: 3
-# For each shard, in Mi or Gi. The daemon's --memory-limit is 80% of it.
+# For each shard, in Mi or Gi. The daemon's --memory-limit is 80% of it, and leaves at least 100Mi.
 memory: 4Gi
 cpu: "1"
 
@@ -29,6 +29,7 @@ tokens:
   # If false, it needs tls.mutual or allowInsecure.
   enabled: true
   # A Secret whose key "tokens" is a token file. Default: the chart makes one, and upgrades keep it.
+  # Set it for GitOps: `helm template` cannot see the old tokens, and makes new ones each time.
   existingSecret: ""
 allowInsecure: false
 

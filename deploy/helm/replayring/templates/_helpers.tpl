@@ -25,6 +25,12 @@ labels:
 {{- mul (regexFind "^[0-9]+" .Values.memory) (ternary 1024 1 (hasSuffix "Gi" .Values.memory)) -}}
 {{- end }}
 
+{{/* Beyond its limit the daemon takes about 60 MiB, and the pod also pays for `kubectl exec`. */}}
+{{- define "replayring.memoryLimit" -}}
+{{- $pod := include "replayring.mebibytes" . -}}
+{{- min (div (mul $pod 4) 5) (sub $pod 100) }}MiB
+{{- end }}
+
 {{- define "replayring.config" -}}
 {{- $name := include "replayring.name" . -}}
 {{- if and .Values.tls.mutual (not .Values.tls.existingSecret) }}
@@ -37,7 +43,7 @@ listen: "0.0.0.0:50151"
 health_listen: "0.0.0.0:50152"
 metrics_listen: "0.0.0.0:9464"
 log_format: {{ .Values.logFormat }}
-memory_limit: {{ div (mul (include "replayring.mebibytes" .) 4) 5 }}MiB
+memory_limit: {{ include "replayring.memoryLimit" . }}
 shards:
 {{- range until (int .Values.shards) }}
   - {{ $name }}-{{ . }}.{{ $name }}.{{ $.Release.Namespace }}.svc.{{ $.Values.clusterDomain }}:50151
