@@ -13,7 +13,9 @@ import replayring
 from tests.bench.measuring import duration, interleave, spread
 from tests.bench.workloads import EPISODE, LATENT, LENGTH, SLICES, STREAMS, VECTOR, rows
 
-SECONDS, STEPS_A_SECOND = 8, 500
+# All processes connect and make their first calls during the warm-up, which is not timed. A p99
+# needs some hundreds of calls after it.
+WARM_UP_SECONDS, SECONDS, STEPS_A_SECOND = 4, 30, 500
 
 
 def _act(table, stream, barrier):
@@ -22,19 +24,22 @@ def _act(table, stream, barrier):
     with table.writer(stream, resume=True) as writer:
         barrier.wait()
         start = time.monotonic()
-        for count in range(SECONDS * STEPS_A_SECOND):
+        for count in range((WARM_UP_SECONDS + SECONDS) * STEPS_A_SECOND):
             time.sleep(max(start + count / STEPS_A_SECOND - time.monotonic(), 0))
+            if count == WARM_UP_SECONDS * STEPS_A_SECOND:
+                warm = time.monotonic()
             writer.append(steps[(first + count) % EPISODE])
-    return SECONDS * STEPS_A_SECOND / (time.monotonic() - start)
+    return SECONDS * STEPS_A_SECOND / (time.monotonic() - warm)
 
 
 def _learn(table, barrier):
     barrier.wait()
-    times, start = [], time.monotonic()
-    while (started := time.monotonic()) < start + SECONDS:
+    times, warm = [], time.monotonic() + WARM_UP_SECONDS
+    while (started := time.monotonic()) < warm + SECONDS:
         batch = table.sample(SLICES)
         table.update(batch.handles, {key: batch.data[key] for key in ("state", "belief")})
-        times.append(time.monotonic() - started)
+        if started >= warm:
+            times.append(time.monotonic() - started)
     LATENT.check(batch.data)
     return times
 
@@ -51,7 +56,7 @@ def mixed(report, server, client):
         times = [seconds for learner in learners for seconds in learner.result()]
     report.line(
         "latent: 16 actors write while 2 learners sample and write back",
-        f"a sample and its update in {spread(times)}",
+        f"a sample and its update in {spread(times)}, over {len(times)} rounds",
         f"{STREAMS * STEPS_A_SECOND:,} records/s offered",
         f"{written:,.0f} records/s in, {len(times) * SLICES * LENGTH / SECONDS:,.0f} out",
     )
