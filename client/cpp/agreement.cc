@@ -44,7 +44,7 @@ absl::StatusOr<std::map<size_t, size_t>> FindHolders(const std::vector<std::stri
   for (const auto& [shard, answer] : answers) {
     if (std::cmp_not_equal(answer.held_size(), streams.size()) ||
         answer.scores_size() != answer.held_size()) {
-      return absl::InternalError("a shard has not answered for each stream");
+      return MalformedReply("it does not answer for each stream");
     }
     for (int i = 0; i < answer.held_size(); ++i) {
       if (!answer.held(i) || holders.emplace(i, shard).second) continue;
@@ -94,7 +94,7 @@ absl::StatusOr<v1::TableInfo> CreateTable(Shards& shards, const v1::CreateTableR
   RR_ASSIGN_OR_RETURN(const std::optional<Rope> reply,
                       shards.CallOnly("CreateTable", Seal(request), {deadline}));
   if (v1::CreateTableResponse response; reply) {
-    RR_RETURN_IF_ERROR(Unseal(*reply, response).status());
+    RR_RETURN_IF_ERROR(ParseReply(*reply, response).status());
     return response.info();
   }
   v1::DescribeTableRequest check;

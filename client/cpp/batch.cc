@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "client/cpp/reply.h"
 #include "tensor/codec.h"
 #include "tensor/compression.h"
 #include "tensor/limits.h"
@@ -16,13 +17,13 @@ absl::Status DecompressLeaves(const v1::Layout& layout, TensorDict& records) {
     if (!leaf.has_compressed()) continue;
     const v1::Layout::Compressed& form = leaf.compressed();
     if (form.dtype() == v1::D_TYPE_UNSPECIFIED || !v1::DType_IsValid(form.dtype())) {
-      return absl::InternalError("the daemon's reply has an unknown dtype");
+      return MalformedReply("it has an unknown dtype");
     }
     const Key key = DecodeKey(leaf.key());
     RR_ASSIGN_OR_RETURN(
         Tensor plain,
-        DecompressRows(records.At(key), form.codec(), static_cast<DType>(form.dtype()),
-                       Shape(form.shape().begin(), form.shape().end())));
+        FromReply(DecompressRows(records.At(key), form.codec(), static_cast<DType>(form.dtype()),
+                                 Shape(form.shape().begin(), form.shape().end()))));
     RR_RETURN_IF_ERROR(records.Set(key, std::move(plain)));
   }
   return absl::OkStatus();
@@ -52,10 +53,10 @@ bool Describes(const v1::Slices& slices, const Shape& size) {
 
 absl::StatusOr<Batch> Batch::Decode(const v1::SampleResponse& response, const Rope& data) {
   Batch batch;
-  RR_ASSIGN_OR_RETURN(batch.data, DecodeTensorDict(response.batch(), data));
+  RR_ASSIGN_OR_RETURN(batch.data, FromReply(DecodeTensorDict(response.batch(), data)));
   const v1::Slices& slices = response.slices();
   if (!Describes(slices, batch.data.batch_size()))
-    return absl::InternalError("the daemon's reply does not match its slices");
+    return MalformedReply("it does not match its slices");
   RR_RETURN_IF_ERROR(DecompressLeaves(response.batch(), batch.data));
   batch.slices.reserve(slices.starts_size());
   for (int i = 0; i < slices.starts_size(); ++i) {

@@ -85,8 +85,9 @@ absl::StatusOr<Parameters> Client::Fetch(const std::string& name, std::optional<
   const CallOptions call{session_->DeadlineOf(timeout),
                          v1::FetchRequest::kTimeoutSecondsFieldNumber};
   RR_ASSIGN_OR_RETURN(const Rope data, session_->Call(0, "Fetch", Seal(request), response, call));
-  RR_ASSIGN_OR_RETURN(TensorDict values,
-                      DecodeTensorDict(response.parameters(), session_->buffers().Join(data)));
+  RR_ASSIGN_OR_RETURN(
+      TensorDict values,
+      FromReply(DecodeTensorDict(response.parameters(), session_->buffers().Join(data))));
   return Parameters{response.version(), std::move(values)};
 }
 

@@ -5,6 +5,7 @@
 #include <grpcpp/impl/rpc_method.h>
 #include <grpcpp/support/channel_arguments.h>
 #include <grpcpp/support/sync_stream.h>
+#include <malloc.h>
 
 #include <algorithm>
 #include <cstring>
@@ -12,10 +13,9 @@
 #include <sstream>
 #include <utility>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "client/cpp/token.h"
 #include "tensor/grpc_bytes.h"
 
 namespace replayring::client {
@@ -40,9 +40,11 @@ grpc::ChannelArguments ChannelArguments() {
   arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
   // This is the time allowed for connecting, and its old address may never answer.
   arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 5000);
-  // Notices a daemon that vanished without closing the connection.
+  // A daemon that froze, or vanished without closing the connection, is noticed after 35 s.
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 20'000);
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 15'000);
+  // Later versions of gRPC wait this long for the answer to a ping instead, by default a minute.
+  arguments.SetInt("grpc.http2.ping_timeout_ms", 15'000);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   // Our own retries need no second copy of each request.
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
@@ -110,9 +112,28 @@ class Context : public grpc::ClientContext {
                                                        : absl::Status(code, status.error_message());
   }
 
+  // The one that the call was made with.
+  std::string token;
+
  private:
   Canceller* canceller_;
 };
+
+// gRPC receives a reply in many small allocations, which glibc keeps for the process once they are
+// freed. That makes the next reply quicker, but is too much to keep after a huge one.
+Rope TrimmingHeapAfter(Rope reply) {
+  constexpr size_t kHugeReplyBytes = size_t{128} << 20;
+  if (reply.size() < kHugeReplyBytes) return reply;
+  const std::shared_ptr<const Rope> owner(new Rope(std::move(reply)), [](const Rope* unused) {
+    delete unused;
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
+  });
+  Rope pieces;
+  for (const Bytes& piece : owner->pieces()) pieces.Append(Bytes{owner, piece.data, piece.size});
+  return pieces;
+}
 
 Bytes EncodeTimeout(int field, absl::Duration timeout) {
   constexpr int kFixed64 = 1;
@@ -130,10 +151,7 @@ class Connection::Grpc {
   class Write;
 
   Grpc(const std::string& address, const ClientOptions& options)
-      : address_(address),
-        // One that was read from a file may have a byte order mark or a line ending.
-        token_(absl::StripAsciiWhitespace(absl::StripPrefix(options.token, "\xEF\xBB\xBF"))),
-        tls_(options.tls) {}
+      : address_(address), token_(options), tls_(options.tls) {}
 
   void Place(size_t index, size_t count) {
     const MutexLock lock(mutex_);
@@ -141,11 +159,12 @@ class Connection::Grpc {
   }
 
   // Also gives the context its headers.
-  absl::StatusOr<std::shared_ptr<grpc::Channel>> ChannelFor(grpc::ClientContext& context) {
+  absl::StatusOr<std::shared_ptr<grpc::Channel>> ChannelFor(Context& context) {
+    RR_ASSIGN_OR_RETURN(context.token, token_.Get());
     const MutexLock lock(mutex_);
     if (channel_ == nullptr) RR_RETURN_IF_ERROR(Open());
     context.AddMetadata(kShardHeader, place_);
-    if (!token_.empty()) context.AddMetadata("authorization", "Bearer " + token_);
+    if (!context.token.empty()) context.AddMetadata("authorization", "Bearer " + context.token);
     return channel_;
   }
 
@@ -155,6 +174,12 @@ class Connection::Grpc {
   }
 
   void NoteReply() { has_answered_ = true; }
+
+  // Whether the call was refused for a token that has been replaced since.
+  bool HasNewToken(const Context& context, const grpc::Status& outcome) {
+    return outcome.error_code() == grpc::UNAUTHENTICATED &&
+           token_.Get().value_or(context.token) != context.token;
+  }
 
   absl::Status Diagnose(const Context& context, const grpc::Status& outcome) {
     const absl::Status status = context.Translate(outcome, address_);
@@ -183,11 +208,6 @@ class Connection::Grpc {
   }
 
   absl::Status Open() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    // gRPC would abort the process.
-    if (!std::ranges::all_of(token_, absl::ascii_isgraph)) {
-      return Error(Reason::kBadRequest,
-                   "a token has only ASCII letters, digits and punctuation marks");
-    }
     grpc::ChannelArguments arguments = ChannelArguments();
     std::shared_ptr<grpc::ChannelCredentials> credentials = grpc::InsecureChannelCredentials();
     if (tls_) {
@@ -201,7 +221,7 @@ class Connection::Grpc {
   }
 
   const std::string& address_;
-  const std::string token_;
+  Token token_;
   const std::optional<TlsOptions> tls_;
   std::atomic<bool> has_answered_ = false;
   Mutex mutex_;
@@ -231,7 +251,12 @@ class Connection::Grpc::Write final : public WriteCall {
     grpc_.NoteReply();
     return ToRope(message);
   }
-  absl::Status Finish() override { return grpc_.Diagnose(context_, stream_->Finish()); }
+  absl::Status Finish() override {
+    const grpc::Status outcome = stream_->Finish();
+    if (grpc_.HasNewToken(context_, outcome))
+      return absl::UnavailableError("the token was replaced");
+    return grpc_.Diagnose(context_, outcome);
+  }
 
  private:
   Grpc& grpc_;
@@ -294,8 +319,15 @@ absl::Duration Connection::Grace(size_t request_bytes) const {
                                 kSlowestBytesPerSecond);
 }
 
-absl::StatusOr<Rope> Connection::Attempt(const char* method, Rope request,
+absl::StatusOr<Rope> Connection::Attempt(const char* method, const Rope& request,
                                          const CallOptions& options) {
+  bool has_new_token = false;
+  absl::StatusOr<Rope> reply = Send(method, request, options, has_new_token);
+  return has_new_token ? Send(method, request, options, has_new_token) : reply;
+}
+
+absl::StatusOr<Rope> Connection::Send(const char* method, Rope request, const CallOptions& options,
+                                      bool& has_new_token) {
   Context context(options.canceller);
   RR_ASSIGN_OR_RETURN(const auto channel, grpc_->ChannelFor(context));
   if (const absl::Duration left = std::max(options.deadline - absl::Now(), absl::ZeroDuration());
@@ -310,10 +342,11 @@ absl::StatusOr<Rope> Connection::Attempt(const char* method, Rope request,
   const grpc::Status status = grpc::internal::BlockingUnaryCall(
       channel.get(), RpcMethod(path.c_str(), RpcMethod::NORMAL_RPC), &context,
       ToByteBuffer(request), &reply);
+  has_new_token = grpc_->HasNewToken(context, status);
   if (!status.ok()) return grpc_->Diagnose(context, status);
   grpc_->NoteReply();
   if (reply.Length() > largest_reply_) largest_reply_ = reply.Length();
-  return ToRope(reply);
+  return TrimmingHeapAfter(ToRope(reply));
 }
 
 absl::StatusOr<Rope> Connection::Call(const char* method, const Rope& request,

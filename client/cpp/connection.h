@@ -87,7 +87,7 @@ class Connection {
 
   // Retries until the deadline while the daemon is away or out of room.
   absl::StatusOr<Rope> Call(const char* method, const Rope& request, const CallOptions& options);
-  absl::StatusOr<Rope> Attempt(const char* method, Rope request, const CallOptions& options);
+  absl::StatusOr<Rope> Attempt(const char* method, const Rope& request, const CallOptions& options);
   // The time to allow for a call's bytes, beyond the daemon's work.
   absl::Duration Grace(size_t request_bytes) const;
 
@@ -109,6 +109,9 @@ class Connection {
 
  private:
   class Grpc;
+
+  absl::StatusOr<Rope> Send(const char* method, Rope request, const CallOptions& options,
+                            bool& has_new_token);
 
   const std::string address_;
   const std::unique_ptr<Grpc> grpc_;

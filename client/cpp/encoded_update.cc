@@ -170,10 +170,12 @@ absl::StatusOr<Outcomes> EncodedUpdate::Send(Session& session, Timeout timeout) 
   for (const auto& [shard, reply] : replies.found) {
     // An UpdateResponse is the first of its fields.
     v1::UpdatePrioritiesResponse response;
-    RR_RETURN_IF_ERROR(Unseal(reply, response).status());
+    RR_RETURN_IF_ERROR(ParseReply(reply, response).status());
     const std::vector<int64_t>& rows = ShareOf(shard)->rows;
     const std::string& codes = response.outcomes();
-    for (size_t i = 0; i < std::min(codes.size(), rows.empty() ? handles_ : rows.size()); ++i) {
+    if (codes.size() != (rows.empty() ? handles_ : rows.size()))
+      return MalformedReply("it does not answer for each handle");
+    for (size_t i = 0; i < codes.size(); ++i) {
       if (codes[i] != 0) outcomes[rows.empty() ? i : rows[i]] = static_cast<Outcome>(codes[i]);
     }
     if (gatherer != nullptr && response.has_offer()) gatherer->Note(shard, response.offer());

@@ -139,7 +139,7 @@ class Gatherer::Attempt {
       return Error(Reason::kTimeout, "timed out waiting for a batch");
     }
     v1::CanSampleResponse answer;
-    RR_RETURN_IF_ERROR(Unseal(*reply, answer).status());
+    RR_RETURN_IF_ERROR(ParseReply(*reply, answer).status());
     offers_[shard] = answer.offer();
     return Error(Reason::kTimeout, "timed out waiting for ",
                  answer.can_sample() ? "a batch" : answer.waiting_for());
@@ -150,10 +150,11 @@ class Gatherer::Attempt {
     const Shards::Connections connections = shards_.connections();
     reasons_.clear();
     offers_.clear();
-    {
+    const absl::Time asked_at = absl::Now();
+    const uint64_t expiries = [&] {
       const MutexLock lock(owner_.mutex_);
-      owner_.offered_at_ = absl::Now();
-    }
+      return owner_.expiries_;
+    }();
     {
       Round round(shards_.workers(), options_.canceller);
       for (size_t shard = 0; shard < connections.size(); ++shard) {
@@ -171,7 +172,10 @@ class Gatherer::Attempt {
       return absl::CancelledError();
     {
       const MutexLock lock(owner_.mutex_);
-      owner_.offers_ = offers_;
+      if (owner_.expiries_ == expiries) {
+        owner_.offers_ = offers_;
+        owner_.offered_at_ = asked_at;
+      }
     }
     return Mend();
   }
@@ -254,7 +258,7 @@ class Gatherer::Attempt {
                  std::ranges::any_of(reasons_, IsAbsence) ? ", or are away)" : ")");
   }
 
-  Batch Finish(RecycledBuffers* buffers) {
+  absl::StatusOr<Batch> Finish(RecycledBuffers* buffers) {
     JoinOptions join{
         static_cast<size_t>(request_.slices()), std::numeric_limits<double>::infinity(),
         request_.has_priority_beta() ? request_.priority_beta() : parts_[0].offer.priority_beta(),
@@ -267,7 +271,7 @@ class Gatherer::Attempt {
       const MutexLock lock(owner_.mutex_);
       return owner_.random_();
     }());
-    Batch batch = Join(parts_, join, random);
+    RR_ASSIGN_OR_RETURN(Batch batch, Join(parts_, join, random));
     const Shards::Connections connections = shards_.connections();
     for (size_t shard = 0; shard < connections.size(); ++shard) {
       if (connections[shard]->presence().away) batch.missing_shards.push_back(shard);
@@ -303,6 +307,7 @@ absl::StatusOr<bool> Gatherer::CanSample(Shards& shards, const v1::SampleRequest
 void Gatherer::Expire() {
   const MutexLock lock(mutex_);
   offered_at_ = absl::InfinitePast();
+  ++expiries_;
 }
 
 void Gatherer::Note(size_t shard, const v1::Offer& offer) {

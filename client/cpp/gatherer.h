@@ -37,6 +37,8 @@ class Gatherer : public std::enable_shared_from_this<Gatherer> {
   std::mt19937_64 random_ ABSL_GUARDED_BY(mutex_);
   Offers offers_ ABSL_GUARDED_BY(mutex_);
   absl::Time offered_at_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
+  // Counts calls of Expire. Offers that were asked for before the last one are out of date.
+  uint64_t expiries_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::Time mended_at_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
   // What was sampled for calls that failed or had gone on, by the kind of request.
   std::map<std::string, std::vector<Part>> kept_ ABSL_GUARDED_BY(mutex_);

@@ -25,6 +25,8 @@ struct ClientOptions {
   std::optional<TlsOptions> tls;
   // Batches from a single daemon on this machine come through memory that it is lent.
   bool shared_memory = true;
+  // In place of `token`: a file that holds one. Calls and open writers follow its changes.
+  std::string token_file;
 };
 
 }  // namespace replayring::client

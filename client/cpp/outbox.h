@@ -75,6 +75,8 @@ class Outbox {
   std::optional<Chunk> After(uint64_t sequence) const;
   void Confirm(uint64_t accepted, uint64_t durable);
 
+  void ReleaseSpareMemory() { buffers_ = RecycledBuffers(); }
+
   uint64_t sealed() const { return sealed_; }
   uint64_t accepted() const { return accepted_; }
   uint64_t durable() const { return durable_; }

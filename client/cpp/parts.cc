@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 #include <utility>
 
-#include "tensor/envelope.h"
+#include "client/cpp/reply.h"
 
 namespace replayring::client {
 namespace {
@@ -59,16 +60,32 @@ Tensor JoinLeaf(const Key& key, const std::vector<Part>& parts, const std::vecto
   return Tensor::OfText(joined, shape, dtype).Contiguous();
 }
 
+// What batches must share to be joined: the shape of a slice, and each leaf's key, dtype and shape.
+std::vector<std::tuple<Key, DType, Shape>> RowLayoutOf(const TensorDict& data) {
+  std::vector<std::tuple<Key, DType, Shape>> layout = {
+      {Key(), DType::kBool, ReplaceLeading(data.batch_size(), 1, {})}};
+  for (const auto& [key, leaf] : data.Leaves())
+    layout.emplace_back(key, leaf.dtype(), ReplaceLeading(leaf.shape(), 1, {}));
+  return layout;
+}
+
 }  // namespace
 
 absl::StatusOr<Part> Part::Decode(const Rope& reply) {
   v1::SampleResponse response;
-  RR_ASSIGN_OR_RETURN(const Rope data, Unseal(reply, response));
+  RR_ASSIGN_OR_RETURN(const Rope data, ParseReply(reply, response));
   RR_ASSIGN_OR_RETURN(Batch batch, Batch::Decode(response, data));
   return Part{std::move(batch), response.offer()};
 }
 
-Batch Join(std::vector<Part>& parts, const JoinOptions& options, std::mt19937_64& random) {
+absl::StatusOr<Batch> Join(std::vector<Part>& parts, const JoinOptions& options,
+                           std::mt19937_64& random) {
+  const auto layout = RowLayoutOf(parts[0].batch.data);
+  const auto differs = [&](const Part& part) { return RowLayoutOf(part.batch.data) != layout; };
+  if (std::any_of(parts.begin() + 1, parts.end(), differs)) {
+    parts.clear();
+    return MalformedReply("the shards' parts of a batch have different leaves");
+  }
   std::vector<Pick> picks;
   Take(parts, options.slices, /*only_fresh=*/true, picks);
   const auto fresh = std::ssize(picks);

@@ -31,6 +31,7 @@ struct JoinOptions {
 };
 
 // Takes fresh slices first, and the others in a random order. The parts must have enough.
-Batch Join(std::vector<Part>& parts, const JoinOptions& options, std::mt19937_64& random);
+absl::StatusOr<Batch> Join(std::vector<Part>& parts, const JoinOptions& options,
+                           std::mt19937_64& random);
 
 }  // namespace replayring::client

@@ -155,6 +155,7 @@ void Sender::Reconnect() {
     changed_.NotifyAll();
     if (status.ok()) {
       life_ = Life::kClosed;
+      outbox_.ReleaseSpareMemory();
       return;
     }
     if (!IsTransient(status) && ReasonOf(status) != Reason::kDropped) failure_.Update(status);
@@ -205,8 +206,13 @@ absl::Status Sender::Converse(Connection& connection) {
   }
   call->Send(open);
   std::thread sending(&Sender::SendAll, this, std::ref(*call));
+  absl::Status misread;
   while (const std::optional<Rope> message = call->Receive()) {
-    if (v1::WriteResponse response; Unseal(*message, response).ok()) Note(response);
+    v1::WriteResponse response;
+    misread.Update(ParseReply(*message, response).status());
+    if (misread.ok()) misread = Note(response);
+    // The call has to end before its sending thread can.
+    if (!misread.ok()) canceller_.Cancel();
   }
   {
     const MutexLock lock(mutex_);
@@ -214,13 +220,23 @@ absl::Status Sender::Converse(Connection& connection) {
     changed_.NotifyAll();
   }
   sending.join();
-  return call->Finish();
+  const absl::Status ending = call->Finish();
+  RR_RETURN_IF_ERROR(misread);
+  RR_RETURN_IF_ERROR(ending);
+  const MutexLock lock(mutex_);
+  if (life_ == Life::kClosing && outbox_.empty()) return absl::OkStatus();
+  return absl::UnavailableError(
+      absl::StrCat("the daemon at ", connection.address(), " ended the writer's call early"));
 }
 
-void Sender::Note(const v1::WriteResponse& response) {
+absl::Status Sender::Note(const v1::WriteResponse& response) {
   const MutexLock lock(mutex_);
+  if (std::max(response.accepted(), response.durable()) > outbox_.sealed())
+    return MalformedReply("it confirms records that were never sent");
   if (response.has_opened()) {
     const v1::WriteResponse::Opened& opened = response.opened();
+    if (opened.streams_size() != open_.open().streams_size())
+      return MalformedReply("it does not answer for each stream");
     if (info_ && !std::ranges::all_of(opened.streams(), &v1::WriteResponse::Stream::continued)) {
       std::clog << "replayring: table " << Quote(opened.info().name())
                 << " no longer has a writer's earlier records; writing goes on after a gap\n";
@@ -242,6 +258,7 @@ void Sender::Note(const v1::WriteResponse& response) {
   }
   outbox_.Confirm(response.accepted(), response.durable());
   changed_.NotifyAll();
+  return absl::OkStatus();
 }
 
 // Returns nothing when the call is over, or when it is time to close it.

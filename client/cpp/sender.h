@@ -51,7 +51,7 @@ class Sender {
   std::optional<Rope> AwaitMessage(Sent& sent) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Sends what has gathered. With `durably`, the daemon is asked to sync it without delay.
   void Hurry(bool durably) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void Note(const v1::WriteResponse& response);
+  absl::Status Note(const v1::WriteResponse& response);
   absl::Status PutRun(const Rows& rows, Run run, absl::Time deadline, int64_t& taken)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status AwaitRoom(size_t bytes, int64_t records, absl::Time deadline)

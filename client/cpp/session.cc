@@ -6,7 +6,7 @@ absl::StatusOr<Rope> Session::Call(size_t shard, const char* method, const Rope&
                                    google::protobuf::MessageLite& response,
                                    const CallOptions& options) {
   RR_ASSIGN_OR_RETURN(const Rope reply, shards_.Call(shard, method, request, options));
-  return Unseal(reply, response);
+  return ParseReply(reply, response);
 }
 
 absl::StatusOr<std::optional<Batch>> Session::SampleOnly(Rope request, const CallOptions& options,
@@ -16,7 +16,7 @@ absl::StatusOr<std::optional<Batch>> Session::SampleOnly(Rope request, const Cal
                       shards_.CallOnly("Sample", request, options));
   if (!reply) return std::optional<Batch>();
   v1::SampleResponse response;
-  RR_ASSIGN_OR_RETURN(const Rope on_wire, Unseal(*reply, response));
+  RR_ASSIGN_OR_RETURN(const Rope on_wire, ParseReply(*reply, response));
   if (shares_memory_) shared_memory_.Prepare(loan, on_wire.size(), *shards_.connections()[0]);
   RR_ASSIGN_OR_RETURN(
       const Rope data,

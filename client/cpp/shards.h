@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "client/cpp/reply.h"
 #include "client/cpp/round.h"
 #include "replayring/v1/shard.pb.h"
 
@@ -30,7 +31,7 @@ struct Replies {
     RR_RETURN_IF_ERROR(CheckAny());
     std::map<size_t, Response> responses;
     for (const auto& [shard, reply] : found)
-      RR_RETURN_IF_ERROR(Unseal(reply, responses[shard]).status());
+      RR_RETURN_IF_ERROR(ParseReply(reply, responses[shard]).status());
     return responses;
   }
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/time/clock.h"
+#include "client/cpp/reply.h"
 #include "tensor/local_socket.h"
 
 namespace replayring::client {
@@ -45,7 +46,7 @@ struct SharedMemory::Pool {
 namespace {
 
 // Smaller batches are as quick by the wire.
-constexpr size_t kMinBytes = size_t{32} << 10;
+constexpr size_t kMinLentBytes = size_t{32} << 10;
 constexpr size_t kMaxPoolBytes = size_t{1} << 30;
 constexpr size_t kMaxBuffers = 8;
 
@@ -66,7 +67,7 @@ bool SendFile(int socket, std::string secret, int file) {
 std::unique_ptr<SharedMemory::Buffer> MakeBuffer(size_t size, Connection& connection) {
   v1::ShareMemoryResponse invitation;
   const absl::StatusOr<Rope> reply = connection.Attempt("ShareMemory", {}, {absl::Now()});
-  if (!reply.ok() || !Unseal(*reply, invitation).ok() || invitation.socket().empty())
+  if (!reply.ok() || !ParseReply(*reply, invitation).ok() || invitation.socket().empty())
     return nullptr;
   auto buffer = std::make_unique<SharedMemory::Buffer>();
   buffer->socket = Descriptor(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
@@ -121,13 +122,13 @@ absl::StatusOr<Rope> SharedMemory::DataOf(const Loan& loan, const v1::SampleResp
                                           Rope on_wire) {
   if (response.shared_size() == 0) return on_wire;
   if (loan == nullptr || response.shared_size() > loan->size) {
-    return absl::InternalError("the daemon's reply lies outside the buffer that it was lent");
+    return MalformedReply("it lies outside the buffer that the daemon was lent");
   }
   return Rope(Bytes{loan, static_cast<const char*>(loan->memory), response.shared_size()});
 }
 
 void SharedMemory::Prepare(const Loan& unused, size_t size, Connection& connection) {
-  if (size < kMinBytes) return;
+  if (size < kMinLentBytes) return;
   // It was too small, or the daemon has restarted.
   if (unused != nullptr) unused->is_useless = true;
   // Batches of short slices or text vary in size.

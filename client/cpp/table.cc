@@ -81,7 +81,7 @@ absl::StatusOr<bool> Table::CanSample(int64_t slices, bool fresh) const {
   RR_ASSIGN_OR_RETURN(const std::optional<Rope> reply,
                       session_->shards().CallOnly("CanSample", Seal(request), {deadline}));
   if (v1::CanSampleResponse response; reply) {
-    RR_RETURN_IF_ERROR(Unseal(*reply, response).status());
+    RR_RETURN_IF_ERROR(ParseReply(*reply, response).status());
     return response.can_sample();
   }
   auto sample = NewRequest<v1::SampleRequest>();
@@ -102,8 +102,8 @@ absl::StatusOr<TensorDict> Table::Read(const std::string& stream,
       session_->shards().Ask("Read", Seal(request), Need::kOne, {session_->DeadlineOf({})}));
   RR_RETURN_IF_ERROR(replies.CheckAny());
   v1::ReadResponse response;
-  RR_ASSIGN_OR_RETURN(const Rope data, Unseal(replies.found.begin()->second, response));
-  return DecodeTensorDict(response.records(), session_->buffers().Join(data));
+  RR_ASSIGN_OR_RETURN(const Rope data, ParseReply(replies.found.begin()->second, response));
+  return FromReply(DecodeTensorDict(response.records(), session_->buffers().Join(data)));
 }
 
 absl::StatusOr<Outcomes> Table::SendUpdate(const absl::StatusOr<EncodedUpdate>& update,

@@ -7,7 +7,7 @@
 namespace replayring::client {
 namespace {
 
-constexpr size_t kMaxBytes = size_t{64} << 20;
+constexpr size_t kMaxQueuedBytes = size_t{64} << 20;
 constexpr size_t kMaxJobs = 1024;
 
 absl::Status TimedOut() {
@@ -17,16 +17,11 @@ absl::Status TimedOut() {
 }  // namespace
 
 UpdateQueue::~UpdateQueue() {
-  {
-    const MutexLock lock(mutex_);
-    stopping_ = true;
-    changed_.NotifyAll();
-  }
   if (thread_.joinable()) thread_.join();
 }
 
 bool UpdateQueue::HasRoom(size_t bytes) const {
-  return jobs_.empty() || (bytes_ + bytes <= kMaxBytes && jobs_.size() < kMaxJobs);
+  return jobs_.empty() || (bytes_ + bytes <= kMaxQueuedBytes && jobs_.size() < kMaxJobs);
 }
 
 absl::StatusOr<UpdateQueue::Result> UpdateQueue::Submit(Send send, size_t bytes,
@@ -36,10 +31,13 @@ absl::StatusOr<UpdateQueue::Result> UpdateQueue::Submit(Send send, size_t bytes,
     if (!changed_.Wait(mutex_, ToTimePoint(deadline))) return TimedOut();
   }
   RR_RETURN_IF_ERROR(std::exchange(failure_, {}));
-  if (!thread_.joinable()) thread_ = std::thread(&UpdateQueue::Run, this);
+  if (jobs_.empty()) {
+    // The last thread let go of the lock for good when it took the last job off the queue.
+    if (thread_.joinable()) thread_.join();
+    thread_ = std::thread(&UpdateQueue::Run, this);
+  }
   jobs_.push_back({std::move(send), bytes, {}});
   bytes_ += bytes;
-  changed_.NotifyAll();
   return jobs_.back().result.get_future();
 }
 
@@ -53,11 +51,7 @@ absl::Status UpdateQueue::Flush(absl::Time deadline) {
 
 void UpdateQueue::Run() {
   const MutexLock lock(mutex_);
-  while (!jobs_.empty() || !stopping_) {
-    if (jobs_.empty()) {
-      changed_.Wait(mutex_);
-      continue;
-    }
+  while (!jobs_.empty()) {
     Job& job = jobs_.front();
     mutex_.Unlock();
     absl::StatusOr<Outcomes> outcomes = job.send();

@@ -47,7 +47,7 @@ class UpdateQueue {
   size_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t done_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);
-  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  // It runs only while there are jobs, so that an idle client has no thread.
   std::thread thread_;
 };
 

@@ -2,16 +2,17 @@
 
 #include <deque>
 #include <functional>
+#include <future>
 #include <memory>
 #include <set>
-#include <thread>
 #include <vector>
 
 #include "client/cpp/connection.h"
 
 namespace replayring::client {
 
-// Runs each job at once, on an idle thread or else a new one. Thread-safe.
+// Runs each job at once, on an idle thread or else a new one. A thread ends after a second without
+// a job, so that an idle client has none. Thread-safe.
 class Workers {
  public:
   Workers() = default;
@@ -31,7 +32,9 @@ class Workers {
   std::deque<std::pair<std::function<void()>, std::shared_ptr<Canceller>>> jobs_
       ABSL_GUARDED_BY(mutex_);
   std::set<std::shared_ptr<Canceller>> unfinished_ ABSL_GUARDED_BY(mutex_);
-  std::vector<std::thread> threads_;
+  // One for each thread, and how many of them still take jobs.
+  std::vector<std::future<void>> threads_;
+  size_t working_ ABSL_GUARDED_BY(mutex_) = 0;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
 };
 

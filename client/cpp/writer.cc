@@ -94,7 +94,7 @@ absl::Status WriterBase::TryOpen(const v1::WriteRequest::Open& claim, const Writ
 }
 
 absl::Status WriterBase::UseSchema(const v1::Layout& layout) {
-  RR_ASSIGN_OR_RETURN(schema_, DecodeSchema(layout));
+  RR_ASSIGN_OR_RETURN(schema_, FromReply(DecodeSchema(layout)));
   for (const std::unique_ptr<Sender>& sender : senders_) sender->SetSchema(layout);
   return absl::OkStatus();
 }
