@@ -10,7 +10,6 @@ import (
 	"context"
 	"crypto/tls"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -25,6 +24,8 @@ type Options struct {
 	TLS   *tls.Config
 	// Timeout is for a context without a deadline. The default is a minute.
 	Timeout time.Duration
+	// TokenFile holds the token, in place of Token. Calls and open writers follow its changes.
+	TokenFile string
 }
 
 // TableOptions are described in table.proto.
@@ -43,12 +44,11 @@ func NewClient(options Options, addresses ...string) (*Client, error) {
 	if len(addresses) == 0 || slices.Contains(addresses, "") {
 		return nil, invalid("a client needs the address of a daemon")
 	}
-	// One that was read from a file may have a byte order mark or a line ending.
-	options.Token = strings.TrimSpace(strings.TrimPrefix(options.Token, "\ufeff"))
-	if strings.ContainsFunc(options.Token, func(r rune) bool { return r < '!' || r > '~' }) {
-		return nil, invalid("a token has only ASCII letters, digits and punctuation marks")
+	token, err := newToken(options)
+	if err != nil {
+		return nil, err
 	}
-	all := &shards{given: slices.Clone(addresses), options: &options}
+	all := &shards{given: slices.Clone(addresses), tls: options.TLS, token: token}
 	all.adopt(addresses)
 	return &Client{shards: all, timeout: cmp.Or(options.Timeout, time.Minute)}, nil
 }
@@ -58,6 +58,8 @@ func (c *Client) Close() {
 	for _, connection := range c.shards.connections() {
 		connection.close()
 	}
+	// They may hold slices that were sampled for a call that failed.
+	c.gatherers.Clear()
 }
 
 func (c *Client) limit(ctx context.Context) (context.Context, context.CancelFunc) {

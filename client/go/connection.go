@@ -2,6 +2,7 @@ package replayring
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"math"
@@ -46,11 +47,14 @@ func isCancelled(ctx context.Context) bool { return errors.Is(ctx.Err(), context
 // connection is the channel to one daemon.
 type connection struct {
 	address string
-	options *Options
+	tls     *tls.Config
+	token   *token
 
 	mutex   sync.Mutex
 	channel *grpc.ClientConn
-	headers metadata.MD
+	// The value of the header replayring-shard.
+	position  string
+	isRetired bool
 
 	hasAnswered  atomic.Bool
 	largestReply atomic.Int64
@@ -63,10 +67,7 @@ type connection struct {
 func (c *connection) place(index, count int) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	c.headers = metadata.Pairs("replayring-shard", fmt.Sprintf("%d/%d", index, count))
-	if c.options.Token != "" {
-		c.headers.Set("authorization", "Bearer "+c.options.Token)
-	}
+	c.position = fmt.Sprintf("%d/%d", index, count)
 }
 
 func (c *connection) dial() (*grpc.ClientConn, error) {
@@ -75,8 +76,8 @@ func (c *connection) dial() (*grpc.ClientConn, error) {
 	if !strings.HasPrefix(target, "unix:") && !strings.Contains(target, "://") {
 		target = "passthrough:///" + target
 	}
-	if c.options.TLS != nil {
-		security = credentials.NewTLS(c.options.TLS)
+	if c.tls != nil {
+		security = credentials.NewTLS(c.tls)
 	}
 	retry := backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second}
 	return grpc.NewClient(target,
@@ -85,16 +86,20 @@ func (c *connection) dial() (*grpc.ClientConn, error) {
 		grpc.WithDisableRetry(),
 		// The old address of a daemon that has moved may never answer.
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: retry, MinConnectTimeout: 5 * time.Second}),
-		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 20 * time.Second, Timeout: 20 * time.Second}),
+		// A daemon that froze, or vanished without closing the connection, is noticed after 35 s.
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 20 * time.Second, Timeout: 15 * time.Second}),
 		grpc.WithWriteBufferSize(512<<10),
 		grpc.WithReadBufferSize(512<<10),
 		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(rawCodec{}), grpc.MaxCallRecvMsgSize(math.MaxInt32)))
 }
 
 // open returns the channel, and the context with our headers.
-func (c *connection) open(ctx context.Context) (*grpc.ClientConn, context.Context, error) {
+func (c *connection) open(ctx context.Context, token string) (*grpc.ClientConn, context.Context, error) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
+	if c.isRetired {
+		return nil, nil, newError(ErrUnavailable, "", "the daemon at %s is not a listed shard", c.address)
+	}
 	if c.channel == nil {
 		channel, err := c.dial()
 		if err != nil {
@@ -102,7 +107,11 @@ func (c *connection) open(ctx context.Context) (*grpc.ClientConn, context.Contex
 		}
 		c.channel = channel
 	}
-	return c.channel, metadata.NewOutgoingContext(ctx, c.headers), nil
+	headers := metadata.Pairs("replayring-shard", c.position)
+	if token != "" {
+		headers.Set("authorization", "Bearer "+token)
+	}
+	return c.channel, metadata.NewOutgoingContext(ctx, headers), nil
 }
 
 // close ends the calls in progress. The next one connects again.
@@ -113,6 +122,19 @@ func (c *connection) close() {
 		_ = c.channel.Close()
 		c.channel = nil
 	}
+}
+
+// retire closes it for good, since nobody would close the channel of a call that came late.
+func (c *connection) retire() {
+	c.mutex.Lock()
+	c.isRetired = true
+	c.mutex.Unlock()
+	c.close()
+}
+
+// hasNewToken says whether a call was refused for a token that has been replaced since.
+func (c *connection) hasNewToken(err error, token string) bool {
+	return reasonOf(err) == "UNAUTHENTICATED" && c.token.get() != token
 }
 
 func (c *connection) diagnose(cause error, trailers metadata.MD) error {
@@ -135,10 +157,20 @@ func (c *connection) grace(r request) time.Duration {
 	return time.Second + time.Duration(int64(r.message.size())+c.largestReply.Load())*slowestByte
 }
 
-// attempt leaves it to the daemon to keep the context's deadline, so that a reply that is on its
-// way is not cut off and a timeout says what it waited for. Cancelling ends the call at once.
+// attempt does not wait for a daemon that is away.
 func (c *connection) attempt(ctx context.Context, r request) ([]byte, error) {
-	channel, lenient, err := c.open(context.WithoutCancel(ctx))
+	token := c.token.get()
+	reply, err := c.invoke(ctx, r, token)
+	if c.hasNewToken(err, token) {
+		return c.invoke(ctx, r, c.token.get())
+	}
+	return reply, err
+}
+
+// invoke leaves it to the daemon to keep the context's deadline, so that a reply that is on its
+// way is not cut off and a timeout says what it waited for. Cancelling ends the call at once.
+func (c *connection) invoke(ctx context.Context, r request, token string) ([]byte, error) {
+	channel, lenient, err := c.open(context.WithoutCancel(ctx), token)
 	if err != nil {
 		return nil, err
 	}

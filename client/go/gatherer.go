@@ -30,6 +30,8 @@ type gatherer struct {
 	random              *rand.Rand
 	offers              map[int]*pb.Offer
 	offeredAt, mendedAt time.Time
+	// Counts calls of noteChange. Offers that were asked for before the last one are out of date.
+	changes uint64
 	// What was sampled for calls that failed or had gone on, by the kind of request.
 	kept map[string][]*part
 }
@@ -53,7 +55,7 @@ func (g *gatherer) locked(do func()) {
 // noteChange is for when this process has changed the table: the next sample asks first.
 func (t *Table) noteChange() {
 	g := t.gatherer()
-	g.locked(func() { g.offeredAt = time.Time{} })
+	g.locked(func() { g.offeredAt, g.changes = time.Time{}, g.changes+1 })
 }
 
 func (g *gatherer) note(shard int, offer *pb.Offer) {
@@ -212,6 +214,8 @@ func (a *attempt) receive(ended outcome, isPart bool) (err error) {
 func (a *attempt) exchange(ctx context.Context, plan map[int]share) error {
 	g, kind, calls, started := a.owner, a.kind, newRound(), time.Now()
 	a.offers, a.reasons = map[int]*pb.Offer{}, nil
+	var changes uint64
+	g.locked(func() { changes = g.changes })
 	for shard, c := range g.shards.connections() {
 		call, err := a.order(plan[shard])
 		a.reasons = append(a.reasons, cmp.Or(err, silence(c.address)))
@@ -230,7 +234,11 @@ func (a *attempt) exchange(ctx context.Context, plan map[int]share) error {
 	if isCancelled(ctx) {
 		return context.Canceled
 	}
-	g.locked(func() { g.offers, g.offeredAt = maps.Clone(a.offers), started })
+	g.locked(func() {
+		if g.changes == changes {
+			g.offers, g.offeredAt = maps.Clone(a.offers), started
+		}
+	})
 	return a.mend(ctx)
 }
 
@@ -335,10 +343,14 @@ func (a *attempt) finish() (*Batch, error) {
 	// By shard and not as they came, so that a seed repeats its batches.
 	slices.SortStableFunc(a.parts, func(x, y *part) int { return cmp.Compare(x.offer.GetGeneration(), y.offer.GetGeneration()) })
 	batch, err := join(a.parts, int(a.request.Slices), smallest, beta, a.random)
+	if err != nil {
+		a.parts = nil
+		return nil, err
+	}
 	for shard, c := range a.owner.shards.connections() {
 		if c.away.Load() {
 			batch.MissingShards = append(batch.MissingShards, shard)
 		}
 	}
-	return batch, err
+	return batch, nil
 }

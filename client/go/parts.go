@@ -1,8 +1,10 @@
 package replayring
 
 import (
+	"errors"
 	"math"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 
 	pb "replayring/v1"
@@ -19,6 +21,19 @@ type part struct {
 
 func (p *part) left() int { return len(p.Slices) - p.taken }
 
+// rowLayout is what batches must share to be joined: the shape of a slice, and each leaf's key,
+// dtype and shape.
+func (p *part) rowLayout() []any {
+	layout := []any{p.Size[1:]}
+	_ = p.Data.visit(nil, func(key []string, entry Entry) error {
+		if tensor, isLeaf := entry.(Tensor); isLeaf {
+			layout = append(layout, key, tensor.DType, tensor.Shape[1:])
+		}
+		return nil
+	})
+	return layout
+}
+
 type pick struct {
 	span
 	slice Slice
@@ -26,6 +41,10 @@ type pick struct {
 
 // join takes fresh slices first, and the others in a random order. The parts must have enough.
 func join(parts []*part, wanted int, smallestWeight, beta float64, random *rand.Rand) (*Batch, error) {
+	layout := parts[0].rowLayout()
+	if slices.ContainsFunc(parts[1:], func(p *part) bool { return !reflect.DeepEqual(p.rowLayout(), layout) }) {
+		return nil, malformed(errors.New("the shards' parts of a batch have different leaves"))
+	}
 	var picks []pick
 	take := func(onlyFresh bool) {
 		for source, p := range parts {

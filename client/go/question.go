@@ -3,6 +3,7 @@ package replayring
 import (
 	"context"
 	"errors"
+	"slices"
 )
 
 // question is one ask of several shards.
@@ -33,7 +34,9 @@ func (q *question) put(ctx context.Context) error {
 		}
 		isLate := ctx.Err() != nil && len(q.calls.pending) == 0
 		if q.canGoOn(isLate) {
-			q.away = inOrder(q.obstacles)
+			// The call to a shard that has been removed meanwhile may have ended too.
+			listed := len(q.shards.connections())
+			q.away = slices.DeleteFunc(inOrder(q.obstacles), func(shard int) bool { return shard >= listed })
 			return nil
 		}
 		if isLate {

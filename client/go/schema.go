@@ -31,10 +31,10 @@ func columnsOf(leaves []leaf, leading []int64, schema *pb.Layout, options *Table
 	result, hasText := make(columns, len(leaves)), false
 	// Both are in order of key.
 	for i := range max(len(leaves), len(schema.Leaves)) {
-		if i == len(leaves) || (i < len(schema.Leaves) && slices.Compare(schema.Leaves[i].Key.Path, leaves[i].key) < 0) {
-			return nil, blame(schema.Leaves[i].Key.Path, invalid("it is missing"))
+		if i == len(leaves) || (i < len(schema.Leaves) && slices.Compare(schema.Leaves[i].GetKey().GetPath(), leaves[i].key) < 0) {
+			return nil, blame(schema.Leaves[i].GetKey().GetPath(), invalid("it is missing"))
 		}
-		if i == len(schema.Leaves) || !slices.Equal(schema.Leaves[i].Key.Path, leaves[i].key) {
+		if i == len(schema.Leaves) || !slices.Equal(schema.Leaves[i].GetKey().GetPath(), leaves[i].key) {
 			return nil, blame(leaves[i].key, invalid("it is not in the schema"))
 		}
 		if err := checkColumn(leaves[i], leading, schema.Leaves[i].Tensor, options); err != nil {
@@ -57,9 +57,9 @@ func columnsOf(leaves []leaf, leading []int64, schema *pb.Layout, options *Table
 func checkColumn(l leaf, leading []int64, field *pb.Tensor, options *TableOptions) error {
 	shape := l.tensor.Shape[len(leading):]
 	// A flag may come as [] or [1].
-	isFlag := field.Dtype == pb.DType_D_TYPE_BOOL && len(shape)+len(field.Shape) == 1 && count(shape)*count(field.Shape) == 1
-	if l.tensor.DType != field.Dtype || (!isFlag && !slices.Equal(shape, field.Shape)) {
-		return invalid("expected %s, got %s", Tensor{DType: field.Dtype, Shape: slices.Concat(leading, field.Shape)}, l.tensor)
+	isFlag := field.GetDtype() == pb.DType_D_TYPE_BOOL && len(shape)+len(field.GetShape()) == 1 && count(shape)*count(field.GetShape()) == 1
+	if l.tensor.DType != field.GetDtype() || (!isFlag && !slices.Equal(shape, field.GetShape())) {
+		return invalid("expected %s, got %s", Tensor{DType: field.GetDtype(), Shape: slices.Concat(leading, field.GetShape())}, l.tensor)
 	}
 	if !slices.Equal(l.key, options.GetPriorityKey().GetPath()) {
 		return nil

@@ -93,7 +93,7 @@ func (s *sender) reconnect(ctx context.Context) {
 		s.obstacle, s.closed = err, err == nil
 		isOver := !isTransient(err) && reasonOf(err) != "DROPPED"
 		if isOver {
-			s.failure = err
+			s.failure, s.spares = err, nil
 		}
 		if s.accepted > progress {
 			progress, pause = s.accepted, pauses{}
@@ -141,7 +141,8 @@ func (s *sender) converse(ctx context.Context) error {
 	defer sending.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	channel, ctx, err := c.open(ctx)
+	token := c.token.get()
+	channel, ctx, err := c.open(ctx, token)
 	opening, sealErr := seal(&pb.WriteRequest{Step: &pb.WriteRequest_Open_{Open: s.open}})
 	if err = cmp.Or(err, sealErr); err != nil {
 		return err
@@ -152,28 +153,51 @@ func (s *sender) converse(ctx context.Context) error {
 	}
 	// The error of a send shows in the next receive.
 	_ = call.SendMsg(opening)
+	startSending := sync.OnceFunc(func() { sending.Go(func() { s.sendAll(ctx, call) }) })
 	for {
 		var reply []byte
 		if err := call.RecvMsg(&reply); errors.Is(err, io.EOF) {
-			return nil
+			return s.checkEnd(c)
 		} else if err != nil {
-			return c.diagnose(err, call.Trailer())
+			if err = c.diagnose(err, call.Trailer()); c.hasNewToken(err, token) {
+				return newError(ErrUnavailable, "", "the token was replaced")
+			}
+			return err
 		}
 		c.hasAnswered.Store(true)
 		response := &pb.WriteResponse{}
 		if _, err := unseal(reply, response); err != nil {
 			return err
 		}
-		if s.note(response); response.Opened != nil {
-			sending.Go(func() { s.sendAll(ctx, call) })
+		if err := s.note(response); err != nil {
+			return err
+		}
+		if response.Opened != nil {
+			startSending()
 		}
 	}
 }
 
-func (s *sender) note(response *pb.WriteResponse) {
+// checkEnd is for a call that ended without an error, which is right only after a close.
+func (s *sender) checkEnd(c *connection) error {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
+	if s.closing && s.isEmpty() {
+		return nil
+	}
+	return newError(ErrUnavailable, "", "the daemon at %s ended the writer's call early", c.address)
+}
+
+func (s *sender) note(response *pb.WriteResponse) error {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if max(response.Accepted, response.Durable) > s.sealed {
+		return malformed(errors.New("it confirms records that were never sent"))
+	}
 	if opened := response.Opened; opened != nil {
+		if len(opened.Streams) != len(s.open.Streams) {
+			return malformed(errors.New("it does not answer for each stream"))
+		}
 		if s.info != nil && slices.ContainsFunc(opened.Streams, func(stream *pb.WriteResponse_Stream) bool { return !stream.Continued }) {
 			slog.Warn("replayring: a writer's earlier records are gone; writing goes on after a gap", "table", s.open.Table)
 		}
@@ -189,6 +213,7 @@ func (s *sender) note(response *pb.WriteResponse) {
 	}
 	s.confirm(response.Accepted, response.Durable)
 	s.notify()
+	return nil
 }
 
 // sent is what a call has sent so far: chunks, and requests to sync them.

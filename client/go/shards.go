@@ -2,6 +2,7 @@ package replayring
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"maps"
 	"slices"
@@ -48,8 +49,9 @@ func (r replies) notFound() error {
 
 // shards is the list of them. One address is taken for the only one until its daemon says otherwise.
 type shards struct {
-	given   []string
-	options *Options
+	given []string
+	tls   *tls.Config
+	token *token
 
 	mutex       sync.Mutex
 	current     []*connection
@@ -72,13 +74,13 @@ func (s *shards) adopt(addresses []string) {
 	s.current = make([]*connection, len(addresses))
 	for i, address := range addresses {
 		if s.current[i] = known[address]; s.current[i] == nil {
-			s.current[i] = &connection{address: address, options: s.options}
+			s.current[i] = &connection{address: address, tls: s.tls, token: s.token}
 		}
 		s.current[i].place(i, len(addresses))
 		delete(known, address)
 	}
 	for _, c := range known {
-		c.close()
+		c.retire()
 	}
 }
 

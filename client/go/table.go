@@ -97,5 +97,6 @@ func (t *Table) DropStream(ctx context.Context, stream string) error {
 
 // EndStreams leaves a gap after the newest stored record of every stream. Writers go on.
 func (t *Table) EndStreams(ctx context.Context) error {
+	defer t.noteChange()
 	return t.client.command(ctx, request{method: "EndStreams"}, &pb.EndStreamsRequest{Table: t.Name()})
 }

@@ -2,6 +2,7 @@ package replayring
 
 import (
 	"context"
+	"errors"
 	"math"
 	"slices"
 
@@ -153,9 +154,15 @@ func (t *Table) sendUpdate(ctx context.Context, method string, handles []Handle,
 			return nil, err
 		}
 		_, spans := shareOf(shard)
-		codes := response.Outcomes
+		codes, sent := response.Outcomes, int64(0)
 		for _, s := range spans {
-			for row := s.first; row < s.first+s.n && len(codes) > 0; row, codes = row+1, codes[1:] {
+			sent += s.n
+		}
+		if int64(len(codes)) != sent {
+			return nil, malformed(errors.New("it does not answer for each handle"))
+		}
+		for _, s := range spans {
+			for row := s.first; row < s.first+s.n; row, codes = row+1, codes[1:] {
 				outcomes[row] |= Outcome(codes[0])
 			}
 		}
