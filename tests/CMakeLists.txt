@@ -48,8 +48,8 @@ target_link_libraries(tensordict_driver PRIVATE replayring_tensor)
 add_executable(bench_peer bench/bare_grpc.cc bench/peer.cc)
 target_link_libraries(bench_peer PRIVATE replayring::client replayring_service replayring_grpc_bytes)
 
-add_executable(interop_peer interop/peer.cc)
-target_link_libraries(interop_peer PRIVATE replayring::client)
+add_executable(interop_peer scenarios/peer.cc)
+target_link_libraries(interop_peer PRIVATE replayring::client nlohmann_json::nlohmann_json)
 
 # Every build compiles it, and the one with libFuzzer's instrumentation links it.
 add_library(fuzzer_entry OBJECT fuzz/fuzzer.cc)

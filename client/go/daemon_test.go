@@ -63,11 +63,6 @@ func (c *cluster) stop(shard int, signal syscall.Signal) {
 	}
 }
 
-func (c *cluster) freeze(shard int) {
-	check(c.daemons[shard].Process.Signal(syscall.SIGSTOP))
-	must(syscall.Wait4(c.daemons[shard].Process.Pid, nil, syscall.WUNTRACED, nil))
-}
-
 // The stream that each of three shards gets, as the other clients find too.
 var names = []string{"env-2", "env-6", "env-0"}
 
@@ -105,10 +100,6 @@ func steps(first int64, shape ...int64) TensorDict {
 }
 
 func valuesOf(records TensorDict) []int64 { return must(Values[int64](records.At("value"))) }
-
-func stored(table *Table, stream string) []int64 {
-	return valuesOf(must(table.Read(background, stream, ReadOptions{})))
-}
 
 func streamsIn(batch *Batch) map[string]int {
 	counts := map[string]int{}

@@ -150,18 +150,6 @@ TEST_F(ClientTest, AVectorWriterLeavesOutMaskedRows) {
   EXPECT_THAT(ValuesOf(Ok(table.Sample(2)).data), ElementsAre(101, 3, 4, 0, 1, 2));
 }
 
-TEST_F(ClientTest, ANewWriterFencesTheOldOneAndResumesOnlyAfterAClose) {
-  const Table table = Filled("stream_capacity: 99 slice_len: 4 fallback: FALLBACK_NONE", 2);
-  Writer old = Ok(table.OpenWriter("a", {.resume = true}));
-  Ok(old.Extend(Records(2, {4})));
-  Ok(old.Flush());
-  Writer writer = Ok(table.OpenWriter("a", {.resume = true}));
-  Ok(old.Append(Records(-1, {})));
-  EXPECT_TRUE(Fails(old.Flush(), Reason::kFenced, "newer writer"));
-  Ok(writer.Extend(Records(6, {4})));
-  EXPECT_THAT(ValuesOf(Ok(table.Sample(2)).data), ElementsAre(0, 1, 2, 3, 6, 7, 8, 9));
-}
-
 TEST_F(ClientTest, APausedDaemonBlocksAWriterAtItsLimitAndLosesNothing) {
   const Table table = Create("stream_capacity: 9999");
   Writer writer = Ok(table.OpenWriter("a", {.max_bytes = 100'000}));
@@ -184,22 +172,6 @@ TEST_F(ClientTest, PacingReachesTheWriter) {
   EXPECT_EQ(writer.records_taken(), 1024);
   Ok(table.Sample(1));
   Ok(writer.Close());
-}
-
-TEST_F(ClientTest, AWriterGoesOnAfterItsStreamIsDroppedButNotWithoutItsTable) {
-  const Table table = Create("stream_capacity: 9");
-  Writer writer = Ok(table.OpenWriter("a"));
-  Ok(table.DropStream("a"));
-  Ok(writer.Append(Records(1, {})));
-  Ok(writer.Flush());
-  EXPECT_THAT(ValuesOf(Ok(table.Read("a"))), ElementsAre(1));
-
-  daemon->Kill();
-  Ok(writer.Append(Records(2, {})));
-  EXPECT_TRUE(Fails(writer.Flush(false, kBriefly), Reason::kTimeout, "records to be stored"));
-  const std::string address = daemon->address();
-  daemon.emplace(address);
-  EXPECT_TRUE(Fails(writer.Flush(), Reason::kNotFound, "no table"));
 }
 
 TEST_F(ClientTest, UpdatesOfAllKindsAreAppliedInOrder) {
@@ -260,14 +232,6 @@ TEST_F(ClientTest, AWriterResendsWhatACrashLost) {
   EXPECT_EQ(ValuesOf(Ok(table.Sample(3)).data), Count(0, 300));
   daemon.reset();
   std::filesystem::remove_all(folder);
-}
-
-TEST_F(ClientTest, ADaemonThatIsAwayIsUnavailable) {
-  daemon->Kill();
-  const absl::Status status =
-      Client(daemon->address(), {.timeout = kBriefly}).GetTable("t").status();
-  EXPECT_TRUE(absl::IsUnavailable(status)) << status;
-  EXPECT_THAT(std::string(status.message()), testing::HasSubstr(daemon->address()));
 }
 
 }  // namespace

@@ -7,7 +7,6 @@
 #include <fstream>
 #include <map>
 #include <nlohmann/json.hpp>
-#include <set>
 
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
@@ -91,14 +90,6 @@ class ShardsTest : public testing::Test {
     return counts;
   }
 
-  template <typename Condition>
-  static void Eventually(Condition condition) {
-    for (const absl::Time deadline = absl::Now() + absl::Seconds(20); !condition();) {
-      ASSERT_LT(absl::Now(), deadline);
-      absl::SleepFor(absl::Milliseconds(5));
-    }
-  }
-
   const std::string folder = absl::StrCat(testing::TempDir(), "shards-", getpid());
   std::map<size_t, DaemonProcess> daemons;
   Client client{Address(1)};
@@ -171,65 +162,24 @@ TEST_F(ShardsTest, AQueueWaitsForWindowsOnAnyShardAndPacingSkipsIdleOnes) {
   EXPECT_EQ(Ok(paced.Stats()).sampled(), 112);
 }
 
-TEST_F(ShardsTest, LearnersGoOnWithoutAFrozenOrKilledShardAndItsWriterResends) {
-  const Table table = Filled("slice_len: 2", {4, 4, 4});
-  Writer writer = Ok(table.OpenWriter(kNames[2], {.resume = true}));
-  Ok(table.Sample(6));
-  daemons.at(2).Pause();
-  Ok(writer.Extend(Records(4, {2})));
-  for (int round = 0; round < 20; ++round) {
-    if (round == 10) daemons.at(2).Kill();
-    const Batch batch = Ok(table.Sample(30));
-    EXPECT_EQ(batch.slices.size(), 30);
-    EXPECT_THAT(batch.missing_shards, ElementsAre(2));
+TEST_F(ShardsTest, IdleClientsKeepNoThreads) {
+  const auto count_threads = [] {
+    return std::ranges::distance(std::filesystem::directory_iterator("/proc/self/task"));
+  };
+  const Batch batch = Ok(Filled("fallback: FALLBACK_PRIORITY", {1, 1, 1}).Sample(1));
+  const auto before = count_threads();
+  constexpr int kClients = 40;
+  std::vector<Table> tables;
+  for (int i = 0; i < kClients; ++i) {
+    const Table& table = tables.emplace_back(Ok(Client(Address(0)).GetTable("t")));
+    Ok(Ok(table.UpdatePrioritiesAsync(batch.FirstHandles(), Tensor::Of<float>({1}))).get());
   }
-  std::vector<size_t> missing;
-  EXPECT_EQ(Ok(table.Stats(&missing)).size(), 8);
-  EXPECT_THAT(missing, ElementsAre(2));
-  const Client impatient(Address(0), {.timeout = absl::Milliseconds(100)});
-  EXPECT_TRUE(absl::IsUnavailable(Ok(impatient.GetTable("t")).OpenWriter("new").status()));
-  Start(2, 3);
-  Ok(writer.Close());
-  EXPECT_EQ(ValuesOf(Ok(table.Read(kNames[2]))), Count(0, 6));
-  Eventually([&] { return CountStreams(Ok(table.Sample(30))).size() == 3; });
-}
-
-TEST_F(ShardsTest, GrowingAndDrainingMoveNoStream) {
-  const Table table = Filled("", {1, 1, 1});
-  Writer old = Ok(table.OpenWriter(kNames[0]));
-  for (const size_t shard : {3, 0, 1, 2}) Start(shard, 4);
-  Ok(client.Drain(0));
-  std::vector<std::string> names = kNames;
-  for (int i = 0; i < 20; ++i) names.push_back(absl::StrCat("new-", i));
-  Ok(Ok(table.OpenVectorWriter(names)).Append(Records(0, {23})));
-  std::map<uint64_t, std::set<std::string>> places;
-  for (const v1::StreamInfo& stream : Ok(table.Streams()))
-    places[stream.id() >> 48].insert(stream.name());
-  EXPECT_THAT(places[0], ElementsAre(kNames[0]));
-  EXPECT_FALSE(places[3].empty());
-  EXPECT_EQ(CountStreams(Ok(table.Sample(1000))).size(), 23);
-  absl::Status status = old.Append(Records(0, {}));
-  status.Update(old.Flush());
-  EXPECT_TRUE(Fails(status, Reason::kFenced, kNames[0]));
-}
-
-TEST_F(ShardsTest, AnEmptiedShardGetsTheTableAndOneThatDisagreesIsAnError) {
-  const Table table = Filled("", {1, 1, 1});
-  Writer writer = Ok(table.OpenWriter(kNames[2]));
-  daemons.erase(2);
-  std::filesystem::remove_all(folder + "/2");
-  Start(2, 3);
-  Ok(writer.Append(Records(7, {})));
-  Ok(writer.Close());
-  EXPECT_THAT(ValuesOf(Ok(table.Read(kNames[2]))), ElementsAre(7));
-
-  daemons.erase(2);
-  std::ofstream(folder + "/config") << "tables: {t: {stream_capacity: 5}}";
-  daemons.try_emplace(
-      2, Address(2),
-      std::vector<std::string>{"--shard-index", "2", "--config", folder + "/config"});
-  Eventually(
-      [&] { return Fails(table.Sample(1), Reason::kOptionsDiffer, "shards 0 and 2 disagree"); });
+  // gRPC may start a few of its own.
+  for (const absl::Time deadline = absl::Now() + absl::Seconds(20);
+       count_threads() >= before + kClients / 2; absl::SleepFor(absl::Milliseconds(20))) {
+    ASSERT_LT(absl::Now(), deadline) << count_threads() << " threads, after " << before;
+  }
+  Ok(Ok(tables[0].UpdatePrioritiesAsync(batch.FirstHandles(), Tensor::Of<float>({2}))).get());
 }
 
 }  // namespace

@@ -1,5 +1,4 @@
 import multiprocessing
-import random
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +8,6 @@ import pytest
 
 import replayring
 from tests.support.processes import eventually, paused, resident_bytes, script
-from tests.support.proxy import Proxy
 from tests.support.records import slices_of, step, steps, stored, write
 
 
@@ -23,79 +21,10 @@ def test_records_are_copied_and_arrive_without_a_flush(make_table):
         assert slices_of(table.sample(1)) == [(0, 1)]
 
 
-def test_a_writer_that_dies_leaves_a_gap_even_for_resume(make_table):
-    table = make_table(slice_len=4)
-    code = "w = table.writer('env'); w.extend(steps(6)); w.flush(); os.kill(os.getpid(), 9)"
-    with script(table, code) as actor:
-        assert actor.wait() == -signal.SIGKILL
-    batch = write(table, steps(4, 6), resume=True).sample(300)
-    assert batch.starts[batch.fresh].tolist() == [0, 6]
-    assert set(batch.starts) == {0, 1, 2, 6}
-    assert not table.read("env")["next"]["done"].any()
-
-
 @pytest.mark.parametrize(("resume", "first"), [(True, 0), (False, 2)])
 def test_resume_continues_after_a_close(make_table, resume, first):
     table = write(make_table(slice_len=4), steps(2))
     assert write(table, steps(4, 2), resume=resume).sample(1).starts[0] == first
-
-
-def test_a_frozen_writer_wakes_up_fenced(make_table):
-    table = make_table()
-    code = """
-        writer = table.writer("env")
-        writer.extend(steps(2))
-        writer.flush()
-        print("flushed")
-        input()
-        try:
-            writer.append(step(-1))
-            writer.flush()
-        except replayring.Fenced as error:
-            print(error)
-    """
-    with script(table, code) as old:
-        assert old.stdout.readline() == "flushed\n"
-        with paused(old):
-            write(table, steps(2, 2))
-        assert "opened by a newer writer" in old.communicate("\n")[0]
-    assert stored(table) == [0, 1, 2, 3]
-
-
-def test_a_lost_acknowledgement_stores_nothing_twice(server, make_table):
-    table = make_table(slice_len=6)
-    with (
-        Proxy(server.address) as proxy,
-        replayring.Client(proxy.address).table(table.name).writer("env") as writer,
-    ):
-        writer.append(step(0))
-        writer.flush()
-        proxy.loses_replies = True
-        writer.extend(steps(4, 1))
-        eventually(lambda: table.stats().size == 5)
-        with pytest.raises(replayring.Timeout):
-            writer.flush(timeout=0.05)
-        proxy.cut()
-        writer.append(step(5))
-    assert stored(table) == [0, 1, 2, 3, 4, 5]
-    assert table.stats().fresh_queued == 1
-
-
-def test_cuts_at_random_moments_lose_and_double_nothing(server, make_table):
-    table = make_table(100_000, slice_len=10)
-    dice, count = random.Random(1), 0
-    with Proxy(server.address) as proxy:
-        remote = replayring.Client(proxy.address).table(table.name)
-        with remote.vector_writer(["a", "b"], max_bytes=20_000, max_delay=0) as writer:
-            for _ in range(400):
-                size = dice.randrange(100)
-                values = np.tile(np.arange(count, count + size), (2, 1))
-                writer.extend({"value": values, "next": {"done": np.zeros((2, size), bool)}})
-                count += size
-                if dice.random() < 0.05:
-                    proxy.cut()
-    assert stored(table, "a") == stored(table, "b") == list(range(count))
-    assert table.stats().fresh_queued == 2 * (count // 10)
 
 
 def test_a_paused_daemon_blocks_writers_at_their_limit():
@@ -168,47 +97,6 @@ def test_masked_rows_leave_no_gap(make_table):
     assert slices_of(table.sample(2)) == [(4, 5, 6), (0, 2, 3)]
     assert table.update(handles, {"value": [30, 31, 32]}).updated.all()
     assert (stored(table, "a")[3:], stored(table, "b")[3:]) == ([31], [30, 32])
-
-
-def test_clearing_keeps_positions_and_writers(make_table):
-    table = make_table(slice_len=2)
-    with table.writer("env") as writer:
-        writer.extend(steps(3))
-        writer.flush()
-        table.clear()
-        writer.extend(steps(2, 3))
-    assert table.sample(1).starts.tolist() == [3]
-    assert (table.stats().inserted, table.stats().fresh_dropped) == (2, 0)
-
-
-def test_a_writer_goes_on_only_where_the_same_table_is(client, caplog):
-    table = client.create_table("t", stream_capacity=9)
-    writer = table.writer("env")
-    writer.append(step(0))
-    writer.flush()
-    client.drop_table("t")
-    client.create_table("t", stream_capacity=9)
-    writer.append(step(1))
-    writer.flush()
-    assert stored(table) == [1]
-    assert "writing goes on after a gap" in caplog.text
-
-    client.drop_table("t")
-    client.create_table("t", stream_capacity=10)
-    writer.append(step(2))
-    with pytest.raises(replayring.NotFound, match="other options"):
-        writer.close()
-    assert table.stats().size == 0
-
-
-def test_a_writer_is_told_when_a_restart_has_lost_its_table():
-    with replayring.LocalServer() as first:
-        writer = replayring.Client(first.address).create_table("t", stream_capacity=9).writer("env")
-        writer.append(step(0))
-        writer.flush()
-    writer.append(step(1))
-    with replayring.LocalServer(listen=first.address), pytest.raises(replayring.NotFound):
-        writer.close()
 
 
 def test_a_writer_that_is_never_closed_still_delivers(make_table):

@@ -3,6 +3,8 @@
 import contextlib
 import random
 
+import grpc
+
 import replayring
 
 PORT = 20151
@@ -44,12 +46,19 @@ class Cluster(contextlib.AbstractContextManager):
         self.stop(index)
         self.start(index)
 
-    def client(self, timeout=20, **options):
-        return replayring.Client(self.listed[0], timeout=timeout, **options)
+    def client(self, through=0, timeout=20, **options):
+        return replayring.Client(self.listed[through], timeout=timeout, **options)
 
     def __exit__(self, *exception):
         for index in list(self.servers):
             self.stop(index)
+
+
+def alone(address, method, request):
+    """A call that one daemon serves as if there were no others."""
+    with grpc.insecure_channel(address) as channel:
+        call = channel.unary_unary(f"/replayring.v1.ReplayService/{method}")
+        return call(request.SerializeToString())
 
 
 def names_on(table, count=1):

@@ -1,0 +1,112 @@
+"""Runs the program of one language, and gives it the commands that peer.py describes."""
+
+import contextlib
+import functools
+import itertools
+import json
+import subprocess
+import sys
+import tempfile
+import threading
+from concurrent.futures import Future
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support.processes import BIN, ROOT
+
+PROGRAMS = {
+    "python": [sys.executable, "-m", "tests.scenarios.peer"],
+    "cpp": [BIN / "interop_peer"],
+    "go": [BIN / "go_peer"],
+}
+
+
+class PeerError(Exception):
+    """Its text is "KIND: MESSAGE"."""
+
+
+def fails(kind, words=""):
+    """`kind` is the name of the Python client's exception. Both are patterns."""
+    return pytest.raises(PeerError, match=f"^({kind}): .*({words})")
+
+
+class Peer(contextlib.AbstractContextManager):
+    """`peer.sample(slices=2)` runs a command and returns its result. It is thread-safe."""
+
+    def __init__(self, language):
+        self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen(
+            PROGRAMS[language], stdin=pipe, stdout=pipe, stderr=self._log, cwd=ROOT
+        )
+        self._ids, self._waiting = itertools.count(1), {}
+        self._reader = threading.Thread(target=self._read)
+        self._reader.start()
+
+    def _read(self):
+        for reply in map(json.loads, self.process.stdout):
+            future, result = self._waiting.pop(reply["id"]), reply.get("result")
+            if "error" in reply:
+                future.set_exception(PeerError(f"{reply['error']}: {reply['message']}"))
+            else:
+                future.set_result(SimpleNamespace(**result) if type(result) is dict else result)
+        while self._waiting:
+            self._waiting.popitem()[1].set_exception(AssertionError(f"it died: {self.log()}"))
+
+    def start(self, do, **arguments):
+        """Returns a future."""
+        number, future = next(self._ids), Future()
+        self._waiting[number] = future
+        line = json.dumps({"id": number, "do": do, **arguments}, default=str) + "\n"
+        self.process.stdin.write(line.encode())
+        self.process.stdin.flush()
+        return future
+
+    def run(self, do, **arguments):
+        return self.start(do, **arguments).result()
+
+    def __getattr__(self, do):
+        return functools.partial(self.run, do)
+
+    def connect(self, address, timeout=20, **options):
+        self.run("connect", address=address, timeout=timeout, **options)
+        self.table()
+        return self
+
+    def writer(self, *streams, **options):
+        return Writer(self, self.open(streams=streams, **options))
+
+    def log(self):
+        return Path(self._log.name).read_text()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def __exit__(self, *exception):
+        status = self.process.poll()
+        self.kill()
+        self._reader.join()
+        with self.process, self._log:
+            # For the report of a test that failed.
+            sys.stderr.write(self.log())
+        assert status in (None, -9), "it crashed"
+
+
+class Writer:
+    def __init__(self, peer, number):
+        self._run = functools.partial(peer.run, writer=number)
+
+    def __getattr__(self, do):
+        return functools.partial(self._run, do)
+
+    def extend(self, first, count, **options):
+        self._run("extend", first=first, count=count, **options)
+        return self
+
+    def store(self, first, count):
+        """An error of the writer may show in either call."""
+        self.extend(first, count).flush()
+        return self

@@ -1,0 +1,176 @@
+"""The Python program that the scenarios drive. peer.cc and client/go/internal/go_peer do the same.
+
+Each line of input is a command in JSON: an `id`, the name of a method below as `do`, and its
+arguments. Each runs on a thread of its own, and prints a line with its `id` and either a `result`,
+or an `error`, which is the name of a Python exception, and a `message`. The table is always "t".
+"""
+
+import gc
+import json
+import os
+import sys
+import threading
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+
+import replayring
+
+NUMBERS = [
+    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+    *("float16", ml_dtypes.bfloat16, "float32", "float64", "complex64", "complex128"),
+]
+TEXTS = {"string": str, "bytes": str.encode, "json": json.loads}
+
+
+def patterns(salt, texts):
+    """Two records of every dtype, whose bytes depend on the salt, and 5 MiB more in each."""
+
+    def pattern(dtype, width):
+        modulus = 2 if dtype.name == "bool" else 251
+        raw = (np.arange(2 * width * dtype.itemsize, dtype=np.int32) * 37 + salt) % modulus
+        return raw.astype(np.uint8).view(dtype).reshape(2, width)
+
+    of = {dtype.name: pattern(dtype, 3) for dtype in map(np.dtype, NUMBERS)}
+    for name, convert in TEXTS.items():
+        of[name] = np.fromiter(map(convert, texts), object).reshape(2, 3)
+    return {"größe": pattern(np.dtype("uint8"), 5 << 20), "of": of}
+
+
+def as_bytes(name, array):
+    """As tensor.proto lays a tensor out."""
+    if name not in TEXTS:
+        return array.tobytes()
+    convert = {"string": str.encode, "bytes": bytes, "json": lambda v: json.dumps(v).encode()}[name]
+    texts = list(map(convert, array.flat))
+    return np.array(list(map(len, texts)), "<u4").tobytes() + b"".join(texts)
+
+
+def describe(batch):
+    return {
+        "streams": batch.streams,
+        "starts": batch.starts.tolist(),
+        "fresh": batch.fresh.tolist(),
+        "handles": batch.handles.ravel().tolist(),
+        "values": batch.data["value"].ravel().tolist(),
+        "missing": batch.missing_shards,
+    }
+
+
+class Peer:
+    def __init__(self):
+        self.writers, self.stream_counts, self.records_taken = [], [], []
+
+    def connect(self, address, ca=None, **options):
+        self.client = replayring.Client(address, tls=ca and replayring.Tls(ca), **options)
+
+    def table(self):
+        self.t = self.client.table("t")
+
+    def open(self, streams, **options):
+        """Returns a number for the writer."""
+        if len(streams) == 1:
+            self.writers.append(self.t.writer(streams[0], **options))
+        else:
+            self.writers.append(self.t.vector_writer(streams, **options))
+        self.stream_counts.append(len(streams))
+        self.records_taken.append(0)
+        return len(self.writers) - 1
+
+    def extend(self, writer, first, count, timeout=None):
+        """Gives each of its streams the values from `first` on."""
+        values, streams = np.arange(first, first + count), self.stream_counts[writer]
+        if streams > 1:
+            values = np.tile(values, (streams, 1))
+        records = {"value": values, "next": {"done": np.zeros(values.shape, bool)}}
+        try:
+            self.writers[writer].extend(records, timeout=timeout)
+        except replayring.Timeout as error:
+            self.records_taken[writer] += error.records_taken
+            raise
+        self.records_taken[writer] += values.size
+
+    def taken(self, writer):
+        return self.records_taken[writer]
+
+    def flush(self, writer, **options):
+        self.writers[writer].flush(**options)
+
+    def close(self, writer, **options):
+        self.writers[writer].close(**options)
+
+    def sample(self, slices, peek=False, timeout=None):
+        return describe(self.t.sample(slices, timeout, fresh=not peek))
+
+    def prefetch(self, slices, ahead):
+        self.batches = self.t.batches(slices, ahead)
+
+    def next(self):
+        return describe(next(self.batches))
+
+    def can_sample(self, slices):
+        return self.t.can_sample(slices)
+
+    def read(self, stream):
+        return self.t.read(stream)["value"].tolist()
+
+    def update(self, handles, values):
+        """Returns which handles were applied."""
+        handles = np.array(list(map(tuple, handles)), [("stream", "<i8"), ("position", "<i8")])
+        return self.t.update(handles, {"value": values}).updated.tolist()
+
+    def stats(self):
+        stats = self.t.stats()
+        return {"size": stats.size, "missing": stats.missing_shards}
+
+    def clear(self):
+        self.t.clear()
+
+    def drop_stream(self, stream):
+        self.t.drop_stream(stream)
+
+    def drop_table(self):
+        self.client.drop_table("t")
+
+    def drain(self, shard):
+        self.client.drain(shard)
+
+    def shards(self):
+        shards = self.client.shards()
+        return [{"address": s.address, "up": s.up, "draining": s.draining} for s in shards]
+
+    def write_patterns(self, stream, salt, texts):
+        with self.t.writer(stream) as writer:
+            writer.extend(patterns(salt, texts))
+
+    def save_sample(self, slices, folder):
+        """Writes a file for each leaf, and returns the slices' streams."""
+        batch = self.t.sample(slices, fresh=False)
+        for name, leaf in (batch.data["of"] | {"größe": batch.data["größe"]}).items():
+            Path(folder, name).write_bytes(as_bytes(name, leaf))
+        return batch.streams
+
+    def collect_garbage(self):
+        gc.collect()
+
+
+def serve():
+    peer, printing = Peer(), threading.Lock()
+
+    def run(id, do, **arguments):
+        try:
+            reply = {"result": getattr(peer, do)(**arguments)}
+        except Exception as error:
+            reply = {"error": type(error).__name__, "message": str(error)}
+        with printing:
+            print(json.dumps(reply | {"id": id}), flush=True)
+
+    for line in sys.stdin:
+        threading.Thread(target=run, kwargs=json.loads(line)).start()
+    # Commands may still be waiting, and writers are not to flush.
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    serve()
