@@ -3,7 +3,7 @@
 #include <set>
 #include <utility>
 
-#include "client/cpp/agreement.h"
+#include "client/cpp/placement.h"
 #include "client/cpp/session.h"
 #include "tensor/codec.h"
 #include "tensor/limits.h"

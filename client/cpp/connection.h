@@ -97,7 +97,7 @@ class Connection {
   // `canceller` and the connection must outlive the call.
   absl::StatusOr<std::unique_ptr<WriteCall>> StartWrite(Canceller& canceller);
 
-  // What a Round has learnt of it as one of several shards.
+  // What a FanOut has learnt of it as one of several shards.
   struct Presence {
     // Its last call failed or was left unanswered.
     std::atomic<bool> away = false;

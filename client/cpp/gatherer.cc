@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "absl/time/clock.h"
-#include "client/cpp/agreement.h"
+#include "client/cpp/placement.h"
 #include "client/cpp/split.h"
 #include "tensor/limits.h"
 
@@ -97,7 +97,7 @@ class Gatherer::Attempt {
 
   // Tops the parts up. A shard that fails loses its offer, and so is not in the next plan.
   absl::Status Fill() {
-    for (size_t round = 0; round <= shards_.size() && Lacks() > 0; ++round) {
+    for (size_t tries = 0; tries <= shards_.size() && Lacks() > 0; ++tries) {
       const std::optional<Plan> plan = MakePlan();
       if (!plan) break;
       RR_RETURN_IF_ERROR(Exchange(*plan));
@@ -105,25 +105,25 @@ class Gatherer::Attempt {
     return absl::OkStatus();
   }
 
-  Round::Call Question(int64_t slices, std::optional<absl::Duration> wait = {}) const {
-    v1::CanSampleRequest question;
-    question.set_table(request_.table());
-    question.set_slices(slices);
-    question.set_fresh(fresh());
-    if (wait) question.set_timeout_seconds(absl::ToDoubleSeconds(*wait));
-    return {"CanSample", Seal(question)};
+  FanOut::Call OfferCall(int64_t slices, std::optional<absl::Duration> wait = {}) const {
+    v1::CanSampleRequest request;
+    request.set_table(request_.table());
+    request.set_slices(slices);
+    request.set_fresh(fresh());
+    if (wait) request.set_timeout_seconds(absl::ToDoubleSeconds(*wait));
+    return {"CanSample", Seal(request)};
   }
 
-  Round::Call Order(const Share& share) const {
-    v1::SampleRequest order = request_;
-    order.set_slices(share.slices);
-    order.set_max_fresh(share.max_fresh);
-    order.set_timeout_seconds(0);
+  FanOut::Call PartCall(const Share& share) const {
+    v1::SampleRequest request = request_;
+    request.set_slices(share.slices);
+    request.set_max_fresh(share.max_fresh);
+    request.set_timeout_seconds(0);
     const auto keep = [owner = owner_.shared_from_this(), kind = kind_](const Rope& reply) {
       if (absl::StatusOr<Part> part = Part::Decode(reply); part.ok())
         owner->Keep(kind, {*std::move(part)});
     };
-    return {.method = "Sample", .request = Seal(order), .take_late_reply = keep};
+    return {.method = "Sample", .request = Seal(request), .take_late_reply = keep};
   }
 
   // Returns what keeps the shard from giving more.
@@ -156,14 +156,15 @@ class Gatherer::Attempt {
       return owner_.expiries_;
     }();
     {
-      Round round(shards_.workers(), options_.canceller);
+      FanOut fan_out(shards_.workers(), options_.canceller);
       for (size_t shard = 0; shard < connections.size(); ++shard) {
         reasons_.push_back(Silence(connections[shard]->address()));
         if (connections[shard]->presence().overdue > 0) continue;
-        round.Start(shard, connections[shard],
-                    plan.contains(shard) ? Order(plan.at(shard)) : Question(request_.slices()));
+        fan_out.Start(
+            shard, connections[shard],
+            plan.contains(shard) ? PartCall(plan.at(shard)) : OfferCall(request_.slices()));
       }
-      while (const std::optional<Round::Outcome> outcome = round.Next()) {
+      while (const std::optional<FanOut::Outcome> outcome = fan_out.Next()) {
         reasons_[outcome->shard] =
             Receive(outcome->shard, outcome->reply, plan.contains(outcome->shard));
       }
@@ -236,15 +237,15 @@ class Gatherer::Attempt {
     for (const auto& [shard, offer] : offers_)
       lacks -= offer.held_back() ? 0 : offer.fresh_queued();
     const int64_t gain = std::max<int64_t>((lacks - 1) / std::ssize(offers_) + 1, 1);
-    Round round(shards_.workers(), options_.canceller);
+    FanOut fan_out(shards_.workers(), options_.canceller);
     for (const auto& [shard, offer] : offers_) {
       const int64_t slices = std::min(offer.fresh_queued() + gain, request_.slices());
       if (const auto connection = shards_.At(shard); connection.ok()) {
-        round.Start(shard, *connection, Question(slices, std::min(kPoll, left)));
+        fan_out.Start(shard, *connection, OfferCall(slices, std::min(kPoll, left)));
       }
     }
-    round.Next();
-    round.Abort();
+    fan_out.Next();
+    fan_out.Abort();
   }
 
   // A lack of room says most, and a shard that is away least.

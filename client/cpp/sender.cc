@@ -4,7 +4,7 @@
 #include <iostream>
 #include <utility>
 
-#include "client/cpp/agreement.h"
+#include "client/cpp/placement.h"
 #include "tensor/limits.h"
 
 namespace replayring::client {

@@ -14,23 +14,23 @@ constexpr absl::string_view kDescribe = "DescribeShard";
 bool HasGrown(const absl::Status& status) { return ReasonOf(status) == Reason::kShardsChanged; }
 
 // One AskEach of several shards.
-class Question {
+class Broadcast {
  public:
-  Question(Shards& shards, const char* method, const Shards::Requests& requests, Need need,
-           const CallOptions& options)
+  Broadcast(Shards& shards, const char* method, const Shards::Requests& requests, Need need,
+            const CallOptions& options)
       : shards_(shards),
         method_(method),
         requests_(requests),
         need_(need),
         options_(options),
-        round_(shards.workers()) {}
-  ~Question() {
-    if (need_ == Need::kAll) round_.Abort();
+        fan_out_(shards.workers()) {}
+  ~Broadcast() {
+    if (need_ == Need::kAll) fan_out_.Abort();
   }
-  Question(const Question&) = delete;
-  Question& operator=(const Question&) = delete;
+  Broadcast(const Broadcast&) = delete;
+  Broadcast& operator=(const Broadcast&) = delete;
 
-  absl::StatusOr<Replies> Put() {
+  absl::StatusOr<Replies> Run() {
     for (Backoff backoff;;) {
       Start();
       RR_ASSIGN_OR_RETURN(const bool has_grown, Collect());
@@ -40,7 +40,7 @@ class Question {
       }
       if (obstacles_.empty()) return replies_;
       const absl::Duration left = options_.deadline - absl::Now();
-      const bool is_late = left <= absl::ZeroDuration() && round_.empty();
+      const bool is_late = left <= absl::ZeroDuration() && fan_out_.empty();
       if (CanGoOn(is_late)) {
         for (const auto& [shard, obstacle] : obstacles_) {
           if (shard < shards_.size()) replies_.away.push_back(shard);
@@ -66,9 +66,9 @@ class Question {
       obstacles_[shard] = Silence(connection.address());
       if (!connection.presence().away) were_there_.insert(shard);
       const bool is_passed_over = need_ != Need::kAll && connection.presence().overdue > 0;
-      if (round_.IsPending(shard) || is_passed_over) continue;
-      round_.Start(shard, connections[shard],
-                   {method_, *std::move(request), options_.deadline, options_.timeout_field});
+      if (fan_out_.IsPending(shard) || is_passed_over) continue;
+      fan_out_.Start(shard, connections[shard],
+                     {method_, *std::move(request), options_.deadline, options_.timeout_field});
     }
   }
 
@@ -76,7 +76,7 @@ class Question {
   absl::StatusOr<bool> Collect() {
     bool has_grown = false;
     const absl::Time at_least = absl::Now() + absl::Milliseconds(50);
-    while (std::optional<Round::Outcome> outcome = round_.Next(at_least)) {
+    while (std::optional<FanOut::Outcome> outcome = fan_out_.Next(at_least)) {
       const absl::Status& status = outcome->reply.status();
       obstacles_.erase(outcome->shard);
       if (status.ok()) {
@@ -100,7 +100,7 @@ class Question {
     return std::ranges::all_of(obstacles_, [&](const auto& entry) {
       const auto& [shard, obstacle] = entry;
       return IsAbsence(obstacle) &&
-             (is_late || round_.IsPending(shard) || !were_there_.contains(shard));
+             (is_late || fan_out_.IsPending(shard) || !were_there_.contains(shard));
     });
   }
 
@@ -109,7 +109,7 @@ class Question {
   const Shards::Requests& requests_;
   const Need need_;
   const CallOptions& options_;
-  Round round_;
+  FanOut fan_out_;
   Replies replies_;
   // Why each shard that has yet to answer has not.
   std::map<size_t, absl::Status> obstacles_;
@@ -228,7 +228,7 @@ absl::StatusOr<Replies> Shards::AskEach(const char* method, const Requests& requ
     const std::optional<Rope> request = requests(shard);
     return request ? std::optional(request->Owned()) : std::nullopt;
   };
-  RR_ASSIGN_OR_RETURN(Replies replies, Question(*this, method, owned, need, options).Put());
+  RR_ASSIGN_OR_RETURN(Replies replies, Broadcast(*this, method, owned, need, options).Run());
   if (!replies.away.empty() && method != kDescribe) Reconsider();
   return replies;
 }

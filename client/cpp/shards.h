@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "client/cpp/fan_out.h"
 #include "client/cpp/reply.h"
-#include "client/cpp/round.h"
 #include "replayring/v1/shard.pb.h"
 
 namespace replayring::client {

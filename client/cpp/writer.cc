@@ -5,7 +5,7 @@
 #include <random>
 #include <utility>
 
-#include "client/cpp/agreement.h"
+#include "client/cpp/placement.h"
 #include "client/cpp/sender.h"
 #include "tensor/codec.h"
 #include "tensor/table_rules.h"

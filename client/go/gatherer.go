@@ -170,7 +170,7 @@ func (a *attempt) plan() (plan map[int]share) {
 
 // fill tops the parts up. A shard that fails loses its offer, and so is not in the next plan.
 func (a *attempt) fill(ctx context.Context) error {
-	for rounds := len(a.owner.shards.connections()); rounds >= 0 && a.lacks() > 0; rounds-- {
+	for tries := len(a.owner.shards.connections()); tries >= 0 && a.lacks() > 0; tries-- {
 		plan := a.plan()
 		if plan == nil {
 			break
@@ -182,7 +182,7 @@ func (a *attempt) fill(ctx context.Context) error {
 	return nil
 }
 
-func (a *attempt) order(own share) (request, error) {
+func (a *attempt) callFor(own share) (request, error) {
 	if own.slices == 0 {
 		return canSampleRequest(a.request, a.request.Slices, nil)
 	}
@@ -212,12 +212,12 @@ func (a *attempt) receive(ended outcome, isPart bool) (err error) {
 
 // exchange asks each shard for its part, or else for its offer.
 func (a *attempt) exchange(ctx context.Context, plan map[int]share) error {
-	g, kind, calls, started := a.owner, a.kind, newRound(), time.Now()
+	g, kind, calls, started := a.owner, a.kind, newFanOut(), time.Now()
 	a.offers, a.reasons = map[int]*pb.Offer{}, nil
 	var changes uint64
 	g.locked(func() { changes = g.changes })
 	for shard, c := range g.shards.connections() {
-		call, err := a.order(plan[shard])
+		call, err := a.callFor(plan[shard])
 		a.reasons = append(a.reasons, cmp.Or(err, silence(c.address)))
 		if err == nil && c.overdue.Load() == 0 {
 			calls.start(shard, c, call, time.Time{})
@@ -305,12 +305,12 @@ func (a *attempt) wait(ctx context.Context, pause *pauses) {
 	}
 	gain := max((lacks-1)/int64(len(a.offers))+1, 1)
 	deadline, _ := ctx.Deadline()
-	seconds, calls := min(poll, max(time.Until(deadline), 0)).Seconds(), newRound()
+	seconds, calls := min(poll, max(time.Until(deadline), 0)).Seconds(), newFanOut()
 	defer calls.abort()
 	for shard, c := range a.owner.shards.connections() {
-		question, err := canSampleRequest(a.request, min(a.offers[shard].GetFreshQueued()+gain, a.request.Slices), &seconds)
+		call, err := canSampleRequest(a.request, min(a.offers[shard].GetFreshQueued()+gain, a.request.Slices), &seconds)
 		if err == nil && a.offers[shard] != nil {
-			calls.start(shard, c, question, time.Time{})
+			calls.start(shard, c, call, time.Time{})
 		}
 	}
 	calls.next(ctx)

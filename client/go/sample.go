@@ -54,11 +54,11 @@ func (t *Table) CanSample(ctx context.Context, slices int, options SampleOptions
 	ctx, cancel := t.client.limit(ctx)
 	defer cancel()
 	sample := t.sampleRequest(slices, options)
-	question, err := canSampleRequest(sample, sample.Slices, nil)
+	call, err := canSampleRequest(sample, sample.Slices, nil)
 	if err != nil {
 		return false, err
 	}
-	reply, isOnly, err := t.client.shards.callOnly(ctx, question)
+	reply, isOnly, err := t.client.shards.callOnly(ctx, call)
 	if !isOnly {
 		return t.gatherer().canSample(ctx, sample)
 	}

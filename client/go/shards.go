@@ -172,28 +172,28 @@ func (s *shards) callOnly(ctx context.Context, r request) (reply []byte, isOnly 
 
 // ask calls at once the shards for which there is a message. An error but NOT_FOUND ends it.
 func (s *shards) ask(ctx context.Context, r request, messageFor func(shard int) message, wanted need) (replies, error) {
-	q := question{shards: s, request: r, messageFor: messageFor, need: wanted, calls: newRound(),
+	b := broadcast{shards: s, request: r, messageFor: messageFor, need: wanted, calls: newFanOut(),
 		replies: replies{found: map[int][]byte{}, lacking: map[int]error{}}}
 	if r.message = messageFor(0); r.message != nil {
 		switch reply, isOnly, err := s.callOnly(ctx, r); {
 		case errors.Is(err, ErrNotFound):
-			q.lacking[0] = err
-			return q.replies, nil
+			b.lacking[0] = err
+			return b.replies, nil
 		case isOnly:
-			q.found[0] = reply
-			return q.replies, err
+			b.found[0] = reply
+			return b.replies, err
 		}
 	}
-	err := q.put(ctx)
+	err := b.run(ctx)
 	if wanted == needAll {
-		q.calls.abort()
+		b.calls.abort()
 	} else {
-		q.calls.leave(nil)
+		b.calls.leave(nil)
 	}
-	if len(q.away) > 0 {
-		q.reconsider(ctx)
+	if len(b.away) > 0 {
+		b.reconsider(ctx)
 	}
-	return q.replies, err
+	return b.replies, err
 }
 
 func (s *shards) askSame(ctx context.Context, method string, header proto.Message, wanted need) (replies, error) {

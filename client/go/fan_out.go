@@ -25,16 +25,16 @@ type pendingCall struct {
 	overdueAt  time.Time
 }
 
-// round is calls to several shards at once, at most one to each. End it with leave or abort.
-type round struct {
+// fanOut is calls to several shards at once, at most one to each. End it with leave or abort.
+type fanOut struct {
 	pending map[int]pendingCall
 	ended   chan outcome
 	// Closed to release calls whose outcomes nobody will take.
 	aborted chan struct{}
 }
 
-func newRound() *round {
-	return &round{map[int]pendingCall{}, make(chan outcome), make(chan struct{})}
+func newFanOut() *fanOut {
+	return &fanOut{map[int]pendingCall{}, make(chan outcome), make(chan struct{})}
 }
 
 func (c *connection) notePresence(err error) {
@@ -44,13 +44,13 @@ func (c *connection) notePresence(err error) {
 }
 
 // start makes a call that may outlast its caller. A zero deadline means none.
-func (r *round) start(shard int, c *connection, call request, deadline time.Time) {
+func (f *fanOut) start(shard int, c *connection, call request, deadline time.Time) {
 	ctx, cancel := context.WithCancel(context.Background())
 	wait := patience + c.grace(call)
 	if c.away.Load() {
 		wait = shortPatience
 	}
-	r.pending[shard] = pendingCall{c, cancel, time.Now().Add(wait)}
+	f.pending[shard] = pendingCall{c, cancel, time.Now().Add(wait)}
 	go func() {
 		defer cancel()
 		if !deadline.IsZero() {
@@ -60,19 +60,19 @@ func (r *round) start(shard int, c *connection, call request, deadline time.Time
 		}
 		reply, err := c.attempt(ctx, call)
 		select {
-		case r.ended <- outcome{shard, reply, err}:
-		case <-r.aborted:
+		case f.ended <- outcome{shard, reply, err}:
+		case <-f.aborted:
 		}
 	}()
 }
 
 // next is false once none is pending, the rest are overdue, or the context is cancelled.
-func (r *round) next(ctx context.Context) (outcome, bool) {
-	if len(r.pending) == 0 {
+func (f *fanOut) next(ctx context.Context) (outcome, bool) {
+	if len(f.pending) == 0 {
 		return outcome{}, false
 	}
 	until := time.Now().Add(time.Millisecond)
-	for _, call := range r.pending {
+	for _, call := range f.pending {
 		if call.overdueAt.After(until) {
 			until = call.overdueAt
 		}
@@ -80,9 +80,9 @@ func (r *round) next(ctx context.Context) (outcome, bool) {
 	overdue := time.After(time.Until(until))
 	for done := ctx.Done(); ; done = nil {
 		select {
-		case ended := <-r.ended:
-			r.pending[ended.shard].connection.notePresence(ended.err)
-			delete(r.pending, ended.shard)
+		case ended := <-f.ended:
+			f.pending[ended.shard].connection.notePresence(ended.err)
+			delete(f.pending, ended.shard)
 			return ended, true
 		case <-overdue:
 			return outcome{}, false
@@ -95,12 +95,12 @@ func (r *round) next(ctx context.Context) (outcome, bool) {
 }
 
 // leave lets the calls that have not ended run on, and gives their replies to takeLate.
-func (r *round) leave(takeLate func(shard int, reply []byte)) {
-	if len(r.pending) == 0 {
+func (f *fanOut) leave(takeLate func(shard int, reply []byte)) {
+	if len(f.pending) == 0 {
 		return
 	}
 	overdue := map[int]*connection{}
-	for shard, call := range r.pending {
+	for shard, call := range f.pending {
 		if time.Now().After(call.overdueAt) {
 			overdue[shard] = call.connection
 			call.connection.notePresence(silence(call.connection.address))
@@ -108,11 +108,11 @@ func (r *round) leave(takeLate func(shard int, reply []byte)) {
 		}
 	}
 	go func() {
-		for range r.pending {
-			ended := <-r.ended
+		for range f.pending {
+			ended := <-f.ended
 			// It may only be far away, and would never answer within the short patience.
 			if !isAbsence(ended.err) {
-				r.pending[ended.shard].connection.away.Store(false)
+				f.pending[ended.shard].connection.away.Store(false)
 			}
 			if ended.err == nil && takeLate != nil {
 				takeLate(ended.shard, ended.reply)
@@ -124,9 +124,9 @@ func (r *round) leave(takeLate func(shard int, reply []byte)) {
 	}()
 }
 
-func (r *round) abort() {
-	close(r.aborted)
-	for _, call := range r.pending {
+func (f *fanOut) abort() {
+	close(f.aborted)
+	for _, call := range f.pending {
 		call.cancel()
 	}
 }

@@ -1,4 +1,4 @@
-#include "client/cpp/round.h"
+#include "client/cpp/fan_out.h"
 
 #include <algorithm>
 #include <deque>
@@ -30,12 +30,12 @@ void DriveReconnection(Connection& connection) {
 
 }  // namespace
 
-struct Round::Shared {
+struct FanOut::Shared {
   Mutex mutex;
   CondVar changed;
   std::deque<Outcome> ended ABSL_GUARDED_BY(mutex);
   bool cancelled ABSL_GUARDED_BY(mutex) = false;
-  // Once the Round is gone: what becomes of each call's outcome.
+  // Once the FanOut is gone: what becomes of each call's outcome.
   std::map<size_t, std::function<void(const absl::StatusOr<Rope>&)>> heirs ABSL_GUARDED_BY(mutex);
 
   void Deliver(Outcome outcome) {
@@ -47,7 +47,7 @@ struct Round::Shared {
   }
 };
 
-Round::Round(Workers& workers, Canceller* canceller)
+FanOut::FanOut(Workers& workers, Canceller* canceller)
     : workers_(workers), canceller_(canceller), shared_(std::make_shared<Shared>()) {
   if (canceller_ == nullptr) return;
   canceller_->Watch([shared = shared_] {
@@ -57,7 +57,7 @@ Round::Round(Workers& workers, Canceller* canceller)
   });
 }
 
-Round::~Round() {
+FanOut::~FanOut() {
   if (canceller_ != nullptr) canceller_->Watch(nullptr);
   const MutexLock lock(shared_->mutex);
   for (const auto& [shard, call] : pending_) {
@@ -78,7 +78,7 @@ Round::~Round() {
   }
 }
 
-void Round::Start(size_t shard, const std::shared_ptr<Connection>& connection, Call call) {
+void FanOut::Start(size_t shard, const std::shared_ptr<Connection>& connection, Call call) {
   const absl::Duration patience = connection->presence().away
                                       ? kShortPatience
                                       : kPatience + connection->Grace(call.request.size());
@@ -97,7 +97,7 @@ void Round::Start(size_t shard, const std::shared_ptr<Connection>& connection, C
       canceller);
 }
 
-std::optional<Round::Outcome> Round::Next(absl::Time at_least) {
+std::optional<FanOut::Outcome> FanOut::Next(absl::Time at_least) {
   for (const auto& [shard, call] : pending_) at_least = std::max(at_least, call.overdue_at);
   const CondVar::TimePoint until = ToTimePoint(at_least);
   if (pending_.empty()) return std::nullopt;
@@ -111,7 +111,7 @@ std::optional<Round::Outcome> Round::Next(absl::Time at_least) {
   return outcome;
 }
 
-void Round::Abort() {
+void FanOut::Abort() {
   for (const auto& [shard, call] : std::exchange(pending_, {})) call.canceller->Cancel();
 }
 

@@ -1,4 +1,4 @@
-#include "client/cpp/agreement.h"
+#include "client/cpp/placement.h"
 
 #include <algorithm>
 #include <utility>

@@ -13,7 +13,7 @@ namespace replayring::client {
 
 // Calls to several shards at once, at most one to each. Use it from one thread. Those that have not
 // ended when it is destroyed run on, and if they are overdue by then, their shards are away.
-class Round {
+class FanOut {
  public:
   struct Outcome {
     size_t shard;
@@ -28,10 +28,10 @@ class Round {
     std::function<void(const Rope&)> take_late_reply;
   };
 
-  explicit Round(Workers& workers, Canceller* canceller = nullptr);
-  ~Round();
-  Round(const Round&) = delete;
-  Round& operator=(const Round&) = delete;
+  explicit FanOut(Workers& workers, Canceller* canceller = nullptr);
+  ~FanOut();
+  FanOut(const FanOut&) = delete;
+  FanOut& operator=(const FanOut&) = delete;
 
   void Start(size_t shard, const std::shared_ptr<Connection>& connection, Call call);
   // The next to end. Nothing if none is pending, if it is cancelled, or if all are overdue and
