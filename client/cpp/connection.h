@@ -68,7 +68,7 @@ struct CallOptions {
   // The number of the request's `timeout_seconds`, if it has one.
   int timeout_field = 0;
   Canceller* canceller = nullptr;
-  // With a canceller, a call has no deadline of gRPC's, so that no reply is cut off, unless told.
+  // A call with a canceller has no gRPC deadline, so that no reply is cut off, unless this is set.
   bool must_end = false;
 };
 
@@ -87,6 +87,7 @@ class Connection {
 
   // Retries until the deadline while the daemon is away or out of room.
   absl::StatusOr<Rope> Call(const char* method, const Rope& request, const CallOptions& options);
+  // Does not wait for a daemon that is away.
   absl::StatusOr<Rope> Attempt(const char* method, const Rope& request, const CallOptions& options);
   // The time to allow for a call's bytes, beyond the daemon's work.
   absl::Duration Grace(size_t request_bytes) const;
@@ -97,11 +98,11 @@ class Connection {
   // `canceller` and the connection must outlive the call.
   absl::StatusOr<std::unique_ptr<WriteCall>> StartWrite(Canceller& canceller);
 
-  // What a FanOut has learnt of it as one of several shards.
+  // What fan-outs have learnt of whether this daemon, as one of several shards, can be reached.
   struct Presence {
-    // Its last call failed or was left unanswered.
+    // The last call to it failed to reach it, or was left unanswered.
     std::atomic<bool> away = false;
-    // Calls that were left unanswered. Until they end, it is passed over.
+    // Calls that their fan-outs gave up waiting for. Until they end, later ones skip this shard.
     std::atomic<int> overdue = 0;
     std::atomic<bool> reconnecting = false;
   };
@@ -116,7 +117,7 @@ class Connection {
   const std::string address_;
   const std::unique_ptr<Grpc> grpc_;
   Presence presence_;
-  // To allow time for the next.
+  // In bytes. Deadlines allow for the time that another reply of this size would take.
   std::atomic<size_t> largest_reply_ = 0;
 };
 

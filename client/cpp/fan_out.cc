@@ -12,7 +12,7 @@ namespace {
 
 // Beyond the time that the bytes need: how long a shard may be silent before the others go on.
 constexpr absl::Duration kPatience = absl::Seconds(1);
-// For one that was away the last time.
+// The same for a shard that was already away at its last call.
 constexpr absl::Duration kShortPatience = absl::Milliseconds(50);
 
 void NotePresence(Connection& connection, const absl::Status& status) {
@@ -35,13 +35,14 @@ struct FanOut::Shared {
   CondVar changed;
   std::deque<Outcome> ended ABSL_GUARDED_BY(mutex);
   bool cancelled ABSL_GUARDED_BY(mutex) = false;
-  // Once the FanOut is gone: what becomes of each call's outcome.
-  std::map<size_t, std::function<void(const absl::StatusOr<Rope>&)>> heirs ABSL_GUARDED_BY(mutex);
+  // By shard: what gets the outcome of a call that ends after the FanOut has been destroyed.
+  std::map<size_t, std::function<void(const absl::StatusOr<Rope>&)>> late_handlers
+      ABSL_GUARDED_BY(mutex);
 
   void Deliver(Outcome outcome) {
     const MutexLock lock(mutex);
-    if (const auto heir = heirs.find(outcome.shard); heir != heirs.end())
-      return heir->second(outcome.reply);
+    if (const auto handler = late_handlers.find(outcome.shard); handler != late_handlers.end())
+      return handler->second(outcome.reply);
     ended.push_back(std::move(outcome));
     changed.NotifyAll();
   }
@@ -66,15 +67,15 @@ FanOut::~FanOut() {
       NotePresence(*call.connection, Silence(call.connection->address()));
       ++call.connection->presence().overdue;
     }
-    shared_->heirs[shard] = [call, is_overdue](const absl::StatusOr<Rope>& reply) {
-      // It may only be far away, and would never answer within the short patience.
+    shared_->late_handlers[shard] = [call, is_overdue](const absl::StatusOr<Rope>& reply) {
+      // A late answer counts as presence, since a distant shard never meets kShortPatience.
       if (!IsAbsence(reply.status())) call.connection->presence().away = false;
       if (reply.ok() && call.take_late_reply) call.take_late_reply(*reply);
       if (is_overdue) --call.connection->presence().overdue;
     };
   }
   for (const Outcome& outcome : shared_->ended) {
-    if (pending_.contains(outcome.shard)) shared_->heirs[outcome.shard](outcome.reply);
+    if (pending_.contains(outcome.shard)) shared_->late_handlers[outcome.shard](outcome.reply);
   }
 }
 

@@ -24,7 +24,7 @@ class FanOut {
     Rope request;
     absl::Time deadline = absl::InfiniteFuture();
     int timeout_field = 0;
-    // Gets the reply, on another thread, if nobody else does.
+    // Gets a reply that arrives after the FanOut has been destroyed, maybe on another thread.
     std::function<void(const Rope&)> take_late_reply;
   };
 
@@ -34,8 +34,8 @@ class FanOut {
   FanOut& operator=(const FanOut&) = delete;
 
   void Start(size_t shard, const std::shared_ptr<Connection>& connection, Call call);
-  // The next to end. Nothing if none is pending, if it is cancelled, or if all are overdue and
-  // `at_least` has passed too.
+  // Waits for a call to end. It returns nothing if none is pending, if the canceller has fired, or
+  // if all are overdue and `at_least` has passed too.
   std::optional<Outcome> Next(absl::Time at_least = absl::InfinitePast());
   bool IsPending(size_t shard) const { return pending_.contains(shard); }
   bool empty() const { return pending_.empty(); }

@@ -20,6 +20,7 @@ constexpr absl::Duration kPoll = absl::Milliseconds(500);
 
 using Plan = std::map<size_t, Share>;
 
+// Requests of one kind can use each other's slices.
 std::string KindOf(v1::SampleRequest request) {
   request.clear_slices();
   request.clear_priority_beta();
@@ -193,6 +194,8 @@ class Gatherer::Attempt {
     return options.size() <= 1 && schemas.size() <= 2;
   }
 
+  // Acts on what the last exchange showed: a longer list of shards, a table that was cleared, or
+  // shards that lack the table or disagree on it.
   absl::Status Mend() {
     const auto has_grown = [](const absl::Status& reason) {
       return ReasonOf(reason) == Reason::kShardsChanged;
@@ -248,7 +251,8 @@ class Gatherer::Attempt {
     fan_out.Abort();
   }
 
-  // A lack of room says most, and a shard that is away least.
+  // The error for a call that ran out of time. It prefers a shard that is out of room, and names
+  // one that is away only if all are.
   absl::Status Obstacle() const {
     const auto reason = std::ranges::min_element(reasons_, {}, [](const absl::Status& status) {
       return std::tuple(IsAbsence(status), !IsTransient(status));

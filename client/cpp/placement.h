@@ -11,16 +11,17 @@
 
 namespace replayring::client {
 
-// It fails if the shards disagree. Those that lack the table get it, if the token allows.
+// Fails if the shards disagree on the table. Shards that lack the table get it, if the token
+// allows.
 absl::StatusOr<v1::TableInfo> DescribeTable(Shards& shards, const std::string& name,
                                             absl::Time deadline);
 absl::StatusOr<v1::TableInfo> CreateTable(Shards& shards, const v1::CreateTableRequest& request,
                                           absl::Time deadline);
 
 struct Placement {
-  // Of each stream.
+  // The shard of each stream.
   std::vector<size_t> shards;
-  // Those among which new streams were placed.
+  // The shards among which new streams were placed.
   std::vector<uint32_t> candidates;
 };
 absl::StatusOr<Placement> Locate(Shards& shards, const std::string& table,

@@ -13,7 +13,7 @@ constexpr absl::string_view kDescribe = "DescribeShard";
 
 bool HasGrown(const absl::Status& status) { return ReasonOf(status) == Reason::kShardsChanged; }
 
-// One AskEach of several shards.
+// Asks several shards, and asks those that fail again, until enough of them have answered.
 class Broadcast {
  public:
   Broadcast(Shards& shards, const char* method, const Shards::Requests& requests, Need need,
@@ -113,6 +113,7 @@ class Broadcast {
   Replies replies_;
   // Why each shard that has yet to answer has not.
   std::map<size_t, absl::Status> obstacles_;
+  // The shards that were not yet known to be away when they were last asked.
   std::set<size_t> were_there_;
 };
 

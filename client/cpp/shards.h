@@ -20,12 +20,12 @@ namespace replayring::client {
 enum class Need : uint8_t { kNone, kOne, kAll };
 
 struct Replies {
-  // NOT_FOUND if nothing else was the answer.
+  // NOT_FOUND if every shard that answered said so.
   absl::Status CheckAny() const {
     return found.empty() && !lacking.empty() ? lacking.begin()->second : absl::OkStatus();
   }
 
-  // Those that were found, of which there must be one.
+  // Parses the replies in `found`. It is NOT_FOUND if every shard that answered said so.
   template <typename Response>
   absl::StatusOr<std::map<size_t, Response>> Parse() const {
     RR_RETURN_IF_ERROR(CheckAny());
@@ -35,6 +35,7 @@ struct Replies {
     return responses;
   }
 
+  // By shard: the replies, the errors of NOT_FOUND, and the shards that gave neither.
   std::map<size_t, Rope> found;
   std::map<size_t, absl::Status> lacking;
   std::vector<size_t> away;
@@ -54,13 +55,13 @@ class Shards {
   Connections connections() const;
   size_t size() const;
   absl::StatusOr<std::shared_ptr<Connection>> At(size_t shard) const;
-  // How many shards there are in the eyes of one.
+  // The number of shards according to this shard's description.
   size_t CountOf(const v1::DescribeShardResponse& shard) const;
   Workers& workers() { return workers_; }
 
   // Takes the longest list of any shard that answers.
   absl::StatusOr<Descriptions> Refresh(absl::Time deadline);
-  // A shard that is away may have been removed from the list, or have a new address there.
+  // Refreshes at most once a second, since a shard that is away may have been removed or moved.
   void Reconsider();
 
   absl::StatusOr<Rope> Call(size_t shard, const char* method, const Rope& request,
@@ -95,7 +96,7 @@ class Shards {
   Workers workers_;
 };
 
-// For AskEach.
+// Requests for AskEach that go to these shards and no others.
 Shards::Requests OnlyTo(std::map<size_t, Rope> requests);
 
 }  // namespace replayring::client

@@ -6,7 +6,7 @@ import (
 	"slices"
 )
 
-// broadcast is one ask of several shards.
+// broadcast asks several shards, and asks those that fail again, until enough of them have answered.
 type broadcast struct {
 	replies
 	shards     *shards
@@ -14,7 +14,7 @@ type broadcast struct {
 	messageFor func(shard int) message
 	need       need
 	calls      *fanOut
-	// Why each shard that has yet to answer has not, and whether it was there before.
+	// Why each shard that has yet to answer has not, and whether it was not yet known to be away.
 	obstacles map[int]error
 	wereThere map[int]bool
 }

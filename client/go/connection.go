@@ -58,8 +58,9 @@ type connection struct {
 
 	hasAnswered  atomic.Bool
 	largestReply atomic.Int64
-	// As one of several shards: whether its last call failed, and those left unanswered.
-	away    atomic.Bool
+	// The last fan-out's call failed to reach this shard, or was left unanswered.
+	away atomic.Bool
+	// Calls that their fan-outs gave up waiting for. Until they end, later ones skip this shard.
 	overdue atomic.Int32
 }
 

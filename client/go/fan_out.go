@@ -9,7 +9,7 @@ import (
 const (
 	// Beyond the time that the bytes need: how long a shard may be silent before the others go on.
 	patience = time.Second
-	// For one that was away the last time.
+	// The same for a shard that was already away at its last call.
 	shortPatience = 50 * time.Millisecond
 )
 
@@ -110,7 +110,7 @@ func (f *fanOut) leave(takeLate func(shard int, reply []byte)) {
 	go func() {
 		for range f.pending {
 			ended := <-f.ended
-			// It may only be far away, and would never answer within the short patience.
+			// A late answer counts as presence, since a distant shard never meets shortPatience.
 			if !isAbsence(ended.err) {
 				f.pending[ended.shard].connection.away.Store(false)
 			}

@@ -254,6 +254,8 @@ func (a *attempt) agree() bool {
 	return len(options) <= 1 && len(schemas) <= 2
 }
 
+// mend acts on what the last exchange showed: a longer list of shards, a table that was cleared, or
+// shards that lack the table or disagree on it.
 func (a *attempt) mend(ctx context.Context) error {
 	g, isLacking := a.owner, false
 	for _, reason := range a.reasons {

@@ -19,11 +19,12 @@ type need int
 
 const (
 	needNone need = iota
-	// With anything but NOT_FOUND.
+	// An answer of NOT_FOUND does not count.
 	needOne
 	needAll
 )
 
+// replies has, by shard, the replies, the errors of NOT_FOUND, and the shards that gave neither.
 type replies struct {
 	found   map[int][]byte
 	lacking map[int]error
@@ -47,7 +48,7 @@ func (r replies) notFound() error {
 	return lowest(r.lacking)
 }
 
-// shards is the list of them. One address is taken for the only one until its daemon says otherwise.
+// shards has a connection to each. A single address counts as the only shard until its daemon lists more.
 type shards struct {
 	given []string
 	tls   *tls.Config
@@ -91,7 +92,7 @@ func (s *shards) at(shard int) (*connection, error) {
 	return nil, newError(ErrNotFound, "NO_SHARD", "there is no shard %d: it was removed, or never listed", shard)
 }
 
-// countOf is how many shards there are in the eyes of one.
+// countOf is the number of shards according to this shard's description.
 func (s *shards) countOf(shard *pb.DescribeShardResponse) int {
 	if len(shard.GetAddresses()) > 0 {
 		return len(shard.Addresses)
