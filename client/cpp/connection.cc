@@ -1,10 +1,8 @@
 #include "client/cpp/connection.h"
 
 #include <grpcpp/create_channel.h>
-#include <grpcpp/impl/client_unary_call.h>
-#include <grpcpp/impl/rpc_method.h>
+#include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/support/channel_arguments.h>
-#include <grpcpp/support/sync_stream.h>
 #include <malloc.h>
 
 #include <algorithm>
@@ -13,8 +11,10 @@
 #include <sstream>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/match.h"
 #include "absl/time/clock.h"
+#include "client/cpp/reply.h"
 #include "client/cpp/token.h"
 #include "tensor/grpc_bytes.h"
 
@@ -22,7 +22,6 @@ namespace replayring::client {
 namespace {
 
 using grpc::ByteBuffer;
-using grpc::internal::RpcMethod;
 
 constexpr char kService[] = "/replayring.v1.ReplayService/";
 // Time for a reply to arrive after the daemon has stopped waiting.
@@ -117,6 +116,40 @@ class Context : public grpc::ClientContext {
 
  private:
   Canceller* canceller_;
+};
+
+// Lets threads wait for the operations that they have started on one call.
+class Completions {
+ public:
+  grpc::CompletionQueue* queue() { return &queue_; }
+
+  // `start` begins an operation with the tag that it is given. Returns whether that succeeded.
+  bool Await(absl::FunctionRef<void(void* tag)> start) {
+    std::optional<bool> succeeded;
+    start(&succeeded);
+    const MutexLock lock(mutex_);
+    while (!succeeded) is_polled_ ? void(polled_.Wait(mutex_)) : Poll();
+    return *succeeded;
+  }
+
+ private:
+  // The event may be that of another thread.
+  void Poll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    is_polled_ = true;
+    mutex_.Unlock();
+    void* tag = nullptr;
+    bool ok = false;
+    RR_CHECK(queue_.Next(&tag, &ok));
+    mutex_.Lock();
+    *static_cast<std::optional<bool>*>(tag) = ok;
+    is_polled_ = false;
+    polled_.NotifyAll();
+  }
+
+  grpc::CompletionQueue queue_;
+  Mutex mutex_;
+  CondVar polled_;
+  bool is_polled_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 // gRPC receives a reply in many small allocations, which glibc keeps for the process once they are
@@ -230,29 +263,35 @@ class Connection::Grpc {
   std::shared_ptr<grpc::Channel> channel_ ABSL_GUARDED_BY(mutex_);
 };
 
-// The two uses of grpc::internal in this file are those of generated stubs, with bytes for
-// messages.
 class Connection::Grpc::Write final : public WriteCall {
  public:
   Write(Grpc& grpc, Canceller& canceller) : grpc_(grpc), context_(&canceller) {}
 
   absl::Status Start() {
     RR_ASSIGN_OR_RETURN(channel_, grpc_.ChannelFor(context_));
-    stream_.reset(grpc::internal::ClientReaderWriterFactory<ByteBuffer, ByteBuffer>::Create(
-        channel_.get(), RpcMethod(path_.c_str(), RpcMethod::BIDI_STREAMING), &context_));
+    stream_ = grpc::GenericStub(channel_).PrepareCall(&context_, absl::StrCat(kService, "Write"),
+                                                      completions_.queue());
+    // If it fails, so do the other operations, and Finish says why.
+    completions_.Await([&](void* tag) { stream_->StartCall(tag); });
     return absl::OkStatus();
   }
 
-  bool Send(const Rope& message) override { return stream_->Write(ToByteBuffer(message)); }
-  void StopSending() override { stream_->WritesDone(); }
+  bool Send(const Rope& message) override {
+    const ByteBuffer buffer = ToByteBuffer(message);
+    return completions_.Await([&](void* tag) { stream_->Write(buffer, tag); });
+  }
+  void StopSending() override {
+    completions_.Await([&](void* tag) { stream_->WritesDone(tag); });
+  }
   std::optional<Rope> Receive() override {
     ByteBuffer message;
-    if (!stream_->Read(&message)) return std::nullopt;
+    if (!completions_.Await([&](void* tag) { stream_->Read(&message, tag); })) return std::nullopt;
     grpc_.NoteReply();
     return ToRope(message);
   }
   absl::Status Finish() override {
-    const grpc::Status outcome = stream_->Finish();
+    grpc::Status outcome;
+    completions_.Await([&](void* tag) { stream_->Finish(&outcome, tag); });
     if (grpc_.HasNewToken(context_, outcome))
       return absl::UnavailableError("the token was replaced");
     return grpc_.Diagnose(context_, outcome);
@@ -260,10 +299,10 @@ class Connection::Grpc::Write final : public WriteCall {
 
  private:
   Grpc& grpc_;
-  const std::string path_ = absl::StrCat(kService, "Write");
+  Completions completions_;
   std::shared_ptr<grpc::Channel> channel_;
   Context context_;
-  std::unique_ptr<grpc::ClientReaderWriter<ByteBuffer, ByteBuffer>> stream_;
+  std::unique_ptr<grpc::GenericClientAsyncReaderWriter> stream_;
 };
 
 absl::Status Silence(const std::string& address) {
@@ -328,6 +367,7 @@ absl::StatusOr<Rope> Connection::Attempt(const char* method, const Rope& request
 
 absl::StatusOr<Rope> Connection::Send(const char* method, Rope request, const CallOptions& options,
                                       bool& has_new_token) {
+  Completions completions;
   Context context(options.canceller);
   RR_ASSIGN_OR_RETURN(const auto channel, grpc_->ChannelFor(context));
   if (const absl::Duration left = std::max(options.deadline - absl::Now(), absl::ZeroDuration());
@@ -337,13 +377,15 @@ absl::StatusOr<Rope> Connection::Send(const char* method, Rope request, const Ca
       context.set_deadline(absl::ToChronoTime(absl::Now() + left + Grace(request.size())));
     }
   }
-  const std::string path = absl::StrCat(kService, method);
+  const auto call = grpc::GenericStub(channel).PrepareUnaryCall(
+      &context, absl::StrCat(kService, method), ToByteBuffer(request), completions.queue());
+  call->StartCall();
   ByteBuffer reply;
-  const grpc::Status status = grpc::internal::BlockingUnaryCall(
-      channel.get(), RpcMethod(path.c_str(), RpcMethod::NORMAL_RPC), &context,
-      ToByteBuffer(request), &reply);
+  grpc::Status status;
+  completions.Await([&](void* tag) { call->Finish(&reply, &status, tag); });
   has_new_token = grpc_->HasNewToken(context, status);
   if (!status.ok()) return grpc_->Diagnose(context, status);
+  if (!reply.Valid()) return MalformedReply("the call ended without one");
   grpc_->NoteReply();
   if (reply.Length() > largest_reply_) largest_reply_ = reply.Length();
   return TrimmingHeapAfter(ToRope(reply));
