@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -14,6 +14,22 @@ from replayring._handles import make_handles
 from replayring._limits import MAX_BATCH_RECORDS
 from replayring._wire import Plan, Records, malformed
 from replayring.v1 import service_pb2
+
+_T = TypeVar("_T")
+
+
+class cached_property(Generic[_T]):
+    """Until Python 3.12, that of functools makes the batches of all threads share one lock."""
+
+    def __init__(self, compute: Callable[[Any], _T]) -> None:
+        self._compute = compute
+        self.__doc__ = compute.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> _T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value: _T = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+        return value
 
 
 def parse_header(header: bytes, plan: Plan) -> service_pb2.SampleResponse:

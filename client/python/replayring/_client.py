@@ -9,12 +9,14 @@ from replayring._agreement import check_table, create_table, describe_table
 from replayring._arguments import Deadline, as_bool, as_int, as_name, as_seconds
 from replayring._credentials import Credentials, Tls
 from replayring._errors import InvalidArgument, NotFound, PermissionDenied
+from replayring._fork import is_forked
 from replayring._gatherer import Gatherer
 from replayring._options import encode_options
 from replayring._parameters import encode_publish
 from replayring._schema import Schema, infer_schema, leading_shape
 from replayring._shards import Need, ShardInfo, Shards, as_addresses
 from replayring._shared_memory import IS_POSSIBLE, SharedMemory
+from replayring._shelter import dismiss_helper, sheltered
 from replayring._table import Table
 from replayring._tree import flatten
 from replayring._update_queue import UpdateQueue
@@ -74,9 +76,16 @@ class Client:
         try:
             self._updates.flush(self._deadline(None))
         finally:
-            self._shards.close()
-            if self._shared_memory is not None:
-                self._shared_memory.close()
+            self._disconnect()
+            dismiss_helper()
+
+    @sheltered
+    def _disconnect(self) -> None:
+        if not is_forked():
+            self._updates.close()
+        self._shards.close()
+        if self._shared_memory is not None:
+            self._shared_memory.close()
 
     def _gatherer(self, table: TableInfo) -> Gatherer:
         return self._gatherers.get(table.name) or self._gatherers.setdefault(

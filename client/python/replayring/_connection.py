@@ -12,13 +12,15 @@ from typing import Any
 import grpc
 
 from replayring._arguments import Deadline
-from replayring._credentials import Credentials
+from replayring._bell import sleep
+from replayring._channel import Channels
+from replayring._credentials import Credentials, Pem
 from replayring._errors import Error, InvalidArgument, ResourceExhausted, Unavailable, from_grpc
-from replayring._fork import check_not_forked, is_forked, note_grpc_started
+from replayring._fork import check_not_forked, is_forked
 from replayring._malloc import expect_in_use
+from replayring._shelter import is_main_thread, sheltered, stop_if_abandoned
 
-_SERVICE = "/replayring.v1.ReplayService/"
-_CHANNEL_OPTIONS = [
+_CHANNEL_OPTIONS: list[tuple[str, Any]] = [
     ("grpc.max_receive_message_length", -1),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
@@ -33,7 +35,6 @@ _CHANNEL_OPTIONS = [
     # Our own retries need no second copy of each request.
     ("grpc.enable_retries", 0),
     ("grpc.enable_http_proxy", 0),
-    ("grpc.use_local_subchannel_pool", 1),
 ]
 # Time for a reply to arrive after the daemon has stopped waiting.
 _GRACE_SECONDS = 1.0
@@ -63,6 +64,7 @@ class Canceller:
         self._call: Any = None
         self.cancelled = False
 
+    @sheltered
     def cancel(self) -> None:
         with self._lock:
             self.cancelled = True
@@ -87,11 +89,10 @@ class Connection:
         # A call that was left unanswered. Until it ends, the shard is passed over.
         self.overdue: Any = None
         self._credentials = credentials
-        self._pem: Any = None
+        self._pem: Pem | None = None
         self._has_answered = False
         self._lock = threading.Lock()
-        self._channel: grpc.Channel | None = None
-        self._methods: dict[str, Any] = {}
+        self._channels: Channels | None = None
         # To allow time for the next.
         self._largest_reply = 0
         self.place(0, 1)
@@ -104,37 +105,35 @@ class Connection:
             *([("authorization", f"Bearer {token}")] if token else []),
         )
 
+    @sheltered
     def close(self) -> None:
         if is_forked():
             return
         with self._lock:
-            channel, self._channel, self._methods = self._channel, None, {}
-        if channel is not None:
-            channel.close()
+            channels, self._channels = self._channels, None
+        if channels is not None:
+            channels.close()
 
-    def _open(self) -> grpc.Channel:
-        tls = self._credentials.tls
-        if tls is None:
-            return grpc.insecure_channel(self.address, _CHANNEL_OPTIONS)
-        self._pem = self._pem or tls._read()
-        name = [("grpc.ssl_target_name_override", tls.server_name)] if tls.server_name else []
-        credentials = grpc.ssl_channel_credentials(*self._pem)
-        return grpc.secure_channel(self.address, credentials, [*_CHANNEL_OPTIONS, *name])
-
-    def _method(self, name: str) -> Any:
-        check_not_forked()
-        if method := self._methods.get(name):
-            return method
+    @sheltered
+    def _open(self) -> Channels:
+        tls, options = self._credentials.tls, list(_CHANNEL_OPTIONS)
         with self._lock:
-            if self._channel is None:
-                note_grpc_started()
-                self._channel = self._open()
-            define = self._channel.stream_stream if name == "Write" else self._channel.unary_unary
-            return self._methods.setdefault(name, define(_SERVICE + name))
+            if tls is not None:
+                self._pem = self._pem or tls._read()
+                if tls.server_name:
+                    options.append(("grpc.ssl_target_name_override", tls.server_name))
+            self._channels = self._channels or Channels(self.address, options, self._pem)
+            return self._channels
+
+    def _connect(self) -> Channels:
+        check_not_forked()
+        stop_if_abandoned()
+        return self._channels or self._open()
 
     def write(self, requests: Iterator[bytes]) -> Any:
+        channel = self._connect().shared
         try:
-            return self._method("Write")(requests, metadata=self._metadata)
+            return channel.method("Write")(requests, metadata=self._metadata)
         except ValueError:
             raise self._closed_meanwhile() from None
 
@@ -202,7 +201,7 @@ class Connection:
             except Error as error:
                 if not is_transient(error) or deadline.passed():
                     raise
-            time.sleep(deadline.clip(next(waits)))
+            sleep(deadline.clip(next(waits)))
 
     def is_far(self) -> bool:
         """A busy machine is slow now and then, but a far one always."""
@@ -217,9 +216,12 @@ class Connection:
         return True
 
     def _attempt(self, name: str, message: bytes, seconds: float | None) -> bytes:
-        method = self._method(name)
+        channels, metadata = self._connect(), self._metadata
         try:
-            reply: bytes = method(message, timeout=seconds, metadata=self._metadata)
+            if is_main_thread():
+                reply = channels.call_from_main_thread(name, message, seconds, metadata)
+            else:
+                reply = channels.shared.method(name)(message, timeout=seconds, metadata=metadata)
         except grpc.RpcError as cause:
             raise self.diagnose(cause) from None
         except ValueError:
@@ -228,10 +230,10 @@ class Connection:
         return reply
 
     def start(self, name: str, message: bytes, seconds: float | None) -> Any:
-        """Returns a gRPC future, for `result`."""
-        method = self._method(name)
+        """Returns a gRPC future, for `result`. It is not for the main thread."""
+        channel = self._connect().shared
         try:
-            return method.future(message, timeout=seconds, metadata=self._metadata)
+            return channel.method(name).future(message, timeout=seconds, metadata=self._metadata)
         except ValueError:
             raise self._closed_meanwhile() from None
 

@@ -9,6 +9,8 @@ from pathlib import Path
 from replayring._errors import InvalidArgument
 
 _Path = str | os.PathLike[str]
+# The authority, the key and the certificate, in the order that gRPC takes them.
+Pem = tuple[bytes | None, bytes | None, bytes | None]
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,7 @@ class Tls:
         if (self.cert is None) != (self.key is None):
             raise InvalidArgument("a client's cert and key must be given together")
 
-    def _read(self) -> tuple[bytes | None, bytes | None, bytes | None]:
-        """In the order that gRPC takes them."""
+    def _read(self) -> Pem:
         return _read_pem("ca", self.ca), _read_pem("key", self.key), _read_pem("cert", self.cert)
 
 

@@ -32,13 +32,13 @@ class Encoder:
         needs_full_check = schema.has_text or self._priority_key
         self._root = None if needs_full_check else _branch(schema.fields, 0, leading)
         # For `extend`: the last number of steps, and how to pack that many.
-        self._steps, self._steps_root = 0, self._root
+        self._for_steps = 0, self._root
 
     def pack_plain(self, record: object, steps: int | None = None) -> list[bytes] | None:
         """The quick way, for nested dicts of exact arrays and Python numbers; otherwise None."""
-        if self._root and steps is not None and steps != self._steps:
-            self._steps, self._steps_root = steps, _branch(self.schema.fields, 0, (steps,))
-        root = self._root if steps is None else self._steps_root
+        if self._root and steps is not None and steps != self._for_steps[0]:
+            self._for_steps = steps, _branch(self.schema.fields, 0, (steps,))
+        root = self._root if steps is None else self._for_steps[1]
         parts: list[bytes] = []
         try:
             return parts if root and _pack(root, record, parts) else None

@@ -7,6 +7,8 @@ import os
 import time
 from collections.abc import Callable
 
+from replayring._shelter import dismiss_helper
+
 # Each is given the time at which the exit began, so that their timeouts run side by side.
 _Task = Callable[[float], None]
 
@@ -31,3 +33,4 @@ def _run() -> None:
     began = time.monotonic()
     for task in list(_tasks):
         task(began)
+    dismiss_helper()

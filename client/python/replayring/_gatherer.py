@@ -13,6 +13,7 @@ import numpy as np
 from replayring._agreement import describe_table
 from replayring._arguments import Deadline, as_int
 from replayring._batch import Batch
+from replayring._bell import sleep
 from replayring._connection import Canceller, is_transient, pauses
 from replayring._errors import Error, NotFound, Timeout, fresh_copy
 from replayring._handles import SHARD_SHIFT
@@ -20,6 +21,7 @@ from replayring._limits import MAX_SLICES
 from replayring._parts import Part, join
 from replayring._round import Round, is_absence, is_silent, silence_of
 from replayring._shards import CHANGED, Shards
+from replayring._shelter import sheltered
 from replayring._split import split
 from replayring.v1 import service_pb2 as pb
 from replayring.v1.shard_pb2 import Offer
@@ -56,6 +58,7 @@ class Gatherer:
     def _keep_late(self, kind: bytes, reply: bytes) -> None:
         self._keep(kind, [Part(reply)])
 
+    @sheltered
     def can_sample(self, request: pb.SampleRequest, deadline: Deadline) -> bool:
         attempt, waits = _Attempt(self, request, deadline, None), pauses()
         try:
@@ -63,12 +66,13 @@ class Gatherer:
             while not self._offers:
                 if deadline.passed():
                     raise attempt.obstacle()
-                time.sleep(deadline.clip(next(waits)))
+                sleep(deadline.clip(next(waits)))
                 attempt.exchange({})
             return attempt.lacks() <= 0 or attempt.plan() is not None
         finally:
             self._keep(attempt.kind, attempt.parts)
 
+    @sheltered
     def sample(
         self, request: pb.SampleRequest, deadline: Deadline, canceller: Canceller | None
     ) -> Batch:
@@ -204,7 +208,7 @@ class _Attempt:
         """Until a shard has more to offer, or for a while."""
         offers, calls = self._owner._offers, Round(self._canceller)
         if not offers or self.plan() is not None:
-            time.sleep(pause)
+            sleep(pause)
             return
         # For the shards to make up what is lacking, one must gain at least its share of that.
         queued = sum(offer.fresh_queued for offer in offers.values() if not offer.held_back)

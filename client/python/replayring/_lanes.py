@@ -17,6 +17,7 @@ from replayring._fork import is_forked
 from replayring._outbox import CHUNK_BYTES, CHUNK_RECORDS, Outbox
 from replayring._sender import Sender
 from replayring._shards import CHANGED, Shards
+from replayring._shelter import sheltered
 from replayring.v1 import service_pb2, table_pb2
 
 # After an exception, leaving a `with` block should not hold up the traceback for long.
@@ -58,6 +59,7 @@ class _Load:
 class Lanes:
     """Use it from one thread at a time."""
 
+    @sheltered
     def __init__(
         self,
         shards: Shards,
@@ -176,9 +178,8 @@ class Lanes:
         """False if it gave up on a lane."""
         goals = []
         for sender in self.senders:
-            with sender.outbox.lock:
-                sender.outbox.check()
-                goals.append((sender.outbox, sender.outbox.hurry(durable)))
+            sender.outbox.check()
+            goals.append((sender.outbox, sender.outbox.hurry(durable)))
         stored = [outbox.await_stored(last, durable, deadline, gives_up) for outbox, last in goals]
         return all(stored)
 
@@ -194,8 +195,7 @@ class Lanes:
 
 def _await_opening(sender: Sender, deadline: Deadline) -> None:
     try:
-        with sender.outbox.lock:
-            sender.outbox.wait_until(lambda: sender.info is not None, deadline, "the streams")
+        sender.outbox.wait_until(lambda: sender.info is not None, deadline, "the streams")
     except Timeout:
         if isinstance(sender.last_error, Unavailable):
             raise fresh_copy(sender.last_error) from None
@@ -204,8 +204,7 @@ def _await_opening(sender: Sender, deadline: Deadline) -> None:
 
 def _await_end(sender: Sender, deadline: Deadline) -> Error | None:
     try:
-        with sender.outbox.lock:
-            sender.outbox.wait_until(lambda: sender.finished, deadline, "the writer to close")
+        sender.outbox.wait_until(lambda: sender.finished, deadline, "the writer to close")
     except Error as error:
         # With every record confirmed, all that is lost is the chance to resume.
         if sender.outbox.unconfirmed_records():

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 import sys
 import threading
 from collections import deque
@@ -10,9 +12,11 @@ from typing import Generic, TypeVar
 
 from replayring import _exit
 from replayring._arguments import Deadline
+from replayring._bell import Bell
 from replayring._connection import Canceller, is_transient
 from replayring._errors import Error, Timeout, fresh_copy
 from replayring._fork import check_not_forked, is_forked
+from replayring._shelter import sheltered
 
 _EXIT_SECONDS = 30.0
 _MAX_REQUESTS = 64
@@ -31,17 +35,21 @@ class _Fetcher(Generic[T]):
         self._ahead = ahead
         # The caller's timeout runs only while it waits. Short attempts tell it what it waited for.
         self._attempt_seconds = min(max(timeout / 2, 0.05), 5.0)
+        # The caller's thread takes batches without it.
         self._lock = threading.RLock()
-        self._room, self._arrived = threading.Condition(self._lock), threading.Condition(self._lock)
+        self._room, self._arrived = Bell(), Bell()
         self._ready: deque[T] = deque()
         self._on_their_way = 0
         self._obstacle: Error = Timeout("timed out waiting for a batch", "TIMEOUT")
         self._failure: Exception | None = None
-        self._stopped = False
+        self.is_stopped = False
         # One for each thread.
         self._cancellers = [Canceller() for _ in range(min(ahead, _MAX_REQUESTS))]
         # Python would kill a thread wherever it is, such as inside torch or holding a lock.
         self._thread = threading.Thread(target=self._lead, name="replayring-prefetch", daemon=True)
+
+    @sheltered
+    def start(self) -> None:
         _exit.add(self._end)
         self._thread.start()
 
@@ -82,45 +90,60 @@ class _Fetcher(Generic[T]):
             except Exception as error:
                 self._failure = error
             with self._lock:
+                self._ready += [] if self.is_stopped else arrivals
                 self._on_their_way -= 1
-                self._ready += [] if self._stopped else arrivals
-                self._arrived.notify_all()
+            self._arrived.ring()
+            self._room.ring()
             if arrivals:
                 return True
         return False
 
     def _take_room(self) -> bool:
-        with self._lock:
-            while not self._stopped and self._failure is None:
-                if len(self._ready) + self._on_their_way < self._ahead:
+        def is_over() -> bool:
+            return self.is_stopped or self._failure is not None
+
+        def has_room() -> bool:
+            return len(self._ready) + self._on_their_way < self._ahead
+
+        while True:
+            self._room.wait_until(lambda: is_over() or has_room(), Deadline(math.inf))
+            with self._lock:
+                if is_over():
+                    return False
+                if has_room():
                     self._on_their_way += 1
                     return True
-                self._room.wait()
-            self._room.notify_all()
-        return False
 
     def has_one(self) -> bool:
         return bool(self._ready)
 
-    def take(self, deadline: Deadline) -> T:
-        with self._lock:
-            while not self._ready:
-                if self._stopped:
-                    raise StopIteration
-                if self._failure is not None and not self._on_their_way:
-                    raise self._failure
-                if deadline.passed():
-                    raise fresh_copy(self._obstacle)
-                self._arrived.wait(deadline.remaining())
-            self._room.notify()
-            return self._ready.popleft()
+    def _has_failed(self) -> bool:
+        return self._failure is not None and not self._on_their_way and not self._ready
 
+    def take(self, deadline: Deadline) -> T:
+        while True:
+            try:
+                with contextlib.suppress(IndexError):
+                    return self._ready.popleft()
+            finally:
+                # Even with nothing taken, since the last call may have been interrupted here.
+                self._room.ring()
+            if self.is_stopped:
+                raise StopIteration
+            if self._failure is not None and self._has_failed():
+                raise self._failure
+            if not self._arrived.wait_until(
+                lambda: self._ready or self.is_stopped or self._has_failed(), deadline
+            ):
+                raise fresh_copy(self._obstacle)
+
+    @sheltered
     def stop(self) -> None:
         with self._lock:
-            self._stopped = True
+            self.is_stopped = True
             self._ready.clear()
-            self._room.notify_all()
-            self._arrived.notify_all()
+        self._room.ring()
+        self._arrived.ring()
         for canceller in self._cancellers:
             canceller.cancel()
 
@@ -135,17 +158,19 @@ class Batches(Generic[T]):
     on. Closing the iterator, or dropping it, discards what it holds.
     """
 
+    _fetcher: _Fetcher[T] | None = None
+
     def __init__(
         self, fetch: Fetch[T], may_pipeline: Callable[[], bool], prefetch: int, timeout: float
     ) -> None:
         """After the first batch, `may_pipeline` says whether to ask for several at once."""
         self._closed = False
-        self._fetcher: _Fetcher[T] | None = None
         self._fetch = fetch
         self._timeout = timeout
         check_not_forked()
         if prefetch:
             self._fetcher = _Fetcher(fetch, may_pipeline, prefetch, timeout)
+            self._fetcher.start()
 
     def __iter__(self) -> Batches[T]:
         return self
@@ -175,5 +200,6 @@ class Batches(Generic[T]):
         self.close()
 
     def __del__(self) -> None:
-        if self._fetcher is not None and not sys.is_finalizing() and not is_forked():
-            self._fetcher.stop()
+        fetcher = self._fetcher
+        if fetcher and not fetcher.is_stopped and not sys.is_finalizing() and not is_forked():
+            fetcher.stop()

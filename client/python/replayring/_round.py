@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import logging
-import queue
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from replayring._arguments import Deadline
+from replayring._bell import Bell
 from replayring._connection import Canceller, Connection
 from replayring._errors import Error, Timeout, Unavailable, from_grpc
 
@@ -54,18 +56,20 @@ def _deliver(
 
 
 class Round:
-    """At most one call to each shard. Use it from one thread, and end it with `leave`."""
+    """At most one call to each shard. Use it in one sheltered job, and end it with `leave`."""
 
     def __init__(self, canceller: Canceller | None = None) -> None:
         self.pending: dict[int, tuple[Connection, Any]] = {}
-        self._ended: queue.SimpleQueue[tuple[int, Error | None] | None] = queue.SimpleQueue()
+        self._ended: deque[tuple[int, Error | None] | None] = deque()
+        self._bell = Bell()
         self._overdue_at: dict[int, float] = {}
         if canceller is not None:
             canceller.watch(self)
 
     def cancel(self) -> None:
         """For a Canceller."""
-        self._ended.put(None)
+        self._ended.append(None)
+        self._bell.ring()
 
     def start(
         self, shard: int, connection: Connection, method: str, request: bytes, seconds: float | None
@@ -74,26 +78,29 @@ class Round:
         grace = connection.grace(len(request))
         patience = _SHORT_PATIENCE_SECONDS if connection.away else _PATIENCE_SECONDS + grace
         self._overdue_at[shard] = time.monotonic() + patience
-        ended = self._ended
+        ended, bell = self._ended, self._bell
+
+        def note_end(_: Any) -> None:
+            ended.append((shard, None))
+            bell.ring()
+
         try:
             call = connection.start(method, request, None if seconds is None else seconds + grace)
         except Unavailable as error:
             self.pending[shard] = connection, None
-            ended.put((shard, error))
+            ended.append((shard, error))
         else:
             self.pending[shard] = connection, call
-            call.add_done_callback(lambda _: ended.put((shard, None)))
+            call.add_done_callback(note_end)
 
     def outcomes(self, at_least: float = 0.0) -> Iterator[tuple[int, bytes | Error]]:
         """As they come, until the rest are overdue and `at_least` seconds have passed."""
         earliest = time.monotonic() + at_least
         while self.pending:
             until = max(earliest, *(self._overdue_at[shard] for shard in self.pending))
-            try:
-                event = self._ended.get(timeout=max(until - time.monotonic(), 0))
-            except queue.Empty:
+            if not self._bell.wait_until(lambda: self._ended, Deadline(until - time.monotonic())):
                 return
-            if event is None:
+            if (event := self._ended.popleft()) is None:
                 raise Error("the call was cancelled")
             shard, error = event
             connection, call = self.pending.pop(shard)

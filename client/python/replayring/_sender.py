@@ -20,6 +20,7 @@ from replayring._limits import MAX_PACED_RECORDS
 from replayring._outbox import Outbox
 from replayring._round import is_absence
 from replayring._shards import CHANGED, Shards
+from replayring._shelter import block, sheltered
 from replayring.v1 import service_pb2, table_pb2, tensor_pb2
 
 _log = logging.getLogger("replayring")
@@ -32,7 +33,7 @@ class _Call:
 
 
 class Sender:
-    """Its state is guarded by the outbox's lock."""
+    """Its threads share the outbox's lock. The user's thread only reads and sets single values."""
 
     def __init__(
         self,
@@ -67,12 +68,13 @@ class Sender:
 
     def finish(self, clean: bool) -> None:
         """Ends the call once all is sent. Only after a clean end can a new writer resume."""
-        with self.outbox.lock:
-            self.outbox.hurry(durably=True)
-            self._clean = self._clean or (clean and not self.finishing)
-            self.finishing = True
-            self.outbox.changed.notify_all()
+        self.outbox.hurry(durably=True)
+        if clean and not self.finishing:
+            self._clean = True
+        self.finishing = True
+        self.outbox.changed.ring()
 
+    @sheltered
     def abort(self, why: Error) -> None:
         self.outbox.fail(why)
         self._canceller.cancel()
@@ -82,8 +84,7 @@ class Sender:
         self.finish(clean=False)
         deadline = Deadline(exit_began + self.patience - time.monotonic())
         try:
-            with outbox.lock:
-                outbox.wait_until(lambda: not outbox.unconfirmed_records(), deadline, "a flush")
+            outbox.wait_until(lambda: not outbox.unconfirmed_records(), deadline, "a flush")
         except Error as error:
             _log.warning("%d records are lost at exit: %s", outbox.unconfirmed_records(), error)
 
@@ -116,12 +117,11 @@ class Sender:
                 self.last_error = error
                 is_one_away = isinstance(error, Unavailable) and len(self._shards) > 1
                 outbox.held_back = self._was_out_of_room() or is_one_away
-                outbox.changed.notify_all()
                 outbox.obstacle = str(error)
-                outbox.changed.wait_for(lambda: outbox.error is not None, next(waits))
-        with outbox.lock:
-            self.finished = outbox.error is None
-            outbox.changed.notify_all()
+            outbox.changed.ring()
+            outbox.changed.wait_until(lambda: outbox.error, Deadline(next(waits)))
+        self.finished = outbox.error is None
+        outbox.changed.ring()
 
     def _second_opinion(self, error: Error) -> Error:
         """Among shards, some errors pass once the list is renewed or the table is copied."""
@@ -168,7 +168,7 @@ class Sender:
         finally:
             with outbox.lock:
                 call.over = True
-                outbox.changed.notify_all()
+            outbox.changed.ring()
 
     def _was_out_of_room(self) -> bool:
         return self.last_error is not None and self.last_error.reason == "NO_ROOM"
@@ -188,11 +188,12 @@ class Sender:
             )
         self._open.epoch = opened.epoch
         self._open.table_fingerprint = opened.table_fingerprint
-        self.info = opened.info
         self._persistent = opened.persistent
         if opened.info.options.HasField("samples_per_insert") and not self._open.imported:
             self.outbox.max_unaccepted = max(int(MAX_PACED_RECORDS * self._share), 1)
         self.outbox.locate(opened.streams)
+        # Last, since the user's thread starts to write once it sees this.
+        self.info = opened.info
 
     def _requests(self, call: _Call) -> Iterator[bytes]:
         """gRPC runs this on a thread of its own."""
@@ -200,16 +201,16 @@ class Sender:
         yield service_pb2.WriteRequest(open=self._open).SerializeToString()
         sent = synced = 0
         while True:
+            alarm = outbox.changed.listen()
             with outbox.lock:
-                chunk, wait = outbox.chunk_after(sent) if call.opened else (None, None)
-                must_sync = self._persistent and synced < outbox.hurried <= sent
                 if call.over:
                     return
-                if chunk is None and not must_sync:
-                    if call.opened and self.finishing and outbox.durable == outbox.last_sequence:
-                        break
-                    outbox.changed.wait(wait)
-                    continue
+                chunk, wait = outbox.chunk_after(sent) if call.opened else (None, None)
+                must_sync = self._persistent and synced < outbox.hurried <= sent
+            if chunk is None and not must_sync:
+                if call.opened and self.finishing and not outbox.unconfirmed_records():
+                    break
+                block(alarm, wait)
             if must_sync:
                 synced = sent
                 yield service_pb2.WriteRequest(sync={}).SerializeToString()

@@ -11,10 +11,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from replayring._arguments import Deadline
+from replayring._bell import sleep
 from replayring._connection import Canceller, Connection, is_transient, pauses, with_timeout
 from replayring._credentials import Credentials
 from replayring._errors import Error, InvalidArgument, NotFound
 from replayring._round import Round, is_absence, is_silent, silence_of
+from replayring._shelter import sheltered
 from replayring.v1.shard_pb2 import DescribeShardResponse
 
 CHANGED = "SHARDS_CHANGED"
@@ -68,13 +70,18 @@ class Shards:
     def __len__(self) -> int:
         return len(self.connections)
 
-    def adopt(self, addresses: Sequence[str]) -> None:
+    @sheltered
+    def _adopt_safely(self, addresses: Sequence[str]) -> None:
         with self._lock:
-            known = {connection.address: connection for connection in self.connections}
-            connections = [known.get(a) or Connection(a, self._credentials) for a in addresses]
-            for index, connection in enumerate(connections):
-                connection.place(index, len(connections))
-            self.connections = connections
+            self.adopt(addresses)
+
+    def adopt(self, addresses: Sequence[str]) -> None:
+        """For a client that no other thread has yet."""
+        known = {connection.address: connection for connection in self.connections}
+        connections = [known.get(a) or Connection(a, self._credentials) for a in addresses]
+        for index, connection in enumerate(connections):
+            connection.place(index, len(connections))
+        self.connections = connections
 
     def close(self) -> None:
         for connection in self.connections:
@@ -102,7 +109,7 @@ class Shards:
         own = self._given if self._given[1:] else []
         if self.count_of(longest) == 1:
             own = [self.connections[0].address]
-        self.adopt([*own, *longest.addresses[len(own) :]][: self.count_of(longest)])
+        self._adopt_safely([*own, *longest.addresses[len(own) :]][: self.count_of(longest)])
         return shards
 
     def describe(self, deadline: Deadline) -> list[ShardInfo]:
@@ -180,14 +187,7 @@ class Shards:
                     return Replies({0: reply})
             except NotFound as error:
                 return Replies(lacking={0: error})
-        calls = Round()
-        try:
-            replies = _Question(self, calls, method, request_for, timeout_field).put(deadline, need)
-        finally:
-            if need is Need.ALL:
-                calls.abort()
-            else:
-                calls.leave()
+        replies = _Question(self, method, request_for, timeout_field).put(deadline, need)
         if replies.away and method != _DESCRIBE:
             self.reconsider()
         return replies
@@ -205,13 +205,12 @@ class _Question:
     def __init__(
         self,
         shards: Shards,
-        calls: Round,
         method: str,
         request_for: Callable[[int], bytes | None],
         timeout_field: int,
     ) -> None:
         self._shards = shards
-        self._calls = calls
+        self._calls = Round()
         self._method = method
         self._request_for = request_for
         self._timeout_field = timeout_field
@@ -219,7 +218,17 @@ class _Question:
         # Why each shard that has yet to answer has not.
         self._obstacles: dict[int, Error] = {}
 
+    @sheltered
     def put(self, deadline: Deadline, need: Need) -> Replies:
+        try:
+            return self._repeat(deadline, need)
+        finally:
+            if need is Need.ALL:
+                self._calls.abort()
+            else:
+                self._calls.leave()
+
+    def _repeat(self, deadline: Deadline, need: Need) -> Replies:
         replies, waits = self._replies, pauses()
         while True:
             were_there = {s for s, c in enumerate(self._shards.connections) if not c.away}
@@ -244,7 +253,7 @@ class _Question:
                 raise self._obstacles[min(self._obstacles)]
             if self._method != _DESCRIBE:
                 self._shards.reconsider()
-            time.sleep(deadline.clip(next(waits)))
+            sleep(deadline.clip(next(waits)))
 
     def _start(self, deadline: Deadline, need: Need) -> None:
         self._obstacles = {}

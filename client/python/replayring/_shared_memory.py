@@ -19,6 +19,7 @@ from replayring._arguments import Deadline
 from replayring._connection import Connection
 from replayring._errors import Error
 from replayring._fork import is_forked
+from replayring._shelter import sheltered
 from replayring.v1.service_pb2 import SampleRequest, ShareMemoryResponse
 
 # Smaller batches are as quick by the wire.
@@ -73,31 +74,35 @@ class _Buffer:
             self.socket.close()
 
 
+class _Ticket(weakref.ref["Loan"]):
+    """Puts itself among the free ones when its loan ends.
+
+    That runs no Python code, unlike a `__del__`, which would swallow a Ctrl-C that came then.
+    """
+
+    __slots__ = ("buffer", "forks")
+    buffer: _Buffer
+    forks: int
+
+
 class Loan:
     """One use of a buffer. Arrays keep it alive, and when the last is gone the buffer is free."""
 
-    __slots__ = (
-        "__array_interface__",
-        "_buffer",
-        "_forks",
-        "_free",
-        "fields",
-        "is_filled",
-        "is_useless",
-    )
+    __slots__ = ("__array_interface__", "__weakref__", "_buffer", "_ticket", "fields", "is_filled")
 
-    def __init__(self, buffer: _Buffer, free: deque[_Buffer]) -> None:
-        self._buffer, self._free, self._forks = buffer, free, _forks
-        self.is_filled = self.is_useless = False
+    def __init__(self, buffer: _Buffer, free: deque[_Ticket]) -> None:
+        self._buffer = buffer
+        ticket = _Ticket(self, free.append)
+        ticket.buffer, ticket.forks = buffer, _forks
+        self._ticket = ticket
+        self.is_filled = False
         self.__array_interface__ = buffer.interface
         buffer.serial += 1
         # To be added to the request.
         self.fields = _FIELDS.pack(_ID_TAG, buffer.id, _SERIAL_TAG, buffer.serial)
 
-    def __del__(self) -> None:
-        # A child that was forked meanwhile may still have the arrays, and would see them change.
-        if self._forks == _forks and not self.is_useless:
-            self._free.append(self._buffer)
+    def discard_buffer(self) -> None:
+        del self._ticket
 
 
 class SharedMemory:
@@ -106,15 +111,18 @@ class SharedMemory:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         # The garbage collector may add to it at any time, so it has no lock.
-        self._free: deque[_Buffer] = deque()
-        self._all: weakref.WeakSet[_Buffer] = weakref.WeakSet()
+        self._free: deque[_Ticket] = deque()
+        # It is replaced, and never changed.
+        self._all: list[weakref.ref[_Buffer]] = []
         self._retry_at = 0.0
 
     def lend(self) -> Loan | None:
         try:
-            return Loan(self._free.pop(), self._free)
+            ticket = self._free.pop()
         except IndexError:
             return None
+        # A child that was forked since may still have the arrays, and would see them change.
+        return Loan(ticket.buffer, self._free) if ticket.forks == _forks else self.lend()
 
     def prepare(self, unused: Loan | None, size: int, connection: Connection) -> None:
         """For a reply that came by the wire: makes a buffer for the next of its size."""
@@ -122,16 +130,21 @@ class SharedMemory:
             return
         if unused is not None:
             # It was too small, or the daemon has restarted.
-            unused.is_useless = True
+            unused.discard_buffer()
         # Batches of short slices or text vary in size.
         size += size // 8
+        if self._may_add(size):
+            self._add(size, connection)
+
+    def _may_add(self, size: int) -> bool:
+        sizes = [size, *(buffer.size for known in self._all if (buffer := known()))]
+        has_room = len(sizes) <= _MAX_BUFFERS and sum(sizes) <= _MAX_POOL_BYTES
+        return has_room and time.monotonic() >= self._retry_at
+
+    @sheltered
+    def _add(self, size: int, connection: Connection) -> None:
         with self._lock:
-            sizes = [size, *(buffer.size for buffer in self._all)]
-            if (
-                len(sizes) > _MAX_BUFFERS
-                or sum(sizes) > _MAX_POOL_BYTES
-                or time.monotonic() < self._retry_at
-            ):
+            if not self._may_add(size):
                 return
             try:
                 invitation = ShareMemoryResponse.FromString(
@@ -141,8 +154,9 @@ class SharedMemory:
             except (Error, OSError, struct.error):
                 self._retry_at = time.monotonic() + _RETRY_SECONDS
             else:
-                self._all.add(buffer)
-                self._free.append(buffer)
+                self._all = [weakref.ref(buffer), *(known for known in self._all if known())]
+                # A loan that ends at once leaves the buffer among the free ones.
+                Loan(buffer, self._free)
 
     def close(self) -> None:
         """Buffers that batches still use go with those."""

@@ -108,8 +108,8 @@ class _BaseWriter:
     def _announce(self) -> None:
         """Lets this client's next sample see the records that have been accepted."""
         if self._announced != (accepted := self._lanes.accepted()):
-            self._announced = accepted
             self._table._note_change()
+            self._announced = accepted
 
     def flush(self, durable: bool = False, timeout: float | None = None) -> None:
         """Returns once the records so far can be sampled; with `durable`, once they are safe."""

@@ -24,6 +24,7 @@ from replayring._errors import InvalidArgument, Timeout
 from replayring._leaves import as_array
 from replayring._prefetch import Batches
 from replayring._sampler import Sampler
+from replayring._shelter import sheltered
 from replayring._table import Table
 from replayring._updates import as_priorities
 from replayring.torchrl._index import to_handles, to_index
@@ -207,8 +208,7 @@ class RemoteReplayBuffer:
         handles = self._streams.write(flat, members, layout if "slice_len" in self._options else 0)
         index = torch.from_numpy(to_index(handles))
         if priorities is not None:
-            with self._lock:
-                self._first_priorities.append((handles, priorities.copy()))
+            self._first_priorities.append((handles, priorities.copy()))
             if not has_time:
                 self._settle()
         is_writable = records is data and isinstance(data, TensorDict) and not data.is_locked
@@ -241,8 +241,16 @@ class RemoteReplayBuffer:
 
     def _settle(self, timeout: float | None = None) -> None:
         """Lets this process see its own writes, except those that the daemon holds back."""
+        if self._first_priorities:
+            self._settle_with_priorities(timeout)
+        else:
+            self._streams.settle(timeout)
+
+    @sheltered
+    def _settle_with_priorities(self, timeout: float | None) -> None:
         with self._lock:
-            waiting, self._first_priorities = self._first_priorities, []
+            waiting = self._first_priorities[:]
+            del self._first_priorities[: len(waiting)]
         try:
             is_settled = self._streams.settle(timeout)
             if waiting:
@@ -326,9 +334,7 @@ class RemoteReplayBuffer:
         return (data, info) if return_info else data
 
     def _take_prefetched(self, slices: int, deadline: Deadline) -> _Sample:
-        with self._lock:
-            batches = self._batches
-        if batches is not None:
+        if (batches := self._batches) is not None:
             # A batch may be on its way, even if the caller will not wait for data.
             is_patient = deadline.clip(_PATIENCE) == _PATIENCE
             try:
@@ -339,6 +345,11 @@ class RemoteReplayBuffer:
                 self._stop_prefetching()
                 raise
         first = self._fetch(slices, deadline, None)
+        self._start_prefetching(slices)
+        return first
+
+    @sheltered
+    def _start_prefetching(self, slices: int) -> None:
         # A copy samples, so that the thread does not keep this buffer alive.
         twin = object.__new__(type(self))
         vars(twin).update(self.__getstate__())
@@ -349,8 +360,8 @@ class RemoteReplayBuffer:
                 self._prefetch,
                 self.table.client.timeout,
             )
-        return first
 
+    @sheltered
     def _stop_prefetching(self) -> None:
         with self._lock:
             batches, self._batches = self._batches, None

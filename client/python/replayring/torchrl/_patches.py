@@ -12,6 +12,7 @@ from torchrl.data import ConditionalUpdateResult
 
 from replayring._arguments import Key, KeyLike, as_key
 from replayring._dtypes import Shape
+from replayring._future import RunningFuture
 from replayring._updates import UpdateResult
 
 
@@ -35,8 +36,7 @@ def flatten_version(version: Any) -> Any:
 def as_torchrl_result(
     update: Future[UpdateResult], shape: Shape, version_key: KeyLike | None
 ) -> Future[Any]:
-    result: Future[Any] = Future()
-    result.set_running_or_notify_cancel()
+    result: Future[Any] = RunningFuture()
 
     def convert(done: Future[UpdateResult]) -> None:
         if (error := done.exception()) is not None:

@@ -31,6 +31,7 @@ class Streams:
     def __init__(self, table: Table, fills_absent_keys: bool) -> None:
         self._table = table
         self._fills_absent_keys = fills_absent_keys
+        # The main thread may take it: Python runs no signal handler between `with` and a C lock.
         self._lock = threading.RLock()
         self._start_afresh()
         self._dropped: set[Key] = set()
@@ -55,8 +56,8 @@ class Streams:
         if new := [member for member in members if member not in self._places]:
             names = [f"{self._prefix}/{len(self._writers)}/{member}" for _, member in new]
             writer = self._table.vector_writer(names)
-            self._places |= {member: (len(self._writers), i) for i, member in enumerate(new)}
             self._writers.append(writer)
+            self._places |= {member: (len(self._writers) - 1, i) for i, member in enumerate(new)}
 
     def _route(self, writer: VectorWriter, records: Any, streams: Array) -> Array:
         knew_schema = self._table._known_schema is not None
@@ -115,10 +116,11 @@ class Streams:
             self._start_afresh()
 
     def _start_afresh(self) -> None:
+        # For each member: which writer has its stream, and the stream's number there. It goes
+        # first, so that an interrupt leaves no member with a writer that is gone.
+        self._places: dict[tuple[Hashable, int], tuple[int, int]] = {}
         self._prefix = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}"
         self._writers: list[VectorWriter] = []
-        # For each member: which writer has its stream, and the stream's number there.
-        self._places: dict[tuple[Hashable, int], tuple[int, int]] = {}
 
     @contextmanager
     def _forgetting_failures(self) -> Iterator[None]:

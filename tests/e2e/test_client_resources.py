@@ -1,0 +1,42 @@
+"""What the Python client gives back, and how soon it notices a frozen daemon."""
+
+import threading
+
+import pytest
+
+import replayring
+from tests.support.processes import eventually, paused, script
+from tests.support.records import steps, stored, write
+
+
+def test_closed_clients_leave_no_threads(make_table):
+    code = """
+        import threading
+        from tests.support.processes import eventually
+        handles, clients = table.sample(1).handles, [table.client]
+        for _ in range(30):
+            clients.append(replayring.Client(table.client.address))
+            clients[-1].table(table.name).update_async(handles, {"value": [1]})
+        for client in clients:
+            client.close()
+        print([thread.name for thread in threading.enumerate() if "replayring" in thread.name])
+        eventually(lambda: threading.active_count() == 1)
+        print(clients[-1].table(table.name).update_async(handles, {"value": [2]}).result().updated)
+    """
+    with script(write(make_table(), steps(1)), code) as learner:
+        assert learner.communicate()[0] == "[]\n[ True]\n"
+
+
+def test_updates_that_outlast_close_are_applied_and_then_their_thread_ends(server, make_table):
+    table = write(make_table(), steps(1))
+    handles, before = table.sample(1).handles, set(threading.enumerate())
+    client = replayring.Client(server.address)
+    own = client.table(table.name)
+    with paused(server.process):
+        own.update_async(handles, {"value": [5]})
+        [thread] = [t for t in set(threading.enumerate()) - before if "updates" in t.name]
+        client.timeout = 0
+        with pytest.raises(replayring.Timeout):
+            client.close()
+    eventually(lambda: not thread.is_alive())
+    assert stored(table) == [5]
