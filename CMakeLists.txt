@@ -3,6 +3,7 @@ project(replayring VERSION 0.1.0 LANGUAGES C CXX)
 
 option(REPLAYRING_BUILD_DAEMON "Build the daemon, and not only the C++ client" ${PROJECT_IS_TOP_LEVEL})
 option(REPLAYRING_BUILD_TESTS "Build the tests and benchmarks" OFF)
+option(REPLAYRING_UNITY_BUILD "Compile the files of each target as one" ON)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -30,6 +31,9 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
 # GCC 12 gives false alarms in absl::InlinedVector and std::string.
 add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized;-Wno-restrict>")
 include_directories(${PROJECT_SOURCE_DIR})
+# Most of a file's time goes into the headers of protobuf, Abseil and gRPC, which this reads once.
+set(CMAKE_UNITY_BUILD ${REPLAYRING_UNITY_BUILD})
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
 add_subdirectory(tensor)
 add_subdirectory(client/cpp)

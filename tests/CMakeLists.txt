@@ -30,8 +30,7 @@ add_executable(unit_tests
   tensor/errors_test.cc
   tensor/tensordict_test.cc)
 target_link_libraries(unit_tests PRIVATE fixtures test_support)
-set_source_files_properties(fuzz/fuzz_test.cc tensor/errors_test.cc PROPERTIES
-  COMPILE_DEFINITIONS SOURCE_PATH="${PROJECT_SOURCE_DIR}")
+target_compile_definitions(unit_tests PRIVATE SOURCE_PATH="${PROJECT_SOURCE_DIR}")
 add_test(NAME unit COMMAND unit_tests --gtest_brief=1)
 set_tests_properties(unit PROPERTIES LABELS unit)
 

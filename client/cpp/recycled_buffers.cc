@@ -6,8 +6,8 @@
 namespace replayring::client {
 namespace {
 
-constexpr size_t kMinBytes = size_t{128} << 10;
-constexpr size_t kMaxBytes = size_t{64} << 20;
+constexpr size_t kMinRecycledBytes = size_t{128} << 10;
+constexpr size_t kMaxRecycledBytes = size_t{64} << 20;
 
 }  // namespace
 
@@ -24,7 +24,7 @@ RecycledBuffers::Memory RecycledBuffers::Take(size_t size) {
 }
 
 Bytes RecycledBuffers::Join(const Rope& pieces) {
-  if (pieces.size() < kMinBytes || pieces.size() > kMaxBytes) return pieces.Copy();
+  if (pieces.size() < kMinRecycledBytes || pieces.size() > kMaxRecycledBytes) return pieces.Copy();
   Memory memory = Take(pieces.size());
   pieces.CopyTo(0, pieces.size(), memory.bytes.get());
   const auto give_back = [spares = spares_, size = memory.size, most = max_spares_](char* bytes) {

@@ -10,5 +10,7 @@ add_executable(replayring
 target_compile_definitions(replayring PRIVATE REPLAYRING_VERSION="${PROJECT_VERSION}")
 target_link_libraries(replayring
   PRIVATE replayring_rpc replayring_settings CLI11::CLI11 spdlog::spdlog gRPC::gpr)
-# They run once, and CLI11 is slow to optimise.
-set_source_files_properties(flags.cc json.cc main.cc PROPERTIES COMPILE_OPTIONS -O0)
+
+# This code runs once, and CLI11 and the JSON library are slow to optimise.
+target_compile_options(replayring_settings PRIVATE -O0)
+target_compile_options(replayring PRIVATE -O0)

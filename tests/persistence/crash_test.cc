@@ -10,7 +10,7 @@
 namespace replayring {
 namespace {
 
-const std::vector<std::string> kStreams = {"a", "b", "c"};
+const std::vector<std::string> kCrashStreams = {"a", "b", "c"};
 
 class CrashRun {
  public:
@@ -66,11 +66,11 @@ class CrashRun {
   int64_t Below(int64_t bound) { return static_cast<int64_t>(random_() % bound); }
 
   void Reopen() {
-    const absl::StatusOr<Lease> lease = daemon_->Open({kStreams, ++writers_});
+    const absl::StatusOr<Lease> lease = daemon_->Open({kCrashStreams, ++writers_});
     if (!lease.ok()) return;
     lease_ = *lease;
     history_.push_back({Needs::kEvent, lease->event, [](Model& model) {
-                          for (const std::string& name : kStreams) model.LeaveGap(name);
+                          for (const std::string& name : kCrashStreams) model.LeaveGap(name);
                         }});
   }
 
@@ -83,7 +83,7 @@ class CrashRun {
     if (!event.ok()) return;
     history_.push_back({Needs::kEvent, *event, [=](Model& model) {
                           for (const replayring::Step& step : steps)
-                            model.Append(kStreams[stream], step);
+                            model.Append(kCrashStreams[stream], step);
                         }});
   }
 
@@ -119,7 +119,7 @@ class CrashRun {
 
   void Remove() {
     Wakeups wakeups;
-    const std::string& name = kStreams[Below(3)];
+    const std::string& name = kCrashStreams[Below(3)];
     const bool clears = Below(3) == 0;
     const auto event =
         clears ? daemon_->table().Clear(wakeups) : daemon_->table().DropStream(name, wakeups);

@@ -7,14 +7,14 @@
 namespace replayring {
 namespace {
 
-constexpr int64_t kWidth = 128;
-constexpr size_t kRowBytes = kWidth * sizeof(int64_t);
+constexpr int64_t kRingWidth = 128;
+constexpr size_t kRowBytes = kRingWidth * sizeof(int64_t);
 
 // Row i is filled with first + i.
 Tensor MakeRows(int64_t first, int64_t count) {
   std::vector<int64_t> values;
-  for (int64_t row = 0; row < count; ++row) values.insert(values.end(), kWidth, first + row);
-  return Tensor::Of<int64_t>(values, {count, kWidth});
+  for (int64_t row = 0; row < count; ++row) values.insert(values.end(), kRingWidth, first + row);
+  return Tensor::Of<int64_t>(values, {count, kRingWidth});
 }
 
 class RingTest : public testing::Test {
@@ -48,7 +48,7 @@ class RingTest : public testing::Test {
 
   MemoryBudget budget{10 << 20};
   BlockPool pool{budget};
-  Schema schema = Ok(Schema::Create({{{"row"}, DType::kInt64, {kWidth}}}, TensorDict()));
+  Schema schema = Ok(Schema::Create({{{"row"}, DType::kInt64, {kRingWidth}}}, TensorDict()));
   Ring ring;
 };
 
