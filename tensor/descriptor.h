@@ -20,6 +20,8 @@ class Descriptor {
   }
 
   int get() const { return number_; }
+  // The caller closes it from here on.
+  int Release() { return std::exchange(number_, -1); }
 
  private:
   int number_;

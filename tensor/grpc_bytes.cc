@@ -5,6 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "tensor/metered.h"
+
 namespace replayring {
 namespace {
 
@@ -20,14 +22,18 @@ grpc::Slice Share(const Bytes& piece) {
 }
 
 grpc::Slice CopyTogether(std::span<const Bytes> pieces, size_t size) {
-  grpc::Slice slice(size);
-  auto* out = const_cast<uint8_t*>(slice.begin());
-  for (const Bytes& piece : pieces) {
+  Buffer buffer(size);
+  for (char* out = buffer.data(); const Bytes& piece : pieces) {
     std::memcpy(out, piece.data, piece.size);
     out += piece.size;
   }
-  return slice;
+  return Share(std::move(buffer).Freeze());
 }
+
+struct ReceivedMessage {
+  std::vector<grpc::Slice> slices;
+  Metered metered;
+};
 
 }  // namespace
 
@@ -46,11 +52,12 @@ grpc::ByteBuffer ToByteBuffer(const Rope& rope) {
 }
 
 Rope ToRope(const grpc::ByteBuffer& buffer) {
-  const auto slices = std::make_shared<std::vector<grpc::Slice>>();
+  const auto message = std::make_shared<ReceivedMessage>();
   Rope rope;
-  if (!buffer.Dump(slices.get()).ok()) return rope;
-  for (const grpc::Slice& slice : *slices) {
-    rope.Append(Bytes{slices, reinterpret_cast<const char*>(slice.begin()), slice.size()});
+  if (!buffer.Dump(&message->slices).ok()) return rope;
+  message->metered = Metered(Metered::Kind::kMessage, buffer.Length());
+  for (const grpc::Slice& slice : message->slices) {
+    rope.Append(Bytes{message, reinterpret_cast<const char*>(slice.begin()), slice.size()});
   }
   return rope;
 }

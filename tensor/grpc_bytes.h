@@ -11,7 +11,7 @@ namespace replayring {
 // Large pieces are shared with gRPC, which holds their owners until it has sent them.
 grpc::ByteBuffer ToByteBuffer(const Rope& rope);
 
-// Shares the buffer's slices.
+// Shares the buffer's slices. Any piece of the result keeps all of them alive, and metered.
 Rope ToRope(const grpc::ByteBuffer& buffer);
 
 }  // namespace replayring

@@ -6,13 +6,21 @@
 #include <utility>
 
 #include "tensor/errors.h"
+#include "tensor/metered.h"
 
 namespace replayring {
 
 Bytes Bytes::Own(std::string contents) {
-  auto owner = std::make_shared<const std::string>(std::move(contents));
-  return {owner, owner->data(), owner->size()};
+  Metered metered(Metered::Kind::kBuffer, contents.capacity());
+  auto owner =
+      std::make_shared<std::pair<std::string, Metered>>(std::move(contents), std::move(metered));
+  return {owner, owner->first.data(), owner->first.size()};
 }
+
+Buffer::Buffer(size_t size)
+    : memory_(new char[size], [metered = Metered(Metered::Kind::kBuffer, size)](
+                                  const char* memory) { delete[] memory; }),
+      size_(size) {}
 
 Bytes Buffer::Freeze() && {
   const char* data = memory_.get();

@@ -23,10 +23,11 @@ struct Bytes {
   absl::string_view view() const { return {data, size}; }
 };
 
-// New memory, not zeroed, to be filled and then frozen.
+// New memory, not zeroed, to be filled and then frozen. It is metered until its last holder lets
+// go.
 class Buffer {
  public:
-  explicit Buffer(size_t size) : memory_(new char[size]), size_(size) {}
+  explicit Buffer(size_t size);
 
   char* data() { return memory_.get(); }
   Bytes Freeze() &&;

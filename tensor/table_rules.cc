@@ -9,6 +9,8 @@
 namespace replayring {
 namespace {
 
+constexpr double kPriorityEpsilon = 1e-8;
+
 absl::Status CheckTextSizes(const Schema& schema, const v1::TableOptions& options,
                             const std::vector<Tensor>& columns) {
   std::vector<size_t> sizes(columns[0].shape()[0], schema.record_bytes());
@@ -32,7 +34,6 @@ bool IsOneNumber(const Field& field) {
 }
 
 absl::StatusOr<std::vector<double>> PriorityWeights(const Tensor& priorities, double alpha) {
-  constexpr double kEpsilon = 1e-8;
   const Tensor numbers = priorities.Cast(DType::kFloat64).Contiguous();
   std::vector<double> weights;
   weights.reserve(numbers.num_elements());
@@ -41,13 +42,17 @@ absl::StatusOr<std::vector<double>> PriorityWeights(const Tensor& priorities, do
       return Error(Reason::kBadRequest, "a priority must be finite and not negative, but is ",
                    priority);
     }
-    weights.push_back(std::pow(priority + kEpsilon, alpha));
+    weights.push_back(std::pow(priority + kPriorityEpsilon, alpha));
     if (weights.back() > kMaxWeight) {
       return Error(Reason::kBadRequest, "the priority ", priority, " is too large for an alpha of ",
                    alpha);
     }
   }
   return weights;
+}
+
+double PriorityOf(double weight, double alpha) {
+  return alpha == 0 ? 1 : std::max(std::pow(weight, 1 / alpha) - kPriorityEpsilon, 0.0);
 }
 
 absl::Status CheckRecords(const Schema& schema, const v1::TableOptions& options,

@@ -16,6 +16,9 @@ bool IsOneNumber(const Field& field);
 // (priority + 1e-8)^alpha for each element, or an error for one that is negative or too large.
 absl::StatusOr<std::vector<double>> PriorityWeights(const Tensor& priorities, double alpha);
 
+// The inverse, up to rounding. With an alpha of 0 a weight says nothing, and this gives 1.
+double PriorityOf(double weight, double alpha);
+
 // Checks the sizes and priorities of records that fit the schema.
 absl::Status CheckRecords(const Schema& schema, const v1::TableOptions& options,
                           const std::vector<Tensor>& columns);

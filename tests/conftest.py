@@ -1,11 +1,13 @@
 import contextlib
 import os
+import shutil
 import uuid
 
 import pytest
 
 import replayring
 from tests.support.cluster import Cluster
+from tests.support.daemon import Daemon
 
 
 @pytest.fixture(scope="session")
@@ -30,6 +32,15 @@ def make_table(client):
         return client.create_table(uuid.uuid4().hex, stream_capacity=stream_capacity, **options)
 
     return make
+
+
+@pytest.fixture
+def daemon(tmp_path):
+    running = Daemon(tmp_path)
+    yield running
+    if running.server is not None:
+        running.server.stop()
+    shutil.rmtree(tmp_path)
 
 
 @pytest.fixture

@@ -99,7 +99,8 @@ absl::Status Recovery::OnImage(FileKind kind, const disk::Image& image, const By
 }
 
 absl::Status Recovery::OnParameters(const disk::Parameters& header, const Bytes& data) {
-  RR_ASSIGN_OR_RETURN(const Block block, environment_.pool.Allocate(data.size, MemoryUse::kGrowth));
+  RR_ASSIGN_OR_RETURN(const Block block,
+                      environment_.pool.Allocate(data.size, MemoryUse::Growth()));
   std::memcpy(block.get(), data.data, data.size);
   parameters_[header.name()] = {header.version(), header.layout(), {block, block.get(), data.size}};
   return absl::OkStatus();
@@ -140,7 +141,7 @@ absl::StatusOr<SurveyResult> Recovery::Run(Folder& folder, Catalog& catalog,
   }
   environment_.pool.budget().SetCeiling(MemoryBudget::Ceiling::kUsual);
   RR_RETURN_IF_ERROR(result.status());
-  RR_RETURN_IF_ERROR(environment_.pool.budget().Take(0, MemoryUse::kTurnover));
+  RR_RETURN_IF_ERROR(environment_.pool.budget().Take(0, MemoryUse::Replacement()));
 
   const bool was_clean =
       result->checkpoint.at_shutdown() && result->log.last_event == result->checkpoint.last_event();

@@ -59,14 +59,12 @@ absl::StatusOr<Chunk> MakeChunk(Table& table, const TensorDict& records, uint64_
   return make(*schema);
 }
 
-// gRPC lets go of a reply's last piece last, and shares it if it is large enough.
-Rope HoldUntilSent(const Rope& data, const std::shared_ptr<Charge>& charge) {
-  const size_t front = data.size() - std::min(data.size(), kMinSharedBytes);
-  const Bytes last = data.Slice(front, data.size() - front).Copy();
-  Rope held = data.Slice(0, front);
-  held.Append(Bytes{std::make_shared<std::pair<Bytes, std::shared_ptr<Charge>>>(last, charge),
-                    last.data, last.size});
-  return held;
+void NoteCompressed(const CompressedLeaves& compressed, v1::Layout& layout) {
+  if (compressed.empty()) return;
+  for (v1::Layout::Leaf& leaf : *layout.mutable_leaves()) {
+    const auto found = compressed.find(DecodeKey(leaf.key()));
+    if (found != compressed.end()) *leaf.mutable_compressed() = found->second;
+  }
 }
 
 struct LentBuffer {
@@ -81,17 +79,11 @@ Reply EncodeBatch(Batch batch, const LentBuffer& lent) {
   EncodeTensorDict(batch.records, *response.mutable_batch(), data);
   *response.mutable_slices() = std::move(batch.slices);
   if (batch.offer) *response.mutable_offer() = *std::move(batch.offer);
-  if (!batch.compressed.empty()) {
-    for (v1::Layout::Leaf& leaf : *response.mutable_batch()->mutable_leaves()) {
-      if (auto entry = batch.compressed.extract(DecodeKey(leaf.key())))
-        *leaf.mutable_compressed() = entry.mapped();
-    }
-  }
+  NoteCompressed(batch.compressed, *response.mutable_batch());
   if (lent.all != nullptr && lent.id != 0 && lent.all->Fill(lent.id, lent.serial, data)) {
     response.set_shared_size(data.size());
     return Reply{Seal(response)};
   }
-  if (batch.charge != nullptr) data = HoldUntilSent(data, batch.charge);
   return Reply{Seal(response, data)};
 }
 
@@ -173,7 +165,10 @@ absl::StatusOr<Answer> Serve(const v1::ShareMemoryRequest& /*request*/, CallCont
 
 absl::StatusOr<Answer> Serve(const v1::ReadRequest& request, CallContext& context) {
   RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
-  ReadRequest read{.stream = request.stream()};
+  ReadRequest read{
+      .stream = request.stream(),
+      .priorities = request.priorities(),
+      .accepted_codecs = {request.accepted_codecs().begin(), request.accepted_codecs().end()}};
   if (request.has_start()) read.start = request.start();
   if (request.has_stop()) read.stop = request.stop();
   RR_ASSIGN_OR_RETURN(read.keys, DecodeKeys(request.keys()));
@@ -182,6 +177,8 @@ absl::StatusOr<Answer> Serve(const v1::ReadRequest& request, CallContext& contex
   v1::ReadResponse response;
   Rope data;
   EncodeTensorDict(result.records, *response.mutable_records(), data);
+  NoteCompressed(result.compressed, *response.mutable_records());
+  response.mutable_priorities()->Add(result.priorities.begin(), result.priorities.end());
   response.set_start(result.start);
   response.set_stream_id(result.stream_id);
   return Reply{Seal(response, data)};

@@ -24,12 +24,26 @@ absl::Status CheckScope(const Grant& grant, const Request& request) {
   }
 }
 
+// The calls that show a lack of memory, or end it. Others are refused while replies that nobody
+// reads have filled the limit.
+template <typename Request>
+constexpr bool MustAlwaysAnswer() {
+  return std::is_same_v<Request, v1::StatsRequest> ||
+         std::is_same_v<Request, v1::DescribeShardRequest> ||
+         std::is_same_v<Request, v1::ClearTableRequest> ||
+         std::is_same_v<Request, v1::DropTableRequest> ||
+         std::is_same_v<Request, v1::DropStreamRequest>;
+}
+
 template <typename Request>
 absl::StatusOr<Answer> ParseAndServe(Daemon& daemon, const Grant& grant, const Rope& message,
                                      Wakeups& wakeups) {
   Request request;
   RR_ASSIGN_OR_RETURN(Rope data, Unseal(message, request));
   RR_RETURN_IF_ERROR(CheckScope(grant, request));
+  if (!MustAlwaysAnswer<Request>()) {
+    RR_RETURN_IF_ERROR(daemon.environment.pool.budget().ReserveReply(0).status());
+  }
   CallContext context{daemon, grant, std::move(data), wakeups};
   return Serve(request, context);
 }

@@ -105,7 +105,7 @@ absl::Status Column::Reserve(int64_t position, int64_t count, BlockPool& pool) {
   if (row_bytes_ == 0) return absl::OkStatus();
   const int64_t rows = RowsInNewBlock(count);
   for (int64_t first = position; first < position + count; first += rows) {
-    RR_ASSIGN_OR_RETURN(Block block, pool.Allocate(rows * row_bytes_, MemoryUse::kGrowth));
+    RR_ASSIGN_OR_RETURN(Block block, pool.Allocate(rows * row_bytes_, MemoryUse::Growth()));
     if (is_text_) std::memset(block.get(), 0, row_bytes_);
     extents_.push_back({first, static_cast<uint32_t>(rows),
                         static_cast<uint32_t>(rows * row_bytes_), std::move(block)});
@@ -127,7 +127,7 @@ void Column::DropFrom(int64_t position) {
   }
 }
 
-absl::Status Column::PrepareOverwrite(const Rows& rows, BlockPool& pool,
+absl::Status Column::PrepareOverwrite(const Rows& rows, BlockPool& pool, MemoryUse use,
                                       SlidingVector<Block>& texts) {
   absl::Status status;
   VisitParts(rows.position, rows.count, [&](size_t index, int64_t position, int64_t /*count*/) {
@@ -135,8 +135,7 @@ absl::Status Column::PrepareOverwrite(const Rows& rows, BlockPool& pool,
     if (!status.ok() || (!is_text_ && !HeldByOthers(extent.block))) return;
     const size_t size = extent.rows * row_bytes_ +
                         rows.source.TextBytes(rows.source_row + position - rows.position);
-    absl::StatusOr<Block> block =
-        pool.Allocate(size, size > extent.size ? MemoryUse::kGrowth : MemoryUse::kTurnover);
+    absl::StatusOr<Block> block = pool.Allocate(size, use);
     if (!block.ok()) {
       status = block.status();
     } else if (is_text_) {

@@ -61,7 +61,8 @@ class Column {
   // Overwriting has two steps, so that a patch of many columns fails whole or not at all. The
   // first changes no value. It copies the blocks that a reader holds, and adds to `texts` the
   // blocks that the second will take from its front.
-  absl::Status PrepareOverwrite(const Rows& rows, BlockPool& pool, SlidingVector<Block>& texts);
+  absl::Status PrepareOverwrite(const Rows& rows, BlockPool& pool, MemoryUse use,
+                                SlidingVector<Block>& texts);
   void Overwrite(const Rows& rows, SlidingVector<Block>& texts);
 
   void Read(int64_t position, int64_t count, Gather& gather) const;

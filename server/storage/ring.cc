@@ -8,7 +8,7 @@ absl::Status Ring::Stage(const Schema& schema, std::span<const ColumnSource> sou
     columns_.reserve(schema.fields().size());
     for (const Field& field : schema.fields()) columns_.emplace_back(field);
   }
-  const int64_t held = size() + (use == MemoryUse::kGrowth ? count : 0) + staged_;
+  const int64_t held = size() + (use.is_growth ? count : 0) + staged_;
   for (size_t c = 0; c < columns_.size(); ++c) {
     RR_RETURN_IF_ERROR(
         columns_[c].Append({end_ + staged_, count, sources[c], first}, held, pool, use, copies));

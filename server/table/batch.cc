@@ -46,6 +46,9 @@ absl::StatusOr<BatchPlan> BatchPlan::Create(std::shared_ptr<const TableSchema> s
   plan.flat_ = !options.has_slice_len() || (can_be_short && !plan.padded_);
   RR_RETURN_IF_ERROR(plan.projection_.CheckSize(request.slices * plan.length_));
 
+  // A slice's place in the choice, in the reply's header, and in that header's bytes.
+  constexpr size_t kBytesPerSlice = 80;
+  plan.copied_bytes_ = request.slices * kBytesPerSlice;
   for (const size_t index : plan.projection_.fields()) {
     const Field& field = plan.schema_->sampled.fields()[index];
     v1::Codec codec = v1::CODEC_UNSPECIFIED;
@@ -57,7 +60,7 @@ absl::StatusOr<BatchPlan> BatchPlan::Create(std::shared_ptr<const TableSchema> s
     const bool is_filled = request.pad_value && plan.padded_;
     const size_t slice_bytes = plan.length_ * field.bytes();
     if (is_compressed && !is_filled && std::ranges::count(request.accepted_codecs, codec) > 0) {
-      plan.LeaveCompressed(field, codec);
+      plan.compressed_[field.key] = DescribeCompressed(field, codec);
     } else if (is_compressed || is_filled || slice_bytes < kMinSharedBytes) {
       plan.copied_bytes_ += request.slices * slice_bytes;
     }
@@ -72,11 +75,23 @@ absl::StatusOr<BatchPlan> BatchPlan::Create(std::shared_ptr<const TableSchema> s
   return plan;
 }
 
-void BatchPlan::LeaveCompressed(const Field& field, v1::Codec codec) {
-  v1::Layout::Compressed& compressed = compressed_[field.key];
+v1::Layout::Compressed DescribeCompressed(const Field& field, v1::Codec codec) {
+  v1::Layout::Compressed compressed;
   compressed.set_codec(codec);
   compressed.set_dtype(static_cast<v1::DType>(field.dtype));
   compressed.mutable_shape()->Add(field.shape.begin(), field.shape.end());
+  return compressed;
+}
+
+size_t CopiedTextBytes(const std::vector<Tensor>& columns) {
+  size_t bytes = 0;
+  for (const Tensor& column : columns) {
+    if (!IsText(column.dtype())) continue;
+    for (const Bytes& piece : column.bytes().pieces()) {
+      bytes += sizeof(piece) + (piece.size < kMinSharedBytes ? piece.size : 0);
+    }
+  }
+  return bytes;
 }
 
 bool BatchPlan::TakesPadValue(size_t field) const {

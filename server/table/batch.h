@@ -26,15 +26,21 @@ struct SampleRequest {
   std::vector<int> accepted_codecs;
 };
 
+// Leaves that are sent still compressed, for the client to expand.
+using CompressedLeaves = std::map<Key, v1::Layout::Compressed>;
+v1::Layout::Compressed DescribeCompressed(const Field& field, v1::Codec codec);
+
+// The bytes that are copied when gathered columns of text are sent, and those that track them.
+size_t CopiedTextBytes(const std::vector<Tensor>& columns);
+
 struct Batch {
   TensorDict records;
   v1::Slices slices;
-  // For the bytes that are copies, and not the blocks themselves. Null if they are few.
-  std::shared_ptr<Charge> charge;
+  // Room for the copies that sending it takes.
+  Metered reserved;
   // If the request had `max_fresh`.
   std::optional<v1::Offer> offer;
-  // The leaves that have been left so.
-  std::map<Key, v1::Layout::Compressed> compressed;
+  CompressedLeaves compressed;
 };
 
 // How stored columns become the batch that a request asks for. All that can fail is checked when
@@ -50,7 +56,7 @@ class BatchPlan {
   // Whether a short slice is to be gathered with its last record repeated.
   bool padded() const { return padded_; }
 
-  const std::map<Key, v1::Layout::Compressed>& compressed() const { return compressed_; }
+  const CompressedLeaves& compressed() const { return compressed_; }
 
   // Roughly, the bytes of a reply that will be copies.
   size_t copied_bytes() const { return copied_bytes_; }
@@ -63,7 +69,6 @@ class BatchPlan {
   BatchPlan(std::shared_ptr<const TableSchema> schema, Projection projection)
       : schema_(std::move(schema)), projection_(std::move(projection)) {}
 
-  void LeaveCompressed(const Field& field, v1::Codec codec);
   bool TakesPadValue(size_t field) const;
   Tensor Mark(size_t field, const Tensor& column, const std::vector<Slice>& slices) const;
   void ApplyPadValue(const std::vector<Slice>& slices, TensorDict& records) const;
@@ -71,7 +76,7 @@ class BatchPlan {
   std::shared_ptr<const TableSchema> schema_;
   Projection projection_;
   std::vector<size_t> stored_fields_;
-  std::map<Key, v1::Layout::Compressed> compressed_;
+  CompressedLeaves compressed_;
   int64_t length_ = 1;
   bool padded_ = false;
   bool flat_ = false;

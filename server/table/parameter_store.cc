@@ -5,10 +5,16 @@
 #include <utility>
 
 #include "tensor/codec.h"
+#include "tensor/envelope.h"
 #include "tensor/limits.h"
 
 namespace replayring {
 namespace {
+
+// The layout holds Python's own values as JSON, so it can be the larger part.
+size_t StoredBytes(const v1::Layout& layout, size_t data_bytes) {
+  return layout.SpaceUsedLong() + data_bytes;
+}
 
 int64_t HashOf(const std::string& name) {
   return static_cast<int64_t>(std::hash<std::string>()(name));
@@ -24,7 +30,11 @@ std::shared_ptr<const ParameterSet> ParameterStore::Newest(const std::string& na
 MemoryUse ParameterStore::UseOf(const std::string& name, size_t bytes) const {
   const MutexLock lock(mutex_);
   const std::shared_ptr<const ParameterSet> old = Newest(name);
-  return old != nullptr && bytes <= old->data.size ? MemoryUse::kTurnover : MemoryUse::kGrowth;
+  if (old == nullptr) return MemoryUse::Growth();
+  // Text and JSON make each version a little longer or shorter than the last.
+  const size_t old_bytes = StoredBytes(old->layout, old->data.size);
+  const bool is_alike = bytes <= old_bytes + old_bytes / 16 + kDataAlignment;
+  return is_alike ? MemoryUse::Replacement(old_bytes) : MemoryUse::Growth();
 }
 
 absl::StatusOr<int64_t> ParameterStore::Publish(const std::string& name,
@@ -36,8 +46,10 @@ absl::StatusOr<int64_t> ParameterStore::Publish(const std::string& name,
   auto set = std::make_shared<ParameterSet>();
   Rope data;
   EncodeTensorDict(parameters, set->layout, data);
-  RR_ASSIGN_OR_RETURN(const Block block,
-                      environment_.pool.Allocate(data.size(), UseOf(name, data.size())));
+  const MemoryUse use = UseOf(name, StoredBytes(set->layout, data.size()));
+  set->layout_charge = std::make_unique<Charge>(environment_.pool.budget());
+  RR_RETURN_IF_ERROR(set->layout_charge->Add(StoredBytes(set->layout, 0), use));
+  RR_ASSIGN_OR_RETURN(const Block block, environment_.pool.Allocate(data.size(), use));
   data.CopyTo(0, data.size(), block.get());
   set->data = {block, block.get(), data.size()};
 
@@ -82,6 +94,8 @@ ParameterStore::Sets ParameterStore::List() const {
 
 void ParameterStore::Adopt(const std::string& name, ParameterSet set) {
   set.recovered = true;
+  set.layout_charge = std::make_unique<Charge>(environment_.pool.budget());
+  set.layout_charge->Set(StoredBytes(set.layout, 0));
   const MutexLock lock(mutex_);
   sets_[name] = std::make_shared<ParameterSet>(std::move(set));
 }

@@ -22,6 +22,7 @@ struct ParameterSet {
   Bytes data;
   // It is from a checkpoint, so later versions may have been handed out and lost.
   bool recovered = false;
+  std::unique_ptr<Charge> layout_charge;
 };
 
 // The newest version of each named TensorDict. Thread-safe.

@@ -6,6 +6,17 @@
 
 namespace replayring {
 
+namespace {
+
+void NoteEvictions(std::span<Stream* const> streams, disk::Event::Write& write) {
+  for (const Stream* stream : streams) {
+    write.add_evicted_streams(stream->serial);
+    write.add_evicted_before(stream->ring.oldest());
+  }
+}
+
+}  // namespace
+
 template <typename Fill>
 uint64_t Recorder::Record(Fill fill) const {
   if (journal_ == nullptr) return 0;
@@ -74,12 +85,13 @@ uint64_t Recorder::Wrote(const Chunk& chunk, std::span<const Store::Placement> p
       write.add_counts(count);
       from_end[stream] -= count;
     }
-    for (const Stream* stream : evicted) {
-      write.add_evicted_streams(stream->serial);
-      write.add_evicted_before(stream->ring.oldest());
-    }
+    NoteEvictions(evicted, write);
     for (const ColumnSource& source : chunk.sources) data.Append(source.tensor().bytes());
   });
+}
+
+uint64_t Recorder::Evicted(std::span<Stream* const> streams) const {
+  return Record([&](disk::Event& event, Rope&) { NoteEvictions(streams, *event.mutable_write()); });
 }
 
 uint64_t Recorder::Cleared() const {

@@ -27,6 +27,8 @@ class Recorder {
   // The placements have just been committed, and that made max_bytes evict text from `evicted`.
   uint64_t Wrote(const Chunk& chunk, std::span<const Store::Placement> placements,
                  std::span<Stream* const> evicted) const;
+  // An update made max_bytes evict from these streams.
+  uint64_t Evicted(std::span<Stream* const> streams) const;
   uint64_t Cleared() const;
   uint64_t EndedStreams() const;
   uint64_t DroppedStream(const Stream& stream) const;

@@ -51,7 +51,7 @@ void Store::ChargeIndexes() {
 
 absl::Status Store::CheckRoomForStreams(size_t count) const {
   if (count == 0) return absl::OkStatus();
-  return Charge(pool_.budget()).Add(count * BytesPerStream(), MemoryUse::kGrowth);
+  return Charge(pool_.budget()).Add(count * BytesPerStream(), MemoryUse::Growth());
 }
 
 Stream& Store::Add(const std::string& name, std::optional<uint64_t> serial) {
@@ -106,7 +106,10 @@ int64_t Store::RoomToGrow(const Stream& stream) const {
   int64_t room = options_.stream_capacity() - stream.ring.size();
   if (options_.has_max_records()) room = std::min(room, options_.max_records() - size_);
   if (options_.has_max_bytes() && size_ > 0 && bytes() > 0) {
-    room = std::min(room, (options_.max_bytes() - bytes()) / (bytes() / size_));
+    // Evicting records of varying size leaves a full table a little short of its limit.
+    const int64_t shortfall =
+        std::max<int64_t>(options_.max_bytes() / 16, schema_->declared.record_bytes());
+    room = std::min(room, (options_.max_bytes() - shortfall - bytes()) / (bytes() / size_));
   }
   return std::max<int64_t>(room - stream.ring.staged(), 0);
 }
@@ -123,12 +126,15 @@ absl::Status Store::Stage(const Chunk& chunk, std::span<const Placement> placeme
   std::ranges::sort(by_stream, {}, [](const Placement& placement) {
     return std::pair(placement.stream->slot, placement.first_row);
   });
+  const size_t record_bytes = size_ > 0 ? bytes() / size_ : schema_->stored.record_bytes();
+  MemoryUse replacement = MemoryUse::Replacement();
   for (const auto& [stream, first_row, count] : by_stream) {
     const int64_t growth = std::min(count, RoomToGrow(*stream));
+    replacement.frees += (count - growth) * record_bytes;
     // The indexes grow too, even when no block is needed.
-    if (growth > 0) status.Update(pool_.budget().Take(0, MemoryUse::kGrowth));
-    stage(stream->ring, first_row, growth, MemoryUse::kGrowth);
-    stage(stream->ring, first_row + growth, count - growth, MemoryUse::kTurnover);
+    if (growth > 0) status.Update(pool_.budget().Take(0, MemoryUse::Growth()));
+    stage(stream->ring, first_row, growth, MemoryUse::Growth());
+    stage(stream->ring, first_row + growth, count - growth, replacement);
   }
   if (!status.ok()) {
     for (const Placement& placement : placements) placement.stream->ring.Abandon();
@@ -265,10 +271,14 @@ absl::Status Store::Overwrite(std::span<const size_t> fields, std::span<const Co
       }
     }
   };
+  MemoryUse use = MemoryUse::Replacement();
+  for_each_part([&](Column& column, const Column::Rows& rows) {
+    use.frees += column.TextBytes(rows.position, rows.count);
+  });
   SlidingVector<Block> texts;
   absl::Status status;
   for_each_part([&](Column& column, const Column::Rows& rows) {
-    if (status.ok()) status = column.PrepareOverwrite(rows, pool_, texts);
+    if (status.ok()) status = column.PrepareOverwrite(rows, pool_, use, texts);
   });
   RR_RETURN_IF_ERROR(status);
   for_each_part([&](Column& column, const Column::Rows& rows) {

@@ -71,6 +71,8 @@ class Store {
                      DeferredCopies& copies);
   void Commit(const Chunk& chunk, std::span<const Placement> placements);
 
+  // Evicts the table's oldest records until it is within its limits.
+  void Trim();
   void Clear();
 
   // One tensor for each of `fields`. If `pad_to` is not 0, a shorter slice repeats its last record.
@@ -110,8 +112,6 @@ class Store {
 
  private:
   bool EvictsByText() const { return options_.has_max_bytes() && schema_->stored.has_text(); }
-  // Evicts the table's oldest records until it is within its limits.
-  void Trim();
   size_t BytesPerStream() const;
   void ChargeIndexes();
   int64_t RoomToGrow(const Stream& stream) const;

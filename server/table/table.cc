@@ -229,14 +229,21 @@ absl::StatusOr<uint64_t> Table::Write(const Lease& lease, const Chunk& chunk,
     }
     return stored_by;
   }
-  if (!chunk.imported && !AdmitsWrite()) {
-    writers_.Park(std::move(waiter));
-    return Error(Reason::kTimeout, pacer_.DescribeWriteWait());
-  }
   size_t bytes = 0;
   for (const ColumnSource& source : chunk.sources) bytes += source.tensor().bytes().size();
+  const absl::Status may_wait = environment_.pool.budget().AdmitWaitingWrite(bytes);
+  if (!may_wait.ok()) waiter = nullptr;
+  absl::Status room;
+  if (!chunk.imported && !AdmitsWrite()) {
+    writers_.Park(std::move(waiter));
+    room = Error(Reason::kTimeout, pacer_.DescribeWriteWait());
+  } else {
+    room = recorder_.AdmitRecords(bytes, std::move(waiter));
+  }
+  if (ReasonOf(room) == Reason::kTimeout && !may_wait.ok()) {
+    room = WithContext(may_wait, absl::StrCat("the write cannot wait for ", room.message()));
+  }
   DeferredCopies copies;
-  absl::Status room = recorder_.AdmitRecords(bytes, std::move(waiter));
   if (room.ok()) room = store_.Stage(chunk, placements, copies);
   if (ReasonOf(room) == Reason::kNoRoom) ++writes_refused_;
   RR_RETURN_IF_ERROR(room);
@@ -296,20 +303,35 @@ absl::StatusOr<ReadResult> Table::Read(const ReadRequest& request) const {
     std::vector<Slice> slices;
     if (range.size() > 0) slices.push_back({stream->slot, range});
     RR_ASSIGN_OR_RETURN(columns, store_.Gather(projection->fields(), slices, 0));
+    if (request.priorities && store_.sampler().prioritized()) {
+      result.priorities = store_.sampler().SaveWeights(stream->slot, range);
+    }
   }
-  Charge charge(environment_.pool.budget());
+  for (double& weight : result.priorities) weight = PriorityOf(weight, options_.priority_alpha());
+  size_t copied_bytes = CopiedTextBytes(columns) + result.priorities.size() * sizeof(double);
+  std::vector<size_t> to_expand;
   for (size_t i = 0; i < columns.size(); ++i) {
-    const size_t field = projection->fields()[i];
-    if (known->codecs[field] == v1::CODEC_UNSPECIFIED) continue;
-    RR_RETURN_IF_ERROR(
-        charge.Add(range.size() * known->declared.fields()[field].bytes(), MemoryUse::kTurnover));
-    RR_ASSIGN_OR_RETURN(columns[i], known->Decompress(field, columns[i]));
+    const Field& field = known->declared.fields()[projection->fields()[i]];
+    const v1::Codec codec = known->codecs[projection->fields()[i]];
+    if (codec == v1::CODEC_UNSPECIFIED) continue;
+    if (std::ranges::count(request.accepted_codecs, codec) > 0) {
+      result.compressed[field.key] = DescribeCompressed(field, codec);
+    } else {
+      to_expand.push_back(i);
+      copied_bytes += range.size() * field.bytes();
+    }
+  }
+  RR_ASSIGN_OR_RETURN(const Metered reserved,
+                      environment_.pool.budget().ReserveReply(copied_bytes));
+  for (const size_t i : to_expand) {
+    RR_ASSIGN_OR_RETURN(columns[i], known->Decompress(projection->fields()[i], columns[i]));
   }
   result.records = projection->Assemble(columns, {range.size()});
   return result;
 }
 
 absl::StatusOr<Outcomes> Table::Update(const UpdateRequest& request) {
+  Wakeups wakeups;
   auto known = schema();
   if (known == nullptr) {
     RR_ASSIGN_OR_RETURN(const std::vector<Handle> handles, ReadHandles(request.handles));
@@ -318,7 +340,12 @@ absl::StatusOr<Outcomes> Table::Update(const UpdateRequest& request) {
   RR_ASSIGN_OR_RETURN(const Patch patch, Patch::Create(std::move(known), request));
   const MutexLock lock(mutex_);
   RR_RETURN_IF_ERROR(Quiesce());
-  return patch.ApplyTo(store_);
+  RR_ASSIGN_OR_RETURN(Outcomes outcomes, patch.ApplyTo(store_));
+  // Longer values may have taken the table past max_bytes.
+  store_.Trim();
+  if (const auto evicted = store_.TakeEvictedByText(); !evicted.empty()) recorder_.Evicted(evicted);
+  WakeAdmitted(wakeups);
+  return outcomes;
 }
 
 absl::StatusOr<Outcomes> Table::UpdatePriorities(const Tensor& handles, const Tensor& priorities) {

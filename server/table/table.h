@@ -24,12 +24,16 @@ struct ReadRequest {
   std::optional<int64_t> start;
   std::optional<int64_t> stop;
   std::vector<Key> keys;
+  bool priorities = false;
+  std::vector<int> accepted_codecs;
 };
 
 struct ReadResult {
   TensorDict records;
   int64_t start = 0;
   uint64_t stream_id = 0;
+  std::vector<double> priorities;
+  CompressedLeaves compressed;
 };
 
 // A Store behind one lock, with pacing and the calls that wait. Thread-safe. Requests are checked
@@ -101,7 +105,7 @@ class Table {
     Choice choice;
     std::vector<Tensor> columns;
     v1::Slices slices;
-    std::shared_ptr<Charge> charge;
+    Metered reserved;
     std::optional<v1::Offer> offer;
   };
 

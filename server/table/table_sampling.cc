@@ -85,18 +85,18 @@ v1::Offer Table::Offer() const {
 
 absl::StatusOr<Table::Gathered> Table::Take(const SampleRequest& request, const BatchPlan& plan,
                                             Wakeups& wakeups) {
-  // Small batches are always served, so that one slow reader cannot stop the others.
-  constexpr size_t kAlwaysAffordable = size_t{1} << 20;
+  const MemoryBudget& budget = environment_.pool.budget();
   Gathered taken;
-  if (plan.copied_bytes() > kAlwaysAffordable) {
-    taken.charge = std::make_shared<Charge>(environment_.pool.budget());
-    RR_RETURN_IF_ERROR(taken.charge->Add(plan.copied_bytes(), MemoryUse::kTurnover));
-  }
+  RR_ASSIGN_OR_RETURN(taken.reserved, budget.ReserveReply(plan.copied_bytes()));
   const double beta = request.priority_beta.value_or(options_.priority_beta());
   const int64_t max_fresh = request.fresh ? request.max_fresh.value_or(request.slices) : 0;
   taken.choice = store_.sampler().Choose(request.slices, max_fresh, beta, state_.random);
   RR_ASSIGN_OR_RETURN(taken.columns, store_.Gather(plan.stored_fields(), taken.choice.slices,
                                                    plan.padded() ? options_.slice_len() : 0));
+  if (const size_t text = CopiedTextBytes(taken.columns); text > 0) {
+    taken.reserved = {};
+    RR_ASSIGN_OR_RETURN(taken.reserved, budget.ReserveReply(plan.copied_bytes() + text));
+  }
   taken.slices = store_.Describe(taken.choice);
   if (request.fresh) {
     store_.sampler().Consume(taken.choice);
@@ -129,7 +129,7 @@ absl::StatusOr<Batch> Table::Sample(const SampleRequest& request,
   }
   RR_ASSIGN_OR_RETURN(TensorDict records,
                       plan->Build(std::move(taken->columns), taken->choice.slices));
-  return Batch{std::move(records), std::move(taken->slices), std::move(taken->charge),
+  return Batch{std::move(records), std::move(taken->slices), std::move(taken->reserved),
                std::move(taken->offer), plan->compressed()};
 }
 

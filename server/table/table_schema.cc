@@ -177,7 +177,14 @@ absl::StatusOr<std::shared_ptr<const TableSchema>> TableSchema::Create(
 }
 
 std::vector<Tensor> TableSchema::Compress(std::vector<Tensor> columns) const {
-  for (size_t i = 0; i < columns.size(); ++i) columns[i] = Compress(i, std::move(columns[i]));
+  if (std::ranges::count(codecs, v1::CODEC_UNSPECIFIED) == std::ssize(codecs)) return columns;
+  for (size_t i = 0; i < columns.size(); ++i) {
+    Tensor& column = columns[i];
+    // A column that pointed into the message would keep its uncompressed bytes in memory.
+    column = codecs[i] == v1::CODEC_UNSPECIFIED
+                 ? Tensor(column.dtype(), column.shape(), column.bytes().Copy())
+                 : Compress(i, std::move(column));
+  }
   return columns;
 }
 

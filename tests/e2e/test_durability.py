@@ -2,7 +2,6 @@
 
 import random
 import resource
-import shutil
 import signal
 import subprocess
 import threading
@@ -17,39 +16,6 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 import replayring
 from tests.support.processes import DAEMON, IS_LONG, eventually, resident_bytes
 from tests.support.records import slices_of, step, steps, stored, write
-
-
-class Daemon:
-    """One address and one folder, through any number of processes."""
-
-    def __init__(self, path):
-        self.folder = path / "data" / "replay"
-        self.address = f"unix:{path / 'socket'}"
-        self.client = replayring.Client(self.address)
-        self.server = None
-
-    def start(self, *flags):
-        self.server = replayring.LocalServer(
-            "--data-dir", str(self.folder), *flags, listen=self.address
-        )
-        return self.client
-
-    def stop(self, how=signal.SIGTERM):
-        self.server.process.send_signal(how)
-        assert self.server.process.wait(60) == (-how if how == signal.SIGKILL else 0)
-        self.server.stop()
-
-    def files(self):
-        return {path.name: path.read_bytes() for path in self.folder.iterdir()}
-
-
-@pytest.fixture
-def daemon(tmp_path):
-    running = Daemon(tmp_path)
-    yield running
-    if running.server is not None:
-        running.server.stop()
-    shutil.rmtree(tmp_path)
 
 
 def command(*words):

@@ -1,3 +1,5 @@
+import signal
+
 import numpy as np
 import pytest
 
@@ -57,3 +59,51 @@ def test_indexes_count_against_the_limit():
         table.client.drop_table("t")
         with pytest.raises(replayring.NotFound):
             writer.close()
+
+
+def noise(count, size, seed=0):
+    """Rows that compress to between a half and all of their size."""
+    random = np.random.default_rng(seed)
+    rows = random.integers(0, 256, (count, size), np.uint8)
+    return {"frame": rows * (np.arange(size) < random.integers(size // 2, size, (count, 1)))}
+
+
+def test_replacing_is_never_growth():
+    with replayring.LocalServer("--memory-limit", "128MiB") as server:
+        client = replayring.Client(server.address, timeout=10)
+        options = {"stream_capacity": 10**6, "max_bytes": 1 << 22, "compression": {"frame": "lz4"}}
+        compressed = write(client.create_table("compressed", **options), noise(999, 9999))
+        large = {"x": np.ones((1, 16 << 20), np.uint8)}
+        single = write(client.create_table("single", stream_capacity=1), large)
+        weights = np.ones(36 << 20, np.uint8)
+        client.publish("policy", {"w": weights, "note": ""})
+        filler = client.create_table("filler", stream_capacity=10**6).writer("env")
+        for _ in range(70):
+            filler.extend({"x": np.zeros((1024, 1024), np.uint8)})
+        with pytest.raises(replayring.Timeout, match="90% of its --memory-limit"):
+            filler.flush(timeout=2)
+
+        with compressed.writer("env") as writer:
+            for seed in range(60):
+                writer.extend(noise(1, 9999, seed))
+                writer.flush()
+        assert compressed.update(compressed.sample(50).handles, noise(50, 9999)).updated.any()
+        assert write(single, large).stats().inserted == 2
+        client.publish("policy", {"w": weights, "note": "a little longer" * 9})
+        client.drop_table("filler")
+        with pytest.raises(replayring.NotFound):
+            filler.close()
+
+
+def test_max_bytes_holds_when_updates_make_values_longer(daemon):
+    options = {"stream_capacity": 9999, "max_bytes": 1 << 20, "compression": {"frame": "lz4"}}
+    table = write(
+        daemon.start().create_table("t", **options), {"frame": np.zeros((3600, 9999), "u1")}
+    )
+    assert table.stats().size == 3600
+    table.update(table.sample(3600).handles, noise(3600, 9999))
+    assert 0 < table.stats().bytes <= 1 << 20
+    held = write(table, noise(1, 9999), "other").streams()
+    daemon.stop(signal.SIGKILL)
+    daemon.start()
+    assert table.streams() == held

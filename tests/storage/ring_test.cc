@@ -19,7 +19,7 @@ Tensor MakeRows(int64_t first, int64_t count) {
 
 class RingTest : public testing::Test {
  protected:
-  absl::Status Write(int64_t count, MemoryUse use = MemoryUse::kGrowth) {
+  absl::Status Write(int64_t count, MemoryUse use = MemoryUse::Growth()) {
     const ColumnSource source(MakeRows(ring.end(), count));
     DeferredCopies copies;
     const absl::Status status = ring.Stage(schema, {&source, 1}, 0, count, pool, use, copies);
@@ -42,7 +42,7 @@ class RingTest : public testing::Test {
     const ColumnSource source(values);
     const Column::Rows rows{position, values.shape()[0], source, 0};
     SlidingVector<Block> texts;
-    Ok(ring.column(0).PrepareOverwrite(rows, pool, texts));
+    Ok(ring.column(0).PrepareOverwrite(rows, pool, MemoryUse::Replacement(), texts));
     ring.column(0).Overwrite(rows, texts);
   }
 
@@ -102,7 +102,7 @@ TEST_F(RingTest, GrowthStopsBeforeOverwritingDoesAndLosesNothing) {
   const size_t used = budget.used();
   EXPECT_TRUE(Fails(Write(500), Reason::kNoRoom, "90% of its --memory-limit"));
   EXPECT_EQ(budget.used(), used);
-  Ok(Write(500, MemoryUse::kTurnover));
+  Ok(Write(500, MemoryUse::Replacement()));
   EXPECT_EQ(Read(0, 9300), MakeRows(0, 9300));
 }
 

@@ -1138,7 +1138,8 @@ type WriteResponse struct {
 	Accepted uint64 `protobuf:"varint,2,opt,name=accepted,proto3" json:"accepted,omitempty"`
 	// Chunks up to this one will never have to be resent.
 	Durable uint64 `protobuf:"varint,3,opt,name=durable,proto3" json:"durable,omitempty"`
-	// If not empty, why the next chunk is being held back.
+	// If not empty, why the next chunk is being held back, or those before it
+	// are not becoming durable.
 	WaitingFor    string `protobuf:"bytes,4,opt,name=waiting_for,json=waitingFor,proto3" json:"waiting_for,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1947,11 +1948,15 @@ type ReadRequest struct {
 	Stream string                 `protobuf:"bytes,2,opt,name=stream,proto3" json:"stream,omitempty"`
 	// Positions, `stop` excluded. Defaults: the oldest record and the end. The
 	// reply has the part of this range that is held.
-	Start         *int64 `protobuf:"varint,3,opt,name=start,proto3,oneof" json:"start,omitempty"`
-	Stop          *int64 `protobuf:"varint,4,opt,name=stop,proto3,oneof" json:"stop,omitempty"`
-	Keys          []*Key `protobuf:"bytes,5,rep,name=keys,proto3" json:"keys,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Start *int64 `protobuf:"varint,3,opt,name=start,proto3,oneof" json:"start,omitempty"`
+	Stop  *int64 `protobuf:"varint,4,opt,name=stop,proto3,oneof" json:"stop,omitempty"`
+	Keys  []*Key `protobuf:"bytes,5,rep,name=keys,proto3" json:"keys,omitempty"`
+	// Also return the records' priorities, if the table has them.
+	Priorities bool `protobuf:"varint,6,opt,name=priorities,proto3" json:"priorities,omitempty"`
+	// As in SampleRequest.
+	AcceptedCodecs []Codec `protobuf:"varint,7,rep,packed,name=accepted_codecs,json=acceptedCodecs,proto3,enum=replayring.v1.Codec" json:"accepted_codecs,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ReadRequest) Reset() {
@@ -2019,15 +2024,32 @@ func (x *ReadRequest) GetKeys() []*Key {
 	return nil
 }
 
+func (x *ReadRequest) GetPriorities() bool {
+	if x != nil {
+		return x.Priorities
+	}
+	return false
+}
+
+func (x *ReadRequest) GetAcceptedCodecs() []Codec {
+	if x != nil {
+		return x.AcceptedCodecs
+	}
+	return nil
+}
+
 type ReadResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The batch size is [records].
 	Records *Layout `protobuf:"bytes,1,opt,name=records,proto3" json:"records,omitempty"`
 	// The position of the first of them.
-	Start         int64  `protobuf:"varint,2,opt,name=start,proto3" json:"start,omitempty"`
-	StreamId      uint64 `protobuf:"fixed64,3,opt,name=stream_id,json=streamId,proto3" json:"stream_id,omitempty"`
-	Padding       []byte `protobuf:"bytes,14,opt,name=padding,proto3" json:"padding,omitempty"`
-	Data          []byte `protobuf:"bytes,15,opt,name=data,proto3" json:"data,omitempty"`
+	Start    int64  `protobuf:"varint,2,opt,name=start,proto3" json:"start,omitempty"`
+	StreamId uint64 `protobuf:"fixed64,3,opt,name=stream_id,json=streamId,proto3" json:"stream_id,omitempty"`
+	// One for each record, if they were asked for, up to rounding. All are 1 in a
+	// table whose `priority_alpha` is 0.
+	Priorities    []float64 `protobuf:"fixed64,4,rep,packed,name=priorities,proto3" json:"priorities,omitempty"`
+	Padding       []byte    `protobuf:"bytes,14,opt,name=padding,proto3" json:"padding,omitempty"`
+	Data          []byte    `protobuf:"bytes,15,opt,name=data,proto3" json:"data,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2081,6 +2103,13 @@ func (x *ReadResponse) GetStreamId() uint64 {
 		return x.StreamId
 	}
 	return 0
+}
+
+func (x *ReadResponse) GetPriorities() []float64 {
+	if x != nil {
+		return x.Priorities
+	}
+	return nil
 }
 
 func (x *ReadResponse) GetPadding() []byte {
@@ -3177,19 +3206,26 @@ const file_replayring_v1_service_proto_rawDesc = "" +
 	"can_sample\x18\x01 \x01(\bR\tcanSample\x12\x1f\n" +
 	"\vwaiting_for\x18\x02 \x01(\tR\n" +
 	"waitingFor\x12*\n" +
-	"\x05offer\x18\x03 \x01(\v2\x14.replayring.v1.OfferR\x05offer\"\xaa\x01\n" +
+	"\x05offer\x18\x03 \x01(\v2\x14.replayring.v1.OfferR\x05offer\"\x89\x02\n" +
 	"\vReadRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12\x16\n" +
 	"\x06stream\x18\x02 \x01(\tR\x06stream\x12\x19\n" +
 	"\x05start\x18\x03 \x01(\x03H\x00R\x05start\x88\x01\x01\x12\x17\n" +
 	"\x04stop\x18\x04 \x01(\x03H\x01R\x04stop\x88\x01\x01\x12&\n" +
-	"\x04keys\x18\x05 \x03(\v2\x12.replayring.v1.KeyR\x04keysB\b\n" +
+	"\x04keys\x18\x05 \x03(\v2\x12.replayring.v1.KeyR\x04keys\x12\x1e\n" +
+	"\n" +
+	"priorities\x18\x06 \x01(\bR\n" +
+	"priorities\x12=\n" +
+	"\x0faccepted_codecs\x18\a \x03(\x0e2\x14.replayring.v1.CodecR\x0eacceptedCodecsB\b\n" +
 	"\x06_startB\a\n" +
-	"\x05_stop\"\xa0\x01\n" +
+	"\x05_stop\"\xc0\x01\n" +
 	"\fReadResponse\x12/\n" +
 	"\arecords\x18\x01 \x01(\v2\x15.replayring.v1.LayoutR\arecords\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\x03R\x05start\x12\x1b\n" +
-	"\tstream_id\x18\x03 \x01(\x06R\bstreamId\x12\x18\n" +
+	"\tstream_id\x18\x03 \x01(\x06R\bstreamId\x12\x1e\n" +
+	"\n" +
+	"priorities\x18\x04 \x03(\x01R\n" +
+	"priorities\x12\x18\n" +
 	"\apadding\x18\x0e \x01(\fR\apadding\x12\x12\n" +
 	"\x04data\x18\x0f \x01(\fR\x04data\"\xcf\x02\n" +
 	"\rUpdateRequest\x12\x14\n" +
@@ -3368,70 +3404,71 @@ var file_replayring_v1_service_proto_depIdxs = []int32{
 	54, // 20: replayring.v1.SampleResponse.offer:type_name -> replayring.v1.Offer
 	54, // 21: replayring.v1.CanSampleResponse.offer:type_name -> replayring.v1.Offer
 	52, // 22: replayring.v1.ReadRequest.keys:type_name -> replayring.v1.Key
-	48, // 23: replayring.v1.ReadResponse.records:type_name -> replayring.v1.Layout
-	55, // 24: replayring.v1.UpdateRequest.handles:type_name -> replayring.v1.Tensor
-	48, // 25: replayring.v1.UpdateRequest.patch:type_name -> replayring.v1.Layout
-	55, // 26: replayring.v1.UpdateRequest.mask:type_name -> replayring.v1.Tensor
-	52, // 27: replayring.v1.UpdateRequest.version_key:type_name -> replayring.v1.Key
-	55, // 28: replayring.v1.UpdateRequest.versions:type_name -> replayring.v1.Tensor
-	55, // 29: replayring.v1.UpdatePrioritiesRequest.handles:type_name -> replayring.v1.Tensor
-	55, // 30: replayring.v1.UpdatePrioritiesRequest.priorities:type_name -> replayring.v1.Tensor
-	54, // 31: replayring.v1.UpdatePrioritiesResponse.offer:type_name -> replayring.v1.Offer
-	48, // 32: replayring.v1.PublishRequest.parameters:type_name -> replayring.v1.Layout
-	48, // 33: replayring.v1.FetchResponse.parameters:type_name -> replayring.v1.Layout
-	49, // 34: replayring.v1.WriteResponse.Opened.info:type_name -> replayring.v1.TableInfo
-	46, // 35: replayring.v1.WriteResponse.Opened.streams:type_name -> replayring.v1.WriteResponse.Stream
-	0,  // 36: replayring.v1.ReplayService.CreateTable:input_type -> replayring.v1.CreateTableRequest
-	2,  // 37: replayring.v1.ReplayService.DescribeTable:input_type -> replayring.v1.DescribeTableRequest
-	4,  // 38: replayring.v1.ReplayService.ListTables:input_type -> replayring.v1.ListTablesRequest
-	6,  // 39: replayring.v1.ReplayService.ClearTable:input_type -> replayring.v1.ClearTableRequest
-	8,  // 40: replayring.v1.ReplayService.DropTable:input_type -> replayring.v1.DropTableRequest
-	10, // 41: replayring.v1.ReplayService.DropStream:input_type -> replayring.v1.DropStreamRequest
-	12, // 42: replayring.v1.ReplayService.EndStreams:input_type -> replayring.v1.EndStreamsRequest
-	14, // 43: replayring.v1.ReplayService.ProposeSchema:input_type -> replayring.v1.ProposeSchemaRequest
-	16, // 44: replayring.v1.ReplayService.Stats:input_type -> replayring.v1.StatsRequest
-	18, // 45: replayring.v1.ReplayService.Checkpoint:input_type -> replayring.v1.CheckpointRequest
-	20, // 46: replayring.v1.ReplayService.Write:input_type -> replayring.v1.WriteRequest
-	22, // 47: replayring.v1.ReplayService.Insert:input_type -> replayring.v1.InsertRequest
-	24, // 48: replayring.v1.ReplayService.Sample:input_type -> replayring.v1.SampleRequest
-	29, // 49: replayring.v1.ReplayService.CanSample:input_type -> replayring.v1.CanSampleRequest
-	27, // 50: replayring.v1.ReplayService.ShareMemory:input_type -> replayring.v1.ShareMemoryRequest
-	31, // 51: replayring.v1.ReplayService.Read:input_type -> replayring.v1.ReadRequest
-	33, // 52: replayring.v1.ReplayService.Update:input_type -> replayring.v1.UpdateRequest
-	35, // 53: replayring.v1.ReplayService.UpdatePriorities:input_type -> replayring.v1.UpdatePrioritiesRequest
-	37, // 54: replayring.v1.ReplayService.Publish:input_type -> replayring.v1.PublishRequest
-	39, // 55: replayring.v1.ReplayService.Fetch:input_type -> replayring.v1.FetchRequest
-	56, // 56: replayring.v1.ReplayService.DescribeShard:input_type -> replayring.v1.DescribeShardRequest
-	57, // 57: replayring.v1.ReplayService.DrainShard:input_type -> replayring.v1.DrainShardRequest
-	58, // 58: replayring.v1.ReplayService.Locate:input_type -> replayring.v1.LocateRequest
-	1,  // 59: replayring.v1.ReplayService.CreateTable:output_type -> replayring.v1.CreateTableResponse
-	3,  // 60: replayring.v1.ReplayService.DescribeTable:output_type -> replayring.v1.DescribeTableResponse
-	5,  // 61: replayring.v1.ReplayService.ListTables:output_type -> replayring.v1.ListTablesResponse
-	7,  // 62: replayring.v1.ReplayService.ClearTable:output_type -> replayring.v1.ClearTableResponse
-	9,  // 63: replayring.v1.ReplayService.DropTable:output_type -> replayring.v1.DropTableResponse
-	11, // 64: replayring.v1.ReplayService.DropStream:output_type -> replayring.v1.DropStreamResponse
-	13, // 65: replayring.v1.ReplayService.EndStreams:output_type -> replayring.v1.EndStreamsResponse
-	15, // 66: replayring.v1.ReplayService.ProposeSchema:output_type -> replayring.v1.ProposeSchemaResponse
-	17, // 67: replayring.v1.ReplayService.Stats:output_type -> replayring.v1.StatsResponse
-	19, // 68: replayring.v1.ReplayService.Checkpoint:output_type -> replayring.v1.CheckpointResponse
-	21, // 69: replayring.v1.ReplayService.Write:output_type -> replayring.v1.WriteResponse
-	23, // 70: replayring.v1.ReplayService.Insert:output_type -> replayring.v1.InsertResponse
-	26, // 71: replayring.v1.ReplayService.Sample:output_type -> replayring.v1.SampleResponse
-	30, // 72: replayring.v1.ReplayService.CanSample:output_type -> replayring.v1.CanSampleResponse
-	28, // 73: replayring.v1.ReplayService.ShareMemory:output_type -> replayring.v1.ShareMemoryResponse
-	32, // 74: replayring.v1.ReplayService.Read:output_type -> replayring.v1.ReadResponse
-	34, // 75: replayring.v1.ReplayService.Update:output_type -> replayring.v1.UpdateResponse
-	36, // 76: replayring.v1.ReplayService.UpdatePriorities:output_type -> replayring.v1.UpdatePrioritiesResponse
-	38, // 77: replayring.v1.ReplayService.Publish:output_type -> replayring.v1.PublishResponse
-	40, // 78: replayring.v1.ReplayService.Fetch:output_type -> replayring.v1.FetchResponse
-	59, // 79: replayring.v1.ReplayService.DescribeShard:output_type -> replayring.v1.DescribeShardResponse
-	60, // 80: replayring.v1.ReplayService.DrainShard:output_type -> replayring.v1.DrainShardResponse
-	61, // 81: replayring.v1.ReplayService.Locate:output_type -> replayring.v1.LocateResponse
-	59, // [59:82] is the sub-list for method output_type
-	36, // [36:59] is the sub-list for method input_type
-	36, // [36:36] is the sub-list for extension type_name
-	36, // [36:36] is the sub-list for extension extendee
-	0,  // [0:36] is the sub-list for field type_name
+	53, // 23: replayring.v1.ReadRequest.accepted_codecs:type_name -> replayring.v1.Codec
+	48, // 24: replayring.v1.ReadResponse.records:type_name -> replayring.v1.Layout
+	55, // 25: replayring.v1.UpdateRequest.handles:type_name -> replayring.v1.Tensor
+	48, // 26: replayring.v1.UpdateRequest.patch:type_name -> replayring.v1.Layout
+	55, // 27: replayring.v1.UpdateRequest.mask:type_name -> replayring.v1.Tensor
+	52, // 28: replayring.v1.UpdateRequest.version_key:type_name -> replayring.v1.Key
+	55, // 29: replayring.v1.UpdateRequest.versions:type_name -> replayring.v1.Tensor
+	55, // 30: replayring.v1.UpdatePrioritiesRequest.handles:type_name -> replayring.v1.Tensor
+	55, // 31: replayring.v1.UpdatePrioritiesRequest.priorities:type_name -> replayring.v1.Tensor
+	54, // 32: replayring.v1.UpdatePrioritiesResponse.offer:type_name -> replayring.v1.Offer
+	48, // 33: replayring.v1.PublishRequest.parameters:type_name -> replayring.v1.Layout
+	48, // 34: replayring.v1.FetchResponse.parameters:type_name -> replayring.v1.Layout
+	49, // 35: replayring.v1.WriteResponse.Opened.info:type_name -> replayring.v1.TableInfo
+	46, // 36: replayring.v1.WriteResponse.Opened.streams:type_name -> replayring.v1.WriteResponse.Stream
+	0,  // 37: replayring.v1.ReplayService.CreateTable:input_type -> replayring.v1.CreateTableRequest
+	2,  // 38: replayring.v1.ReplayService.DescribeTable:input_type -> replayring.v1.DescribeTableRequest
+	4,  // 39: replayring.v1.ReplayService.ListTables:input_type -> replayring.v1.ListTablesRequest
+	6,  // 40: replayring.v1.ReplayService.ClearTable:input_type -> replayring.v1.ClearTableRequest
+	8,  // 41: replayring.v1.ReplayService.DropTable:input_type -> replayring.v1.DropTableRequest
+	10, // 42: replayring.v1.ReplayService.DropStream:input_type -> replayring.v1.DropStreamRequest
+	12, // 43: replayring.v1.ReplayService.EndStreams:input_type -> replayring.v1.EndStreamsRequest
+	14, // 44: replayring.v1.ReplayService.ProposeSchema:input_type -> replayring.v1.ProposeSchemaRequest
+	16, // 45: replayring.v1.ReplayService.Stats:input_type -> replayring.v1.StatsRequest
+	18, // 46: replayring.v1.ReplayService.Checkpoint:input_type -> replayring.v1.CheckpointRequest
+	20, // 47: replayring.v1.ReplayService.Write:input_type -> replayring.v1.WriteRequest
+	22, // 48: replayring.v1.ReplayService.Insert:input_type -> replayring.v1.InsertRequest
+	24, // 49: replayring.v1.ReplayService.Sample:input_type -> replayring.v1.SampleRequest
+	29, // 50: replayring.v1.ReplayService.CanSample:input_type -> replayring.v1.CanSampleRequest
+	27, // 51: replayring.v1.ReplayService.ShareMemory:input_type -> replayring.v1.ShareMemoryRequest
+	31, // 52: replayring.v1.ReplayService.Read:input_type -> replayring.v1.ReadRequest
+	33, // 53: replayring.v1.ReplayService.Update:input_type -> replayring.v1.UpdateRequest
+	35, // 54: replayring.v1.ReplayService.UpdatePriorities:input_type -> replayring.v1.UpdatePrioritiesRequest
+	37, // 55: replayring.v1.ReplayService.Publish:input_type -> replayring.v1.PublishRequest
+	39, // 56: replayring.v1.ReplayService.Fetch:input_type -> replayring.v1.FetchRequest
+	56, // 57: replayring.v1.ReplayService.DescribeShard:input_type -> replayring.v1.DescribeShardRequest
+	57, // 58: replayring.v1.ReplayService.DrainShard:input_type -> replayring.v1.DrainShardRequest
+	58, // 59: replayring.v1.ReplayService.Locate:input_type -> replayring.v1.LocateRequest
+	1,  // 60: replayring.v1.ReplayService.CreateTable:output_type -> replayring.v1.CreateTableResponse
+	3,  // 61: replayring.v1.ReplayService.DescribeTable:output_type -> replayring.v1.DescribeTableResponse
+	5,  // 62: replayring.v1.ReplayService.ListTables:output_type -> replayring.v1.ListTablesResponse
+	7,  // 63: replayring.v1.ReplayService.ClearTable:output_type -> replayring.v1.ClearTableResponse
+	9,  // 64: replayring.v1.ReplayService.DropTable:output_type -> replayring.v1.DropTableResponse
+	11, // 65: replayring.v1.ReplayService.DropStream:output_type -> replayring.v1.DropStreamResponse
+	13, // 66: replayring.v1.ReplayService.EndStreams:output_type -> replayring.v1.EndStreamsResponse
+	15, // 67: replayring.v1.ReplayService.ProposeSchema:output_type -> replayring.v1.ProposeSchemaResponse
+	17, // 68: replayring.v1.ReplayService.Stats:output_type -> replayring.v1.StatsResponse
+	19, // 69: replayring.v1.ReplayService.Checkpoint:output_type -> replayring.v1.CheckpointResponse
+	21, // 70: replayring.v1.ReplayService.Write:output_type -> replayring.v1.WriteResponse
+	23, // 71: replayring.v1.ReplayService.Insert:output_type -> replayring.v1.InsertResponse
+	26, // 72: replayring.v1.ReplayService.Sample:output_type -> replayring.v1.SampleResponse
+	30, // 73: replayring.v1.ReplayService.CanSample:output_type -> replayring.v1.CanSampleResponse
+	28, // 74: replayring.v1.ReplayService.ShareMemory:output_type -> replayring.v1.ShareMemoryResponse
+	32, // 75: replayring.v1.ReplayService.Read:output_type -> replayring.v1.ReadResponse
+	34, // 76: replayring.v1.ReplayService.Update:output_type -> replayring.v1.UpdateResponse
+	36, // 77: replayring.v1.ReplayService.UpdatePriorities:output_type -> replayring.v1.UpdatePrioritiesResponse
+	38, // 78: replayring.v1.ReplayService.Publish:output_type -> replayring.v1.PublishResponse
+	40, // 79: replayring.v1.ReplayService.Fetch:output_type -> replayring.v1.FetchResponse
+	59, // 80: replayring.v1.ReplayService.DescribeShard:output_type -> replayring.v1.DescribeShardResponse
+	60, // 81: replayring.v1.ReplayService.DrainShard:output_type -> replayring.v1.DrainShardResponse
+	61, // 82: replayring.v1.ReplayService.Locate:output_type -> replayring.v1.LocateResponse
+	60, // [60:83] is the sub-list for method output_type
+	37, // [37:60] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_replayring_v1_service_proto_init() }

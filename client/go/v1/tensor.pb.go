@@ -373,7 +373,7 @@ type Layout_Leaf struct {
 	Key   *Key                   `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
 	// Its shape starts with the batch size of its parent.
 	Tensor *Tensor `protobuf:"bytes,2,opt,name=tensor,proto3" json:"tensor,omitempty"`
-	// Only in a batch whose request accepts the codec. `tensor` is then BYTES,
+	// Only in a reply whose request accepts the codec. `tensor` is then BYTES,
 	// with one element for each record.
 	Compressed    *Layout_Compressed `protobuf:"bytes,3,opt,name=compressed,proto3" json:"compressed,omitempty"`
 	unknownFields protoimpl.UnknownFields

@@ -207,32 +207,38 @@ class PublishResponse(_message.Message):
     def __init__(self, version: _Optional[int] = ...) -> None: ...
 
 class ReadRequest(_message.Message):
-    __slots__ = ["keys", "start", "stop", "stream", "table"]
+    __slots__ = ["accepted_codecs", "keys", "priorities", "start", "stop", "stream", "table"]
+    ACCEPTED_CODECS_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
+    PRIORITIES_FIELD_NUMBER: _ClassVar[int]
     START_FIELD_NUMBER: _ClassVar[int]
     STOP_FIELD_NUMBER: _ClassVar[int]
     STREAM_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
+    accepted_codecs: _containers.RepeatedScalarFieldContainer[_tensor_pb2.Codec]
     keys: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Key]
+    priorities: bool
     start: int
     stop: int
     stream: str
     table: str
-    def __init__(self, table: _Optional[str] = ..., stream: _Optional[str] = ..., start: _Optional[int] = ..., stop: _Optional[int] = ..., keys: _Optional[_Iterable[_Union[_tensor_pb2.Key, _Mapping]]] = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., stream: _Optional[str] = ..., start: _Optional[int] = ..., stop: _Optional[int] = ..., keys: _Optional[_Iterable[_Union[_tensor_pb2.Key, _Mapping]]] = ..., priorities: bool = ..., accepted_codecs: _Optional[_Iterable[_Union[_tensor_pb2.Codec, str]]] = ...) -> None: ...
 
 class ReadResponse(_message.Message):
-    __slots__ = ["data", "padding", "records", "start", "stream_id"]
+    __slots__ = ["data", "padding", "priorities", "records", "start", "stream_id"]
     DATA_FIELD_NUMBER: _ClassVar[int]
     PADDING_FIELD_NUMBER: _ClassVar[int]
+    PRIORITIES_FIELD_NUMBER: _ClassVar[int]
     RECORDS_FIELD_NUMBER: _ClassVar[int]
     START_FIELD_NUMBER: _ClassVar[int]
     STREAM_ID_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     padding: bytes
+    priorities: _containers.RepeatedScalarFieldContainer[float]
     records: _tensor_pb2.Layout
     start: int
     stream_id: int
-    def __init__(self, records: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ..., start: _Optional[int] = ..., stream_id: _Optional[int] = ..., padding: _Optional[bytes] = ..., data: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, records: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ..., start: _Optional[int] = ..., stream_id: _Optional[int] = ..., priorities: _Optional[_Iterable[float]] = ..., padding: _Optional[bytes] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class SampleRequest(_message.Message):
     __slots__ = ["accepted_codecs", "fresh", "keys", "max_fresh", "pad_float", "pad_int", "priority_beta", "shared_buffer", "shared_serial", "slices", "table", "timeout_seconds"]
