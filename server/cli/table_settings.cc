@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
@@ -29,8 +30,8 @@ constexpr TableSetting kSettings[] = {
     {"end_key", "KEY", "The flag on an episode's last record. Default: [next, done]."},
     {"end_keys", "KEYS", "Several such flags, such as [[next, done], lost_life]."},
     {"traj_key", "KEY", "The trajectory id. Default: [collector, traj_ids] or episode."},
-    {"truncated_key", "KEY", "Marked on a slice's last record; null for no mark."},
-    {"init_key", "KEY", "Marked on a slice's first record; null for no mark."},
+    {"truncated_key", "KEY", "Marked on a slice's last record; false for no mark."},
+    {"init_key", "KEY", "Marked on a slice's first record; false for no mark."},
     {"strict_length", "BOOL", "false: a trajectory shorter than a slice is returned whole."},
     {"pad_output", "BOOL", "true: short slices are padded, and have a mask."},
     {"span", "SPAN", "How far a slice may hang over an episode: true, N or [LEFT, RIGHT]."},
@@ -180,6 +181,12 @@ absl::StatusOr<v1::Key> ReadKey(const YAML::Node& node) {
   return EncodeKey(key);
 }
 
+// Helm drops a null on its way to the file, so `false` does the same. In quotes it is a key's name.
+bool TurnsMarkOff(const YAML::Node& value) {
+  const bool is_quoted = value.Tag() == "!";
+  return value.IsNull() || (!is_quoted && absl::EqualsIgnoreCase(value.Scalar(), "false"));
+}
+
 absl::Status SetOption(const std::string& name, const YAML::Node& value,
                        v1::TableOptions& options) {
   const bool is_mark = name == "truncated_key" || name == "init_key";
@@ -195,7 +202,8 @@ absl::Status SetOption(const std::string& name, const YAML::Node& value,
   }
   const FieldDescriptor& field = *v1::TableOptions::descriptor()->FindFieldByName(name);
   if (field.message_type() != nullptr) {
-    RR_ASSIGN_OR_RETURN(const v1::Key key, value.IsNull() ? v1::Key() : ReadKey(value));
+    RR_ASSIGN_OR_RETURN(const v1::Key key,
+                        is_mark&& TurnsMarkOff(value) ? v1::Key() : ReadKey(value));
     v1::TableOptions::GetReflection()->MutableMessage(&options, &field)->CopyFrom(key);
     return absl::OkStatus();
   }

@@ -254,3 +254,13 @@ def test_logs_are_json_quiet_and_limited(caplog):
     assert (refusal["level"], caplog.records[0].levelname) == ("warning", "WARNING")
     assert "refused CreateTable" in refusal["message"]
     assert stopping["message"] == "stopping"
+
+
+def test_false_turns_a_mark_off_and_in_quotes_names_a_key(tmp_path):
+    options = "{stream_capacity: 9, slice_len: 2, truncated_key: false, init_key: 'false'}"
+    (tmp_path / "config.yaml").write_text(f"tables: {{t: {options}}}")
+    with replayring.LocalServer("--config", str(tmp_path / "config.yaml")) as server:
+        replayring.Client(server.address).create_table(
+            "t", stream_capacity=9, slice_len=2, truncated_key=None, init_key="false"
+        )
+        assert "truncated_key: null" in cli("table", "describe", "t", "--address", server.address)
