@@ -28,8 +28,9 @@ add_subdirectory(proto)
 
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
                     $<$<CXX_COMPILER_ID:Clang>:-Wthread-safety>)
-# GCC 12 gives false alarms in absl::InlinedVector and std::string.
-add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized;-Wno-restrict>")
+# GCC 12 gives false alarms in absl::InlinedVector and std::string, and takes the files of a unity
+# build for headers.
+add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized;-Wno-restrict;-Wno-subobject-linkage>")
 include_directories(${PROJECT_SOURCE_DIR})
 # Most of a file's time goes into the headers of protobuf, Abseil and gRPC, which this reads once.
 set(CMAKE_UNITY_BUILD ${REPLAYRING_UNITY_BUILD})

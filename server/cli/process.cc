@@ -10,6 +10,7 @@
 
 #include <array>
 #include <csignal>
+#include <fstream>
 #include <memory>
 #include <random>
 #include <vector>
@@ -48,7 +49,8 @@ Environment MakeEnvironment(std::optional<int64_t> memory_limit) {
   PrepareProcess();
   // gRPC may let go of a block on a thread of its own after the server has gone, so these two are
   // never destroyed.
-  static auto& budget = *new MemoryBudget(memory_limit.value_or(AvailableMemory() / 5 * 4));
+  static auto& budget = *new MemoryBudget(memory_limit.value_or(AvailableMemory() / 5 * 4),
+                                          MemoryBudget::Scope::kWholeProcess);
   static auto& pool = *new BlockPool(budget);
   return {pool, [] { return absl::ToUnixMicros(absl::Now()); }, Entropy,
           [](const std::string& message) { spdlog::warn("{}", message); }};
@@ -62,6 +64,14 @@ Progress LogProgress(const char* activity) {
     }
     return absl::OkStatus();
   };
+}
+
+size_t ResidentBytes() {
+  size_t mapped = 0;
+  size_t resident = 0;
+  size_t shared = 0;
+  std::ifstream("/proc/self/statm") >> mapped >> resident >> shared;
+  return (resident - shared) * sysconf(_SC_PAGESIZE);
 }
 
 void ReleaseFreeMemory() { malloc_trim(0); }

@@ -17,6 +17,9 @@ Environment MakeEnvironment(std::optional<int64_t> memory_limit);
 // Logs how far `activity`, such as "recovering", has come, every second or so.
 Progress LogProgress(const char* activity);
 
+// The process's own memory, without the files and the clients' buffers that it has mapped.
+size_t ResidentBytes();
+
 // Gives the system the free pages that lie between those in use, which malloc keeps for ever.
 void ReleaseFreeMemory();
 

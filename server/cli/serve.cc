@@ -38,9 +38,8 @@ absl::StatusOr<Holdings> Recover(Folder& folder, Log& log, Daemon& daemon,
   uint64_t bytes = 0;
   for (const auto& [name, size] : files) bytes += size;
   const HugePageHeap heap(std::min<uint64_t>(bytes, daemon.environment.pool.budget().limit()));
-  absl::StatusOr<SurveyResult> result =
-      RecoverAndResume(folder, log, daemon.environment, daemon.catalog, daemon.parameters,
-                       ReportRecovery(daemon, stop));
+  absl::StatusOr<SurveyResult> result = RecoverAndResume(
+      log, daemon.environment, daemon.catalog, daemon.parameters, ReportRecovery(daemon, stop));
   if (absl::IsDataLoss(result.status())) {
     return absl::DataLossError(absl::StrCat(
         result.status().message(),
@@ -123,7 +122,7 @@ absl::Status RunDaemon(const ServeOptions& options) {
   Daemon daemon(environment, options.shards);
   Secrets secrets(options.secrets, daemon.access);
   RR_RETURN_IF_ERROR(secrets.Load());
-  SharedBuffers shared_buffers(environment);
+  SharedBuffers shared_buffers(environment, daemon.connections);
   daemon.shared_buffers = &shared_buffers;
   std::optional<Persistence> persistence;
   daemon.SetStatus(Error(Reason::kRecovering, "the daemon is starting"));
@@ -134,7 +133,7 @@ absl::Status RunDaemon(const ServeOptions& options) {
     if (!holdings.ok())
       return absl::IsCancelled(holdings.status()) ? absl::OkStatus() : holdings.status();
     daemon.persistence = &persistence.emplace(
-        *log, Checkpointer(*folder, *log, daemon.catalog, daemon.parameters, *std::move(holdings)),
+        *log, Checkpointer(*log, daemon.catalog, daemon.parameters, *std::move(holdings)),
         environment, options.checkpoint_interval);
   } else {
     spdlog::info("memory only: without --data-dir, records are lost when the daemon stops");
@@ -150,7 +149,9 @@ absl::Status RunDaemon(const ServeOptions& options) {
   constexpr int64_t kSecondsBetweenReleases = 30;
   for (int64_t second = 1; !stop.Wait(absl::Seconds(1)); ++second) {
     secrets.Reload();
-    if (second % kSecondsBetweenReleases == 0) ReleaseFreeMemory();
+    server->Refresh();
+    const bool is_near_limit = ResidentBytes() > environment.pool.budget().limit();
+    if (is_near_limit || second % kSecondsBetweenReleases == 0) ReleaseFreeMemory();
   }
   spdlog::info("stopping");
   server.reset();

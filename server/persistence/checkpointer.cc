@@ -27,9 +27,9 @@ auto ReadingOrder(const FileInfo& file) {
 
 }  // namespace
 
-Checkpointer::Checkpointer(Folder& folder, Log& log, Catalog& catalog, ParameterStore& parameters,
+Checkpointer::Checkpointer(Log& log, Catalog& catalog, ParameterStore& parameters,
                            Holdings holdings, uint64_t slack)
-    : folder_(folder),
+    : folder_(log.folder()),
       log_(log),
       catalog_(catalog),
       parameters_(parameters),
@@ -45,7 +45,12 @@ disk::Checkpoint Checkpointer::Snapshot() {
     tables_[table->id()] = table;
     const auto& snapshot = *checkpoint.add_tables() = TakeSnapshot(*table, log_, unsaved_);
     for (const disk::Checkpoint::Stream& stream : snapshot.streams()) {
-      live_[{table->id(), stream.serial()}] = {stream.oldest(), stream.end()};
+      const StreamKey key{table->id(), stream.serial()};
+      live_[key] = {stream.oldest(), stream.end()};
+      if (!saves_everything_) continue;
+      unsaved_.records[key] = {live_[key]};
+      if (table->options().fallback() == v1::FALLBACK_PRIORITY)
+        unsaved_.weights[key] = {live_[key]};
     }
   }
   return checkpoint;
@@ -198,7 +203,16 @@ void Checkpointer::RemoveFilesSince(uint64_t number) {
   }
 }
 
+void Checkpointer::SaveEverything() {
+  holdings_ = {.next_number = holdings_.next_number};
+  saves_everything_ = true;
+}
+
 absl::Status Checkpointer::Run(bool at_shutdown) {
+  if (absl::IsDataLoss(folder_.Check())) {
+    RR_RETURN_IF_ERROR(WithContext(log_.StartOver(), "the data folder has lost files"));
+    SaveEverything();
+  }
   const uint64_t number = holdings_.next_number++;
   RR_ASSIGN_OR_RETURN(Log::Turn turn, log_.Roll());
   std::ranges::move(turn.finished, std::back_inserter(holdings_.files));
@@ -212,6 +226,7 @@ absl::Status Checkpointer::Run(bool at_shutdown) {
   absl::StatusOr<Holdings> next = WriteFiles(number);
   tables_.clear();
   if (!next.ok()) RemoveFilesSince(number);
+  if (!next.ok() && saves_everything_) return next.status();
   checkpoint.set_at_shutdown(at_shutdown && next.ok());
   if (absl::Status drafted = WriteDraftOf(checkpoint, next.ok() ? *next : holdings_);
       !drafted.ok()) {
@@ -224,10 +239,11 @@ absl::Status Checkpointer::Run(bool at_shutdown) {
     holdings_ = *next;
     unsaved_ = {};
   }
+  if (std::exchange(saves_everything_, false)) log_.Anchor();
   // Neither is needed to recover, and the next checkpoint tries again.
   RemoveUnnamedFiles(folder_, checkpoint).IgnoreError();
   WriteManifest(folder_, kSpareManifest, checkpoint).IgnoreError();
-  return next.status();
+  return next.ok() ? folder_.Check() : next.status();
 }
 
 absl::Status RemoveUnnamedFiles(Folder& folder, const disk::Checkpoint& checkpoint) {

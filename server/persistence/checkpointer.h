@@ -32,15 +32,16 @@ struct Holdings {
 class Checkpointer {
  public:
   // Up to `slack` bytes of dead data are not worth moving anything for.
-  Checkpointer(Folder& folder, Log& log, Catalog& catalog, ParameterStore& parameters,
-               Holdings holdings, uint64_t slack = uint64_t{2} << 20);
+  Checkpointer(Log& log, Catalog& catalog, ParameterStore& parameters, Holdings holdings,
+               uint64_t slack = uint64_t{2} << 20);
 
-  // If the disk has no room for new files, it still gives back what space it can, and fails.
+  // If the disk has no room for new files, it still gives back what space it can, and fails. If
+  // the folder has lost files, it saves everything again.
   absl::Status Run(bool at_shutdown = false);
   uint64_t next_number() const { return holdings_.next_number; }
 
-  // For tables that no file in the folder has yet.
-  void MarkUnsaved(const Unsaved& unsaved) { unsaved_.Merge(unsaved); }
+  // Has the next checkpoint save all records and parameters, relying on no file that is there.
+  void SaveEverything();
 
  private:
   // The names of the files that are to go, and what must first be written for that.
@@ -63,13 +64,14 @@ class Checkpointer {
   absl::Status WriteParameters(Holdings& holdings);
   absl::Status WriteDraftOf(disk::Checkpoint& checkpoint, const Holdings& holdings);
 
-  Folder& folder_;
+  WatchedFolder& folder_;
   Log& log_;
   Catalog& catalog_;
   ParameterStore& parameters_;
   const double slack_;
   Holdings holdings_;
   Unsaved unsaved_;
+  bool saves_everything_ = false;
   // Of the checkpoint in progress.
   TablesById tables_;
   absl::flat_hash_map<StreamKey, Range> live_;

@@ -51,9 +51,13 @@ class Folder {
   virtual absl::Status Rename(const std::string& from, const std::string& to) = 0;
   virtual absl::Status Remove(const std::string& name) = 0;
   virtual absl::Status Sync() = 0;
+
+  // Locks the folder that is at its path now, in case that is no longer the one that was opened.
+  virtual absl::Status Relock() { return absl::OkStatus(); }
 };
 
-// A real folder, locked against other processes for as long as the result exists.
+// A real folder, locked against other processes for as long as the result exists. Without
+// `create` it is only to be read, and is not changed.
 absl::StatusOr<std::unique_ptr<Folder>> OpenFolder(const std::string& path, bool create);
 
 }  // namespace replayring

@@ -25,15 +25,42 @@ Log::Log(Folder& folder, const Environment& environment, uint64_t segment_bytes)
       segment_bytes_(segment_bytes),
       charge_(environment.pool.budget()) {}
 
-void Log::Resume(End end) {
+absl::Status Log::Resume(End end) {
   const MutexLock lock(file_mutex_);
   growth_ = end.segment.size;
   segment_ = std::move(end.segment);
-  last_ = durable_ = end.last_event;
+  last_ = durable_ = synced_ = end.last_event;
+  return folder_.Accept();
+}
+
+absl::Status Log::StartOver() {
+  const MutexLock lock(file_mutex_);
+  writer_.reset();
+  RR_RETURN_IF_ERROR(folder_.Accept());
+  is_anchored_ = false;
+  // If the old segment is back, it must not end with events that the new one repeats.
+  const std::string old = segment_.name.ToString();
+  if (auto sizes = folder_.List(); sizes.ok() && (*sizes)[old] > segment_.size) {
+    folder_.OpenToAppend(old, segment_.size).IgnoreError();
+  }
+  segment_ = {{FileKind::kLog, segment_.name.number + 1}};
+  finished_.clear();
+  return absl::OkStatus();
+}
+
+void Log::Anchor() {
+  {
+    const MutexLock lock(file_mutex_);
+    is_anchored_ = true;
+  }
+  Flush().IgnoreError();
 }
 
 absl::Status Log::CheckDisk() const {
   if (failure_.ok()) return failure_;
+  if (absl::IsDataLoss(failure_)) {
+    return Error(Reason::kNoRoom, "the daemon's data folder has lost files: ", failure_.message());
+  }
   return Error(Reason::kNoRoom, "the daemon's disk is full or failing: ", failure_.message());
 }
 
@@ -45,6 +72,11 @@ absl::Status Log::AdmitChange() {
 bool Log::is_short_of_space() const {
   const MutexLock lock(mutex_);
   return refused_for_space_;
+}
+
+bool Log::is_failing() const {
+  const MutexLock lock(mutex_);
+  return !failure_.ok() || refused_for_space_ || room_ <= 0;
 }
 
 absl::Status Log::AdmitRecords(size_t bytes, std::shared_ptr<Waiter> waiter) {
@@ -69,7 +101,7 @@ uint64_t Log::Append(disk::Event event, Rope data) {
   event.set_number(++last_);
   backlog_.push_back({std::move(event), std::move(data), bytes, std::chrono::steady_clock::now()});
   backlog_bytes_ += bytes;
-  charge_.Set(backlog_bytes_);
+  charge_.Set(backlog_.size() * kBytesPerEvent);
   if (backlog_bytes_ >= kGroupBytes) work_.NotifyAll();
   return last_;
 }
@@ -139,8 +171,10 @@ absl::Status Log::WriteBacklog(bool finish_segment, std::vector<const Entry*>& w
     if (writer_->unwritten() >= kGroupBytes / 2) RR_RETURN_IF_ERROR(writer_->Write());
   }
   const bool finishes = writer_->size() >= (finish_segment ? 1 : segment_bytes_);
-  if (group.empty() && !finishes) return absl::OkStatus();
+  if (group.empty() && !finishes) return folder_.Check();
   RR_RETURN_IF_ERROR(writer_->Sync());
+  // An event is durable only if all that recovery needs before it is still there.
+  RR_RETURN_IF_ERROR(folder_.Check());
   growth_ += writer_->size() - std::exchange(segment_.size, writer_->size());
   for (const Entry* entry : group) segment_.Note(entry->event);
   written = std::move(group);
@@ -171,8 +205,9 @@ absl::Status Log::Sync(bool finish_segment) {
   for (; done.size() < written.size(); backlog_.pop_front()) {
     backlog_bytes_ -= done.emplace_back(std::move(backlog_.front())).bytes;
   }
-  if (!done.empty()) durable_ = done.back().event.number();
-  charge_.Set(backlog_bytes_);
+  if (!done.empty()) synced_ = done.back().event.number();
+  if (is_anchored_ && (status.ok() || !done.empty())) durable_ = synced_;
+  charge_.Set(backlog_.size() * kBytesPerEvent);
   if (space.ok()) {
     const uint64_t reserve = std::min(kMaxReserveBytes, space->total / 8);
     room_ = static_cast<int64_t>(space->free - reserve);
@@ -180,19 +215,27 @@ absl::Status Log::Sync(bool finish_segment) {
     segment_bytes_ = std::min(segment_bytes_, reserve / 2);
   }
   if (finish_segment) refused_for_space_ = false;
-  if (failure_.ok() != status.ok()) {
-    environment_.warn(status.ok() ? "the disk takes writes again"
-                                  : absl::StrCat("writes are refused: ", status.message()));
+  const absl::Status failure =
+      status.ok() && !is_anchored_
+          ? absl::DataLossError("all data is being saved again from memory")
+          : status;
+  if (failure_.code() != failure.code()) {
+    environment_.warn(failure.ok() ? "the disk takes writes again"
+                                   : absl::StrCat("writes are refused: ", failure.message()));
   }
-  failure_ = status;
+  failure_ = failure;
   return status;
 }
 
+// All are woken by a failure, so that they can say what they are waiting for.
 void Log::WakeWaiters() {
   Wakeups wakeups;
   const MutexLock lock(mutex_);
-  waiters_.WakeIf([&](int64_t event) { return std::cmp_less_equal(event, durable_.load()); },
-                  wakeups);
+  waiters_.WakeIf(
+      [&, fails = !failure_.ok()](int64_t event) {
+        return fails || std::cmp_less_equal(event, durable_.load());
+      },
+      wakeups);
 }
 
 absl::Status Log::Flush() {
@@ -210,7 +253,7 @@ absl::StatusOr<Log::Turn> Log::Roll() {
   {
     const MutexLock lock(file_mutex_);
     if (const absl::Status status = Sync(true); status.ok()) {
-      turn = Turn{std::exchange(finished_, {}), segment_.name.number, durable_ + 1};
+      turn = Turn{std::exchange(finished_, {}), segment_.name.number, synced_ + 1};
       growth_ = 0;
     } else {
       turn = status;

@@ -8,6 +8,7 @@
 
 #include "server/persistence/frames.h"
 #include "server/persistence/inventory.h"
+#include "server/persistence/watched_folder.h"
 #include "server/table/environment.h"
 #include "server/table/journal.h"
 #include "tensor/mutex.h"
@@ -33,7 +34,14 @@ class Log final : public Journal {
   Log(Folder& folder, const Environment& environment, uint64_t segment_bytes = uint64_t{64} << 20);
 
   // Must come first. Whatever the segment's file has beyond its size is cut off.
-  void Resume(End end);
+  absl::Status Resume(End end);
+
+  // The folder that it was given. All changes to that must go through this.
+  WatchedFolder& folder() { return folder_; }
+  // After files have been lost: goes on in a new segment, on which nothing relies. No event becomes
+  // durable, and changes are refused, until Anchor says that a checkpoint has saved all before it.
+  absl::Status StartOver();
+  void Anchor();
 
   absl::Status AdmitChange() override;
   absl::Status AdmitRecords(size_t bytes, std::shared_ptr<Waiter> waiter) override;
@@ -55,8 +63,10 @@ class Log final : public Journal {
 
   // The bytes that have been written since the last Roll.
   uint64_t growth() const { return growth_; }
-  // Whether records have been refused for that since then.
+  // Whether records have been refused for lack of space since the last Roll.
   bool is_short_of_space() const;
+  // Whether the disk is full or failing, or the folder has lost files.
+  bool is_failing() const;
 
  private:
   struct Entry {
@@ -73,7 +83,7 @@ class Log final : public Journal {
   void WakeWaiters();
   absl::Status CheckDisk() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  Folder& folder_;
+  WatchedFolder folder_;
   const Environment& environment_;
   const size_t max_backlog_;
 
@@ -85,6 +95,9 @@ class Log final : public Journal {
   // Absent after a failure, when the file has to be cut back to that size.
   std::optional<FrameWriter> writer_ ABSL_GUARDED_BY(file_mutex_);
   std::vector<FileInfo> finished_ ABSL_GUARDED_BY(file_mutex_);
+  // The last event in the files. It is durable if they are anchored.
+  uint64_t synced_ ABSL_GUARDED_BY(file_mutex_) = 0;
+  bool is_anchored_ ABSL_GUARDED_BY(file_mutex_) = true;
 
   mutable Mutex mutex_;
   CondVar work_;

@@ -17,22 +17,22 @@ constexpr uint64_t kMinGrowthBytes = uint64_t{256} << 20;
 
 }  // namespace
 
-absl::StatusOr<SurveyResult> RecoverAndResume(Folder& folder, Log& log,
-                                              const Environment& environment, Catalog& catalog,
-                                              ParameterStore& parameters,
+absl::StatusOr<SurveyResult> RecoverAndResume(Log& log, const Environment& environment,
+                                              Catalog& catalog, ParameterStore& parameters,
                                               const Progress& progress) {
+  Folder& folder = log.folder();
   RR_ASSIGN_OR_RETURN(SurveyResult result,
                       Recovery(environment, progress).Run(folder, catalog, parameters));
   if (result.is_new) {
     result.checkpoint.set_next_segment(1);
     result.checkpoint.set_next_event(1);
     result.checkpoint.set_shard_index(environment.shard_index);
-    log.Resume({{{FileKind::kLog, 1}}});
+    RR_RETURN_IF_ERROR(log.Resume({{{FileKind::kLog, 1}}}));
     RR_RETURN_IF_ERROR(log.Flush());
     RR_RETURN_IF_ERROR(WriteManifest(folder, kManifest, result.checkpoint));
     RR_RETURN_IF_ERROR(WriteManifest(folder, kSpareManifest, result.checkpoint));
   } else {
-    log.Resume(result.log);
+    RR_RETURN_IF_ERROR(log.Resume(result.log));
     // The checkpoint that was read must be the durable one before another's files go.
     if (folder.Sync().ok()) RemoveUnnamedFiles(folder, result.checkpoint).IgnoreError();
   }
@@ -68,7 +68,9 @@ absl::Status Persistence::AwaitCheckpoint(uint64_t ticket, std::shared_ptr<Waite
                          : Error(Reason::kNoRoom, "the checkpoint failed: ", outcome_.message());
   }
   waiters_.Park(std::move(waiter), static_cast<int64_t>(ticket));
-  return Error(Reason::kTimeout, "the checkpoint to be written");
+  // A client that retries a failed checkpoint sees only the last of its errors.
+  return Error(Reason::kTimeout, "the checkpoint to be written",
+               outcome_.ok() ? "" : "; the last one failed: ", outcome_.message());
 }
 
 void Persistence::Unpark(const Waiter& waiter) {
@@ -83,6 +85,7 @@ bool Persistence::last_checkpoint_failed() const {
 
 bool Persistence::IsDue(steady_clock::duration since_last) const {
   if (wanted_ > begun_ || absl::FromChrono(since_last) >= interval_) return true;
+  if (outcome_.ok() && log_.folder().has_lost_files()) return true;
   if (!outcome_.ok() || log_.is_short_of_space()) return since_last >= kRetryInterval;
   // This bounds the disk's use, and the time to recover, however fast the actors write.
   return log_.growth() > std::max<uint64_t>(kMinGrowthBytes, environment_.pool.budget().used());
@@ -101,7 +104,7 @@ void Persistence::TakeCheckpoints() {
     const absl::Status outcome = checkpointer_.Run();
     Wakeups wakeups;
     const MutexLock lock(mutex_);
-    if (outcome_.ok() && !outcome.ok())
+    if (!outcome.ok() && outcome_.code() != outcome.code())
       environment_.warn(absl::StrCat("a checkpoint failed: ", outcome.message()));
     outcome_ = outcome;
     ended_ = begun_;

@@ -10,11 +10,12 @@
 
 namespace replayring {
 
-// Fills the catalog and the parameters from the folder, or sets up a new one, and resumes `log`,
-// which must be the environment's journal. Only a torn tail and unused files are ever removed.
-absl::StatusOr<SurveyResult> RecoverAndResume(Folder& folder, Log& log,
-                                              const Environment& environment, Catalog& catalog,
-                                              ParameterStore& parameters, const Progress& progress);
+// Fills the catalog and the parameters from the log's folder, or sets up a new one, and resumes
+// `log`, which must be the environment's journal. Only a torn tail and unused files are ever
+// removed.
+absl::StatusOr<SurveyResult> RecoverAndResume(Log& log, const Environment& environment,
+                                              Catalog& catalog, ParameterStore& parameters,
+                                              const Progress& progress);
 
 // The two threads of a daemon with a data folder: one flushes the log, and one takes checkpoints.
 class Persistence {
@@ -31,6 +32,7 @@ class Persistence {
   absl::Status AwaitCheckpoint(uint64_t ticket, std::shared_ptr<Waiter> waiter);
   void Unpark(const Waiter& waiter);
   bool last_checkpoint_failed() const;
+  bool is_folder_failing() const { return log_.is_failing() || last_checkpoint_failed(); }
 
   // Takes the last checkpoint. No table may change any more.
   absl::Status Shutdown();

@@ -70,7 +70,8 @@ bool HasSoundTrajectories(const disk::Checkpoint::Stream& stream, const SliceRul
   return rules.CountSlices(open.size()) > 0 ? last == open : last.stop <= open.start;
 }
 
-bool IsPlausible(const disk::Checkpoint::Stream& stream, const disk::Checkpoint::Table& table) {
+bool IsPlausibleStream(const disk::Checkpoint::Stream& stream,
+                       const disk::Checkpoint::Table& table) {
   const v1::TableOptions& options = table.options();
   const StreamingSliceSampler::Options sampler = SamplerOptions(options);
   const Range held{stream.oldest(), stream.end()};
@@ -88,7 +89,7 @@ bool IsPlausible(const disk::Checkpoint::Stream& stream, const disk::Checkpoint:
          CountQueued(stream.ages(), 1, held, table.arrivals()) == (has_ages ? held.size() : 0);
 }
 
-bool IsPlausible(const disk::Checkpoint::Table& table) {
+bool IsPlausibleTable(const disk::Checkpoint::Table& table) {
   using Stream = disk::Checkpoint::Stream;
   return AreNormal(table.options()) &&
          AreCounts(table.next_serial(), table.arrivals(), table.inserted(), table.sampled(),
@@ -97,11 +98,11 @@ bool IsPlausible(const disk::Checkpoint::Table& table) {
          AreDistinct(table.streams(), &Stream::name) &&
          AreDistinct(table.streams(), &Stream::serial) &&
          std::ranges::all_of(table.streams(), [&](const Stream& stream) {
-           return stream.serial() < table.next_serial() && IsPlausible(stream, table);
+           return stream.serial() < table.next_serial() && IsPlausibleStream(stream, table);
          });
 }
 
-bool IsPlausible(const disk::Event::Write& write) {
+bool IsPlausibleWrite(const disk::Event::Write& write) {
   const int runs = write.streams_size();
   if (write.rows() < 0 || write.rows() > kMaxRecordsPerCall || write.positions_size() != runs ||
       write.first_rows_size() != runs || write.counts_size() != runs ||
@@ -128,13 +129,12 @@ bool IsPlausible(const disk::Checkpoint& checkpoint) {
          AreDistinct(checkpoint.files(), &disk::Checkpoint::File::name) &&
          AreDistinct(checkpoint.tables(), &Table::id) &&
          AreDistinct(checkpoint.tables(), &Table::name) &&
-         std::ranges::all_of(checkpoint.tables(),
-                             [](const Table& table) { return IsPlausible(table); });
+         std::ranges::all_of(checkpoint.tables(), IsPlausibleTable);
 }
 
 bool IsPlausible(const disk::Event& event) {
   const disk::Event::Open& open = event.open();
-  return AreCounts(event.number()) && IsPlausible(event.write()) &&
+  return AreCounts(event.number()) && IsPlausibleWrite(event.write()) &&
          (!event.has_create() || AreNormal(event.create().options())) &&
          open.names_size() == open.streams_size() &&
          std::ranges::all_of(open.streams(), AreCounts<uint64_t>);

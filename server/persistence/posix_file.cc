@@ -20,7 +20,7 @@ constexpr size_t kPartBytes = size_t{4} << 20;
 // At a limit on processes, the work is done when its result is asked for.
 constexpr auto kOnAThreadIfPossible = std::launch::async | std::launch::deferred;
 
-struct alignas(kAlignment) Part {
+struct alignas(kAlignment) AlignedPart {
   char bytes[kPartBytes];
 };
 
@@ -57,7 +57,7 @@ class DualFile {
 class AppendedFile final : public WritableFile {
  public:
   AppendedFile(const std::string& path, uint64_t size)
-      : file_(path, O_WRONLY | O_CREAT), size_(size) {}
+      : file_(path, O_WRONLY | O_CREAT), size_(size), synced_(size) {}
 
   absl::Status CutToSize() {
     if (file_.cached.get() < 0) return SystemError("open", file_.path, file_.error);
@@ -66,6 +66,10 @@ class AppendedFile final : public WritableFile {
   }
 
   absl::Status Append(const Rope& bytes) override {
+    // Writing past the end would hide the loss behind a hole.
+    if (std::cmp_less(lseek(file_.cached.get(), 0, SEEK_END), synced_)) {
+      return absl::DataLossError(Quote(file_.path) + " has been cut short");
+    }
     for (size_t done = 0; done < bytes.size();) {
       const size_t left = bytes.size() - done;
       const size_t size = size_ % kAlignment == 0 && left >= kAlignment
@@ -74,7 +78,7 @@ class AppendedFile final : public WritableFile {
       if (size < kAlignment) {
         RR_RETURN_IF_ERROR(Write(bytes.Slice(done, size).Copy().view(), size_));
       } else {
-        if (filling_ == nullptr) filling_ = std::make_unique_for_overwrite<Part>();
+        if (filling_ == nullptr) filling_ = std::make_unique_for_overwrite<AlignedPart>();
         bytes.CopyTo(done, size, filling_->bytes);
         RR_RETURN_IF_ERROR(AwaitWrite());
         std::swap(filling_, leaving_);
@@ -89,7 +93,9 @@ class AppendedFile final : public WritableFile {
 
   absl::Status Sync() override {
     RR_RETURN_IF_ERROR(AwaitWrite());
-    return fdatasync(file_.cached.get()) == 0 ? absl::OkStatus() : SystemError("sync", file_.path);
+    if (fdatasync(file_.cached.get()) != 0) return SystemError("sync", file_.path);
+    synced_ = size_;
+    return absl::OkStatus();
   }
 
  private:
@@ -108,8 +114,9 @@ class AppendedFile final : public WritableFile {
 
   DualFile file_;
   uint64_t size_;
-  std::unique_ptr<Part> filling_;
-  std::unique_ptr<Part> leaving_;
+  uint64_t synced_;
+  std::unique_ptr<AlignedPart> filling_;
+  std::unique_ptr<AlignedPart> leaving_;
   // Last, since destroying it waits for its thread.
   std::future<absl::Status> write_;
 };
@@ -140,14 +147,14 @@ class ReadAheadFile final : public ReadableFile {
 
  private:
   struct Loaded {
-    std::unique_ptr<Part> part;
+    std::unique_ptr<AlignedPart> part;
     uint64_t offset = 0;
     size_t size = 0;
     absl::Status status;
   };
 
-  Loaded Load(std::unique_ptr<Part> part, uint64_t offset) {
-    Loaded loaded{part != nullptr ? std::move(part) : std::make_unique_for_overwrite<Part>(),
+  Loaded Load(std::unique_ptr<AlignedPart> part, uint64_t offset) {
+    Loaded loaded{part != nullptr ? std::move(part) : std::make_unique_for_overwrite<AlignedPart>(),
                   offset};
     for (ssize_t count = 1; count > 0 && loaded.size < kPartBytes;
          loaded.size += std::max<ssize_t>(count, 0)) {
@@ -159,7 +166,7 @@ class ReadAheadFile final : public ReadableFile {
   }
 
   void MoveTo(uint64_t offset) {
-    std::unique_ptr<Part> spare = std::move(current_.part);
+    std::unique_ptr<AlignedPart> spare = std::move(current_.part);
     current_ = next_.valid() ? next_.get() : Loaded();
     if (current_.part == nullptr || current_.offset != offset)
       current_ = Load(std::move(current_.part), offset);
@@ -178,8 +185,9 @@ class ReadAheadFile final : public ReadableFile {
 }  // namespace
 
 absl::Status SystemError(const char* verb, const std::string& path, int error) {
-  return absl::UnavailableError(absl::StrCat("cannot ", verb, " ", Quote(path), ": ",
-                                             std::generic_category().message(error)));
+  return {error == ENOENT ? absl::StatusCode::kNotFound : absl::StatusCode::kUnavailable,
+          absl::StrCat("cannot ", verb, " ", Quote(path), ": ",
+                       std::generic_category().message(error))};
 }
 
 Descriptor OpenPath(const std::string& path, int flags) {

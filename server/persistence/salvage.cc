@@ -145,21 +145,14 @@ absl::StatusOr<Inspection> Salvage(Folder& damaged, Folder& target, Environment 
   // A writer that is still alive must not carry on as if nothing had been lost at the end.
   if (!salvager.inspection.damage.empty()) salvager.EndAllStreams();
 
-  Unsaved everything;
   for (const std::shared_ptr<Table>& table : catalog.List()) {
     salvager.inspection.tables.push_back(table->Stats());
-    table->WithState([&](TableState& state) {
-      for (Stream* stream : state.store.Streams()) {
-        everything.records[{table->id(), stream->serial}] = {stream->held()};
-        stream->changes.first_new = 0;
-      }
-    });
   }
   Log log(target, environment);
-  log.Resume(
-      {{{FileKind::kLog, 1}}, std::max(result.log.last_event, result.checkpoint.last_event())});
-  Checkpointer checkpointer(target, log, catalog, parameters, {});
-  checkpointer.MarkUnsaved(everything);
+  RR_RETURN_IF_ERROR(log.Resume(
+      {{{FileKind::kLog, 1}}, std::max(result.log.last_event, result.checkpoint.last_event())}));
+  Checkpointer checkpointer(log, catalog, parameters, {});
+  checkpointer.SaveEverything();
   RR_RETURN_IF_ERROR(checkpointer.Run());
   salvager.inspection.bytes = result.bytes;
   salvager.inspection.torn_bytes = result.torn_bytes;

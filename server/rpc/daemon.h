@@ -1,6 +1,7 @@
 #pragma once
 
 #include "server/rpc/access.h"
+#include "server/rpc/connection_limit.h"
 #include "server/rpc/membership.h"
 #include "server/table/catalog.h"
 #include "server/table/environment.h"
@@ -31,6 +32,7 @@ struct Daemon {
   ParameterStore parameters;
   Membership membership;
   Access access;
+  ConnectionLimit connections{environment};
   // Null if there are none.
   SharedBuffers* shared_buffers = nullptr;
   // With a data folder, it is set before the status becomes OK.

@@ -32,13 +32,15 @@ absl::string_view Header(const grpc::CallbackServerContext& context, const char*
 
 }  // namespace
 
-Gate::Gate(const char* method, Role role, Daemon& daemon, Metrics* metrics)
+Gate::Gate(const char* method, Role role, Daemon& daemon, Metrics* metrics, ReceiveQuota& quota)
     : method_(method),
       role_(role),
       daemon_(daemon),
+      quota_(quota),
       observe_(metrics != nullptr ? metrics->ObserverOf(method) : nullptr) {}
 
 absl::StatusOr<std::shared_ptr<const Grant>> Gate::Pass::Admit() const {
+  gate_.quota_.Adjust();
   RR_ASSIGN_OR_RETURN(auto grant, daemon().access.Authenticate(Header(context_, "authorization")));
   RR_RETURN_IF_ERROR(grant->CheckRole(gate_.role_, gate_.method_));
   if (absl::string_view(gate_.method_) != "DescribeShard") {

@@ -9,6 +9,7 @@
 #include "server/rpc/daemon.h"
 #include "server/rpc/log_limiter.h"
 #include "server/rpc/metrics.h"
+#include "server/rpc/receive_quota.h"
 
 namespace replayring {
 
@@ -36,12 +37,13 @@ class Gate {
   };
 
   // `metrics` may be null.
-  Gate(const char* method, Role role, Daemon& daemon, Metrics* metrics);
+  Gate(const char* method, Role role, Daemon& daemon, Metrics* metrics, ReceiveQuota& quota);
 
  private:
   const char* method_;
   Role role_;
   Daemon& daemon_;
+  ReceiveQuota& quota_;
   Metrics::Observer observe_;
   LogLimiter limiter_;
 };

@@ -2,16 +2,15 @@
 
 #include <netdb.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 #include <sys/un.h>
-#include <unistd.h>
 
-#include <cerrno>
 #include <filesystem>
 #include <memory>
+#include <set>
 #include <system_error>
 
-#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "tensor/errors.h"
@@ -19,43 +18,34 @@
 namespace replayring {
 namespace {
 
-constexpr char kUnixPrefix[] = "unix:";
 constexpr uint32_t kMaxPort = 65535;
 
 absl::Status Failure(int error) {
   return absl::UnavailableError(std::generic_category().message(error));
 }
 
-// The errno of `operation`, bind or connect, on a new socket; 0 if it succeeds.
-template <typename Operation>
-int TrySocket(Operation operation, const sockaddr* address, socklen_t size) {
-  const int descriptor = socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-  if (descriptor < 0) return errno;
-  const int on = 1;
-  setsockopt(descriptor, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
-  const int error = operation(descriptor, address, size) == 0 ? 0 : errno;
-  close(descriptor);
-  return error;
+Descriptor NewSocket(int family) {
+  return Descriptor(socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
 }
 
-absl::Status ProbeUnix(absl::string_view path) {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  if (path.empty() || path.size() >= sizeof(address.sun_path)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("a socket's path has 1 to ", sizeof(address.sun_path) - 1, " bytes"));
-  }
-  path.copy(address.sun_path, path.size());
-  const auto* generic = reinterpret_cast<const sockaddr*>(&address);
-  std::error_code ignored;
-  if (std::filesystem::is_socket(address.sun_path, ignored)) {
-    // Nobody answers on one that a crash left behind, and gRPC replaces it.
-    const int error = TrySocket(connect, generic, sizeof(address));
-    return error == ECONNREFUSED ? absl::OkStatus() : Failure(error == 0 ? EADDRINUSE : error);
-  }
-  const int error = TrySocket(bind, generic, sizeof(address));
-  if (error != 0) return Failure(error == EADDRINUSE ? EEXIST : error);
-  unlink(address.sun_path);
-  return absl::OkStatus();
+// Connections inherit the options of their listener.
+void SetTcpOptions(const Descriptor& socket) {
+  // Ends a connection whose peer takes no bytes, where a keepalive ping could not even be sent.
+  constexpr int kStuckMilliseconds = 60'000;
+  const auto set = [&](int level, int name, int value) {
+    setsockopt(socket.get(), level, name, &value, sizeof(value));
+  };
+  set(SOL_SOCKET, SO_REUSEADDR, 1);
+  set(IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  set(IPPROTO_TCP, TCP_NODELAY, 1);
+  set(IPPROTO_TCP, TCP_USER_TIMEOUT, kStuckMilliseconds);
+}
+
+// The errno, or 0.
+int Listen(const Descriptor& socket, const sockaddr* address, socklen_t size) {
+  const bool listens = socket.get() >= 0 && bind(socket.get(), address, size) == 0 &&
+                       listen(socket.get(), SOMAXCONN) == 0;
+  return listens ? 0 : errno;
 }
 
 bool IsLoopback(const sockaddr* address) {
@@ -66,54 +56,86 @@ bool IsLoopback(const sockaddr* address) {
   return IN6_IS_ADDR_LOOPBACK(&reinterpret_cast<const sockaddr_in6*>(address)->sin6_addr);
 }
 
-// Returns whether all of the host's addresses are loopback.
-absl::StatusOr<bool> ProbeTcp(const std::string& text) {
-  const size_t colon = text.rfind(':');
-  uint32_t port = 0;
-  if (colon == 0 || colon == std::string::npos ||
-      !absl::SimpleAtoi(text.substr(colon + 1), &port) || port > kMaxPort) {
-    return absl::InvalidArgumentError("expected HOST:PORT, with a port up to 65535, or unix:PATH");
-  }
-  const absl::string_view bracketed = absl::string_view(text).substr(0, colon);
-  const std::string host(absl::StripSuffix(absl::StripPrefix(bracketed, "["), "]"));
-  const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
-  addrinfo* first = nullptr;
-  if (const int error = getaddrinfo(host.c_str(), absl::StrCat(port).c_str(), &hints, &first)) {
-    return absl::InvalidArgumentError(gai_strerror(error));
-  }
-  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(first, freeaddrinfo);
-  bool is_local = true;
-  bool any_bound = false;
-  for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
-    is_local = is_local && IsLoopback(entry->ai_addr);
-    const int error = TrySocket(bind, entry->ai_addr, entry->ai_addrlen);
-    // A name may also stand for an IPv6 address on a machine without IPv6.
-    if (error != 0 && error != EADDRNOTAVAIL && error != EAFNOSUPPORT) return Failure(error);
-    any_bound = any_bound || error == 0;
-  }
-  if (!any_bound) return Failure(EADDRNOTAVAIL);
-  return is_local;
+in_port_t& PortOf(sockaddr* address) {
+  return address->sa_family == AF_INET ? reinterpret_cast<sockaddr_in*>(address)->sin_port
+                                       : reinterpret_cast<sockaddr_in6*>(address)->sin6_port;
 }
 
 }  // namespace
 
-absl::StatusOr<ListenAddress> ListenAddress::Probe(const std::string& text) {
-  absl::StatusOr<bool> is_local = true;
-  if (absl::string_view path = text; absl::ConsumePrefix(&path, kUnixPrefix)) {
-    absl::ConsumePrefix(&path, "//");
-    if (const absl::Status status = ProbeUnix(path); !status.ok()) is_local = status;
-  } else {
-    is_local = ProbeTcp(text);
+absl::Status ListenAddress::BindUnix(const std::string& path) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  if (path.empty() || path.size() >= sizeof(address.sun_path)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("a socket's path has 1 to ", sizeof(address.sun_path) - 1, " bytes"));
   }
-  if (!is_local.ok()) return WithContext(is_local.status(), "cannot listen on " + Quote(text));
-  return ListenAddress{text, *is_local};
+  path.copy(address.sun_path, path.size());
+  const auto* generic = reinterpret_cast<const sockaddr*>(&address);
+  if (std::error_code ignored; std::filesystem::is_socket(path, ignored)) {
+    // Nobody answers on one that a crash left behind.
+    const Descriptor probe = NewSocket(AF_UNIX);
+    if (connect(probe.get(), generic, sizeof(address)) == 0) return Failure(EADDRINUSE);
+    if (errno != ECONNREFUSED) return Failure(errno);
+    unlink(path.c_str());
+  }
+  Descriptor socket = NewSocket(AF_UNIX);
+  if (const int error = Listen(socket, generic, sizeof(address))) {
+    return Failure(error == EADDRINUSE ? EEXIST : error);
+  }
+  path_ = path;
+  sockets_.push_back(std::move(socket));
+  return absl::OkStatus();
 }
 
-bool ListenAddress::is_unix() const { return absl::StartsWith(text, kUnixPrefix); }
+absl::Status ListenAddress::BindTcp() {
+  const size_t colon = text_.rfind(':');
+  uint32_t port = 0;
+  if (colon == 0 || colon == std::string::npos ||
+      !absl::SimpleAtoi(text_.substr(colon + 1), &port) || port > kMaxPort) {
+    return absl::InvalidArgumentError("expected HOST:PORT, with a port up to 65535, or unix:PATH");
+  }
+  text_.resize(colon);
+  std::string host(absl::StripSuffix(absl::StripPrefix(text_, "["), "]"));
+  // As in gRPC's own servers, either wildcard stands for both families, where there are two.
+  if (host == "0.0.0.0" || host == "::") host = NewSocket(AF_INET6).get() >= 0 ? "::" : "0.0.0.0";
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
+  addrinfo* first = nullptr;
+  if (const int error = getaddrinfo(host.c_str(), nullptr, &hints, &first)) {
+    return absl::InvalidArgumentError(gai_strerror(error));
+  }
+  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(first, freeaddrinfo);
+  std::set<std::string> seen;
+  for (addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
+    if (!seen.emplace(reinterpret_cast<char*>(entry->ai_addr), entry->ai_addrlen).second) continue;
+    is_local_ = is_local_ && IsLoopback(entry->ai_addr);
+    PortOf(entry->ai_addr) = htons(port);
+    Descriptor socket = NewSocket(entry->ai_family);
+    if (socket.get() >= 0) SetTcpOptions(socket);
+    const int error = Listen(socket, entry->ai_addr, entry->ai_addrlen);
+    // A name may also stand for an IPv6 address on a machine without IPv6.
+    if (error == EADDRNOTAVAIL || error == EAFNOSUPPORT) continue;
+    if (error != 0) return Failure(error);
+    getsockname(socket.get(), entry->ai_addr, &entry->ai_addrlen);
+    port = ntohs(PortOf(entry->ai_addr));
+    sockets_.push_back(std::move(socket));
+  }
+  absl::StrAppend(&text_, ":", port);
+  return sockets_.empty() ? Failure(EADDRNOTAVAIL) : absl::OkStatus();
+}
 
-std::string ListenAddress::WithPort(int port) const {
-  if (is_unix()) return text;
-  return absl::StrCat(text.substr(0, text.rfind(':')), ":", port);
+absl::StatusOr<ListenAddress> ListenAddress::Bind(const std::string& text) {
+  ListenAddress address;
+  address.text_ = text;
+  absl::string_view path = text;
+  const absl::Status status = absl::ConsumePrefix(&path, "unix:")
+                                  ? address.BindUnix(std::string(absl::StripPrefix(path, "//")))
+                                  : address.BindTcp();
+  RR_RETURN_IF_ERROR(WithContext(status, "cannot listen on " + Quote(text)));
+  return address;
+}
+
+ListenAddress::~ListenAddress() {
+  if (is_unix() && !sockets_.empty()) unlink(path_.c_str());
 }
 
 }  // namespace replayring

@@ -1,24 +1,39 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "tensor/descriptor.h"
 
 namespace replayring {
 
-// HOST:PORT or unix:PATH.
-struct ListenAddress {
-  // Also checks that the address can be bound. gRPC would not say why it cannot, and would take a
-  // Unix socket away from a daemon that is running.
-  static absl::StatusOr<ListenAddress> Probe(const std::string& text);
+// The listening sockets of HOST:PORT or unix:PATH. A host may stand for several addresses.
+class ListenAddress {
+ public:
+  static absl::StatusOr<ListenAddress> Bind(const std::string& text);
 
-  bool is_unix() const;
-  // What clients connect to, once `port` has been bound.
-  std::string WithPort(int port) const;
+  ListenAddress(ListenAddress&&) = default;
+  // Removes the file of a Unix socket.
+  ~ListenAddress();
 
-  std::string text;
+  // What clients connect to, with the real port.
+  const std::string& text() const { return text_; }
+  bool is_unix() const { return !path_.empty(); }
   // Whether only this machine can reach it.
-  bool is_local = true;
+  bool is_local() const { return is_local_; }
+  // They do not block.
+  const std::vector<Descriptor>& sockets() const { return sockets_; }
+
+ private:
+  ListenAddress() = default;
+  absl::Status BindUnix(const std::string& path);
+  absl::Status BindTcp();
+
+  std::string text_;
+  std::string path_;
+  bool is_local_ = true;
+  std::vector<Descriptor> sockets_;
 };
 
 }  // namespace replayring

@@ -119,7 +119,15 @@ class DaemonCollector final : public prometheus::Collectable {
     figures.Add("draining", "1 if the shard takes no new streams.", daemon_.catalog.draining());
     figures.Add("memory_used_bytes", "Memory that counts against the limit.", budget.used());
     figures.Add("memory_limit_bytes", "The limit. Growth stops at 90% of it.", budget.limit());
+    figures.Add("connections", "Open file descriptors, nearly all of which are connections.",
+                ConnectionLimit::CountOpen());
+    figures.Add("connections_limit", "The descriptors that connections may take.",
+                ConnectionLimit::Allowed());
+    figures.Add("connections_refused_total", "Connections refused for lack of descriptors.",
+                daemon_.connections.refused());
     if (ready && daemon_.persistence != nullptr) {
+      figures.Add("data_folder_failing", "1 if the data folder is full, fails or has lost files.",
+                  daemon_.persistence->is_folder_failing());
       figures.Add("durability_lag_seconds",
                   "The wait of the oldest change that is not yet on disk.",
                   daemon_.environment.journal->LagSeconds());
@@ -136,16 +144,15 @@ class DaemonCollector final : public prometheus::Collectable {
 
 class PrometheusMetrics final : public Metrics {
  public:
-  PrometheusMetrics(const ListenAddress& address, Daemon& daemon)
-      : address_(address),
-        collector_(std::make_shared<DaemonCollector>(daemon)),
-        exposer_(address.text) {
+  PrometheusMetrics(const std::string& address, Daemon& daemon)
+      : collector_(std::make_shared<DaemonCollector>(daemon)), exposer_(address) {
     exposer_.RegisterCollectable(registry_);
     exposer_.RegisterCollectable(collector_);
-    port_ = exposer_.GetListeningPorts().at(0);
+    address_ = absl::StrCat(address.substr(0, address.rfind(':')), ":",
+                            exposer_.GetListeningPorts().at(0));
   }
 
-  std::string address() const override { return address_.WithPort(port_); }
+  std::string address() const override { return address_; }
 
   Observer ObserverOf(const char* method) override {
     const prometheus::Histogram::BucketBoundaries seconds = {1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03,
@@ -166,8 +173,7 @@ class PrometheusMetrics final : public Metrics {
   }
 
  private:
-  const ListenAddress address_;
-  int port_;
+  std::string address_;
   const std::shared_ptr<prometheus::Registry> registry_ = std::make_shared<prometheus::Registry>();
   prometheus::Family<prometheus::Counter>& calls_ =
       prometheus::BuildCounter()
@@ -186,14 +192,18 @@ class PrometheusMetrics final : public Metrics {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Metrics>> Metrics::Start(const ListenAddress& address,
+absl::StatusOr<std::unique_ptr<Metrics>> Metrics::Start(const std::string& address,
                                                         Daemon& daemon) {
-  if (address.is_unix()) return absl::InvalidArgumentError("--metrics-listen needs HOST:PORT");
   try {
     return std::make_unique<PrometheusMetrics>(address, daemon);
   } catch (const std::exception& error) {
+    // CivetWeb gives the same message for every failure.
+    const char* cause =
+        absl::StartsWith(address, "[")
+            ? "this build's HTTP library, CivetWeb, has no IPv6; give an IPv4 address"
+            : error.what();
     return absl::UnavailableError(
-        absl::StrCat("cannot serve metrics on ", Quote(address.text), ": ", error.what()));
+        absl::StrCat("cannot serve metrics on ", Quote(address), ": ", cause));
   }
 }
 

@@ -6,7 +6,6 @@
 
 #include "absl/status/statusor.h"
 #include "server/rpc/daemon.h"
-#include "server/rpc/listen_address.h"
 
 namespace replayring {
 
@@ -17,8 +16,7 @@ class Metrics {
   using Observer = std::function<void(const absl::Status&, double)>;
 
   // `daemon` must outlive the result, and that its observers.
-  static absl::StatusOr<std::unique_ptr<Metrics>> Start(const ListenAddress& address,
-                                                        Daemon& daemon);
+  static absl::StatusOr<std::unique_ptr<Metrics>> Start(const std::string& address, Daemon& daemon);
   virtual ~Metrics() = default;
 
   // With the real port.

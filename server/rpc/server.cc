@@ -11,6 +11,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/synchronization/mutex.h"
 #include "replayring/v1/service.grpc.pb.h"
+#include "server/persistence/persistence.h"
+#include "server/rpc/acceptor.h"
 #include "server/rpc/listen_address.h"
 #include "server/rpc/unary_reactor.h"
 #include "server/rpc/write_reactor.h"
@@ -28,9 +30,9 @@ constexpr auto kShutdownGrace = std::chrono::milliseconds(500);
 // method each; a loop keeps the list of methods in one place.
 class Service final : public v1::ReplayService::Service {
  public:
-  Service(Daemon& daemon, Metrics* metrics) {
+  Service(Daemon& daemon, Metrics* metrics, ReceiveQuota& quota) {
     for (const UnaryMethod& method : UnaryMethods()) {
-      Gate& gate = gates_.emplace_back(method.name, method.role, daemon, metrics);
+      Gate& gate = gates_.emplace_back(method.name, method.role, daemon, metrics, quota);
       MarkMethodRawCallback(
           IndexOf(method.name),
           new grpc::internal::CallbackUnaryHandler<ByteBuffer, ByteBuffer>(
@@ -38,7 +40,7 @@ class Service final : public v1::ReplayService::Service {
                 return StartUnary(method, {gate, *context}, *request, *response);
               }));
     }
-    Gate& gate = gates_.emplace_back("Write", Role::kActor, daemon, metrics);
+    Gate& gate = gates_.emplace_back("Write", Role::kActor, daemon, metrics, quota);
     MarkMethodRawCallback(
         IndexOf("Write"),
         new grpc::internal::CallbackBidiHandler<ByteBuffer, ByteBuffer>(
@@ -53,11 +55,7 @@ class Service final : public v1::ReplayService::Service {
   std::deque<Gate> gates_;
 };
 
-void SetTransportOptions(grpc::ServerBuilder& builder, size_t memory_limit) {
-  // gRPC buffers a message before we see it. Near the quota it slows senders down, and past it
-  // ends calls, which clients then retry.
-  constexpr size_t kMinQuota = size_t{256} << 20;
-  builder.SetResourceQuota(grpc::ResourceQuota().Resize(std::max(memory_limit / 4, kMinQuota)));
+void SetTransportOptions(grpc::ServerBuilder& builder) {
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
   // Clients ping while they wait, which by default gets them thrown out.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
@@ -82,34 +80,60 @@ std::shared_ptr<grpc::ServerCredentials> CredentialsFor(const Certificates* cert
   return grpc::experimental::TlsServerCredentials(tls);
 }
 
-absl::StatusOr<ListenAddress> Probe(const std::string& text, const Server::Options& options) {
-  RR_ASSIGN_OR_RETURN(ListenAddress address, ListenAddress::Probe(text));
-  if (address.is_local || options.may_be_public) return address;
+absl::StatusOr<ListenAddress> Bind(const std::string& text, const Server::Options& options) {
+  RR_ASSIGN_OR_RETURN(ListenAddress address, ListenAddress::Bind(text));
+  if (address.is_local() || options.may_be_public) return address;
   return absl::FailedPreconditionError(absl::StrCat(
       "other machines can reach ", Quote(text),
       ", so it needs --token-file or --tls-client-ca; or pass --allow-insecure to let anyone in"));
 }
 
-// Alive, but not ready.
-absl::StatusOr<std::unique_ptr<grpc::Server>> Build(grpc::ServerBuilder& builder,
-                                                    const std::string& addresses) {
-  // By default two daemons would share a port without a word.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
-  if (server == nullptr) return absl::UnavailableError("cannot listen on " + addresses);
-  grpc::HealthCheckServiceInterface& health = *server->GetHealthCheckService();
-  health.SetServingStatus(v1::ReplayService::service_full_name(), false);
-  health.SetServingStatus("", false);
-  health.SetServingStatus("liveness", true);
-  return server;
+// A gRPC server, which starts alive but not ready.
+struct Endpoint {
+  std::unique_ptr<grpc::Server> server;
+  std::unique_ptr<Acceptor> acceptor;
+
+  grpc::HealthCheckServiceInterface& health() const { return *server->GetHealthCheckService(); }
+};
+
+absl::StatusOr<Endpoint> OpenEndpoint(grpc::ServerBuilder& builder,
+                                      const std::vector<std::string>& texts,
+                                      const Server::Options& options, Daemon& daemon,
+                                      ConnectionLimit::Purpose purpose) {
+  std::vector<ListenAddress> addresses;
+  for (const std::string& text : texts) {
+    RR_ASSIGN_OR_RETURN(ListenAddress address, Bind(text, options));
+    addresses.push_back(std::move(address));
+  }
+  const bool is_plain = purpose == ConnectionLimit::Purpose::kHealth;
+  Endpoint endpoint;
+  endpoint.acceptor = std::make_unique<Acceptor>(
+      std::move(addresses), builder, CredentialsFor(is_plain ? nullptr : options.certificates));
+  endpoint.server = builder.BuildAndStart();
+  if (endpoint.server == nullptr) {
+    return absl::UnavailableError("cannot listen on " + absl::StrJoin(texts, " and "));
+  }
+  endpoint.health().SetServingStatus(v1::ReplayService::service_full_name(), false);
+  endpoint.health().SetServingStatus("", false);
+  endpoint.health().SetServingStatus("liveness", true);
+  endpoint.acceptor->Start(daemon.connections, purpose);
+  return endpoint;
+}
+
+// The metrics' library binds for itself, and would not say why it cannot.
+absl::Status CheckMetricsAddress(const Server::Options& options) {
+  RR_ASSIGN_OR_RETURN(const ListenAddress address, Bind(*options.metrics_listen, options));
+  return address.is_unix() ? absl::InvalidArgumentError("--metrics-listen needs HOST:PORT")
+                           : absl::OkStatus();
 }
 
 }  // namespace
 
 struct Server::Grpc {
   std::unique_ptr<Metrics> metrics;
+  std::optional<ReceiveQuota> quota;
   std::optional<Service> service;
-  std::vector<std::unique_ptr<grpc::Server>> servers;
+  std::vector<Endpoint> endpoints;
 };
 
 Server::Server(Daemon& daemon) : daemon_(daemon), grpc_(std::make_unique<Grpc>()) {}
@@ -124,8 +148,8 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Options& options, Da
   std::unique_ptr<Server> server(new Server(daemon));
   std::unique_ptr<Metrics>& metrics = server->grpc_->metrics;
   if (options.metrics_listen) {
-    RR_ASSIGN_OR_RETURN(const ListenAddress address, Probe(*options.metrics_listen, options));
-    RR_ASSIGN_OR_RETURN(metrics, Metrics::Start(address, daemon));
+    RR_RETURN_IF_ERROR(CheckMetricsAddress(options));
+    RR_ASSIGN_OR_RETURN(metrics, Metrics::Start(*options.metrics_listen, daemon));
   }
   RR_RETURN_IF_ERROR(server->StartService(options));
   if (options.health_listen) RR_RETURN_IF_ERROR(server->StartHealth(options));
@@ -134,48 +158,54 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Options& options, Da
 }
 
 absl::Status Server::StartService(const Options& options) {
-  std::vector<ListenAddress> addresses;
-  for (const std::string& text : options.listen) {
-    RR_ASSIGN_OR_RETURN(addresses.emplace_back(), Probe(text, options));
-  }
   grpc::ServerBuilder builder;
-  SetTransportOptions(builder, daemon_.environment.pool.budget().limit());
-  const auto credentials = CredentialsFor(options.certificates);
-  std::vector<int> ports(addresses.size());
-  for (size_t i = 0; i < addresses.size(); ++i) {
-    builder.AddListeningPort(addresses[i].text, credentials, &ports[i]);
+  SetTransportOptions(builder);
+  ReceiveQuota& quota = grpc_->quota.emplace(daemon_);
+  builder.SetResourceQuota(quota.quota());
+  builder.RegisterService(&grpc_->service.emplace(daemon_, grpc_->metrics.get(), quota));
+  RR_ASSIGN_OR_RETURN(Endpoint endpoint, OpenEndpoint(builder, options.listen, options, daemon_,
+                                                      ConnectionLimit::Purpose::kService));
+  for (const ListenAddress& address : endpoint.acceptor->addresses()) {
+    announcements_.push_back("listening on " + address.text());
   }
-  builder.RegisterService(&grpc_->service.emplace(daemon_, grpc_->metrics.get()));
-  RR_ASSIGN_OR_RETURN(auto server, Build(builder, absl::StrJoin(options.listen, " and ")));
-  grpc_->servers.push_back(std::move(server));
-  for (size_t i = 0; i < addresses.size(); ++i) {
-    announcements_.push_back("listening on " + addresses[i].WithPort(ports[i]));
-  }
+  grpc_->endpoints.push_back(std::move(endpoint));
   return absl::OkStatus();
 }
 
 absl::Status Server::StartHealth(const Options& options) {
-  RR_ASSIGN_OR_RETURN(const ListenAddress address, Probe(*options.health_listen, options));
   grpc::ServerBuilder builder;
-  int port = 0;
-  builder.AddListeningPort(address.text, grpc::InsecureServerCredentials(), &port);
-  RR_ASSIGN_OR_RETURN(auto server, Build(builder, address.text));
-  grpc_->servers.push_back(std::move(server));
-  announcements_.push_back("health on " + address.WithPort(port));
+  RR_ASSIGN_OR_RETURN(Endpoint endpoint, OpenEndpoint(builder, {*options.health_listen}, options,
+                                                      daemon_, ConnectionLimit::Purpose::kHealth));
+  announcements_.push_back("health on " + endpoint.acceptor->addresses()[0].text());
+  grpc_->endpoints.push_back(std::move(endpoint));
   return absl::OkStatus();
 }
 
 void Server::SetReady() {
-  for (const auto& server : grpc_->servers) server->GetHealthCheckService()->SetServingStatus(true);
+  for (const Endpoint& endpoint : grpc_->endpoints) endpoint.health().SetServingStatus(true);
+  Refresh();
+}
+
+void Server::Refresh() {
+  grpc_->quota->MeasureLargest();
+  const bool takes_connections = !ConnectionLimit::IsReached();
+  for (const Endpoint& endpoint : grpc_->endpoints) {
+    endpoint.health().SetServingStatus("connections", takes_connections);
+    if (daemon_.persistence == nullptr) continue;
+    endpoint.health().SetServingStatus("data-folder", !daemon_.persistence->is_folder_failing());
+  }
 }
 
 Server::~Server() {
-  for (const auto& server : grpc_->servers) server->GetHealthCheckService()->Shutdown();
+  for (Endpoint& endpoint : grpc_->endpoints) {
+    endpoint.acceptor.reset();
+    endpoint.health().Shutdown();
+  }
   daemon_.SetStatus(Error(Reason::kShuttingDown, "the daemon is shutting down"));
   if (Journal* journal = daemon_.environment.journal) journal->Hurry();
   // Without a deadline it would wait for ever on an idle writer.
   const auto deadline = std::chrono::system_clock::now() + kShutdownGrace;
-  for (const auto& server : grpc_->servers) server->Shutdown(deadline);
+  for (const Endpoint& endpoint : grpc_->endpoints) endpoint.server->Shutdown(deadline);
 }
 
 }  // namespace replayring

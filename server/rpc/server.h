@@ -35,6 +35,8 @@ class Server {
 
   // Until this, health says that the daemon is alive but not ready.
   void SetReady();
+  // Brings the named health services and gRPC's quota up to date. Call it every second or so.
+  void Refresh();
 
   // Such as "listening on ADDR", one for each listener, with its real port.
   const std::vector<std::string>& announcements() const { return announcements_; }

@@ -80,8 +80,9 @@ struct SharedBuffers::Lender {
   uint64_t id = 0;
 };
 
-SharedBuffers::SharedBuffers(const Environment& environment)
+SharedBuffers::SharedBuffers(const Environment& environment, ConnectionLimit& connections)
     : environment_(environment),
+      connections_(connections),
       listener_(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)),
       stop_(eventfd(0, EFD_CLOEXEC)) {
   const auto random_text = [&] {
@@ -120,9 +121,7 @@ void SharedBuffers::Serve() {
       lenders.erase(lenders.begin() + static_cast<ptrdiff_t>(i));
     }
     if (sources[1].revents == 0) continue;
-    Descriptor socket(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-    // Out of descriptors, the listener stays readable.
-    if (socket.get() < 0) poll(sources.data(), 1, 100);
+    Descriptor socket = connections_.Accept(listener_, ConnectionLimit::Purpose::kService);
     if (socket.get() >= 0 && lenders.size() < kMaxLenders)
       lenders.push_back({std::move(socket), Clock::now()});
   }

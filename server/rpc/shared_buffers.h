@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "replayring/v1/service.pb.h"
+#include "server/rpc/connection_limit.h"
 #include "server/table/environment.h"
 #include "tensor/local_socket.h"
 #include "tensor/mutex.h"
@@ -20,7 +21,7 @@ namespace replayring {
 class SharedBuffers {
  public:
   // If the system does not allow its socket, it takes no buffers.
-  explicit SharedBuffers(const Environment& environment);
+  SharedBuffers(const Environment& environment, ConnectionLimit& connections);
   ~SharedBuffers();
   SharedBuffers(const SharedBuffers&) = delete;
   SharedBuffers& operator=(const SharedBuffers&) = delete;
@@ -39,6 +40,7 @@ class SharedBuffers {
   void Forget(uint64_t id);
 
   const Environment& environment_;
+  ConnectionLimit& connections_;
   v1::ShareMemoryResponse invitation_;
   Descriptor listener_;
   Descriptor stop_;

@@ -27,7 +27,6 @@ absl::StatusOr<WriteSession::State> WriteSession::Receive(const Rope& message, c
     case v1::WriteRequest::kChunk: {
       RR_ASSIGN_OR_RETURN(held_, DecodeChunk(request.chunk(), data));
       held_->imported = imported_;
-      held_bytes_ = message.size();
       return Resume(std::move(waiter), wakeups);
     }
     case v1::WriteRequest::kSync:
@@ -128,7 +127,6 @@ absl::StatusOr<WriteSession::State> WriteSession::Resume(std::shared_ptr<Waiter>
   if (!held_) return State::kWantsMessage;
   const absl::StatusOr<uint64_t> event = table_->Write(lease_, *held_, std::move(waiter), wakeups);
   if (ReasonOf(event.status()) == Reason::kTimeout) {
-    charge_.Set(held_bytes_);
     if (!std::exchange(told_of_wait_, true))
       Respond().set_waiting_for(std::string(event.status().message()));
     return State::kWaiting;
@@ -137,7 +135,6 @@ absl::StatusOr<WriteSession::State> WriteSession::Resume(std::shared_ptr<Waiter>
   accepted_ = held_->sequence;
   Await(*event, /*hurry=*/false);
   held_.reset();
-  charge_.Set(0);
   told_of_wait_ = false;
   Respond().clear_waiting_for();
   return State::kWantsMessage;
@@ -152,10 +149,19 @@ void WriteSession::Await(uint64_t event, bool hurry) {
   if (hurry) journal_->Hurry();
 }
 
+void WriteSession::TellOfDiskTrouble() {
+  const absl::Status disk = journal_->AdmitChange();
+  if (std::exchange(told_of_disk_, !disk.ok()) || disk.ok()) return;
+  Respond().set_waiting_for(absl::StrCat("the disk: ", disk.message()));
+}
+
 bool WriteSession::CatchUp(const std::shared_ptr<Waiter>& waiter) {
   for (; !awaited_.empty(); awaited_.pop_front()) {
     const auto [event, sequence] = awaited_.front();
-    if (!journal_->AwaitDurable(event, waiter)) return false;
+    if (!journal_->AwaitDurable(event, waiter)) {
+      TellOfDiskTrouble();
+      return false;
+    }
     if (std::exchange(durable_, sequence) != sequence) Respond();
   }
   return true;

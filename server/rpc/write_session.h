@@ -25,10 +25,7 @@ class WriteSession {
     kClosed,
   };
 
-  explicit WriteSession(Daemon& daemon)
-      : daemon_(daemon),
-        journal_(daemon.environment.journal),
-        charge_(daemon.environment.pool.budget()) {}
+  explicit WriteSession(Daemon& daemon) : daemon_(daemon), journal_(daemon.environment.journal) {}
 
   // `grant` is what the writer's token allows by now.
   absl::StatusOr<State> Receive(const Rope& message, const Grant& grant,
@@ -47,6 +44,7 @@ class WriteSession {
   absl::Status AgreeOnSchema(const v1::Layout& layout);
   absl::StatusOr<Chunk> DecodeChunk(const v1::WriteRequest::Chunk& header, const Rope& data) const;
   void Await(uint64_t event, bool hurry);
+  void TellOfDiskTrouble();
   v1::WriteResponse& Respond();
 
   Daemon& daemon_;
@@ -58,9 +56,8 @@ class WriteSession {
   // The schema's fields in the order in which the writer sends them.
   std::vector<size_t> wire_order_;
   std::optional<Chunk> held_;
-  Charge charge_;
-  size_t held_bytes_ = 0;
   bool told_of_wait_ = false;
+  bool told_of_disk_ = false;
   uint64_t accepted_ = 0;
   uint64_t durable_ = 0;
   // Events that are not yet durable, each with the chunks that had been accepted by then.

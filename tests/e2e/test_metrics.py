@@ -4,31 +4,17 @@ import json
 import re
 import subprocess
 import time
-import urllib.request
 
 import pytest
 import yaml
-from prometheus_client.parser import text_string_to_metric_families
 
 import replayring
+from tests.support.monitoring import figures, scrape
 from tests.support.processes import ROOT, announced, eventually
 from tests.support.records import steps, write
 
 MONITORING = ROOT / "deploy/monitoring"
 NAME = 'a "table"\n\\ 日本'
-
-
-def scrape(address):
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    return direct.open(f"http://{address}/metrics").read().decode()
-
-
-def figures(address):
-    return {
-        (sample.name.removeprefix("replayring_"), *sample.labels.values()): sample.value
-        for family in text_string_to_metric_families(scrape(address))
-        for sample in family.samples
-    }
 
 
 def promtool(*arguments, text=None):
@@ -130,3 +116,12 @@ def test_promtool_accepts_the_queries_and_the_alerts_fire(tmp_path):
     )
     promtool("check", "rules", tmp_path / "panels.yaml", MONITORING / "alerts.yaml")
     promtool("test", "rules", ROOT / "tests/e2e/alerts_test.yaml")
+
+
+def test_metrics_on_ipv6_are_served_or_the_cause_is_named():
+    try:
+        with replayring.LocalServer("--metrics-listen", "[::1]:0") as server:
+            assert figures(announced(server, "metrics"))["ready",] == 1
+    except replayring.Unavailable as error:
+        # The second is for a machine without IPv6.
+        assert re.search("CivetWeb, has no IPv6|Cannot assign requested", str(error))  # noqa: PT017

@@ -97,10 +97,10 @@ std::vector<std::string> Changes(int64_t stream_id) {
 
 World::World(const FakeFolder::Files& files)
     : folder(files),
-      started(RecoverAndResume(folder, log, world.environment, daemon.catalog, daemon.parameters,
-                               NoProgress)) {
+      started(
+          RecoverAndResume(log, world.environment, daemon.catalog, daemon.parameters, NoProgress)) {
   if (started.ok())
-    checkpointer.emplace(folder, log, daemon.catalog, daemon.parameters, started->holdings, 0);
+    checkpointer.emplace(log, daemon.catalog, daemon.parameters, started->holdings, 0);
 }
 
 std::vector<absl::StatusOr<Rope>> World::Play(absl::string_view requests) {

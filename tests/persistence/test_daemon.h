@@ -18,8 +18,8 @@ struct TestDaemon {
       : log(folder, world.environment, 6000) {
     world.ticks = clock;
     world.environment.journal = &log;
-    started = RecoverAndResume(folder, log, world.environment, catalog, parameters, NoProgress);
-    if (started.ok()) checkpointer.emplace(folder, log, catalog, parameters, started->holdings, 0);
+    started = RecoverAndResume(log, world.environment, catalog, parameters, NoProgress);
+    if (started.ok()) checkpointer.emplace(log, catalog, parameters, started->holdings, 0);
   }
 
   Table& Create(const std::string& options) {
