@@ -24,7 +24,7 @@ from replayring._schema import Schema
 from replayring._shards import Need, Replies
 from replayring._stats import StreamInfo, TableStats, table_stats
 from replayring._updates import Update, UpdateResult, encode_priorities, encode_update
-from replayring._wire import Plan, Records, open_reply
+from replayring._wire import open_reply
 from replayring._writer import MAX_BYTES, MAX_DELAY, VectorWriter, Writer
 from replayring.v1 import service_pb2 as pb
 from replayring.v1 import table_pb2, tensor_pb2
@@ -222,12 +222,6 @@ class Table:
         as_tensordict: bool = False,
     ) -> Any:
         """The records that are held from position `start` up to `stop`, without marks."""
-        _, records, plan = self._read(stream, start, stop, keys)
-        return plan.to_tensordict(records) if as_tensordict else records
-
-    def _read(
-        self, stream: str, start: int | None, stop: int | None, keys: Iterable[KeyLike] | None
-    ) -> tuple[int, Records, Plan]:
         request = pb.ReadRequest(
             table=self.name,
             stream=as_name("stream name", stream),
@@ -236,17 +230,20 @@ class Table:
             keys=[] if keys is None else [{"path": key} for key in as_keys("keys", keys)],
         )
         reply = next(iter(self._ask("Read", request, Need.ONE).any().values()))
-        records, plan, header = open_reply(reply)
-        return pb.ReadResponse.FromString(header).start, records, plan
+        records, plan, _ = open_reply(reply)
+        return plan.to_tensordict(records) if as_tensordict else records
 
-    def export_memmap(self, path: str | PathLike[str], progress: bool = True) -> int:
+    def export_memmap(
+        self, path: str | PathLike[str], progress: bool = True, *, compressed: bool = False
+    ) -> int:
         """Saves the records, stream after stream, as one flat TensorDict. Returns their number.
 
-        `TensorDict.load_memmap(path)` opens it. Actors may go on writing meanwhile.
+        `TensorDict.load_memmap(path)` opens it. Actors may go on writing meanwhile. A `compressed`
+        export is about the table's size, and only `import_memmap` reads it.
         """
-        from replayring._transfer import export_table
+        from replayring.datasets._export import export_table
 
-        return export_table(self, Path(path), progress)
+        return export_table(self, Path(path), progress, as_bool("compressed", compressed))
 
     def import_memmap(
         self, path: str | PathLike[str], prefix: str = "", progress: bool = True
@@ -254,9 +251,10 @@ class Table:
         """Adds the records of a memory-mapped TensorDict as new streams. Returns their number.
 
         An export keeps its streams, with `prefix` before their names. In any other TensorDict the
-        last batch dimension is time. The records are neither queued as fresh nor paced.
+        last batch dimension is time. The records are neither queued as fresh nor paced. An import
+        that fails drops its streams again.
         """
-        from replayring._transfer import import_table
+        from replayring.datasets._import import import_table
 
         return import_table(self, Path(path), prefix, progress)
 

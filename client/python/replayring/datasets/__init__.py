@@ -1,0 +1,1 @@
+"""Tables to and from files. `Table.export_memmap` and `Table.import_memmap` lead here."""

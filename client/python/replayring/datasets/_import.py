@@ -1,0 +1,153 @@
+"""Adds the records in a folder to a table, all or none."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from google.protobuf.json_format import ParseError
+
+from replayring._arguments import as_name
+from replayring._dtypes import Array
+from replayring._errors import Error, InvalidArgument, NotFound, PermissionDenied, Unavailable
+from replayring._schema import Schema
+from replayring._writer import VectorWriter
+from replayring.datasets._compressed import open_compressed
+from replayring.datasets._files import Files
+from replayring.datasets._index import Piece, Source, load_index
+from replayring.datasets._plain import open_plain
+from replayring.datasets._reporting import progress_bar, warn
+
+if TYPE_CHECKING:
+    from replayring._table import Table
+
+
+def import_table(table: Table, path: Path, prefix: str, progress: bool) -> int:
+    deadline, losses = table.client._deadline, list[str]()
+    known = table._schema(deadline(None))
+    with _blaming(path):
+        source = _open(path, known, losses)
+    if source is None:
+        return 0
+    streams = {as_name("stream name", prefix + run.stream) for run in source.runs}
+    if taken := streams & {stream.name for stream in table.streams()}:
+        raise InvalidArgument(
+            f"the table has a stream {min(taken)!r} already; give a prefix=, or drop the stream"
+        )
+    pieces = _pieces(source, path)
+    first = next(pieces)
+    schema = known or table._propose_schema(source.schema, deadline(None))
+    schema.columns(first.records, (first.count,))
+
+    total, loader = sum(run.count for run in source.runs), _Loader(table, losses)
+    try:
+        with progress_bar(total, f"importing into {table.name!r}", progress) as bar:
+            for run, own in itertools.groupby(itertools.chain([first], pieces), lambda p: p.run):
+                for count in loader.write(prefix + run.stream, own):
+                    bar.update(count)
+        held = sum(info.end - info.oldest for info in table.streams() if info.name in streams)
+    except BaseException:
+        warn(*loader.undo())
+        raise
+    if held < total:
+        losses.append(
+            f"table {table.name!r} holds only {held:,} of the {total:,} imported records; its "
+            "stream_capacity, max_records or max_bytes pushed out the oldest"
+        )
+    warn(*losses)
+    return total
+
+
+@contextlib.contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    """Turns all that a damaged file can cause into one error."""
+    try:
+        yield
+    except Error:
+        raise
+    except ImportError as error:
+        extra = "compression" if error.name == "cramjam" else "torchrl"
+        raise Error(f"importing {str(path)!r} needs the `{extra}` extra: {error}") from error
+    except (LookupError, OSError, ParseError, TypeError, ValueError) as error:
+        raise InvalidArgument(f"{str(path)!r} cannot be imported: {error}") from error
+
+
+def _open(path: Path, known: Schema | None, losses: list[str]) -> Source | None:
+    index = load_index(path)
+    if index is not None and index.format > 1:
+        if index.total == 0:
+            return None
+        if index.compressed:
+            return open_compressed(path, index)
+        files = Files.of(path, index)
+        if files.checksum() == index.checksum:
+            return open_plain(files, index)
+        if index.renamed or index.unlisted:
+            raise ValueError("it has changed since its export, and has keys that TensorDict lacks")
+    # An export that TensorDict has saved over is read as that package reads it.
+    from replayring.datasets._tensordict import open_tensordict
+
+    return open_tensordict(path, index, known, losses)
+
+
+def _pieces(source: Source, path: Path) -> Iterator[Piece]:
+    with _blaming(path):
+        yield from source.pieces
+
+
+class _Loader:
+    """Writes runs into new streams, and can take them out again."""
+
+    def __init__(self, table: Table, losses: list[str]) -> None:
+        self._table, self._losses = table, losses
+        self._opened: dict[str, None] = {}
+        self._writer: VectorWriter | None = None
+        self._sets_priorities = True
+
+    def write(self, stream: str, pieces: Iterable[Piece]) -> Iterator[int]:
+        """Yields the count of each piece. Opening a stream again leaves the gap that was there."""
+        self._opened[stream] = None
+        self._writer = writer = VectorWriter(self._table, [stream], (1,), imported=True)
+        for piece in pieces:
+            handles = writer.route(piece.records, np.zeros(piece.count, np.int64))
+            if piece.priorities is not None and self._sets_priorities:
+                writer.flush()
+                self._prioritize(handles, piece.priorities)
+            yield piece.count
+        writer.close()
+
+    def _prioritize(self, handles: Array, priorities: Array) -> None:
+        why = f"table {self._table.name!r} has no priorities"
+        if self._table.options["fallback"] == "priority":
+            try:
+                result = self._table.update_priorities(handles, priorities)
+            except PermissionDenied as error:
+                why = str(error)
+            else:
+                if result.missing_shards and not result.updated.any():
+                    raise Unavailable("a shard went away while it was given priorities")
+                return
+        self._sets_priorities = False
+        self._losses.append(f"the export's priorities were not imported: {why}")
+
+    def undo(self) -> list[str]:
+        """Returns a warning if some streams have to stay."""
+        # A writer that still holds records would bring its stream back.
+        for sender in self._writer._lanes.senders if self._writer else ():
+            sender.abort(Error("the import has failed"))
+        left = list(self._opened)
+        try:
+            while left:
+                with contextlib.suppress(NotFound):
+                    self._table.drop_stream(left[-1])
+                left.pop()
+        except Error as error:
+            return [
+                f"the failed import has left {len(left):,} streams in table {self._table.name!r}, "
+                f"of which the last, {left[-1]!r}, is incomplete; it could not drop them: {error}"
+            ]
+        return []

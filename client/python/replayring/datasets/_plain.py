@@ -1,0 +1,134 @@
+"""A plain export: a memory-mapped TensorDict, written and read without that package.
+
+TensorDict would hold all texts in memory, and would meet a full disk with SIGBUS.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+import operator
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from replayring._arguments import Key
+from replayring._dtypes import BYTES, Array
+from replayring._schema import Field, Schema
+from replayring._tree import Node, Tree
+from replayring._wire import open_reply
+from replayring.datasets._files import META_FILE, PRIORITIES_FILE, Files
+from replayring.datasets._index import Index, Piece, Source, append
+from replayring.datasets._texts import TextReader, TextWriter
+from replayring.v1 import service_pb2
+
+_PRIORITY = np.dtype("<f8")
+
+
+class PlainExport:
+    def __init__(self, folder: Path, schema: Schema) -> None:
+        self._files = Files(folder, schema, {})
+        self._files.create()
+        self._texts = {
+            field: TextWriter(self._files.data(field), field)
+            for field in schema.fields
+            if field.dtype.is_text
+        }
+        self._nodes: dict[Key, Node] = {}
+
+    def add(self, reply: bytes) -> None:
+        records, plan, header = open_reply(reply)
+        self._nodes = plan.nodes
+        for field in self._files.fields:
+            values: Any = functools.reduce(operator.getitem, field.key, records)
+            if field in self._texts:
+                self._texts[field].add(values)
+            else:
+                append(self._files.data(field), values.tobytes())
+        priorities = np.array(service_pb2.ReadResponse.FromString(header).priorities, _PRIORITY)
+        append(self._files.root / PRIORITIES_FILE, priorities.tobytes())
+
+    def finish(self, index: Index) -> None:
+        files, total = self._files, index.total
+        entries: dict[Key, dict[str, Any]] = {key: {} for key in files.nodes}
+        for key in files.nodes[1:]:
+            entries[key[:-1]][files.name(key)] = {"type": "TensorDict"}
+        for field in files.fields:
+            if field in self._texts:
+                self._texts[field].finish()
+            elif field.nbytes == 0:
+                # TensorDict cannot map an empty file, and needs none.
+                files.data(field).unlink()
+            if field in self._texts and not self._texts[field].is_loadable:
+                index.unlisted.append(list(field.key))
+            else:
+                entries[field.key[:-1]][files.name(field.key)] = _leaf_entry(field, total)
+        for key, own in entries.items():
+            meta = _node_entries(self._nodes[key], total) | own
+            (files.path(key) / META_FILE).write_text(json.dumps(meta))
+        if not index.priorities:
+            (files.root / PRIORITIES_FILE).unlink()
+        index.base64 = [list(field.key) for field in files.fields if field.dtype is BYTES]
+        index.renamed = [(list(key), name) for key, name in files.renamed.items()]
+        index.checksum = files.checksum()
+
+
+def _leaf_entry(field: Field, total: int) -> dict[str, Any]:
+    if field.dtype.is_text:
+        return {"type": "NonTensorStack"}
+    dtype = f"torch.{field.dtype.name}"
+    return {"device": "cpu", "shape": [total, *field.shape], "dtype": dtype, "is_nested": False}
+
+
+def _node_entries(node: Node, total: int) -> dict[str, Any]:
+    return {
+        "shape": [total, *node.batch_size[1:]],
+        "device": "cpu",
+        "_type": "<class 'tensordict._td.TensorDict'>",
+        "_class": "tensordict:TensorDict",
+        "_format_version": 1,
+        "_names": [name or None for name in node.names] or None,
+    }
+
+
+def open_plain(files: Files, index: Index) -> Source:
+    for field in files.fields:
+        if not field.dtype.is_text and field.nbytes:
+            _check_size(files.data(field), index.total * field.nbytes)
+    return Source(index.kept_schema(), index.runs, _pieces(files, index))
+
+
+def load_priorities(folder: Path, index: Index) -> Array | None:
+    if not index.priorities:
+        return None
+    _check_size(folder / PRIORITIES_FILE, index.total * _PRIORITY.itemsize)
+    return np.memmap(folder / PRIORITIES_FILE, _PRIORITY, "r")
+
+
+def _check_size(path: Path, expected: int) -> None:
+    if (size := path.stat().st_size) != expected:
+        raise ValueError(f"{path.name!r} has {size} bytes, but the index counts {expected}")
+
+
+def _pieces(files: Files, index: Index) -> Iterator[Piece]:
+    texts = {f: TextReader(files.data(f), f) for f in files.fields if f.dtype.is_text}
+    priorities, row = load_priorities(files.root, index), 0
+    for run in index.runs:
+        for count in run.pieces:
+            leaves = {
+                f.key: texts[f].take(count) if f in texts else _numbers(files, f, row, count)
+                for f in files.fields
+            }
+            own = None if priorities is None else priorities[row : row + count]
+            yield Piece(run, count, Tree(leaves, {(): None}), own)
+            row += count
+
+
+def _numbers(files: Files, field: Field, row: int, count: int) -> Array:
+    shape, size = (count, *field.shape), field.nbytes
+    if size == 0:
+        return np.empty(shape, field.dtype.numpy)
+    raw = np.fromfile(files.data(field), np.uint8, count * size, offset=row * size)
+    return raw.view(field.dtype.numpy).reshape(shape)

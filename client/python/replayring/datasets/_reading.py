@@ -1,0 +1,91 @@
+"""Reads a whole table piece by piece, while actors may go on writing."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from replayring._errors import InvalidArgument, NotFound
+from replayring._schema import Schema
+from replayring._shards import Need
+from replayring.datasets import _index
+from replayring.v1 import service_pb2 as pb
+from replayring.v1 import table_pb2
+
+if TYPE_CHECKING:
+    from replayring._table import Table
+
+
+@dataclass(frozen=True)
+class Reply:
+    stream: str
+    start: int
+    count: int
+    follows_gap: bool
+    has_priorities: bool
+    # A serialized ReadResponse.
+    message: bytes
+
+
+class TableReader:
+    """Reads the records that the table held when the reader was made, if it still does."""
+
+    def __init__(self, table: Table, schema: Schema, request: pb.ReadRequest) -> None:
+        """`request` says what to ask for besides the records."""
+        self._table, self._request = table, request
+        self._record_bytes = schema.record_bytes
+        listing = pb.DescribeTableRequest(table=table.name, list_streams=True)
+        streams = [
+            (shard, stream)
+            for shard, reply in table._ask("DescribeTable", listing, Need.ALL).any().items()
+            for stream in pb.DescribeTableResponse.FromString(reply).streams
+        ]
+        self._streams = sorted(streams, key=lambda entry: entry[1].name)
+        self.total = sum(stream.end - stream.oldest for _, stream in streams)
+        # The size of texts is known only from replies, so the first ones are short.
+        self._step = 1 if schema.has_text else self._fitting(0)
+
+    def __iter__(self) -> Iterator[Reply]:
+        for shard, stream in self._streams:
+            yield from self._replies(shard, stream)
+
+    def _fitting(self, reply_bytes_per_record: int) -> int:
+        return 1 + _index.PIECE_BYTES // (8 + max(self._record_bytes, reply_bytes_per_record))
+
+    def _replies(self, shard: int, stream: table_pb2.StreamInfo) -> Iterator[Reply]:
+        edges = [*stream.gaps, stream.end]
+        start, following = stream.oldest, None
+        while start < stream.end:
+            stop = min(start + self._step, edges[bisect.bisect(edges, start)])
+            try:
+                message = self._read(shard, stream.name, start, stop)
+            except NotFound:
+                return
+            except InvalidArgument as error:
+                if error.reason != "TOO_LARGE" or stop - start == 1:
+                    raise
+                self._step = (stop - start) // 2
+                continue
+            response = pb.ReadResponse.FromString(message)
+            if response.stream_id != stream.id:
+                # It was dropped, and this is a new stream of the same name.
+                return
+            count = response.records.nodes[0].batch_size[0]
+            if count:
+                follows_gap = response.start != following or response.start in stream.gaps
+                has_priorities = len(response.priorities) == count
+                yield Reply(
+                    stream.name, response.start, count, follows_gap, has_priorities, message
+                )
+                following = response.start + count
+                self._step = min(4 * self._step, self._fitting(len(message) // count))
+            start = stop
+
+    def _read(self, shard: int, stream: str, start: int, stop: int) -> bytes:
+        request, client = self._request, self._table.client
+        request.stream, request.start, request.stop = stream, start, stop
+        return client._shards.call(
+            shard, "Read", request.SerializeToString(), client._deadline(None)
+        )
