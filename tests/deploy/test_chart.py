@@ -18,7 +18,7 @@ from tests.support.records import steps, write
 
 TABLE = {"stream_capacity": 1_000_000, "slice_len": 2, "seed": 10_000_000, "init_key": None}
 EVERYTHING = {
-    "tables": {"replay": TABLE},
+    "tables": {"replay": TABLE | {"init_key": False}},
     "tls": {"existingSecret": "certificates", "mutual": True},
     "networkPolicy": {"enabled": True},
     "serviceMonitor": {"enabled": True, "labels": {"release": "prometheus"}},
@@ -108,6 +108,7 @@ def test_a_broken_chart_fails(namespace, tmp_path, file, right, wrong, complaint
         {"tables": {"t": {"slice_len": 3}}},
         {"tables": {"t": {"stream_capacity": 3, "slice_length": 3}}},
         {"tables": {"t": {"stream_capacity": "many"}}},
+        {"tables": {"t": {"stream_capacity": 3, "init_key": True}}},
     ],
     ids=json.dumps,
 )
@@ -145,6 +146,29 @@ def test_upgrading_and_scaling_keep_the_tokens_and_the_volumes(namespace, tmp_pa
     namespace.await_pods(2)
     assert len(namespace.get("persistentvolumeclaims")) == 5
     assert namespace.get("secrets")["replayring"]["data"] == tokens
+
+
+@pytest.mark.parametrize("installed_with", [False, None])
+def test_marks_stay_off_through_upgrades_that_reuse_the_values(namespace, tmp_path, installed_with):
+    def marks(value):
+        return {"truncated_key": value, "init_key": value}
+
+    def start_on_the_same_volume():
+        pod = namespace.await_pods(1)[0]
+        kubelet.start(pod)
+        client = replayring.Client("replayring:50151", kubelet.secret("replayring")["admin"])
+        assert marks(None).items() <= client.table("t").options.items()
+        kubelet.stop(pod)
+
+    table = {"stream_capacity": 9, "slice_len": 2, **marks(installed_with)}
+    notes = namespace.helm("install", values={"shards": 1, "tables": {"t": table}})
+    assert ("tables.t.init_key to false" in notes) == (installed_with is None)
+    with Kubelet(namespace, tmp_path) as kubelet:
+        start_on_the_same_volume()
+        if installed_with is None:
+            namespace.helm("upgrade", "--reuse-values", values={"tables": {"t": marks(False)}})
+        namespace.helm("upgrade", "--reuse-values", values={"logFormat": "text"})
+        start_on_the_same_volume()
 
 
 def test_the_way_for_gitops_gives_the_same_output_each_time_and_working_tokens(namespace, tmp_path):

@@ -11,7 +11,8 @@ shards: 3
 memory: 4Gi
 cpu: "1"
 
-# Names and options, as in the daemon's configuration file.
+# Names and options, as in the daemon's configuration file. Turn truncated_key or init_key off with
+# false: an upgrade may drop a null.
 tables: {}
 
 persistence:
