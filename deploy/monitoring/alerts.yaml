@@ -61,6 +61,23 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} cannot save updates, priorities and parameters."
+      - alert: ReplayringDataFolderFailing
+        expr: replayring_data_folder_failing == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The data folder of {{ $labels.instance }} is full, failing, or has lost files."
+      - alert: ReplayringConnectionsNearLimit
+        expr: replayring_connections / replayring_connections_limit > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has over 80% of the connections that its descriptors allow."
+      - alert: ReplayringConnectionsRefused
+        expr: rate(replayring_connections_refused_total[5m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} refuses connections for lack of file descriptors."
       - alert: ReplayringLearnerStarving
         expr: max by (job, table) (rate(replayring_table_wait_seconds_total{side="sampler"}[5m])) > 0.5
         for: 10m

@@ -148,3 +148,38 @@ tests:
           - exp_labels: {table: v, severity: info}
             exp_annotations:
               summary: "Actors of v wait for learners or the disk most of the time."
+  - interval: 1m
+    input_series:
+      - {series: 'replayring_data_folder_failing{instance="a"}', values: 1x30}
+      - {series: 'replayring_data_folder_failing{instance="b"}', values: 1x10 0x20}
+    alert_rule_test:
+      - alertname: ReplayringDataFolderFailing
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: critical}
+            exp_annotations:
+              summary: "The data folder of a is full, failing, or has lost files."
+  - interval: 1m
+    input_series:
+      - {series: 'replayring_connections{instance="a"}', values: 850x30}
+      - {series: 'replayring_connections_limit{instance="a"}', values: 1000x30}
+      - {series: 'replayring_connections{instance="b"}', values: 750x30}
+      - {series: 'replayring_connections_limit{instance="b"}', values: 1000x30}
+    alert_rule_test:
+      - alertname: ReplayringConnectionsNearLimit
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: "a has over 80% of the connections that its descriptors allow."
+  - interval: 1m
+    input_series:
+      - {series: 'replayring_connections_refused_total{instance="a"}', values: 0x23 76x7}
+      - {series: 'replayring_connections_refused_total{instance="b"}', values: 0x5 76x25}
+    alert_rule_test:
+      - alertname: ReplayringConnectionsRefused
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: critical}
+            exp_annotations:
+              summary: "a refuses connections for lack of file descriptors."
