@@ -1,11 +1,15 @@
 """What the Python client gives back, and how soon it notices a frozen daemon."""
 
+import math
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import replayring
-from tests.support.processes import eventually, paused, script
+from replayring import _connection
+from tests.support.processes import IS_LONG, eventually, paused, script
+from tests.support.proxy import Proxy
 from tests.support.records import steps, stored, write
 
 
@@ -40,3 +44,21 @@ def test_updates_that_outlast_close_are_applied_and_then_their_thread_ends(serve
             client.close()
     eventually(lambda: not thread.is_alive())
     assert stored(table) == [5]
+
+
+def test_keepalive_notices_a_frozen_daemon(server, make_table, monkeypatch):
+    if not IS_LONG:
+        options = _connection._CHANNEL_OPTIONS
+        hurried = [(k, v // 20 if "alive" in k or "ping_timeout" in k else v) for k, v in options]
+        monkeypatch.setattr(_connection, "_CHANNEL_OPTIONS", hurried)
+    table = make_table()
+    with Proxy(server.address) as link, ThreadPoolExecutor() as pool:
+        waiting = replayring.Client(link.address, timeout=math.inf).table(table.name)
+        batch = pool.submit(waiting.sample, 1)
+        try:
+            eventually(lambda: table.stats().waiting_samplers)
+            with paused(server.process):
+                eventually(lambda: link.connections > 1, seconds=40)
+        finally:
+            write(table, steps(1))
+        assert batch.result().data["value"].tolist() == [0]

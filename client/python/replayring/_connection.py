@@ -30,7 +30,9 @@ _CHANNEL_OPTIONS: list[tuple[str, Any]] = [
     ("grpc.min_reconnect_backoff_ms", 5000),
     # Notices a daemon that vanished without closing the connection.
     ("grpc.keepalive_time_ms", 20_000),
-    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.keepalive_timeout_ms", 15_000),
+    # grpcio times an unanswered ping by this one, whose default is a minute.
+    ("grpc.http2.ping_timeout_ms", 15_000),
     ("grpc.http2.max_pings_without_data", 0),
     # Our own retries need no second copy of each request.
     ("grpc.enable_retries", 0),
