@@ -4,6 +4,7 @@ import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import replayring
@@ -62,3 +63,24 @@ def test_keepalive_notices_a_frozen_daemon(server, make_table, monkeypatch):
         finally:
             write(table, steps(1))
         assert batch.result().data["value"].tolist() == [0]
+
+
+@pytest.mark.measures_memory
+@pytest.mark.parametrize(
+    ("mebibytes", "then", "arenas"),
+    [(600 if IS_LONG else 300, "pass", 2), (50, "client.close()", 1)],
+)
+def test_the_memory_of_big_batches_returns(make_table, mebibytes, then, arenas):
+    code = f"""
+        from tests.support.processes import resident_bytes
+        client = replayring.Client(table.client.address, shared_memory=False)
+        table, before = client.table(table.name), resident_bytes(os.getpid())
+        batches = [table.sample({mebibytes}) for _ in range(2)]
+        del batches
+        {then}
+        print((resident_bytes(os.getpid()) - before) >> 20)
+    """
+    table = write(make_table(1), {"x": np.ones((1, 1 << 20), np.uint8)})
+    with script(table, code, "env", f"MALLOC_ARENA_MAX={arenas}") as learner:
+        # glibc keeps up to 64 MiB at the top of each arena but the main one.
+        assert int(learner.communicate()[0]) < 20 + 64 * (arenas - 1)

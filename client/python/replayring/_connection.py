@@ -17,7 +17,7 @@ from replayring._channel import Channels
 from replayring._credentials import Credentials, Pem
 from replayring._errors import Error, InvalidArgument, ResourceExhausted, Unavailable, from_grpc
 from replayring._fork import check_not_forked, is_forked
-from replayring._malloc import expect_in_use
+from replayring._malloc import expect_in_use, release_free_memory
 from replayring._shelter import is_main_thread, sheltered, stop_if_abandoned
 
 _CHANNEL_OPTIONS: list[tuple[str, Any]] = [
@@ -42,6 +42,9 @@ _CHANNEL_OPTIONS: list[tuple[str, Any]] = [
 _GRACE_SECONDS = 1.0
 _SLOWEST_BYTES_PER_SECOND = 20e6
 _FAR_SECONDS = 0.004
+# The memory that gRPC used for a reply goes back to the system at once from the first size on, and
+# when the connection is closed from the second.
+_HUGE_REPLY_BYTES, _LARGE_REPLY_BYTES = 64 << 20, 1 << 20
 
 
 def pauses() -> Iterator[float]:
@@ -115,6 +118,8 @@ class Connection:
             channels, self._channels = self._channels, None
         if channels is not None:
             channels.close()
+            if self._largest_reply >= _LARGE_REPLY_BYTES:
+                release_free_memory()
 
     @sheltered
     def _open(self) -> Channels:
@@ -172,6 +177,8 @@ class Connection:
             self._largest_reply = size
             # grpcio needs three times a reply's size.
             expect_in_use(3 * size)
+        if size >= _HUGE_REPLY_BYTES:
+            release_free_memory()
 
     def grace(self, request_bytes: int) -> float:
         return _GRACE_SECONDS + (request_bytes + self._largest_reply) / _SLOWEST_BYTES_PER_SECOND
