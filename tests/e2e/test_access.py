@@ -13,7 +13,7 @@ import replayring
 from replayring.v1 import service_pb2 as pb
 from tests.support.certificates import Authority
 from tests.support.cluster import names_on
-from tests.support.processes import DAEMON, announced, cli, eventually, replace_file
+from tests.support.processes import DAEMON, announced, cli, eventually, output_of, replace_file
 from tests.support.records import step, steps, stored, write
 
 ROLES = ["actor", "learner", "admin"]
@@ -227,6 +227,23 @@ def test_certificates_reload_on_both_sides(tmp_path, caplog):
         assert table.stats().size == 0
     with replayring.LocalServer(*authority.flags(mutual=True), listen=server.address):
         assert old.list_tables() == []
+
+
+@pytest.mark.parametrize("kind", ["Ed25519", "P-521", "P-384", "P-256", "RSA"])
+def test_a_server_key_works_or_the_error_names_its_type(tmp_path, kind):
+    cert, key = str(tmp_path / "cert.pem"), str(tmp_path / "key.pem")
+    new_key = ["ec", "-pkeyopt", f"ec_paramgen_curve:{kind}"] if "P-" in kind else [kind.lower()]
+    subject = ["-subj", "/CN=daemon", "-addext", "subjectAltName=IP:127.0.0.1"]
+    files = ["-nodes", "-keyout", key, "-out", cert]
+    output_of("openssl", "req", "-x509", "-newkey", *new_key, *subject, *files)
+    with replayring.LocalServer("--tls-cert", cert, "--tls-key", key) as server:
+        client = replayring.Client(server.address, tls=replayring.Tls(cert))
+        if kind in ("Ed25519", "P-521"):
+            client.timeout = 0.2
+            with pytest.raises(replayring.Unavailable, match=f"has its own an .*{kind}.* key"):
+                client.list_tables()
+        else:
+            assert client.list_tables() == []
 
 
 def test_bad_certificate_files_are_named(tmp_path):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import struct
 import threading
 import time
@@ -42,6 +43,12 @@ _CHANNEL_OPTIONS: list[tuple[str, Any]] = [
 _GRACE_SECONDS = 1.0
 _SLOWEST_BYTES_PER_SECOND = 20e6
 _FAR_SECONDS = 0.004
+# All that a client learns when the daemon breaks off a TLS handshake.
+_BROKEN_OFF = re.compile("failed to connect.*(Socket closed|reset by peer|HANDSHAKE_FAILURE)")
+_WHY_BROKEN_OFF = (
+    "does it need a client certificate, or has its own an Ed25519 or P-521 key? grpcio verifies "
+    "only RSA, P-256 and P-384"
+)
 # The memory that gRPC used for a reply goes back to the system at once from the first size on, and
 # when the connection is closed from the second.
 _HUGE_REPLY_BYTES, _LARGE_REPLY_BYTES = 64 << 20, 1 << 20
@@ -169,6 +176,8 @@ class Connection:
                 if (pem := self._credentials.tls._read()) != self._pem:
                     self._pem = pem
                     self.close()
+            if _BROKEN_OFF.search(str(error)):
+                return Unavailable(f"{error}; {_WHY_BROKEN_OFF}")
         return error
 
     def note_reply(self, size: int) -> None:
