@@ -10,6 +10,7 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import replayring
+from replayring._connection import Connection
 from replayring.v1 import service_pb2 as pb
 from tests.support.certificates import Authority
 from tests.support.cluster import names_on
@@ -62,6 +63,11 @@ def code_of(channel, method, token, table):
     except grpc.RpcError as error:
         return error.code().name
     return "OK"
+
+
+def accepts(address, token):
+    with grpc.insecure_channel(address) as channel:
+        return code_of(channel, METHODS[0], token, "t") != "UNAUTHENTICATED"
 
 
 def test_every_rpc_has_a_rule_and_follows_it(guarded):
@@ -137,6 +143,69 @@ def test_tokens_reload_and_a_withdrawn_one_ends_its_writer(guarded, token_file, 
         writer.append(step(1)), writer.flush()
     assert stored(replayring.Client(guarded.address, "secret-new").table("t"), "a") == [0]
     assert cli("table", "list", "--address", guarded.address, "--token-file", token_file) == "t\n"
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+def test_writers_and_prefetchers_follow_a_token_file(start_shards, token_file, tmp_path, shards):
+    cluster, own = start_shards(shards, "--token-file", str(token_file)), tmp_path / "own"
+    own.write_text(" secret-admin\r\n")
+    table = cluster.client(token_file=own).create_table("t", stream_capacity=9)
+    pickled = pickle.dumps(table)
+    assert b"secret" not in pickled
+    with table.writer("a") as writer, table.batches(1) as batches:
+        writer.append(step(0)), writer.flush()
+        replace_file(token_file, TOKENS + "admin secret-new\n")
+        eventually(lambda: all(accepts(address, "secret-new") for address in cluster.listed))
+        replace_file(own, "secret-new\n")
+        replace_file(token_file, "admin secret-new\n")
+        eventually(lambda: not any(accepts(address, "secret-admin") for address in cluster.listed))
+        writer.append(step(1)), writer.flush()
+        eventually(lambda: next(batches).data["value"] == [1])
+    assert stored(pickle.loads(pickled), "a") == [0, 1]
+    assert table.streams()[0].gaps == ()
+
+    own.write_text("")
+    assert table.stats().size == 2
+    own.unlink()
+    assert table.stats().size == 2
+    own.write_text("secret-guess")
+    with pytest.raises(replayring.PermissionDenied, match="token"):
+        table.stats()
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+def test_a_refused_call_is_made_again_with_the_new_token(
+    start_shards, token_file, tmp_path, monkeypatch, shards
+):
+    cluster, own = start_shards(shards, "--token-file", str(token_file)), tmp_path / "own"
+    own.write_text("secret-admin")
+    table = cluster.client(token_file=own).create_table("t", stream_capacity=9)
+    metadata, sent = Connection._metadata, []
+
+    def replace_while_on_its_way(connection, token):
+        sent.append(token)
+        replace_file(own, "secret-admin")
+        return metadata(connection, token)
+
+    monkeypatch.setattr(Connection, "_metadata", replace_while_on_its_way)
+    replace_file(own, "secret-withdrawn")
+    assert table.stats().missing_shards == ()
+    assert sent == ["secret-withdrawn"] + ["secret-admin"] * shards
+
+
+def test_a_bad_token_file_is_named(token_file, tmp_path):
+    (tmp_path / "empty").write_text(" \n")
+    for options, message in [
+        ({"token_file": tmp_path / "none"}, "token file.*No such file.*none"),
+        ({"token_file": tmp_path}, "token file.*Is a directory"),
+        ({"token_file": tmp_path / "empty"}, "empty' is empty"),
+        ({"token_file": token_file}, "the one token in the file .*tokens"),
+        ({"token_file": 3}, "must be a path"),
+        ({"token_file": token_file, "token": "secret"}, "exclude each other"),
+    ]:
+        with pytest.raises(replayring.InvalidArgument, match=message) as refusal:
+            replayring.Client(**options)
+        assert "secret" not in str(refusal.value)
 
 
 def test_an_actor_waits_for_a_learner_to_give_an_emptied_shard_its_table(start_shards, token_file):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from os import PathLike
 from typing import Any
 
 from replayring._agreement import check_table, create_table, describe_table
@@ -33,6 +34,7 @@ class Client:
     them all, in order. `timeout` is the default for every wait, in seconds. A call keeps trying for
     that long while the daemon is away. `tls` is a `Tls`, or True for its defaults. With
     `shared_memory`, batches from a single daemon on this machine come through memory.
+    `token_file` holds the token, and is read again when it changes.
     """
 
     def __init__(
@@ -42,11 +44,12 @@ class Client:
         timeout: float = 60.0,
         tls: Tls | bool | None = None,
         shared_memory: bool = True,
+        token_file: str | PathLike[str] | None = None,
     ) -> None:
         addresses = as_addresses(address)
         self.address = addresses if addresses[1:] else addresses[0]
         self.timeout = as_seconds("timeout", timeout)
-        self._credentials = Credentials.check(token, tls)
+        self._credentials = Credentials.check(token, tls, token_file)
         self._shards = Shards(addresses, self._credentials)
         self._gatherers: dict[str, Gatherer] = {}
         self._updates = UpdateQueue()
@@ -56,7 +59,9 @@ class Client:
     def __reduce__(self) -> tuple[Any, ...]:
         token, tls = self._credentials.token, self._credentials.tls
         arguments = (self.address, token, self.timeout, tls, self._shared_memory is not None)
-        return Client, arguments, [connection.address for connection in self._shards.connections]
+        file = self._credentials.token_file
+        addresses = [connection.address for connection in self._shards.connections]
+        return Client, arguments if file is None else (*arguments, file.path), addresses
 
     def __setstate__(self, addresses: list[str]) -> None:
         """A copy knows the shards, even if the one that it was given is away by then."""

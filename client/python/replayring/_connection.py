@@ -7,7 +7,7 @@ import re
 import struct
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import grpc
@@ -16,7 +16,14 @@ from replayring._arguments import Deadline
 from replayring._bell import sleep
 from replayring._channel import Channels
 from replayring._credentials import Credentials, Pem
-from replayring._errors import Error, InvalidArgument, ResourceExhausted, Unavailable, from_grpc
+from replayring._errors import (
+    Error,
+    InvalidArgument,
+    ResourceExhausted,
+    TokenReplaced,
+    Unavailable,
+    from_grpc,
+)
 from replayring._fork import check_not_forked, is_forked
 from replayring._malloc import expect_in_use, release_free_memory
 from replayring._shelter import is_main_thread, sheltered, stop_if_abandoned
@@ -111,11 +118,10 @@ class Connection:
 
     def place(self, index: int, count: int) -> None:
         """Tells the daemon, with each call, which of how many shards we take it for."""
-        token = self._credentials.token
-        self._metadata = (
-            ("replayring-shard", f"{index}/{count}"),
-            *([("authorization", f"Bearer {token}")] if token else []),
-        )
+        self._place = "replayring-shard", f"{index}/{count}"
+
+    def _metadata(self, token: str | None) -> tuple[tuple[str, str], ...]:
+        return (self._place, ("authorization", f"Bearer {token}")) if token else (self._place,)
 
     @sheltered
     def close(self) -> None:
@@ -145,19 +151,28 @@ class Connection:
         return self._channels or self._open()
 
     def write(self, requests: Iterator[bytes]) -> Any:
-        channel = self._connect().shared
+        return self._begin(lambda channel: channel.method("Write"), requests, None)
+
+    def _begin(self, method_of: Callable[[Any], Any], request: Any, seconds: float | None) -> Any:
+        """Starts a call, which remembers its `token` for `diagnose`."""
+        channel, token = self._connect().shared, self._credentials.current_token()
         try:
-            return channel.method("Write")(requests, metadata=self._metadata)
+            call = method_of(channel)(request, timeout=seconds, metadata=self._metadata(token))
         except ValueError:
             raise self._closed_meanwhile() from None
+        call.token = token
+        return call
 
     def _closed_meanwhile(self) -> Unavailable:
         """grpcio raises ValueError for a channel that another thread has just closed."""
         return Unavailable(f"the connection to {self.address} was closed during the call")
 
-    def diagnose(self, cause: grpc.RpcError) -> Error:
+    def diagnose(self, cause: grpc.RpcError, token: str | None) -> Error:
         """The error of a call. Where a new channel could do better, the next call gets one."""
         error = from_grpc(cause, self.address)
+        is_refused = cause.code() is grpc.StatusCode.UNAUTHENTICATED
+        if is_refused and self._credentials.current_token(reread=True) != token:
+            return TokenReplaced(str(error), error.reason)
         if error.reason == "WRONG_SHARD":
             message = f"the daemon at {self.address}: {error}"
             if not self._has_answered:
@@ -205,7 +220,7 @@ class Connection:
 
         `timeout_field` is the number of the request's `timeout_seconds`, if it has one.
         """
-        waits = pauses()
+        waits, may_replace_token = pauses(), True
         while True:
             seconds = deadline.remaining()
             message = with_timeout(request, timeout_field, seconds)
@@ -216,6 +231,10 @@ class Connection:
                 if seconds is not None:
                     seconds += self.grace(len(request))
                 return self._attempt(name, message, seconds)
+            except TokenReplaced:
+                if not may_replace_token:
+                    raise
+                may_replace_token = False
             except Error as error:
                 if not is_transient(error) or deadline.passed():
                     raise
@@ -234,14 +253,15 @@ class Connection:
         return True
 
     def _attempt(self, name: str, message: bytes, seconds: float | None) -> bytes:
-        channels, metadata = self._connect(), self._metadata
+        channels, token = self._connect(), self._credentials.current_token()
+        metadata = self._metadata(token)
         try:
             if is_main_thread():
                 reply = channels.call_from_main_thread(name, message, seconds, metadata)
             else:
                 reply = channels.shared.method(name)(message, timeout=seconds, metadata=metadata)
         except grpc.RpcError as cause:
-            raise self.diagnose(cause) from None
+            raise self.diagnose(cause, token) from None
         except ValueError:
             raise self._closed_meanwhile() from None
         self.note_reply(len(reply))
@@ -249,17 +269,13 @@ class Connection:
 
     def start(self, name: str, message: bytes, seconds: float | None) -> Any:
         """Returns a gRPC future, for `result`. It is not for the main thread."""
-        channel = self._connect().shared
-        try:
-            return channel.method(name).future(message, timeout=seconds, metadata=self._metadata)
-        except ValueError:
-            raise self._closed_meanwhile() from None
+        return self._begin(lambda channel: channel.method(name).future, message, seconds)
 
     def result(self, call: Any) -> bytes:
         try:
             reply: bytes = call.result()
         except grpc.RpcError as cause:
-            raise self.diagnose(cause) from None
+            raise self.diagnose(cause, call.token) from None
         except grpc.FutureCancelledError:
             raise Error("the call was cancelled") from None
         self.note_reply(len(reply))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from replayring._errors import InvalidArgument
+from replayring._token import TokenFile, as_token
 
 _Path = str | os.PathLike[str]
 # The authority, the key and the certificate, in the order that gRPC takes them.
@@ -52,15 +53,14 @@ def _read_pem(what: str, path: _Path | None) -> bytes | None:
 class Credentials:
     token: str | None
     tls: Tls | None
+    token_file: TokenFile | None
 
     @classmethod
-    def check(cls, token: object, tls: object) -> Credentials:
+    def check(cls, token: object, tls: object, token_file: object) -> Credentials:
         if not isinstance(token, str | None):
             raise InvalidArgument(f"a token must be a string, not a {type(token).__name__}")
-        # One that was read from a file may have a byte order mark or a line ending.
-        token = (token or "").lstrip("\ufeff").strip()
-        if not all("!" <= character <= "~" for character in token):
-            raise InvalidArgument("a token has only ASCII letters, digits and punctuation marks")
+        if token is not None and token_file is not None:
+            raise InvalidArgument("token and token_file exclude each other")
         if not isinstance(tls, Tls | bool | None):
             raise InvalidArgument(
                 f"tls must be a replayring.Tls or True, not a {type(tls).__name__}"
@@ -68,4 +68,8 @@ class Credentials:
         tls = Tls() if tls is True else tls or None
         if tls is not None:
             tls._read()
-        return cls(token or None, tls)
+        file = None if token_file is None else TokenFile(token_file)
+        return cls(as_token(token or "") or None, tls, file)
+
+    def current_token(self, reread: bool = False) -> str | None:
+        return self.token if self.token_file is None else self.token_file.token(reread)

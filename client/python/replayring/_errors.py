@@ -39,6 +39,10 @@ class PermissionDenied(Error):
     """The token is missing or wrong, or its role does not allow the call."""
 
 
+class TokenReplaced(PermissionDenied):
+    """The call was refused, and the token file holds another token by now."""
+
+
 class Unavailable(Error, ConnectionError):
     """The daemon could not be reached within the timeout."""
 

@@ -12,7 +12,7 @@ from typing import Any
 from replayring._arguments import Deadline
 from replayring._bell import Bell
 from replayring._connection import Canceller, Connection
-from replayring._errors import Error, Timeout, Unavailable, from_grpc
+from replayring._errors import Error, Timeout, TokenReplaced, Unavailable, from_grpc
 
 _log = logging.getLogger("replayring")
 
@@ -63,6 +63,8 @@ class Round:
         self._ended: deque[tuple[int, Error | None] | None] = deque()
         self._bell = Bell()
         self._overdue_at: dict[int, float] = {}
+        # For making each call once more, if the token is replaced meanwhile.
+        self._retries: dict[int, tuple[str, bytes, float | None]] = {}
         if canceller is not None:
             canceller.watch(self)
 
@@ -75,6 +77,12 @@ class Round:
         self, shard: int, connection: Connection, method: str, request: bytes, seconds: float | None
     ) -> None:
         """`seconds` is for the daemon's work. The time for the bytes is added."""
+        self._retries[shard] = method, request, seconds
+        self._start(shard, connection, method, request, seconds)
+
+    def _start(
+        self, shard: int, connection: Connection, method: str, request: bytes, seconds: float | None
+    ) -> None:
         grace = connection.grace(len(request))
         patience = _SHORT_PATIENCE_SECONDS if connection.away else _PATIENCE_SECONDS + grace
         self._overdue_at[shard] = time.monotonic() + patience
@@ -109,6 +117,10 @@ class Round:
                 outcome = error or connection.result(call)
             except Error as failure:
                 outcome = failure
+            retry = self._retries.pop(shard, None)
+            if isinstance(outcome, TokenReplaced) and retry is not None:
+                self._start(shard, connection, *retry)
+                continue
             is_away = isinstance(outcome, Error) and is_absence(outcome)
             _note_presence(connection, outcome if isinstance(outcome, Error) and is_away else None)
             yield shard, outcome

@@ -15,7 +15,7 @@ from replayring import _exit
 from replayring._agreement import describe_table
 from replayring._arguments import Deadline
 from replayring._connection import Canceller, is_transient, pauses
-from replayring._errors import Error, Fenced, NotFound, Unavailable
+from replayring._errors import Error, Fenced, NotFound, TokenReplaced, Unavailable
 from replayring._limits import MAX_PACED_RECORDS
 from replayring._outbox import Outbox
 from replayring._round import is_absence
@@ -108,7 +108,8 @@ class Sender:
                 error = Error(f"the writer's thread failed: {cause!r}")
             if self.finishing and self._nothing_is_owed(error):
                 break
-            if not is_transient(error) and error.reason != "DROPPED":
+            may_pass = is_transient(error) or isinstance(error, TokenReplaced)
+            if not may_pass and error.reason != "DROPPED":
                 outbox.fail(error)
                 return
             if outbox.accepted > progress:
@@ -147,8 +148,9 @@ class Sender:
 
     def _converse(self) -> None:
         outbox, call, connection = self.outbox, _Call(), self._shards.connection(self._shard)
+        responses = self._canceller.watch(connection.write(self._requests(call)))
         try:
-            for message in self._canceller.watch(connection.write(self._requests(call))):
+            for message in responses:
                 connection.note_reply(0)
                 response = service_pb2.WriteResponse.FromString(message)
                 with outbox.lock:
@@ -164,7 +166,7 @@ class Sender:
                     outbox.held_back = is_paced or self._was_out_of_room()
                     outbox.confirm(response.accepted, response.durable)
         except grpc.RpcError as cause:
-            raise connection.diagnose(cause) from None
+            raise connection.diagnose(cause, responses.token) from None
         finally:
             with outbox.lock:
                 call.over = True

@@ -7,6 +7,7 @@ import math
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -88,6 +89,7 @@ class RemoteReplayBuffer:
         routing_dim: int | None = None,
         priority_key: KeyLike = "td_error",
         token: str | None = None,
+        token_file: str | PathLike[str] | None = None,
         timeout: float | None = None,
         tls: Tls | bool | None = None,
         **options: Any,
@@ -99,7 +101,7 @@ class RemoteReplayBuffer:
             raise InvalidArgument("prefetch needs a batch_size")
         if pin_memory and not torch.accelerator.is_available():
             raise InvalidArgument("pin_memory needs an accelerator, and torch finds none")
-        if isinstance(address, Client) and (token, timeout, tls) != (None, None, None):
+        if isinstance(address, Client) and (token, token_file, timeout, tls) != (None,) * 4:
             raise InvalidArgument("a Client has its own token, timeout and tls")
         if storage is not None and capacity is not None:
             raise InvalidArgument("storage and capacity exclude each other")
@@ -130,7 +132,8 @@ class RemoteReplayBuffer:
         if twice := sorted(implied.keys() & options.keys()):
             raise InvalidArgument(f"{twice[0]} is set by the sampler or the capacity already")
         if not isinstance(address, Client):
-            address = Client(address, token, 60.0 if timeout is None else timeout, tls)
+            seconds = 60.0 if timeout is None else timeout
+            address = Client(address, token, seconds, tls, token_file=token_file)
         self.table = _open_table(address, table, schema, implied | options)
         self._options = self.table.options
         self._start()
