@@ -1,4 +1,5 @@
 # Trains CartPole through a release named replayring, with the image of the Dockerfile beside this.
+# Each Job has its token as a file, which follows the Secret, as a variable would not.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -15,17 +16,20 @@ spec:
       containers:
         - name: learner
           image: replayring-examples:0.1.0
-          command: [python, cartpole_job.py]
+          command: [python, cartpole_job.py, --token-file, /etc/replayring/token]
           args: [learner, --address, "replayring:50151"]
-          env:
-            - name: REPLAYRING_TOKEN
-              valueFrom:
-                secretKeyRef: {name: replayring, key: learner}
+          volumeMounts:
+            - {name: token, mountPath: /etc/replayring, readOnly: true}
           resources:
             requests: {cpu: "1", memory: 1Gi}
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
+      volumes:
+        - name: token
+          secret:
+            secretName: replayring
+            items: [{key: learner, path: token}]
 ---
 apiVersion: batch/v1
 kind: Job
@@ -46,14 +50,17 @@ spec:
       containers:
         - name: actor
           image: replayring-examples:0.1.0
-          command: [python, cartpole_job.py]
+          command: [python, cartpole_job.py, --token-file, /etc/replayring/token]
           args: [actor, --address, "replayring:50151", --number, $(JOB_COMPLETION_INDEX)]
-          env:
-            - name: REPLAYRING_TOKEN
-              valueFrom:
-                secretKeyRef: {name: replayring, key: actor}
+          volumeMounts:
+            - {name: token, mountPath: /etc/replayring, readOnly: true}
           resources:
             requests: {cpu: "1", memory: 1Gi}
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
+      volumes:
+        - name: token
+          secret:
+            secretName: replayring
+            items: [{key: actor, path: token}]

@@ -9,6 +9,7 @@ import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from tests.deploy.containers import Container, volume
+from tests.support.processes import replace_file
 
 
 class Kubelet(contextlib.AbstractContextManager):
@@ -21,8 +22,6 @@ class Kubelet(contextlib.AbstractContextManager):
 
     def environment(self, pod):
         def value(variable):
-            if reference := variable.get("valueFrom", {}).get("secretKeyRef"):
-                return self.secret(reference["name"])[reference["key"]]
             if reference := variable.get("valueFrom", {}).get("fieldRef"):
                 label = re.fullmatch(r"metadata.labels\['(.*)'\]", reference["fieldPath"])[1]
                 return pod["metadata"]["labels"][label]
@@ -32,18 +31,24 @@ class Kubelet(contextlib.AbstractContextManager):
             variable["name"]: value(variable) for variable in pod["spec"]["containers"][0]["env"]
         }
 
+    def files(self, source, folder):
+        """Writes a Secret's or a ConfigMap's volume into a folder, or brings it up to date."""
+        if secret := source.get("secret"):
+            files = self.secret(secret["secretName"])
+            if "items" in secret:
+                files = {item["path"]: files[item["key"]] for item in secret["items"]}
+        else:
+            files = self.namespace.get("configmaps")[source["configMap"]["name"]]["data"]
+        volume(self.folder / folder, 0)
+        for name, text in files.items():
+            replace_file(self.folder / folder / name, text)
+        return self.folder / folder
+
     def _volume(self, source, group):
         if claim := source.get("persistentVolumeClaim"):
             assert claim["claimName"] in self.namespace.get("persistentvolumeclaims")
             return volume(self.folder / claim["claimName"], group)
-        if secret := source.get("secret"):
-            files = self.secret(secret["secretName"])
-        else:
-            files = self.namespace.get("configmaps")[source["configMap"]["name"]]["data"]
-        folder = volume(self.folder / source["name"], 0)
-        for name, text in files.items():
-            (folder / name).write_text(text)
-        return folder
+        return self.files(source, source["name"])
 
     def start(self, pod):
         spec, context = pod["spec"], pod["spec"]["securityContext"]

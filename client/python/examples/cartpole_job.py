@@ -1,6 +1,6 @@
 """One process of cartpole_dqn.py, for a cluster: the learner, or one of any number of actors.
 
-They may start in any order. The token is taken from REPLAYRING_TOKEN.
+They may start in any order. The token is taken from --token-file, or else from REPLAYRING_TOKEN.
 """
 
 from __future__ import annotations
@@ -52,12 +52,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("role", choices=["learner", "actor"])
     parser.add_argument("--address", required=True)
+    parser.add_argument("--token-file", help="it may be replaced while the process runs")
     parser.add_argument("--run", default="cartpole", help="a new name for the table and weights")
     parser.add_argument("--number", type=int, default=0, help="of the actor")
     parser.add_argument("--updates", type=int, default=100_000, help="at most")
     arguments = parser.parse_args()
+    token = None if arguments.token_file else os.environ.get("REPLAYRING_TOKEN")
     # Long enough for a pod to be moved.
-    client = replayring.Client(arguments.address, os.environ.get("REPLAYRING_TOKEN"), timeout=600)
+    client = replayring.Client(
+        arguments.address, token, token_file=arguments.token_file, timeout=600
+    )
     if arguments.role == "learner":
         run_learner(client, arguments.run, arguments.updates)
     else:
