@@ -162,9 +162,11 @@ def test_texts_pass_through_memory_in_pieces(make_table, tmp_path, monkeypatch, 
 
 
 def test_names_that_a_tensordict_cannot_have_are_changed_there_and_come_back(make_table, tmp_path):
-    names = ["shape", "device", "_type", "k" * 250, "shape~1", "x", "x.memmap", "meta.json"]
+    names = ["shape", "device", "_type", "k" * 250, "shape~1", "x"]
+    nodes = ["x.memmap", "meta.json", "k" * 256]
+    names += nodes
     record = {name: [number] for number, name in enumerate(names)}
-    record |= {name: {"inner": record[name]} for name in names[-2:]}
+    record |= {name: {"inner": record[name]} for name in nodes}
     source, target = write(make_table(), record), make_table()
     with pytest.warns(UserWarning, match="'shape' is 'shape~2'"):
         source.export_memmap(tmp_path / "out")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import zlib
 from pathlib import Path
@@ -61,11 +62,11 @@ class Files:
         keys = [*self.nodes[1:], *(field.key for field in self.fields)]
         taken = set(keys)
         for key in keys:
-            stem, number = re.sub(r"[^\w-]", "_", key[-1][:24], flags=re.ASCII), 0
+            stem = re.sub(r"[^\w-]", "_", key[-1][:24], flags=re.ASCII)
+            candidates = (f"{stem}~{number}" for number in itertools.count(1))
             while not self._claim(key):
-                number += 1
-                if (*key[:-1], f"{stem}~{number}") not in taken:
-                    self.renamed[key] = f"{stem}~{number}"
+                self.renamed[key] = next(n for n in candidates if (*key[:-1], n) not in taken)
+                taken.add((*key[:-1], self.renamed[key]))
 
     def _claim(self, key: Key) -> bool:
         path = self.path(key)
