@@ -13,6 +13,9 @@ namespace replayring::client {
 
 // Runs each job at once, on an idle thread or else a new one. A thread ends after a second without
 // a job, so that an idle client has none. Thread-safe.
+//
+// gRPC's callback API would need no threads of ours, but in 1.51 its threads sleep for 100 ms after
+// each idle second, and replies wait for them.
 class Workers {
  public:
   Workers() = default;
