@@ -300,3 +300,10 @@ def test_a_seed_repeats_its_samples_across_shards(start_shards):
         drawn.append((batch.streams, batch.starts.tolist()))
     assert drawn[0] == drawn[1]
     assert len(set(drawn[0][0])) == 2
+
+
+def test_a_client_closes_while_the_error_of_a_call_to_shards_is_on_its_way(start_shards):
+    cluster = start_shards(2)
+    cluster.client().create_table("t", stream_capacity=9)
+    with pytest.raises(replayring.AlreadyExists), cluster.client() as client:
+        client.create_table("t", stream_capacity=8)

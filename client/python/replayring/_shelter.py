@@ -143,6 +143,8 @@ def _run_aside(work: Callable[[], _T]) -> _T:
             job.ended.get(timeout=_WIND_DOWN_SECONDS)
         raise
     _idle.append(helper)
+    # The traceback of an error keeps this frame, and the helper ends only once nothing has it.
+    del helper
     if job.errors:
         raise job.errors.pop()
     result: _T = job.result
