@@ -8,7 +8,7 @@ import numpy as np
 
 from replayring._batch import Batch, parse_header
 from replayring._dtypes import Array
-from replayring._wire import Records, open_reply
+from replayring._wire import Records, malformed, open_reply
 from replayring.v1 import service_pb2 as pb
 
 
@@ -127,5 +127,7 @@ def _scatter(copies: list[tuple[Any, slice, Array]], rows: int) -> Any:
         }
     joined = np.empty((rows, *model.shape[1:]), model.dtype)
     for data, source, targets in copies:
+        if (data.dtype, data.shape[1:]) != (model.dtype, model.shape[1:]):
+            raise malformed("the shards' parts of a batch have different leaves")
         joined[targets] = data[source]
     return joined

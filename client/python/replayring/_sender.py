@@ -21,6 +21,7 @@ from replayring._outbox import Outbox
 from replayring._round import is_absence
 from replayring._shards import CHANGED, Shards
 from replayring._shelter import block, sheltered
+from replayring._wire import malformed, parse_reply
 from replayring.v1 import service_pb2, table_pb2, tensor_pb2
 
 _log = logging.getLogger("replayring")
@@ -152,7 +153,9 @@ class Sender:
         try:
             for message in responses:
                 connection.note_reply(0)
-                response = service_pb2.WriteResponse.FromString(message)
+                response = parse_reply(service_pb2.WriteResponse, message)
+                if max(response.accepted, response.durable) > outbox.last_sequence:
+                    raise malformed("it confirms records that were never sent")
                 with outbox.lock:
                     if response.HasField("opened"):
                         self._note_opened(response.opened)
@@ -171,11 +174,15 @@ class Sender:
             with outbox.lock:
                 call.over = True
             outbox.changed.ring()
+        if not self.finishing or outbox.unconfirmed_records():
+            raise Unavailable(f"the daemon at {connection.address} ended the writer's call early")
 
     def _was_out_of_room(self) -> bool:
         return self.last_error is not None and self.last_error.reason == "NO_ROOM"
 
     def _note_opened(self, opened: service_pb2.WriteResponse.Opened) -> None:
+        if len(opened.streams) != len(self._open.streams):
+            raise malformed("it does not answer for each stream")
         broken = [
             name
             for name, s in zip(self._open.streams, opened.streams, strict=True)

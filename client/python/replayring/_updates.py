@@ -18,7 +18,7 @@ from replayring._limits import MAX_BATCH_BYTES, check_size
 from replayring._schema import Field, Schema, blaming
 from replayring._shards import Need, Shards
 from replayring._tree import flatten
-from replayring._wire import Payload
+from replayring._wire import Payload, malformed
 from replayring.v1 import service_pb2
 from replayring.v1.shard_pb2 import Offer
 
@@ -70,6 +70,8 @@ class Update:
             # An UpdateResponse is the first of its fields.
             response = service_pb2.UpdatePrioritiesResponse.FromString(reply)
             rows = self.shares[shard][1] if shard in self.shares else slice(None)
+            if len(response.outcomes) != len(codes[rows]):
+                raise malformed("it does not answer for each handle")
             codes[rows] |= np.frombuffer(response.outcomes, np.uint8)
             if response.HasField("offer"):
                 offers[shard] = response.offer

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import math
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from google.protobuf.message import DecodeError, Message
@@ -17,6 +17,7 @@ from replayring._errors import Error
 from replayring._tree import Node
 from replayring.v1 import tensor_pb2
 
+_Message = TypeVar("_Message", bound=Message)
 # Nested dicts whose leaves are arrays.
 Records: TypeAlias = dict[str, Any]
 
@@ -180,6 +181,13 @@ def _read_varint(message: bytes, offset: int) -> tuple[int, int]:
 
 def malformed(why: str) -> Error:
     return Error(f"the daemon's reply is malformed: {why}")
+
+
+def parse_reply(message_type: type[_Message], reply: bytes) -> _Message:
+    try:
+        return message_type.FromString(reply)
+    except DecodeError as error:
+        raise malformed(repr(error)) from None
 
 
 def open_reply(reply: bytes, shared: Any = None) -> tuple[Records, Plan, bytes]:
