@@ -4,7 +4,8 @@ import contextlib
 import functools
 import itertools
 import json
-import subprocess
+import os
+import signal
 import sys
 import tempfile
 import threading
@@ -14,13 +15,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support.processes import BIN, ROOT
-
-PROGRAMS = {
-    "python": [sys.executable, "-m", "tests.scenarios.peer"],
-    "cpp": [BIN / "interop_peer"],
-    "go": [BIN / "go_peer"],
-}
+from tests.support.processes import eventually
 
 
 class PeerError(Exception):
@@ -35,18 +30,21 @@ def fails(kind, words=""):
 class Peer(contextlib.AbstractContextManager):
     """`peer.sample(slices=2)` runs a command and returns its result. It is thread-safe."""
 
-    def __init__(self, language):
+    def __init__(self, launch):
+        """`launch` starts a program with the given standard streams, and returns its id."""
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
-        pipe = subprocess.PIPE
-        self.process = subprocess.Popen(
-            PROGRAMS[language], stdin=pipe, stdout=pipe, stderr=self._log, cwd=ROOT
-        )
+        (its_input, commands), (replies, its_output) = os.pipe(), os.pipe()
+        self.pid = launch(its_input, its_output, self._log.fileno())
+        os.close(its_input)
+        os.close(its_output)
+        self._commands, self._replies = os.fdopen(commands, "wb"), os.fdopen(replies, "rb")
+        self._was_killed = False
         self._ids, self._waiting = itertools.count(1), {}
         self._reader = threading.Thread(target=self._read)
         self._reader.start()
 
     def _read(self):
-        for reply in map(json.loads, self.process.stdout):
+        for reply in map(json.loads, self._replies):
             future, result = self._waiting.pop(reply["id"]), reply.get("result")
             if "error" in reply:
                 future.set_exception(PeerError(f"{reply['error']}: {reply['message']}"))
@@ -60,8 +58,8 @@ class Peer(contextlib.AbstractContextManager):
         number, future = next(self._ids), Future()
         self._waiting[number] = future
         line = json.dumps({"id": number, "do": do, **arguments}, default=str) + "\n"
-        self.process.stdin.write(line.encode())
-        self.process.stdin.flush()
+        self._commands.write(line.encode())
+        self._commands.flush()
         return future
 
     def run(self, do, **arguments):
@@ -81,18 +79,25 @@ class Peer(contextlib.AbstractContextManager):
     def log(self):
         return Path(self._log.name).read_text()
 
+    @contextlib.contextmanager
+    def frozen(self):
+        os.kill(self.pid, signal.SIGSTOP)
+        eventually(lambda: "(stopped)" in Path(f"/proc/{self.pid}/status").read_text())
+        yield
+        os.kill(self.pid, signal.SIGCONT)
+
     def kill(self):
-        self.process.kill()
-        self.process.wait()
+        if self._reader.is_alive():
+            os.kill(self.pid, signal.SIGKILL)
+            self._reader.join()
+            self._was_killed = True
 
     def __exit__(self, *exception):
-        status = self.process.poll()
         self.kill()
-        self._reader.join()
-        with self.process, self._log:
+        with self._commands, self._replies, self._log:
             # For the report of a test that failed.
             sys.stderr.write(self.log())
-        assert status in (None, -9), "it crashed"
+        assert self._was_killed, "it crashed"
 
 
 class Writer:

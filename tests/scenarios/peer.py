@@ -8,6 +8,7 @@ or an `error`, which is the name of a Python exception, and a `message`. The tab
 import gc
 import json
 import os
+import socket
 import sys
 import threading
 from pathlib import Path
@@ -162,7 +163,8 @@ def serve():
         try:
             reply = {"result": getattr(peer, do)(**arguments)}
         except Exception as error:
-            reply = {"error": type(error).__name__, "message": str(error)}
+            public = [kind for kind in type(error).__mro__ if kind in vars(replayring).values()]
+            reply = {"error": [*public, type(error)][0].__name__, "message": str(error)}
         with printing:
             print(json.dumps(reply | {"id": id}), flush=True)
 
@@ -172,5 +174,18 @@ def serve():
     os._exit(0)
 
 
+def fork_on_request():
+    """Imports take a second, so each peer is a fork. A request brings its standard streams."""
+    requests = socket.socket(fileno=0)
+    while files := socket.recv_fds(requests, 1, 3)[1]:
+        if (pid := os.fork()) == 0:
+            for number, file in enumerate(files):
+                os.dup2(file, number)
+            serve()
+        for file in files:
+            os.close(file)
+        requests.send(str(pid).encode())
+
+
 if __name__ == "__main__":
-    serve()
+    fork_on_request()

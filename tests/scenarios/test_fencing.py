@@ -3,7 +3,7 @@
 import pytest
 
 from tests.scenarios.driver import fails
-from tests.support.processes import eventually, paused
+from tests.support.processes import eventually
 from tests.support.records import steps, stored, write
 
 
@@ -38,7 +38,7 @@ def test_a_writer_that_dies_leaves_a_gap_even_for_resume(peer, server, client):
 def test_a_frozen_writer_wakes_up_fenced(peer, server, client):
     table = client.create_table("t", stream_capacity=9)
     writer = peer.connect(server.address).writer("env").store(0, 2)
-    with paused(peer.process):
+    with peer.frozen():
         write(table, steps(2, 2))
     with fails("Fenced", "opened by a newer writer"):
         writer.store(-1, 1)

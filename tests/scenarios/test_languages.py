@@ -6,12 +6,13 @@ import json
 import shutil
 
 import numpy as np
+import pytest
 
 from replayring.v1 import tensor_pb2
-from tests.scenarios.driver import PROGRAMS, Peer
+from tests.scenarios.driver import Peer
 from tests.scenarios.peer import as_bytes, patterns
 from tests.support.certificates import Authority
-from tests.support.processes import eventually, needs
+from tests.support.processes import BIN, eventually, needs, resident_bytes
 from tests.support.proxy import Proxy
 from tests.support.records import leaves, steps, write
 
@@ -26,8 +27,8 @@ def parse_json(raw, count):
     return [json.loads(raw[start:end]) for start, end in itertools.pairwise(ends)]
 
 
-@needs(PROGRAMS["go"][0])
-def test_each_language_reads_the_bytes_that_each_wrote(start_shards, tmp_path):
+@needs(BIN / "go_peer")
+def test_each_language_reads_the_bytes_that_each_wrote(launchers, start_shards, tmp_path):
     authority = Authority(tmp_path)
     (tmp_path / "tokens").write_text("actor a\nlearner l\n")
     flags = *authority.flags(), "--token-file", str(tmp_path / "tokens")
@@ -38,7 +39,7 @@ def test_each_language_reads_the_bytes_that_each_wrote(start_shards, tmp_path):
     salts, written = {"env-2": 1, "env-6": 2, "env-0": 3}, {}
 
     with contextlib.ExitStack() as stack:
-        peers = [stack.enter_context(Peer(language)) for language in PROGRAMS]
+        peers = [stack.enter_context(Peer(launch)) for launch in launchers.values()]
         for peer, (stream, salt) in zip(peers, salts.items(), strict=True):
             peer.connect(cluster.listed[1], token="a", ca=authority.tls.ca)
             peer.write_patterns(stream=stream, salt=salt, texts=texts_for(salt))
@@ -46,7 +47,7 @@ def test_each_language_reads_the_bytes_that_each_wrote(start_shards, tmp_path):
             written[stream] = {key[-1]: leaf for key, leaf in flat.items()}
         assert {stream.name: stream.shard + 1 for stream in table.streams()} == salts
 
-        for peer, language in zip(peers, PROGRAMS, strict=True):
+        for peer, language in zip(peers, launchers, strict=True):
             (folder := tmp_path / language).mkdir()
             peer.connect(cluster.listed[1], token="l", ca=authority.tls.ca)
             streams = peer.save_sample(slices=12, folder=folder)
@@ -84,3 +85,16 @@ def test_a_far_learner_has_several_requests_on_their_way(peer, server, client):
         eventually(lambda: table.stats().waiting_samplers == 8)
         write(table, steps(29))
         assert sorted(starts + [peer.next().starts[0] for _ in range(29)]) == list(range(30))
+
+
+@pytest.mark.measures_memory
+def test_the_memory_of_large_batches_returns(peer, server, client):
+    table = client.create_table("t", stream_capacity=1)
+    write(table, steps(1) | {"frame": np.ones((1, 1 << 20), np.uint8)})
+    peer.connect(server.address, shared_memory=False).sample(slices=1)
+    before = resident_bytes(peer.pid)
+    for _ in range(2):
+        assert len(peer.sample(slices=200).streams) == 200
+    assert resident_bytes(peer.pid, "VmHWM") > before + (190 << 20)
+    peer.collect_garbage()
+    eventually(lambda: resident_bytes(peer.pid) < before + (50 << 20))

@@ -4,7 +4,10 @@ import pytest
 
 import replayring
 from tests.scenarios.driver import fails
+from tests.scenarios.relay import Relay
+from tests.support.cluster import names_on
 from tests.support.processes import eventually, replace_file
+from tests.support.records import stored
 
 
 @pytest.fixture
@@ -51,3 +54,54 @@ def test_a_writer_does_not_wait_for_a_token(peer, start_shards, tmp_path):
     cluster.start(0, "--token-file", str(tmp_path / "tokens"))
     with fails("PermissionDenied", "token"):
         peer.writer("env")
+
+
+def test_a_token_file_that_is_of_no_use_is_named(peer, server, tmp_path):
+    path = tmp_path / "token"
+    for contents, words in [(None, "[Nn]o such file"), (" \n", "empty"), ("a b", "ASCII")]:
+        if contents is not None:
+            path.write_text(contents)
+        with fails("InvalidArgument", f"(?=.*{path}).*{words}"):
+            peer.connect(server.address, token_file=path)
+    with fails("InvalidArgument", "directory"):
+        peer.connect(server.address, token_file=tmp_path)
+    path.write_text("a")
+    with fails("InvalidArgument", "not both|exclude each other"):
+        peer.connect(server.address, token="a", token_file=path)
+
+
+def test_writers_and_calls_survive_rotations(peer, guarded, tmp_path):
+    (cluster, table, replace), path = guarded(2), tmp_path / "token"
+    names = names_on(table)
+    path.write_text("\ufeff first\r\n")
+    writer = peer.connect(cluster.listed[0], token_file=path).writer(*names).store(0, 1)
+    # A file that is rewritten in place is empty for a moment.
+    path.write_text("")
+    assert peer.stats().size == 2
+    for value, token in enumerate(["second", "third"], 1):
+        replace(token)
+        path.write_text(token)
+        writer.store(value, 1)
+        assert set(peer.sample(slices=100).values) == set(range(value + 1))
+    replace("fourth")
+    for call in (lambda: writer.store(-1, 1), peer.stats):
+        with fails("PermissionDenied", "token"):
+            call()
+    assert [stored(table, name) for name in names] == [[0, 1, 2]] * 2
+    assert not any(stream.gaps for stream in table.streams())
+
+
+def test_a_call_that_is_refused_as_the_file_changes_is_made_again(peer, guarded, tmp_path):
+    (cluster, _, _), path = guarded(1), tmp_path / "token"
+    with Relay(cluster.listed[0]) as relay:
+        path.write_text("withdrawn")
+        relay.before_error = lambda: path.write_text("first")
+        assert peer.connect(relay.address, token_file=path).stats().size == 0
+
+        # Only once, however often the file changes.
+        refusals = []
+        relay.before_error = lambda: refusals.append(path.write_text(f"wrong-{len(refusals)}"))
+        path.write_text("withdrawn")
+        with fails("PermissionDenied"):
+            peer.stats()
+        assert len(refusals) == 2
