@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import secrets
 import weakref
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from replayring._fork import is_forked
 from replayring._outbox import CHUNK_BYTES, CHUNK_RECORDS, Outbox
 from replayring._sender import Sender
 from replayring._shards import CHANGED, Shards
-from replayring._shelter import sheltered
+from replayring._shelter import sheltered, wind_down
 from replayring.v1 import service_pb2, table_pb2
 
 # After an exception, leaving a `with` block should not hold up the traceback for long.
@@ -110,6 +111,12 @@ class Lanes:
             for sender in self.senders:
                 _await_opening(sender, deadline)
         except BaseException as error:
+            if not isinstance(error, Exception):
+                # After an interrupt, a claim that is on its way could fence the next writer.
+                patience = Deadline(wind_down())
+                for sender in self.senders:
+                    with contextlib.suppress(Error):
+                        _await_opening(sender, patience)
             for sender in self.senders:
                 sender.abort(Error("the writer did not open"))
             if isinstance(error, Error) and error.reason == CHANGED:

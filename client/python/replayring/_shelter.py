@@ -24,7 +24,7 @@ _T = TypeVar("_T")
 # A signal that comes just before the main thread blocks, or to another thread, does not wake it.
 _SIGNAL_CHECK_SECONDS = 0.2
 # How long an interrupt waits for its job to stop, so that the job cannot overtake the next call.
-_WIND_DOWN_SECONDS = 0.5
+_WIND_DOWN_SECONDS = 1.0
 
 
 def is_main_thread() -> bool:
@@ -56,6 +56,12 @@ _current = _Current()
 def stop_if_abandoned() -> None:
     if (job := _current.job) is not None and job.is_abandoned:
         raise _Abandoned
+
+
+def wind_down() -> float:
+    """Lets an abandoned job wait again, and returns for how long its caller waits for it."""
+    _current.job = None
+    return _WIND_DOWN_SECONDS
 
 
 def block(alarm: SimpleQueue[None], seconds: float | None) -> None:
