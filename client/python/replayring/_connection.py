@@ -195,6 +195,13 @@ class Connection:
                 return Unavailable(f"{error}; {_WHY_BROKEN_OFF}")
         return error
 
+    def _received(self, reply: bytes | None) -> bytes:
+        # grpcio may report success and drop the reply, if its channel is closed at that moment.
+        if reply is None:
+            raise self._closed_meanwhile()
+        self.note_reply(len(reply))
+        return reply
+
     def note_reply(self, size: int) -> None:
         self._has_answered = True
         if size > self._largest_reply:
@@ -264,8 +271,7 @@ class Connection:
             raise self.diagnose(cause, token) from None
         except ValueError:
             raise self._closed_meanwhile() from None
-        self.note_reply(len(reply))
-        return reply
+        return self._received(reply)
 
     def start(self, name: str, message: bytes, seconds: float | None) -> Any:
         """Returns a gRPC future, for `result`. It is not for the main thread."""
@@ -273,13 +279,12 @@ class Connection:
 
     def result(self, call: Any) -> bytes:
         try:
-            reply: bytes = call.result()
+            reply = call.result()
         except grpc.RpcError as cause:
             raise self.diagnose(cause, call.token) from None
         except grpc.FutureCancelledError:
             raise Error("the call was cancelled") from None
-        self.note_reply(len(reply))
-        return reply
+        return self._received(reply)
 
 
 def with_timeout(request: bytes, field: int, seconds: float | None) -> bytes:
