@@ -13,12 +13,12 @@ def interrupt_everywhere(call, prepare, enters=lambda file: True):
 
     def stack(frame):
         while frame.f_code is not attempt.__code__:
-            yield frame.f_code.co_filename, frame.f_lineno
+            yield frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno
             frame = frame.f_back
 
     def trace(frame, event, _):
         lines = tuple(stack(frame))
-        if not all(enters(file) for file, _ in lines):
+        if not all(enters(file) for file, _, _ in lines):
             return None
         if event in ("line", "return") and (event, lines) not in tried:
             tried[event, lines] = lines[0][0]
@@ -46,8 +46,10 @@ def interrupt_everywhere(call, prepare, enters=lambda file: True):
                 continue
             if len(tried) == before:
                 return set(tried.values())
-            # Python itself drops an exception of a finalizer.
-            assert dropped == [KeyboardInterrupt], f"swallowed at {list(tried)[-1]}"
+            # Python drops an exception of a finalizer, if grpcio's has not done so itself.
+            _, lines = list(tried)[-1]
+            is_in_del = any(function == "__del__" for _, function, _ in lines)
+            assert is_in_del or dropped == [KeyboardInterrupt], f"swallowed at {lines}"
     finally:
         sys.settrace(None)
         sys.unraisablehook = hook
