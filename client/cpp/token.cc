@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <filesystem>
 #include <fstream>
 #include <system_error>
 
@@ -40,7 +41,17 @@ absl::StatusOr<std::string> ReadTokenFile(const std::string& path) {
   return token;
 }
 
+// The process may change its directory later.
+std::string AbsolutePath(const std::string& path) {
+  std::error_code error;
+  const std::string absolute = std::filesystem::absolute(path, error);
+  return path.empty() || error ? path : absolute;
+}
+
 }  // namespace
+
+Token::Token(const ClientOptions& options)
+    : given_(options.token), path_(AbsolutePath(options.token_file)) {}
 
 absl::StatusOr<std::string> Token::Get() {
   if (path_.empty()) return CleanToken(given_);

@@ -11,7 +11,7 @@ namespace replayring::client {
 // The token that a client was given, or the one that its token file holds. Thread-safe.
 class Token {
  public:
-  explicit Token(const ClientOptions& options) : given_(options.token), path_(options.token_file) {}
+  explicit Token(const ClientOptions& options);
 
   // Empty if the client has none.
   absl::StatusOr<std::string> Get();

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 )
@@ -29,8 +30,12 @@ func newToken(options Options) (t *token, err error) {
 	case options.Token != "":
 		return nil, invalid("give a Token or a TokenFile, not both")
 	default:
-		if t.text, err = readToken(t.path); err != nil {
-			return nil, invalid("the token file %q: %v", t.path, err)
+		// The process may change its directory later.
+		if t.path, err = filepath.Abs(t.path); err == nil {
+			t.text, err = readToken(t.path)
+		}
+		if err != nil {
+			return nil, invalid("the token file %q: %v", options.TokenFile, err)
 		}
 	}
 	return t, nil
