@@ -1,4 +1,6 @@
 import contextlib
+import functools
+import os
 import socket
 import subprocess
 import sys
@@ -6,11 +8,11 @@ import sys
 import pytest
 
 from tests.scenarios.driver import Peer
-from tests.support.processes import BIN, ROOT, needs
+from tests.support.processes import BIN, ROOT, needs, output_of
 
 
 @pytest.fixture(scope="session")
-def launchers():
+def launchers(tmp_path_factory):
     """For each language, the argument of a Peer."""
     with contextlib.ExitStack() as stack:
         ours, its = socket.socketpair()
@@ -23,17 +25,26 @@ def launchers():
             socket.send_fds(ours, [b"."], files)
             return int(ours.recv(20))
 
-        def spawning(program):
-            def spawn(stdin, stdout, stderr):
-                process = subprocess.Popen([program], stdin=stdin, stdout=stdout, stderr=stderr)
-                return stack.enter_context(process).pid
+        def spawn(program, stdin, stdout, stderr):
+            variables = os.environ | {"GORACE": "halt_on_error=1"}
+            process = subprocess.Popen(
+                [program], stdin=stdin, stdout=stdout, stderr=stderr, env=variables
+            )
+            return stack.enter_context(process).pid
 
-            return spawn
+        @functools.cache
+        def with_race_detector():
+            path = tmp_path_factory.mktemp("go") / "go_peer"
+            output_of(
+                "go", "build", "-race", "-o", path, "./internal/go_peer", cwd=ROOT / "client/go"
+            )
+            return path
 
         yield {
             "python": fork,
-            "cpp": spawning(BIN / "interop_peer"),
-            "go": spawning(BIN / "go_peer"),
+            "cpp": functools.partial(spawn, BIN / "interop_peer"),
+            "go": lambda *files: spawn(with_race_detector(), *files),
+            "plain go": functools.partial(spawn, BIN / "go_peer"),
         }
 
 

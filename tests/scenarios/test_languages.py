@@ -36,10 +36,11 @@ def test_each_language_reads_the_bytes_that_each_wrote(launchers, start_shards, 
     authority.issue("server", *(address.split(":")[0] for address in cluster.listed))
     client = cluster.start_all().client(token="l", tls=authority.tls)
     table = client.create_table("t", stream_capacity=2, seed=1)
+    languages = ["python", "cpp", "plain go"]
     salts, written = {"env-2": 1, "env-6": 2, "env-0": 3}, {}
 
     with contextlib.ExitStack() as stack:
-        peers = [stack.enter_context(Peer(launch)) for launch in launchers.values()]
+        peers = [stack.enter_context(Peer(launchers[language])) for language in languages]
         for peer, (stream, salt) in zip(peers, salts.items(), strict=True):
             peer.connect(cluster.listed[1], token="a", ca=authority.tls.ca)
             peer.write_patterns(stream=stream, salt=salt, texts=texts_for(salt))
@@ -47,7 +48,7 @@ def test_each_language_reads_the_bytes_that_each_wrote(launchers, start_shards, 
             written[stream] = {key[-1]: leaf for key, leaf in flat.items()}
         assert {stream.name: stream.shard + 1 for stream in table.streams()} == salts
 
-        for peer, language in zip(peers, launchers, strict=True):
+        for peer, language in zip(peers, languages, strict=True):
             (folder := tmp_path / language).mkdir()
             peer.connect(cluster.listed[1], token="l", ca=authority.tls.ca)
             streams = peer.save_sample(slices=12, folder=folder)
@@ -87,6 +88,12 @@ def test_a_far_learner_has_several_requests_on_their_way(peer, server, client):
         assert sorted(starts + [peer.next().starts[0] for _ in range(29)]) == list(range(30))
 
 
+# The race detector's own memory stays.
+@pytest.mark.parametrize(
+    "start_peer",
+    ["python", "cpp", pytest.param("plain go", marks=needs(BIN / "go_peer"))],
+    indirect=True,
+)
 @pytest.mark.measures_memory
 def test_the_memory_of_large_batches_returns(peer, server, client):
     table = client.create_table("t", stream_capacity=1)
