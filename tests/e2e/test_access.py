@@ -10,7 +10,7 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import replayring
-from replayring._connection import Connection
+from replayring._transport.connection import Connection
 from replayring.v1 import service_pb2 as pb
 from tests.support.certificates import Authority
 from tests.support.cluster import names_on

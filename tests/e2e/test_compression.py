@@ -37,7 +37,7 @@ def test_a_compressed_table_serves_what_a_plain_one_does(
     make_table, codec, asks, shape, monkeypatch
 ):
     if not asks:
-        monkeypatch.setattr("replayring._sampler.accepted_codecs", list)
+        monkeypatch.setattr("replayring._sample.sampler.accepted_codecs", list)
     plain, packed = (
         write(make_table(40, seed=1, **shape, **more), game(20, 2, 42))
         for more in ({}, options(codec))

@@ -12,8 +12,8 @@ from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 import replayring
-from replayring._batch import Batch
-from replayring._wire import open_reply
+from replayring._records.batch import Batch
+from replayring._records.wire import open_reply
 from replayring.v1 import service_pb2 as pb
 from tests.support.processes import IS_LONG
 from tests.support.records import episodes, write

@@ -10,7 +10,7 @@ import pytest
 import torch
 from tensordict import TensorDict
 
-from replayring._dtypes import BY_WIRE
+from replayring._records.dtypes import BY_WIRE
 from replayring.v1 import service_pb2 as pb
 from tests.support.cluster import Cluster
 from tests.support.processes import IS_LONG

@@ -175,7 +175,7 @@ def test_at_every_line_of_a_write_that_waits_for_room(scene):
 
 @pytest.mark.parametrize("limit", ["CHUNK_BYTES", "_MAX_PUTS"])
 def test_at_every_line_of_a_write_that_fills_a_chunk(scene, monkeypatch, limit):
-    monkeypatch.setattr(f"replayring._outbox.{limit}", 1)
+    monkeypatch.setattr(f"replayring._write.outbox.{limit}", 1)
     write_with_interrupts(scene, WRITES["append"], max_delay=math.inf)
 
 

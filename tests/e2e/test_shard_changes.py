@@ -47,7 +47,7 @@ def test_a_placement_from_before_a_change_is_not_used(start_shards, monkeypatch)
     name = names_on(table)[1]
     table.drop_stream(name)
     table.client.drain(1)
-    locate, rival = replayring._lanes.locate, cluster.client().table("t")
+    locate, rival = replayring._write.lanes.locate, cluster.client().table("t")
 
     def locate_and_dawdle(*arguments):
         places = locate(*arguments)
@@ -56,7 +56,7 @@ def test_a_placement_from_before_a_change_is_not_used(start_shards, monkeypatch)
         write(rival, {"value": [1]}, name)
         return places
 
-    monkeypatch.setattr("replayring._lanes.locate", locate_and_dawdle)
+    monkeypatch.setattr("replayring._write.lanes.locate", locate_and_dawdle)
     write(table, {"value": [2]}, name)
     assert [(s.shard, s.end) for s in table.streams() if s.name == name] == [(1, 2)]
 
@@ -65,7 +65,7 @@ def test_opening_a_known_stream_does_not_upset_the_placing_of_a_new_one(start_sh
     cluster = start_shards(3)
     table = write(cluster.client().create_table("t", stream_capacity=9), steps(1), "known")
     table.client.drain(2)
-    locate, rounds = replayring._lanes.locate, []
+    locate, rounds = replayring._write.lanes.locate, []
 
     def locate_with_a_rival(shards, name, streams, deadline):
         rounds.append(locate(shards, name, streams, deadline))
@@ -73,7 +73,7 @@ def test_opening_a_known_stream_does_not_upset_the_placing_of_a_new_one(start_sh
         assert len(rounds) == 1
         return rounds[0]
 
-    monkeypatch.setattr("replayring._lanes.locate", locate_with_a_rival)
+    monkeypatch.setattr("replayring._write.lanes.locate", locate_with_a_rival)
     assert stored(write(table, steps(1), "new"), "new") == [0]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import replayring
-from replayring._split import split
+from replayring._cluster.split import split
 from replayring.v1.shard_pb2 import Offer
 from tests.support.cluster import Cluster, names_on
 from tests.support.processes import ROOT, eventually
@@ -149,11 +149,11 @@ def test_a_batch_in_the_steady_state_is_one_call_to_each_shard(make_sharded, mon
     table = make_sharded(slice_len=2)
     for name in names_on(table):
         write(table, steps(50), name)
-    monkeypatch.setattr("replayring._gatherer._OFFER_SECONDS", 1e9)
+    monkeypatch.setattr("replayring._cluster.gatherer._OFFER_SECONDS", 1e9)
     table.sample(8)
-    calls, start = Counter(), replayring._connection.Connection.start
+    calls, start = Counter(), replayring._transport.connection.Connection.start
     monkeypatch.setattr(
-        "replayring._connection.Connection.start",
+        "replayring._transport.connection.Connection.start",
         lambda self, *rest: calls.update([self.address]) or start(self, *rest),
     )
     for _ in range(20):

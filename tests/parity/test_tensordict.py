@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tensordict import NonTensorData, TensorDict, is_tensor_collection
 
-from replayring._parameters import encode_publish
-from replayring._wire import open_reply
+from replayring._records.parameters import encode_publish
+from replayring._records.wire import open_reply
 from tests.support.processes import BIN
 
 DTYPES = [

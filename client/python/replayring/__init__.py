@@ -1,9 +1,6 @@
 """The client of replayring, a replay-buffer daemon for distributed reinforcement learning."""
 
-from replayring._batch import Batch
-from replayring._client import Client
-from replayring._credentials import Tls
-from replayring._errors import (
+from replayring._base.errors import (
     AlreadyExists,
     Error,
     Fenced,
@@ -14,14 +11,18 @@ from replayring._errors import (
     Timeout,
     Unavailable,
 )
-from replayring._handles import HANDLE
+from replayring._client import Client
+from replayring._cluster.shards import ShardInfo
+from replayring._cluster.stats import StreamInfo, TableStats
 from replayring._local_server import LocalServer
-from replayring._prefetch import Batches
-from replayring._shards import ShardInfo
-from replayring._stats import StreamInfo, TableStats
+from replayring._moved import register_old_paths as _register_old_paths
+from replayring._records.batch import Batch
+from replayring._records.handles import HANDLE
+from replayring._sample.prefetch import Batches
 from replayring._table import Table
-from replayring._updates import UpdateResult
-from replayring._writer import VectorWriter, Writer
+from replayring._transport.credentials import Tls
+from replayring._update.requests import UpdateResult
+from replayring._write.writer import VectorWriter, Writer
 
 __version__ = "0.1.0"
 
@@ -49,3 +50,5 @@ __all__ = [
     "VectorWriter",
     "Writer",
 ]
+
+_register_old_paths()

@@ -6,22 +6,22 @@ from collections.abc import Sequence
 from os import PathLike
 from typing import Any
 
-from replayring._agreement import check_table, create_table, describe_table
-from replayring._arguments import Deadline, as_bool, as_int, as_name, as_seconds
-from replayring._credentials import Credentials, Tls
-from replayring._errors import InvalidArgument, NotFound, PermissionDenied
-from replayring._fork import is_forked
-from replayring._gatherer import Gatherer
-from replayring._options import encode_options
-from replayring._parameters import encode_publish
-from replayring._schema import Schema, infer_schema, leading_shape
-from replayring._shards import Need, ShardInfo, Shards, as_addresses
-from replayring._shared_memory import IS_POSSIBLE, SharedMemory
-from replayring._shelter import dismiss_helper, sheltered
+from replayring._base.arguments import Deadline, as_bool, as_int, as_name, as_seconds
+from replayring._base.errors import InvalidArgument, NotFound, PermissionDenied
+from replayring._base.fork import is_forked
+from replayring._base.shelter import dismiss_helper, sheltered
+from replayring._cluster.gatherer import Gatherer
+from replayring._cluster.placement import check_table, create_table, describe_table
+from replayring._cluster.shards import Need, ShardInfo, Shards, as_addresses
+from replayring._records.options import encode_options
+from replayring._records.parameters import encode_publish
+from replayring._records.schema import Schema, infer_schema, leading_shape
+from replayring._records.tree import flatten
+from replayring._records.wire import open_reply
 from replayring._table import Table
-from replayring._tree import flatten
-from replayring._update_queue import UpdateQueue
-from replayring._wire import open_reply
+from replayring._transport.credentials import Credentials, Tls
+from replayring._transport.shared_memory import IS_POSSIBLE, SharedMemory
+from replayring._update.queue import UpdateQueue
 from replayring.v1 import service_pb2 as pb
 from replayring.v1 import shard_pb2
 from replayring.v1.table_pb2 import TableInfo

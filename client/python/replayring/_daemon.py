@@ -8,7 +8,7 @@ import signal
 import sys
 from pathlib import Path
 
-from replayring._errors import Error
+from replayring._base.errors import Error
 
 
 def _is_binary(path: Path) -> bool:

@@ -11,8 +11,8 @@ import threading
 from collections import deque
 from typing import IO
 
+from replayring._base.errors import Unavailable
 from replayring._daemon import find_daemon
-from replayring._errors import Unavailable
 
 _log = logging.getLogger("replayring.daemon")
 _TROUBLE = re.compile(r'(\S+ |\S+"level":")(warning|error)')

@@ -11,21 +11,21 @@ from typing import TYPE_CHECKING, Any
 
 from google.protobuf.message import Message
 
-from replayring._agreement import describe_table
-from replayring._arguments import Deadline, KeyLike, as_bool, as_int, as_keys, as_name
-from replayring._batch import Batch
-from replayring._destination import Destination
-from replayring._errors import InvalidArgument, Timeout
-from replayring._handles import as_handles
-from replayring._options import decode_options
-from replayring._prefetch import Batches
-from replayring._sampler import Sampler
-from replayring._schema import Schema
-from replayring._shards import Need, Replies
-from replayring._stats import StreamInfo, TableStats, table_stats
-from replayring._updates import Update, UpdateResult, encode_priorities, encode_update
-from replayring._wire import open_reply
-from replayring._writer import MAX_BYTES, MAX_DELAY, VectorWriter, Writer
+from replayring._base.arguments import Deadline, KeyLike, as_bool, as_int, as_keys, as_name
+from replayring._base.errors import InvalidArgument, Timeout
+from replayring._cluster.placement import describe_table
+from replayring._cluster.shards import Need, Replies
+from replayring._cluster.stats import StreamInfo, TableStats, table_stats
+from replayring._records.batch import Batch
+from replayring._records.handles import as_handles
+from replayring._records.options import decode_options
+from replayring._records.schema import Schema
+from replayring._records.wire import open_reply
+from replayring._sample.out import Destination
+from replayring._sample.prefetch import Batches
+from replayring._sample.sampler import Sampler
+from replayring._update.requests import Update, UpdateResult, encode_priorities, encode_update
+from replayring._write.writer import MAX_BYTES, MAX_DELAY, VectorWriter, Writer
 from replayring.v1 import service_pb2 as pb
 from replayring.v1 import table_pb2, tensor_pb2
 

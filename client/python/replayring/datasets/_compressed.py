@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from replayring._tree import flatten
-from replayring._wire import open_reply
+from replayring._records.tree import flatten
+from replayring._records.wire import open_reply
 from replayring.datasets._index import Index, Piece, Source, append
 from replayring.v1 import service_pb2
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from replayring._arguments import key_name
-from replayring._errors import InvalidArgument
-from replayring._schema import Schema
+from replayring._base.arguments import key_name
+from replayring._base.errors import InvalidArgument
+from replayring._records.schema import Schema
 from replayring.datasets._compressed import CompressedExport
 from replayring.datasets._index import PIECE_BYTES, Index, Run, sync
 from replayring.datasets._plain import PlainExport

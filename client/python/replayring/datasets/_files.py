@@ -7,8 +7,8 @@ import re
 import zlib
 from pathlib import Path
 
-from replayring._arguments import Key
-from replayring._schema import Field, Schema
+from replayring._base.arguments import Key
+from replayring._records.schema import Field, Schema
 from replayring.datasets._index import INDEX_FILE, Index
 
 META_FILE = "meta.json"

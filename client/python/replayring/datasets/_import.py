@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from google.protobuf.json_format import ParseError
 
-from replayring._arguments import as_name
-from replayring._dtypes import Array
-from replayring._errors import Error, InvalidArgument, NotFound, PermissionDenied, Unavailable
-from replayring._schema import Schema
-from replayring._writer import VectorWriter
+from replayring._base.arguments import as_name
+from replayring._base.errors import Error, InvalidArgument, NotFound, PermissionDenied, Unavailable
+from replayring._records.dtypes import Array
+from replayring._records.schema import Schema
+from replayring._write.writer import VectorWriter
 from replayring.datasets._compressed import open_compressed
 from replayring.datasets._files import Files
 from replayring.datasets._index import Piece, Source, load_index

@@ -11,10 +11,10 @@ from typing import Any
 
 from google.protobuf import json_format
 
-from replayring._dtypes import Array
-from replayring._errors import InvalidArgument
-from replayring._schema import Schema
-from replayring._tree import Tree
+from replayring._base.errors import InvalidArgument
+from replayring._records.dtypes import Array
+from replayring._records.schema import Schema
+from replayring._records.tree import Tree
 from replayring.v1 import tensor_pb2
 
 INDEX_FILE = "replayring.json"

@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from replayring._arguments import Key
-from replayring._dtypes import BYTES, Array
-from replayring._schema import Field, Schema
-from replayring._tree import Node, Tree
-from replayring._wire import open_reply
+from replayring._base.arguments import Key
+from replayring._records.dtypes import BYTES, Array
+from replayring._records.schema import Field, Schema
+from replayring._records.tree import Node, Tree
+from replayring._records.wire import open_reply
 from replayring.datasets._files import META_FILE, PRIORITIES_FILE, Files
 from replayring.datasets._index import Index, Piece, Source, append
 from replayring.datasets._texts import TextReader, TextWriter

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from replayring._errors import InvalidArgument, NotFound
-from replayring._schema import Schema
-from replayring._shards import Need
+from replayring._base.errors import InvalidArgument, NotFound
+from replayring._cluster.shards import Need
+from replayring._records.schema import Schema
 from replayring.datasets import _index
 from replayring.v1 import service_pb2 as pb
 from replayring.v1 import table_pb2

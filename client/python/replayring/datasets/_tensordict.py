@@ -9,12 +9,12 @@ from typing import Any
 
 from tensordict import TensorDict
 
-from replayring._arguments import Key, key_name
-from replayring._dtypes import JSON, Array
-from replayring._errors import InvalidArgument
-from replayring._leaves import as_objects, text_dtype
-from replayring._schema import Schema, infer_schema
-from replayring._tree import NonTensor, Tree, flatten
+from replayring._base.arguments import Key, key_name
+from replayring._base.errors import InvalidArgument
+from replayring._records.dtypes import JSON, Array
+from replayring._records.leaves import as_objects, text_dtype
+from replayring._records.schema import Schema, infer_schema
+from replayring._records.tree import NonTensor, Tree, flatten
 from replayring.datasets._files import META_FILE, RESERVED_NAMES, file_name
 from replayring.datasets._index import INDEX_FILE, PIECE_BYTES, Index, Piece, Run, Source
 from replayring.datasets._plain import load_priorities

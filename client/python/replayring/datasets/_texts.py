@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from replayring._dtypes import BYTES, Array
-from replayring._leaves import as_objects
-from replayring._schema import Field
+from replayring._records.dtypes import BYTES, Array
+from replayring._records.leaves import as_objects
+from replayring._records.schema import Field
 from replayring.datasets._index import append
 
 _HEAD = (

@@ -16,18 +16,18 @@ from tensordict import TensorDict, is_tensor_collection
 from torchrl.data import ReplayBuffer
 from torchrl.envs.transforms import Compose
 
-from replayring._arguments import Deadline, KeyLike, as_int, as_key, key_name
+from replayring._base.arguments import Deadline, KeyLike, as_int, as_key, key_name
+from replayring._base.errors import InvalidArgument, Timeout
+from replayring._base.shelter import sheltered
 from replayring._client import Client
-from replayring._connection import Canceller
-from replayring._credentials import Tls
-from replayring._dtypes import Array
-from replayring._errors import InvalidArgument, Timeout
-from replayring._leaves import as_array
-from replayring._prefetch import Batches
-from replayring._sampler import Sampler
-from replayring._shelter import sheltered
+from replayring._records.dtypes import Array
+from replayring._records.leaves import as_array
+from replayring._sample.prefetch import Batches
+from replayring._sample.sampler import Sampler
 from replayring._table import Table
-from replayring._updates import as_priorities
+from replayring._transport.connection import Canceller
+from replayring._transport.credentials import Tls
+from replayring._update.requests import as_priorities
 from replayring.torchrl._index import to_handles, to_index
 from replayring.torchrl._patches import as_torchrl_result, flatten_patch, flatten_version
 from replayring.torchrl._samplers import read_sampler, read_storage, read_writer

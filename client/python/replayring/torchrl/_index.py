@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from replayring._dtypes import Array
-from replayring._errors import InvalidArgument
-from replayring._handles import make_handles
-from replayring._leaves import as_array
+from replayring._base.errors import InvalidArgument
+from replayring._records.dtypes import Array
+from replayring._records.handles import make_handles
+from replayring._records.leaves import as_array
 
 _POSITION_BITS = 40
 _NUMBERS = 1 << (63 - _POSITION_BITS)

@@ -10,10 +10,10 @@ import torch
 from tensordict import is_tensor_collection
 from torchrl.data import ConditionalUpdateResult
 
-from replayring._arguments import Key, KeyLike, as_key
-from replayring._dtypes import Shape
-from replayring._future import RunningFuture
-from replayring._updates import UpdateResult
+from replayring._base.arguments import Key, KeyLike, as_key
+from replayring._base.future import RunningFuture
+from replayring._records.dtypes import Shape
+from replayring._update.requests import UpdateResult
 
 
 def flatten_patch(patch: Any, shape: Shape) -> dict[Key, Any]:

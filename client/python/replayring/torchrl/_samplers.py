@@ -6,8 +6,8 @@ from typing import Any
 
 from torchrl.data.replay_buffers import samplers, storages, writers
 
-from replayring._arguments import as_key
-from replayring._errors import InvalidArgument
+from replayring._base.arguments import as_key
+from replayring._base.errors import InvalidArgument
 
 _SLICE = (samplers.StreamingSliceSampler, samplers.SliceSampler, samplers.PrioritizedSliceSampler)
 _PRIORITIZED = (samplers.PrioritizedSampler, samplers.PrioritizedSliceSampler)

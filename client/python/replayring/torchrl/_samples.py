@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from replayring._batch import Batch
+from replayring._records.batch import Batch
 from replayring.torchrl._index import to_index
 
 

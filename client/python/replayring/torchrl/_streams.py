@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from replayring._arguments import Key, key_name
-from replayring._dtypes import BYTES, STRING, Array
-from replayring._errors import Error, InvalidArgument
-from replayring._handles import HANDLE
+from replayring._base.arguments import Key, key_name
+from replayring._base.errors import Error, InvalidArgument
+from replayring._records.dtypes import BYTES, STRING, Array
+from replayring._records.handles import HANDLE
+from replayring._records.tree import Tree, flatten
 from replayring._table import Table
-from replayring._tree import Tree, flatten
-from replayring._writer import VectorWriter
+from replayring._write.writer import VectorWriter
 
 # What a buffer adds to a TensorDict, which may then be written again.
 _OWN_KEYS: list[Key] = [("index",), ("index_generation",), ("priority_weight",)]

@@ -1,0 +1,1 @@
+"""Errors, checks of arguments, and threading that survives an interrupt."""

@@ -1,0 +1,36 @@
+"""Work that must be done while this process ends, before Python kills its daemon threads."""
+
+from __future__ import annotations
+
+import multiprocessing.util
+import os
+import time
+from collections.abc import Callable
+
+from replayring._base.shelter import dismiss_helper
+
+# Each is given the time at which the exit began, so that their timeouts run side by side.
+_Task = Callable[[float], None]
+
+_tasks: dict[_Task, None] = {}
+_registered_in = 0
+
+
+def add(task: _Task) -> None:
+    global _registered_in
+    if _registered_in != os.getpid():
+        _registered_in = os.getpid()
+        # Unlike atexit, this also runs at the end of a child process.
+        multiprocessing.util.Finalize(None, _run, exitpriority=10)
+    _tasks[task] = None
+
+
+def remove(task: _Task) -> None:
+    _tasks.pop(task, None)
+
+
+def _run() -> None:
+    began = time.monotonic()
+    for task in list(_tasks):
+        task(began)
+    dismiss_helper()

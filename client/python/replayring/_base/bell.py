@@ -1,0 +1,43 @@
+"""Waiting for other threads without a lock, which an interrupt could leave held."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from queue import SimpleQueue
+
+from replayring._base.arguments import Deadline
+from replayring._base.shelter import block
+
+
+class Bell:
+    """Change the state and then ring; listen and then look at the state. So no change is missed."""
+
+    def __init__(self) -> None:
+        self._alarms: set[SimpleQueue[None]] = set()
+
+    def ring(self) -> None:
+        for alarm in self._alarms.copy():
+            alarm.put(None)
+            self._alarms.discard(alarm)
+
+    def listen(self) -> SimpleQueue[None]:
+        """An alarm for `block`, which the next ring sets off."""
+        alarm: SimpleQueue[None] = SimpleQueue()
+        self._alarms.add(alarm)
+        return alarm
+
+    def wait_until(self, condition: Callable[[], object], deadline: Deadline) -> bool:
+        """False if the deadline passes first."""
+        while not condition():
+            if deadline.passed():
+                return False
+            alarm = self.listen()
+            if not condition():
+                block(alarm, deadline.remaining())
+            self._alarms.discard(alarm)
+        return True
+
+
+def sleep(seconds: float) -> None:
+    """Unlike `time.sleep`, it lets a sheltered job be abandoned."""
+    Bell().wait_until(lambda: False, Deadline(seconds))

@@ -1,0 +1,1 @@
+"""All shards as one: calls to several, the placement of streams, and joined batches."""

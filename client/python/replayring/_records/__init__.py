@@ -1,0 +1,1 @@
+"""Records and batches as NumPy arrays, their schemas, and their form on the wire."""

@@ -1,0 +1,150 @@
+"""The keys, dtypes and shapes of a table's records, and the check of values against them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from replayring._base.arguments import Key, key_name
+from replayring._base.errors import InvalidArgument
+from replayring._records import leaves
+from replayring._records.dtypes import BY_WIRE, JSON, Array, DType, Shape
+from replayring._records.tree import Node, NonTensor, Tree
+from replayring._records.wire import add_node
+from replayring.v1 import tensor_pb2
+
+_MISMATCH = "SCHEMA_MISMATCH"
+
+
+@contextmanager
+def blaming(key: Key) -> Iterator[None]:
+    try:
+        yield
+    except InvalidArgument as error:
+        raise InvalidArgument(f"key {key_name(key)}: {error}", error.reason or _MISMATCH) from None
+
+
+@dataclass(frozen=True)
+class Field:
+    key: Key
+    dtype: DType
+    shape: Shape
+
+    @property
+    def nbytes(self) -> int:
+        """In a record; for text, without the texts themselves."""
+        return math.prod(self.shape) * (4 if self.dtype.is_text else self.dtype.numpy.itemsize)
+
+    def convert(self, value: Any, leading: Shape = ()) -> Array:
+        """`value` as an array of this dtype, shaped `leading` and then like the field."""
+        with blaming(self.key):
+            return self._convert(value, leading)
+
+    def _convert(self, value: Any, leading: Shape) -> Array:
+        shape = leading + self.shape
+        loose = leaves.is_loose(value)
+        if self.dtype.is_text:
+            array = leaves.as_objects(value, len(shape), leading)
+            came = leaves.text_dtype(array)
+            holds_text = loose or leaves.as_array(value).dtype.kind in "OSUT"
+            fits = holds_text and (self.dtype in (came, JSON) or array.size == 0)
+            name = came.name if holds_text else leaves.as_array(value).dtype.name
+        elif isinstance(value, NonTensor):
+            raise InvalidArgument(f"expected {self.dtype.describe(shape)}, got non-tensor data")
+        else:
+            array = leaves.fit(value, self.dtype) if loose else leaves.as_array(value)
+            fits, name = array.dtype == self.dtype.numpy, array.dtype.name
+        if fits and array.shape == shape:
+            return array
+        # A flag or a plain number may come as [] or [1]. An empty list has lost its inner sizes.
+        is_single = (loose or name == "bool") and self.shape in ((), (1,))
+        if fits and is_single and array.shape in (leading, (*leading, 1)):
+            return array.reshape(shape)
+        if fits and loose and array.size == 0 and array.shape == shape[: array.ndim]:
+            return array.reshape(shape)
+        raise InvalidArgument(
+            f"expected {self.dtype.describe(shape)}, got {name}{list(array.shape)}"
+        )
+
+
+class Schema:
+    def __init__(self, layout: tensor_pb2.Layout) -> None:
+        self.layout = layout
+        self.fields = [
+            Field(tuple(leaf.key.path), BY_WIRE[leaf.tensor.dtype], tuple(leaf.tensor.shape))
+            for leaf in layout.leaves
+        ]
+        self._by_key = {field.key: field for field in self.fields}
+        self.record_bytes = sum(field.nbytes for field in self.fields)
+        self.has_text = any(field.dtype.is_text for field in self.fields)
+
+    def __contains__(self, key: Key) -> bool:
+        return key in self._by_key
+
+    def field(self, key: Key) -> Field:
+        if key not in self._by_key:
+            known = ", ".join(key_name(field.key) for field in self.fields[:40])
+            raise InvalidArgument(
+                f"key {key_name(key)} is not in the schema, which has {known}", _MISMATCH
+            )
+        return self._by_key[key]
+
+    def columns(self, tree: Tree, leading: Shape) -> list[Array]:
+        """Whole records, with one array for each field."""
+        if tree.leaves.keys() != self._by_key.keys():
+            for key in tree.leaves:
+                self.field(key)
+            absent = next(field for field in self.fields if field.key not in tree.leaves)
+            raise InvalidArgument(
+                f"key {key_name(absent.key)} is missing: "
+                f"expected {absent.dtype.describe(absent.shape)}",
+                _MISMATCH,
+            )
+        return [field.convert(tree.leaves[field.key], leading) for field in self.fields]
+
+
+def leading_shape(tree: Tree, rank: int) -> Shape:
+    """The first `rank` dimensions, which count records."""
+    root = tree.nodes[()]
+    if root is not None and len(root.batch_size) > rank:
+        raise InvalidArgument(
+            f"expected a TensorDict with {rank} batch dimensions, but its batch size is "
+            f"{list(root.batch_size)}; `append` takes one step and `extend` takes several"
+        )
+    if root is not None and len(root.batch_size) == rank:
+        return root.batch_size
+    if rank == 0:
+        return ()
+    for key, value in tree.leaves.items():
+        if isinstance(value, NonTensor):
+            continue
+        with blaming(key):
+            is_array = leaves.is_array(value)
+            shape = tuple((value if is_array else leaves.as_objects(value, rank, ())).shape)
+            if len(shape) < rank:
+                raise InvalidArgument(
+                    f"its shape is {list(shape)}, but {rank} leading dimensions must count records"
+                )
+        return shape[:rank]
+    raise InvalidArgument("a record needs at least one leaf")
+
+
+def infer_schema(tree: Tree, leading: Shape) -> Schema:
+    rank = len(leading)
+    layout = tensor_pb2.Layout()
+    for key, node in tree.nodes.items():
+        if node is not None and key:
+            add_node(layout, key, Node(node.batch_size[rank:], node.names[rank:]))
+        elif key:
+            add_node(layout, key, Node())
+    for key, value in tree.leaves.items():
+        with blaming(key):
+            dtype, array = leaves.infer(value, leading)
+        leaf = layout.leaves.add()
+        leaf.key.path.extend(key)
+        leaf.tensor.dtype = dtype.wire
+        leaf.tensor.shape.extend(array.shape[rank:])
+    return Schema(layout)

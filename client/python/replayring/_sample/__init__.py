@@ -1,0 +1,1 @@
+"""Sample requests, prefetching, and sampling into the caller's arrays."""

@@ -1,0 +1,66 @@
+"""A caller's own arrays, for a batch to be copied into."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from replayring._base.arguments import Key
+from replayring._base.errors import InvalidArgument
+from replayring._records.batch import Batch
+from replayring._records.dtypes import BY_NAME, Array, Shape
+from replayring._records.leaves import as_array
+from replayring._records.schema import Field, Schema, blaming
+from replayring._records.tree import flatten
+from replayring._records.wire import Records
+from replayring.v1.table_pb2 import TableOptions
+
+
+class Destination:
+    def __init__(self, out: Any) -> None:
+        self.arrays: dict[Key, Array] = {}
+        for key, leaf in flatten(out).leaves.items():
+            with blaming(key):
+                is_ours = isinstance(leaf, np.ndarray) or getattr(leaf, "is_cpu", False)
+                array = as_array(leaf) if is_ours else None
+                if array is None or not array.flags.writeable or not _is_view_of(array, leaf):
+                    raise InvalidArgument(
+                        "out needs writable NumPy arrays or torch tensors on the CPU"
+                    )
+                self.arrays[key] = array
+
+    def check(self, schema: Schema, options: TableOptions, slices: int) -> None:
+        """Before the sample, which consumes fresh windows."""
+        can_be_short = not options.strict_length or options.span_left or options.span_right
+        is_flat = not options.slice_len or (can_be_short and not options.pad_output)
+        leading: Shape = (
+            (slices * (options.slice_len or 1),) if is_flat else (slices, options.slice_len)
+        )
+        for key, array in self.arrays.items():
+            # The daemon refuses any key but a mark that the schema lacks.
+            mark = Field(key, BY_NAME["bool"], () if key == ("collector", "mask") else (1,))
+            field = schema.field(key) if key in schema or array.dtype != bool else mark
+            if (array.dtype, array.shape) != (field.dtype.numpy, leading + field.shape):
+                with blaming(key):
+                    expected = field.dtype.describe(leading + field.shape)
+                    raise InvalidArgument(
+                        f"out must be {expected}, not {array.dtype}{list(array.shape)}"
+                    )
+
+    def fill(self, batch: Batch) -> Batch:
+        def copy(records: Records, parent: Key) -> None:
+            for name, value in records.items():
+                if isinstance(value, dict):
+                    copy(value, (*parent, name))
+                else:
+                    records[name] = self.arrays[(*parent, name)][: len(value)]
+                    records[name][...] = value
+
+        copy(batch.data, ())
+        return batch
+
+
+def _is_view_of(array: Array, leaf: Any) -> bool:
+    address = leaf.ctypes.data if isinstance(leaf, np.ndarray) else leaf.data_ptr()
+    return bool(array.size == 0 or array.ctypes.data == address)

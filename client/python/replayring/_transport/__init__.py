@@ -1,0 +1,1 @@
+"""The connection to one daemon: gRPC channels, credentials and shared memory."""

@@ -1,0 +1,293 @@
+"""The channel to one daemon, and the retries of unary calls."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import struct
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import grpc
+
+from replayring._base.arguments import Deadline
+from replayring._base.bell import sleep
+from replayring._base.errors import (
+    Error,
+    InvalidArgument,
+    ResourceExhausted,
+    TokenReplaced,
+    Unavailable,
+    from_grpc,
+)
+from replayring._base.fork import check_not_forked, is_forked
+from replayring._base.malloc import expect_in_use, release_free_memory
+from replayring._base.shelter import is_main_thread, sheltered, stop_if_abandoned
+from replayring._transport.channel import Channels
+from replayring._transport.credentials import Credentials, Pem
+
+_CHANNEL_OPTIONS: list[tuple[str, Any]] = [
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    # A daemon that has moved keeps its name, and the default is to look again after 30 s.
+    ("grpc.dns_min_time_between_resolutions_ms", 1000),
+    # This is the time allowed for connecting, and its old address may never answer.
+    ("grpc.min_reconnect_backoff_ms", 5000),
+    # Notices a daemon that vanished without closing the connection.
+    ("grpc.keepalive_time_ms", 20_000),
+    ("grpc.keepalive_timeout_ms", 15_000),
+    # grpcio times an unanswered ping by this one, whose default is a minute.
+    ("grpc.http2.ping_timeout_ms", 15_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    # Our own retries need no second copy of each request.
+    ("grpc.enable_retries", 0),
+    ("grpc.enable_http_proxy", 0),
+]
+# Time for a reply to arrive after the daemon has stopped waiting.
+_GRACE_SECONDS = 1.0
+_SLOWEST_BYTES_PER_SECOND = 20e6
+_FAR_SECONDS = 0.004
+# All that a client learns when the daemon breaks off a TLS handshake.
+_BROKEN_OFF = re.compile("failed to connect.*(Socket closed|reset by peer|HANDSHAKE_FAILURE)")
+_WHY_BROKEN_OFF = (
+    "does it need a client certificate, or has its own an Ed25519 or P-521 key? grpcio verifies "
+    "only RSA, P-256 and P-384"
+)
+# The memory that gRPC used for a reply goes back to the system at once from the first size on, and
+# when the connection is closed from the second.
+_HUGE_REPLY_BYTES, _LARGE_REPLY_BYTES = 64 << 20, 1 << 20
+
+
+def pauses() -> Iterator[float]:
+    """The seconds to wait before each retry."""
+    pause = 0.01
+    while True:
+        yield pause
+        pause = min(pause * 2, 0.25)
+
+
+def is_transient(error: Error) -> bool:
+    # With no reason, it is gRPC in the daemon that ran out of memory.
+    is_full = isinstance(error, ResourceExhausted) and error.reason in ("NO_ROOM", "")
+    return is_full or isinstance(error, Unavailable)
+
+
+class Canceller:
+    """Lets another thread end the calls that are made with it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._call: Any = None
+        self.cancelled = False
+
+    @sheltered
+    def cancel(self) -> None:
+        with self._lock:
+            self.cancelled = True
+            if self._call is not None:
+                self._call.cancel()
+
+    def watch(self, call: Any) -> Any:
+        with self._lock:
+            self._call = call
+            if self.cancelled:
+                call.cancel()
+        return call
+
+
+class Connection:
+    """It connects on first use, so a client that has not been used may cross a fork."""
+
+    def __init__(self, address: str, credentials: Credentials) -> None:
+        self.address = address
+        # Its last call as one of several shards failed or was left unanswered.
+        self.away = False
+        # A call that was left unanswered. Until it ends, the shard is passed over.
+        self.overdue: Any = None
+        self._credentials = credentials
+        self._pem: Pem | None = None
+        self._has_answered = False
+        self._lock = threading.Lock()
+        self._channels: Channels | None = None
+        # To allow time for the next.
+        self._largest_reply = 0
+        self.place(0, 1)
+
+    def place(self, index: int, count: int) -> None:
+        """Tells the daemon, with each call, which of how many shards we take it for."""
+        self._place = "replayring-shard", f"{index}/{count}"
+
+    def _metadata(self, token: str | None) -> tuple[tuple[str, str], ...]:
+        return (self._place, ("authorization", f"Bearer {token}")) if token else (self._place,)
+
+    @sheltered
+    def close(self) -> None:
+        if is_forked():
+            return
+        with self._lock:
+            channels, self._channels = self._channels, None
+        if channels is not None:
+            channels.close()
+            if self._largest_reply >= _LARGE_REPLY_BYTES:
+                release_free_memory()
+
+    @sheltered
+    def _open(self) -> Channels:
+        tls, options = self._credentials.tls, list(_CHANNEL_OPTIONS)
+        with self._lock:
+            if tls is not None:
+                self._pem = self._pem or tls._read()
+                if tls.server_name:
+                    options.append(("grpc.ssl_target_name_override", tls.server_name))
+            self._channels = self._channels or Channels(self.address, options, self._pem)
+            return self._channels
+
+    def _connect(self) -> Channels:
+        check_not_forked()
+        stop_if_abandoned()
+        return self._channels or self._open()
+
+    def write(self, requests: Iterator[bytes]) -> Any:
+        return self._begin(lambda channel: channel.method("Write"), requests, None)
+
+    def _begin(self, method_of: Callable[[Any], Any], request: Any, seconds: float | None) -> Any:
+        """Starts a call, which remembers its `token` for `diagnose`."""
+        channel, token = self._connect().shared, self._credentials.current_token()
+        try:
+            call = method_of(channel)(request, timeout=seconds, metadata=self._metadata(token))
+        except ValueError:
+            raise self._closed_meanwhile() from None
+        call.token = token
+        return call
+
+    def _closed_meanwhile(self) -> Unavailable:
+        """grpcio raises ValueError for a channel that another thread has just closed."""
+        return Unavailable(f"the connection to {self.address} was closed during the call")
+
+    def diagnose(self, cause: grpc.RpcError, token: str | None) -> Error:
+        """The error of a call. Where a new channel could do better, the next call gets one."""
+        error = from_grpc(cause, self.address)
+        is_refused = cause.code() is grpc.StatusCode.UNAUTHENTICATED
+        if is_refused and self._credentials.current_token(reread=True) != token:
+            return TokenReplaced(str(error), error.reason)
+        if error.reason == "WRONG_SHARD":
+            message = f"the daemon at {self.address}: {error}"
+            if not self._has_answered:
+                return InvalidArgument(message, error.reason)
+            # The name has moved, and another shard has its old IP address.
+            self.close()
+            return Unavailable(message, error.reason)
+        if (
+            self._credentials.tls is None
+            and not self._has_answered
+            and "Socket closed" in str(error)
+        ):
+            return Unavailable(f"{error}; does it need TLS?")
+        if self._credentials.tls is not None and isinstance(error, Unavailable):
+            with contextlib.suppress(InvalidArgument):
+                if (pem := self._credentials.tls._read()) != self._pem:
+                    self._pem = pem
+                    self.close()
+            if _BROKEN_OFF.search(str(error)):
+                return Unavailable(f"{error}; {_WHY_BROKEN_OFF}")
+        return error
+
+    def _received(self, reply: bytes | None) -> bytes:
+        # grpcio may report success and drop the reply, if its channel is closed at that moment.
+        if reply is None:
+            raise self._closed_meanwhile()
+        self.note_reply(len(reply))
+        return reply
+
+    def note_reply(self, size: int) -> None:
+        self._has_answered = True
+        if size > self._largest_reply:
+            self._largest_reply = size
+            # grpcio needs three times a reply's size.
+            expect_in_use(3 * size)
+        if size >= _HUGE_REPLY_BYTES:
+            release_free_memory()
+
+    def grace(self, request_bytes: int) -> float:
+        return _GRACE_SECONDS + (request_bytes + self._largest_reply) / _SLOWEST_BYTES_PER_SECOND
+
+    def call(
+        self,
+        name: str,
+        request: bytes,
+        deadline: Deadline,
+        *,
+        timeout_field: int = 0,
+        canceller: Canceller | None = None,
+    ) -> bytes:
+        """Retries while the daemon is away or out of room.
+
+        `timeout_field` is the number of the request's `timeout_seconds`, if it has one.
+        """
+        waits, may_replace_token = pauses(), True
+        while True:
+            seconds = deadline.remaining()
+            message = with_timeout(request, timeout_field, seconds)
+            try:
+                if canceller is not None:
+                    # A call that can be cancelled need never cut off a reply that is on its way.
+                    return self.result(canceller.watch(self.start(name, message, None)))
+                if seconds is not None:
+                    seconds += self.grace(len(request))
+                return self._attempt(name, message, seconds)
+            except TokenReplaced:
+                if not may_replace_token:
+                    raise
+                may_replace_token = False
+            except Error as error:
+                if not is_transient(error) or deadline.passed():
+                    raise
+            sleep(deadline.clip(next(waits)))
+
+    def is_far(self) -> bool:
+        """A busy machine is slow now and then, but a far one always."""
+        for _ in range(5):
+            started = time.monotonic()
+            try:
+                self._attempt("DescribeShard", b"", _GRACE_SECONDS)
+            except Error:
+                return False
+            if time.monotonic() < started + _FAR_SECONDS:
+                return False
+        return True
+
+    def _attempt(self, name: str, message: bytes, seconds: float | None) -> bytes:
+        channels, token = self._connect(), self._credentials.current_token()
+        metadata = self._metadata(token)
+        try:
+            if is_main_thread():
+                reply = channels.call_from_main_thread(name, message, seconds, metadata)
+            else:
+                reply = channels.shared.method(name)(message, timeout=seconds, metadata=metadata)
+        except grpc.RpcError as cause:
+            raise self.diagnose(cause, token) from None
+        except ValueError:
+            raise self._closed_meanwhile() from None
+        return self._received(reply)
+
+    def start(self, name: str, message: bytes, seconds: float | None) -> Any:
+        """Returns a gRPC future, for `result`. It is not for the main thread."""
+        return self._begin(lambda channel: channel.method(name).future, message, seconds)
+
+    def result(self, call: Any) -> bytes:
+        try:
+            reply = call.result()
+        except grpc.RpcError as cause:
+            raise self.diagnose(cause, call.token) from None
+        except grpc.FutureCancelledError:
+            raise Error("the call was cancelled") from None
+        return self._received(reply)
+
+
+def with_timeout(request: bytes, field: int, seconds: float | None) -> bytes:
+    if not field or seconds is None:
+        return request
+    return request + struct.pack("<Bd", field << 3 | 1, seconds)

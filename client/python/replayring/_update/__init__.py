@@ -1,0 +1,1 @@
+"""Patches and priorities for stored records, sent at once or in the background."""

@@ -1,0 +1,172 @@
+"""Requests that change stored records."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from replayring._base.arguments import Deadline, KeyLike, as_bool, as_key
+from replayring._base.errors import InvalidArgument
+from replayring._base.limits import MAX_BATCH_BYTES, check_size
+from replayring._cluster.placement import describe_table
+from replayring._cluster.shards import Need, Shards
+from replayring._records.dtypes import BY_NAME, Array, Shape
+from replayring._records.handles import rows_by_shard, to_pairs
+from replayring._records.leaves import as_array, fit, is_array
+from replayring._records.schema import Field, Schema, blaming
+from replayring._records.tree import flatten
+from replayring._records.wire import Payload, malformed
+from replayring.v1 import service_pb2
+from replayring.v1.shard_pb2 import Offer
+
+_APPLIED, _LOST_TO_VERSION = 1, 2
+
+
+@dataclass(frozen=True)
+class UpdateResult:
+    """Bool arrays shaped like the handles. Where both are false, a handle was stale or masked,
+    or is on one of the `missing_shards`. A shard that was only slow may still apply its part.
+    """
+
+    updated: Array
+    version_rejected: Array
+    missing_shards: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Update:
+    """Encoded, and so safe from changes to the caller's arrays."""
+
+    method: str
+    table: str
+    shape: Shape
+    # For each shard, its message and the handles that are in it.
+    shares: dict[int, tuple[bytes, Array | slice]]
+    # What the other shards get, if anything.
+    default: tuple[bytes, slice] | None = None
+
+    @property
+    def size(self) -> int:
+        return sum(
+            len(message) for message, _ in filter(None, [*self.shares.values(), self.default])
+        )
+
+    def _message_for(self, shard: int) -> bytes | None:
+        share = self.shares.get(shard, self.default)
+        return share[0] if share else None
+
+    def send(self, shards: Shards, deadline: Deadline) -> tuple[UpdateResult, dict[int, Offer]]:
+        if max(self.shares, default=0) >= len(shards):
+            shards.refresh(deadline)
+        replies = shards.ask(self.method, self._message_for, deadline, Need.NONE)
+        if replies.lacking and not replies.found:
+            # It raises, unless these shards have only been emptied.
+            describe_table(shards, self.table, deadline)
+        codes, offers = np.zeros(math.prod(self.shape), np.uint8), {}
+        for shard, reply in replies.found.items():
+            # An UpdateResponse is the first of its fields.
+            response = service_pb2.UpdatePrioritiesResponse.FromString(reply)
+            rows = self.shares[shard][1] if shard in self.shares else slice(None)
+            if len(response.outcomes) != len(codes[rows]):
+                raise malformed("it does not answer for each handle")
+            codes[rows] |= np.frombuffer(response.outcomes, np.uint8)
+            if response.HasField("offer"):
+                offers[shard] = response.offer
+        codes = codes.reshape(self.shape)
+        return UpdateResult(
+            codes == _APPLIED, codes == _LOST_TO_VERSION, tuple(replies.away)
+        ), offers
+
+
+def _one_for_each(what: str, values: Array, shape: Shape) -> Array:
+    """Flat. One number stands for all, and a last dimension of 1 is allowed."""
+    if values.shape not in ((), shape, (*shape, 1)):
+        raise InvalidArgument(
+            f"{what} must be one number or shaped like the handles, {list(shape)}, "
+            f"not {list(values.shape)}"
+        )
+    return np.broadcast_to(values.reshape(shape) if values.ndim else values, shape).ravel()
+
+
+def encode_update(
+    table: str,
+    schema: Schema,
+    handles: Array,
+    patch: Any,
+    mask: Any = None,
+    version_key: KeyLike | None = None,
+    version: Any = None,
+    require_newer: bool = False,
+) -> Update:
+    require_newer = as_bool("require_newer", require_newer)
+    leaves = []
+    for key, value in flatten(patch).leaves.items():
+        field = schema.field(key)
+        leaves.append(
+            (field, field.convert(value, handles.shape).reshape(handles.size, *field.shape))
+        )
+    flags = None if mask is None else _as_flags(mask, handles)
+    if (version_key is None) != (version is None):
+        raise InvalidArgument("version_key and version must be given together")
+    versioned = None if version_key is None else schema.field(as_key(version_key))
+    versions = None if versioned is None else _as_versions(version, versioned, handles)
+    pairs = to_pairs(handles)
+
+    def encode(rows: Array | slice) -> bytes:
+        request = service_pb2.UpdateRequest(table=table, require_newer=require_newer)
+        payload = Payload()
+        payload.add(request.handles, BY_NAME["int64"], pairs[rows])
+        for field, values in leaves:
+            with blaming(field.key):
+                payload.add_leaf(request.patch, field.key, field.dtype, values[rows])
+        if flags is not None:
+            payload.add(request.mask, BY_NAME["bool"], flags[rows])
+        if versioned is not None and versions is not None:
+            request.version_key.path.extend(versioned.key)
+            payload.add(request.versions, versioned.dtype, versions[rows])
+        check_size("the update", payload.size, MAX_BATCH_BYTES)
+        return payload.seal(request)
+
+    shares = {shard: (encode(rows), rows) for shard, rows in rows_by_shard(pairs).items()}
+    return Update("Update", table, handles.shape, shares)
+
+
+def _as_flags(mask: Any, handles: Array) -> Array:
+    flags = as_array(mask)
+    if flags.dtype != bool or flags.shape[: handles.ndim] != handles.shape:
+        raise InvalidArgument(
+            f"the mask must be bool and start with the handles' shape {list(handles.shape)}, "
+            f"but is {flags.dtype}{list(flags.shape)}"
+        )
+    return flags.reshape(handles.size, *flags.shape[handles.ndim :])
+
+
+def _as_versions(version: Any, field: Field, handles: Array) -> Array:
+    with blaming(field.key):
+        versions = fit(as_array(version) if is_array(version) else version, field.dtype)
+    # Left to the daemons, one shard would refuse it while the others applied their rows.
+    if (versions != versions).any():
+        raise InvalidArgument("a version must not be NaN", "BAD_REQUEST")
+    return _one_for_each("version", versions, handles.shape)
+
+
+def as_priorities(priorities: Any) -> Array:
+    values = fit(priorities, BY_NAME["float64"])
+    if (bad := values[~((values >= 0) & np.isfinite(values))]).size:
+        raise InvalidArgument(f"a priority must be finite and not negative, but is {bad[0]}")
+    return values
+
+
+def encode_priorities(table: str, handles: Array, priorities: Any) -> Update:
+    """Every shard gets all of it, and so learns of the largest priority."""
+    request = service_pb2.UpdatePrioritiesRequest(table=table)
+    values = _one_for_each("priorities", as_priorities(priorities), handles.shape)
+    payload = Payload()
+    payload.add(request.handles, BY_NAME["int64"], to_pairs(handles))
+    payload.add(request.priorities, BY_NAME["float64"], values)
+    return Update(
+        "UpdatePriorities", table, handles.shape, {}, (payload.seal(request), slice(None))
+    )

@@ -1,0 +1,1 @@
+"""Writers, and the buffers and threads that carry their records to the shards."""

@@ -1,0 +1,232 @@
+"""Keeps a Write call open for a writer: sends its chunks, reconnects and resends."""
+
+from __future__ import annotations
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import grpc
+
+from replayring._base import at_exit
+from replayring._base.arguments import Deadline
+from replayring._base.errors import Error, Fenced, NotFound, TokenReplaced, Unavailable
+from replayring._base.limits import MAX_PACED_RECORDS
+from replayring._base.shelter import block, sheltered
+from replayring._cluster.fan_out import is_absence
+from replayring._cluster.placement import describe_table
+from replayring._cluster.shards import CHANGED, Shards
+from replayring._records.wire import malformed, parse_reply
+from replayring._transport.connection import Canceller, is_transient, pauses
+from replayring._write.outbox import Outbox
+from replayring.v1 import service_pb2, table_pb2, tensor_pb2
+
+_log = logging.getLogger("replayring")
+
+
+@dataclass
+class _Call:
+    opened: bool = False
+    over: bool = False
+
+
+class Sender:
+    """Its threads share the outbox's lock. The user's thread only reads and sets single values."""
+
+    def __init__(
+        self,
+        shards: Shards,
+        shard: int,
+        outbox: Outbox,
+        claim: service_pb2.WriteRequest.Open,
+        share: float,
+    ) -> None:
+        """`share` is its part of the writer's limits."""
+        self._shards = shards
+        self._shard = shard
+        self.outbox = outbox
+        self._open = claim
+        self._share = share
+        self._persistent = False
+        self._canceller = Canceller()
+        self._silence = f"the daemon at {shards.connection(shard).address} has not answered"
+        outbox.obstacle = self._silence
+        # Known once the streams are open.
+        self.info: table_pb2.TableInfo | None = None
+        # Must be set before the first record is put.
+        self.schema: tensor_pb2.Layout | None = None
+        self.last_error: Error | None = None
+        self.finishing = False
+        self.finished = False
+        self._clean = False
+        # How long the end of the process waits for unconfirmed records.
+        self.patience = 0.0
+        at_exit.add(self._drain)
+        threading.Thread(target=self._run, name="replayring-writer", daemon=True).start()
+
+    def finish(self, clean: bool) -> None:
+        """Ends the call once all is sent. Only after a clean end can a new writer resume."""
+        self.outbox.hurry(durably=True)
+        if clean and not self.finishing:
+            self._clean = True
+        self.finishing = True
+        self.outbox.changed.ring()
+
+    @sheltered
+    def abort(self, why: Error) -> None:
+        self.outbox.fail(why)
+        self._canceller.cancel()
+
+    def _drain(self, exit_began: float) -> None:
+        outbox = self.outbox
+        self.finish(clean=False)
+        deadline = Deadline(exit_began + self.patience - time.monotonic())
+        try:
+            outbox.wait_until(lambda: not outbox.unconfirmed_records(), deadline, "a flush")
+        except Error as error:
+            _log.warning("%d records are lost at exit: %s", outbox.unconfirmed_records(), error)
+
+    def _run(self) -> None:
+        try:
+            self._reconnect_until_done()
+        finally:
+            at_exit.remove(self._drain)
+
+    def _reconnect_until_done(self) -> None:
+        outbox = self.outbox
+        waits = pauses()
+        while outbox.error is None:
+            progress = outbox.accepted
+            try:
+                self._converse()
+                break
+            except Error as cause:
+                error = self._second_opinion(cause)
+            except Exception as cause:
+                error = Error(f"the writer's thread failed: {cause!r}")
+            if self.finishing and self._nothing_is_owed(error):
+                break
+            may_pass = is_transient(error) or isinstance(error, TokenReplaced)
+            if not may_pass and error.reason != "DROPPED":
+                outbox.fail(error)
+                return
+            if outbox.accepted > progress:
+                waits = pauses()
+            with outbox.lock:
+                self.last_error = error
+                is_one_away = isinstance(error, Unavailable) and len(self._shards) > 1
+                outbox.held_back = self._was_out_of_room() or is_one_away
+                outbox.obstacle = str(error)
+            outbox.changed.ring()
+            outbox.changed.wait_until(lambda: outbox.error, Deadline(next(waits)))
+        self.finished = outbox.error is None
+        outbox.changed.ring()
+
+    def _second_opinion(self, error: Error) -> Error:
+        """Among shards, some errors pass once the list is renewed or the table is copied."""
+        shards, deadline = self._shards, Deadline(1.0)
+        try:
+            if error.reason == CHANGED and self.info is not None:
+                shards.refresh(deadline)
+                return Unavailable(str(error))
+            if error.reason == "NOT_FOUND" and len(shards) > 1:
+                info = describe_table(shards, self._open.table, deadline)
+                if self.info is None or info.options == self.info.options:
+                    return Unavailable(f"on shard {self._shard}, {error} yet")
+        except Error as failure:
+            return Unavailable(str(failure)) if is_absence(failure) else failure
+        if isinstance(error, Unavailable):
+            shards.reconsider()
+        return error
+
+    def _nothing_is_owed(self, error: Error) -> bool:
+        """Without records to lose, only a clean close of a stream that is ours is worth a retry."""
+        stream_is_gone = isinstance(error, Fenced | NotFound) and error.reason != "DROPPED"
+        return self.outbox.unconfirmed_records() == 0 and (stream_is_gone or not self._clean)
+
+    def _converse(self) -> None:
+        outbox, call, connection = self.outbox, _Call(), self._shards.connection(self._shard)
+        responses = self._canceller.watch(connection.write(self._requests(call)))
+        try:
+            for message in responses:
+                connection.note_reply(0)
+                response = parse_reply(service_pb2.WriteResponse, message)
+                if max(response.accepted, response.durable) > outbox.last_sequence:
+                    raise malformed("it confirms records that were never sent")
+                with outbox.lock:
+                    if response.HasField("opened"):
+                        self._note_opened(response.opened)
+                        call.opened = True
+                    if response.waiting_for:
+                        outbox.obstacle = f"the daemon is waiting for {response.waiting_for}"
+                    elif response.accepted > outbox.accepted or not self._was_out_of_room():
+                        self.last_error = None
+                        outbox.obstacle = self._silence
+                    is_paced = bool(response.waiting_for) and outbox.max_unaccepted < math.inf
+                    outbox.held_back = is_paced or self._was_out_of_room()
+                    outbox.confirm(response.accepted, response.durable)
+        except grpc.RpcError as cause:
+            raise connection.diagnose(cause, responses.token) from None
+        finally:
+            with outbox.lock:
+                call.over = True
+            outbox.changed.ring()
+        if not self.finishing or outbox.unconfirmed_records():
+            raise Unavailable(f"the daemon at {connection.address} ended the writer's call early")
+
+    def _was_out_of_room(self) -> bool:
+        return self.last_error is not None and self.last_error.reason == "NO_ROOM"
+
+    def _note_opened(self, opened: service_pb2.WriteResponse.Opened) -> None:
+        if len(opened.streams) != len(self._open.streams):
+            raise malformed("it does not answer for each stream")
+        broken = [
+            name
+            for name, s in zip(self._open.streams, opened.streams, strict=True)
+            if not s.continued
+        ]
+        if self.info is not None and broken:
+            _log.warning(
+                "table %r no longer has the earlier records of %r%s; writing goes on after a gap",
+                self._open.table,
+                broken[0],
+                f" and {len(broken) - 1} more streams" if broken[1:] else "",
+            )
+        self._open.epoch = opened.epoch
+        self._open.table_fingerprint = opened.table_fingerprint
+        self._persistent = opened.persistent
+        if opened.info.options.HasField("samples_per_insert") and not self._open.imported:
+            self.outbox.max_unaccepted = max(int(MAX_PACED_RECORDS * self._share), 1)
+        self.outbox.locate(opened.streams)
+        # Last, since the user's thread starts to write once it sees this.
+        self.info = opened.info
+
+    def _requests(self, call: _Call) -> Iterator[bytes]:
+        """gRPC runs this on a thread of its own."""
+        outbox = self.outbox
+        yield service_pb2.WriteRequest(open=self._open).SerializeToString()
+        sent = synced = 0
+        while True:
+            alarm = outbox.changed.listen()
+            with outbox.lock:
+                if call.over:
+                    return
+                chunk, wait = outbox.chunk_after(sent) if call.opened else (None, None)
+                must_sync = self._persistent and synced < outbox.hurried <= sent
+            if chunk is None and not must_sync:
+                if call.opened and self.finishing and not outbox.unconfirmed_records():
+                    break
+                block(alarm, wait)
+            if must_sync:
+                synced = sent
+                yield service_pb2.WriteRequest(sync={}).SerializeToString()
+            if chunk is not None:
+                if sent == 0:
+                    yield service_pb2.WriteRequest(schema=self.schema).SerializeToString()
+                sent = chunk.sequence
+                yield chunk.message
+        if self._clean:
+            yield service_pb2.WriteRequest(close={}).SerializeToString()

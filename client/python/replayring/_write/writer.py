@@ -1,0 +1,258 @@
+"""Writers: they copy records, return, and send them in the background."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from replayring._base.arguments import Deadline, as_bool, as_int, as_name, as_seconds
+from replayring._base.errors import Error, InvalidArgument
+from replayring._base.fork import check_not_forked
+from replayring._records.dtypes import Array, Shape
+from replayring._records.handles import make_handles
+from replayring._records.leaves import as_array
+from replayring._records.schema import Schema, infer_schema, leading_shape
+from replayring._records.tree import Tree, flatten
+from replayring._write.encoder import Encoder
+from replayring._write.lanes import HURRIED_SECONDS, Lanes
+from replayring._write.outbox import CHUNK_BYTES, CHUNK_RECORDS
+from replayring.v1 import service_pb2
+
+if TYPE_CHECKING:
+    from replayring._table import Table
+
+_Self = TypeVar("_Self", bound="_BaseWriter")
+MAX_BYTES = 64 << 20
+MAX_DELAY = 0.01
+
+
+class _BaseWriter:
+    def __init__(
+        self,
+        table: Table,
+        streams: Sequence[str],
+        step_shape: Shape,
+        *,
+        resume: bool = False,
+        max_bytes: int = MAX_BYTES,
+        max_delay: float = MAX_DELAY,
+        timeout: float | None = None,
+        imported: bool = False,
+    ) -> None:
+        names = [as_name("stream name", stream) for stream in streams]
+        check_not_forked()
+        self._table = table
+        self._step_shape = step_shape
+        self._all_streams = list(range(len(names)))
+        self._timeout = table.client.timeout if timeout is None else as_seconds("timeout", timeout)
+        self._encoder: Encoder | None = None
+        claim = service_pb2.WriteRequest.Open(
+            table=table.name, streams=names, resume=as_bool("resume", resume), imported=imported
+        )
+        limits = as_int("max_bytes", max_bytes, low=1), as_seconds("max_delay", max_delay)
+        self._lanes = Lanes(table.client._shards, claim, *limits, self._timeout)
+        self._only_sender = None if self._lanes.senders[1:] else self._lanes.senders[0]
+        self._announced = 0
+        if self._lanes.info.HasField("schema"):
+            self._use_schema(Schema(self._lanes.info.schema))
+
+    def _use_schema(self, schema: Schema) -> Encoder:
+        for sender in self._lanes.senders:
+            sender.schema = schema.layout
+        self._encoder = Encoder(schema, self._lanes.info.options, self._step_shape)
+        return self._encoder
+
+    def _deadline(self, timeout: float | None) -> Deadline:
+        return Deadline(self._timeout if timeout is None else as_seconds("timeout", timeout))
+
+    def _check_open(self) -> None:
+        check_not_forked()
+        self._lanes.check_open()
+
+    def _append_plain(self, record: object) -> bool:
+        encoder, sender = self._encoder, self._only_sender
+        if encoder is None or sender is None or sender.finishing:
+            return False
+        check_not_forked()
+        parts = encoder.pack_plain(record)
+        size = encoder.schema.record_bytes * len(self._all_streams)
+        fits = parts is not None and (size <= CHUNK_BYTES or not self._step_shape)
+        return fits and sender.outbox.try_put(parts or [], size, self._all_streams, 1)
+
+    def _says_nothing(self, leading: Shape) -> bool:
+        """Empty lists have no dtype or shape, so a write of no records gives no schema."""
+        self._check_open()
+        return self._encoder is None and 0 in leading
+
+    def _columns(
+        self, tree: Tree, leading: Shape, deadline: Deadline
+    ) -> tuple[Encoder, list[Array]]:
+        self._check_open()
+        encoder = self._encoder
+        if encoder is None:
+            schema = self._table._schema(deadline)
+            if schema is None:
+                # Records that are refused must not give the table its schema.
+                proposed = infer_schema(tree, leading)
+                Encoder(proposed, self._lanes.info.options, ()).encode(
+                    _as_rows(proposed.columns(tree, leading), leading)
+                )
+                schema = self._table._propose_schema(proposed, deadline)
+            encoder = self._use_schema(schema)
+        return encoder, encoder.schema.columns(tree, leading)
+
+    def _announce(self) -> None:
+        """Lets this client's next sample see the records that have been accepted."""
+        if self._announced != (accepted := self._lanes.accepted()):
+            self._table._note_change()
+            self._announced = accepted
+
+    def flush(self, durable: bool = False, timeout: float | None = None) -> None:
+        """Returns once the records so far can be sampled; with `durable`, once they are safe."""
+        check_not_forked()
+        self._lanes.flush(durable, self._deadline(timeout), lambda _: False)
+        self._announce()
+
+    def _settle(self, timeout: float | None) -> bool:
+        """Like `flush`, but returns False at once if records are held back."""
+        is_settled = self._lanes.flush(False, self._deadline(timeout), lambda box: box.held_back)
+        self._announce()
+        return is_settled
+
+    def close(self, timeout: float | None = None) -> None:
+        """Flushes durably and gives up the streams. After a timeout, sending goes on."""
+        check_not_forked()
+        self._lanes.close(self._deadline(timeout))
+        self._announce()
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if error is None:
+            self.close()
+        else:
+            with contextlib.suppress(Error):
+                self.close(min(self._timeout, HURRIED_SECONDS))
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a writer cannot be pickled; pass its table, and open the writer there")
+
+
+def _as_rows(columns: list[Array], leading: Shape) -> list[Array]:
+    count = int(np.prod(leading))
+    return [column.reshape(count, *column.shape[len(leading) :]) for column in columns]
+
+
+class Writer(_BaseWriter):
+    """Writes one stream. Get one from `Table.writer`, and use it from one thread at a time.
+
+    A call that is refused stores nothing and leaves the writer usable.
+    """
+
+    def append(self, record: Any, timeout: float | None = None) -> None:
+        """Takes one step."""
+        if not self._append_plain(record):
+            self._write(record, 0, self._deadline(timeout))
+
+    def extend(self, records: Any, timeout: float | None = None) -> None:
+        """Takes records whose first dimension is time."""
+        if not self._extend_plain(records):
+            self._write(records, 1, self._deadline(timeout))
+
+    def _extend_plain(self, records: Any) -> bool:
+        encoder, sender, leaf = self._encoder, self._only_sender, records
+        for name in encoder.schema.fields[0].key if encoder else ():
+            leaf = leaf.get(name) if type(leaf) is dict else None
+        if encoder is None or sender is None or sender.finishing or type(leaf) is not np.ndarray:
+            return False
+        check_not_forked()
+        steps = len(leaf) if leaf.ndim else 0
+        size = encoder.schema.record_bytes * steps
+        fits = 0 < steps <= CHUNK_RECORDS and size <= min(CHUNK_BYTES, sender.outbox.max_bytes)
+        parts = encoder.pack_plain(records, steps) if fits else None
+        return parts is not None and sender.outbox.try_put(parts, size, self._all_streams, steps)
+
+    def _write(self, records: Any, rank: int, deadline: Deadline) -> None:
+        tree = flatten(records)
+        leading = leading_shape(tree, rank)
+        if self._says_nothing(leading):
+            return
+        encoder, columns = self._columns(tree, leading, deadline)
+        self._lanes.put(encoder, _as_rows(columns, leading), None, deadline)
+
+
+class VectorWriter(_BaseWriter):
+    """Writes several streams in step. Get one from `Table.vector_writer`; see `Writer`.
+
+    Where `mask` is false nothing is stored and no gap is left, which is how the filler step of
+    Gymnasium's autoreset is left out.
+    """
+
+    def append(self, records: Any, mask: Any = None, timeout: float | None = None) -> None:
+        """Takes one step of each stream: `records` and `mask` are shaped [streams]."""
+        if mask is not None or not self._append_plain(records):
+            self._write(records, mask, 1, self._deadline(timeout))
+
+    def extend(self, records: Any, mask: Any = None, timeout: float | None = None) -> None:
+        """`records` and `mask` are shaped [streams, time]."""
+        self._write(records, mask, 2, self._deadline(timeout))
+
+    def _write(self, records: Any, mask: Any, rank: int, deadline: Deadline) -> None:
+        tree = flatten(records)
+        leading = leading_shape(tree, rank)
+        if leading[0] != len(self._all_streams):
+            raise InvalidArgument(
+                f"the writer has {len(self._all_streams)} streams, "
+                f"but the first dimension of the records is {leading[0]}"
+            )
+        kept = None if mask is None else _as_mask(mask, leading)
+        if self._says_nothing(leading):
+            return
+        encoder, columns = self._columns(tree, leading, deadline)
+        if rank == 1 and kept is None:
+            self._lanes.put(encoder, columns, self._all_streams, deadline)
+            return
+        # Step by step, so that windows queue up in the same order as after single appends.
+        where = np.nonzero((np.ones(leading, bool) if kept is None else kept).T)[::-1]
+        self._lanes.put(encoder, [column[where] for column in columns], where[0].tolist(), deadline)
+
+    def route(self, records: Any, streams: Any, timeout: float | None = None) -> Array:
+        """Gives record i to the stream number `streams[i]`, for environments that are out of step.
+
+        Returns the records' handles.
+        """
+        tree, numbers, deadline = flatten(records), as_array(streams), self._deadline(timeout)
+        leading = leading_shape(tree, 1)
+        count = len(self._all_streams)
+        if numbers.shape != leading or not np.isin(numbers, self._all_streams).all():
+            raise InvalidArgument(
+                f"streams must hold one number from 0 to {count - 1} for each record"
+            )
+        numbers = numbers.astype(np.int64)
+        encoder, columns = self._columns(tree, leading, deadline)
+        # Taken first, they are stale and never wrong if a stream is replaced meanwhile.
+        ids, ends = self._lanes.next_handles()
+        order = np.argsort(numbers, kind="stable")
+        earlier = np.empty_like(numbers)
+        earlier[order] = np.arange(len(order)) - np.searchsorted(numbers[order], numbers[order])
+        self._lanes.put(encoder, columns, numbers.tolist() if count > 1 else None, deadline)
+        return make_handles(ids[numbers], ends[numbers] + earlier)
+
+
+def _as_mask(mask: Any, leading: Shape) -> Array:
+    array = as_array(mask)
+    if array.dtype != bool or array.shape not in (leading, (*leading, 1)):
+        raise InvalidArgument(
+            f"the mask must be bool{list(leading)}, not {array.dtype}{list(array.shape)}"
+        )
+    return array.reshape(leading)
