@@ -104,9 +104,9 @@ def test_a_missing_or_wrong_token_is_denied_at_once_and_never_logged(guarded, ca
     info = (
         replayring.Client(guarded.address, "secret-admin\n")
         .create_table("t", stream_capacity=1)
-        ._info
+        ._remote.info
     )
-    table = replayring.Table(replayring.Client(guarded.address, token, timeout=1e6), info)
+    table = replayring.Client(guarded.address, token, timeout=1e6)._table_of(info)
     for call in (table.stats, lambda: table.writer("a"), lambda: next(table.batches(1))):
         with pytest.raises(replayring.PermissionDenied, match="token") as denial:
             call()

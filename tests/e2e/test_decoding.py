@@ -30,7 +30,7 @@ def replies(client, make_table):
         table = write(make_table(compression={"wide": codec}, seed=1, **options), records)
         for codecs in ([], ["CODEC_LZ4", "CODEC_ZSTD"]):
             request = pb.SampleRequest(table=table.name, slices=3, accepted_codecs=codecs)
-            deadline = client._deadline(None)
+            deadline = client._session.deadline()
             found.append(client._shards.call(0, "Sample", request.SerializeToString(), deadline))
     return found
 

@@ -90,7 +90,9 @@ def random_table(rng, client):
 
 def ask(table, shard, method, request):
     client = table.client
-    return client._shards.call(shard, method, request.SerializeToString(), client._deadline(None))
+    return client._shards.call(
+        shard, method, request.SerializeToString(), client._session.deadline()
+    )
 
 
 def contents(table):

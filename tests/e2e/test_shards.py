@@ -186,7 +186,7 @@ def test_updates_reach_the_shard_of_each_handle(cluster, make_sharded):
     batch = table.sample(6)
     belief = batch.data["value"] + 10 * np.array([[names.index(s) + 1] for s in batch.streams])
     # This client has yet to learn that there are shards.
-    stranger = replayring.Table(cluster.client(), table._info)
+    stranger = cluster.client()._table_of(table._remote.info)
     odd = batch.data["value"] % 2 == 1
     assert (
         stranger.update_async(batch.handles, {"belief": belief}, odd).result().updated == odd

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from os import PathLike
 from typing import Any
 
-from replayring._base.arguments import Deadline, as_bool, as_int, as_name, as_seconds
+from replayring._base.arguments import as_bool, as_int, as_name, as_seconds
 from replayring._base.errors import InvalidArgument, NotFound, PermissionDenied
 from replayring._base.fork import is_forked
 from replayring._base.shelter import dismiss_helper, sheltered
-from replayring._cluster.gatherer import Gatherer
 from replayring._cluster.placement import check_table, create_table, describe_table
+from replayring._cluster.remote_table import RemoteTable
+from replayring._cluster.session import Session
 from replayring._cluster.shards import Need, ShardInfo, Shards, as_addresses
 from replayring._records.options import encode_options
 from replayring._records.parameters import encode_publish
@@ -48,17 +49,25 @@ class Client:
     ) -> None:
         addresses = as_addresses(address)
         self.address = addresses if addresses[1:] else addresses[0]
-        self.timeout = as_seconds("timeout", timeout)
+        seconds = as_seconds("timeout", timeout)
         self._credentials = Credentials.check(token, tls, token_file)
         self._shards = Shards(addresses, self._credentials)
-        self._gatherers: dict[str, Gatherer] = {}
-        self._updates = UpdateQueue()
         is_shared = as_bool("shared_memory", shared_memory) and IS_POSSIBLE
-        self._shared_memory = SharedMemory() if is_shared else None
+        self._session = Session(self._shards, seconds, SharedMemory() if is_shared else None)
+        self._updates = UpdateQueue()
+
+    @property
+    def timeout(self) -> float:
+        return self._session.timeout
+
+    @timeout.setter
+    def timeout(self, seconds: float) -> None:
+        self._session.timeout = seconds
 
     def __reduce__(self) -> tuple[Any, ...]:
         token, tls = self._credentials.token, self._credentials.tls
-        arguments = (self.address, token, self.timeout, tls, self._shared_memory is not None)
+        is_shared = self._session.shared_memory is not None
+        arguments = (self.address, token, self.timeout, tls, is_shared)
         file = self._credentials.token_file
         addresses = [connection.address for connection in self._shards.connections]
         return Client, arguments if file is None else (*arguments, file.path), addresses
@@ -79,7 +88,7 @@ class Client:
     def close(self) -> None:
         """Waits for background updates, and disconnects. A later call connects again."""
         try:
-            self._updates.flush(self._deadline(None))
+            self._updates.flush(self._session.deadline())
         finally:
             self._disconnect()
             dismiss_helper()
@@ -88,20 +97,10 @@ class Client:
     def _disconnect(self) -> None:
         if not is_forked():
             self._updates.close()
-        self._shards.close()
-        if self._shared_memory is not None:
-            self._shared_memory.close()
+        self._session.close()
 
-    def _gatherer(self, table: TableInfo) -> Gatherer:
-        return self._gatherers.get(table.name) or self._gatherers.setdefault(
-            table.name, Gatherer(self._shards, table.options)
-        )
-
-    def _seconds(self, timeout: float | None) -> float:
-        return self.timeout if timeout is None else as_seconds("timeout", timeout)
-
-    def _deadline(self, timeout: float | None) -> Deadline:
-        return Deadline(self._seconds(timeout))
+    def _table_of(self, info: TableInfo) -> Table:
+        return Table(self, RemoteTable(self._session, info), self._updates)
 
     def create_table(self, name: str, *, schema: Any = None, **options: Any) -> Table:
         """Creates a table, or returns the one that exists with the same options.
@@ -111,49 +110,51 @@ class Client:
         example record, and by default comes from the first write. docs/tables.md has the rest.
         """
         request = _creation(name, schema, options)
-        return Table(self, create_table(self._shards, request, self._deadline(None)))
+        return self._table_of(create_table(self._shards, request, self._session.deadline()))
 
     def _join_table(self, name: str, schema: Any, options: dict[str, Any]) -> Table:
         """Like `create_table`, but with a token that may not create, it checks the table."""
         try:
             return self.create_table(name, schema=schema, **options)
         except PermissionDenied:
-            request, deadline = _creation(name, schema, options), self._deadline(None)
+            request, deadline = _creation(name, schema, options), self._session.deadline()
             try:
                 check_table(self._shards, request, deadline)
             except NotFound:
                 pass
             else:
                 table = self.table(name)
-                if request.HasField("schema") and table._known_schema is None:
-                    table._propose_schema(Schema(request.schema), deadline)
+                if request.HasField("schema") and table._remote.known_schema is None:
+                    table._remote.propose_schema(Schema(request.schema), deadline)
                 return table
             raise
 
     def table(self, name: str) -> Table:
         """Raises NotFound unless the table exists."""
         name = as_name("table name", name)
-        return Table(self, describe_table(self._shards, name, self._deadline(None)))
+        return self._table_of(describe_table(self._shards, name, self._session.deadline()))
 
     def list_tables(self) -> list[str]:
-        replies = self._shards.ask("ListTables", b"", self._deadline(None), Need.ONE).any().values()
+        replies = (
+            self._shards.ask("ListTables", b"", self._session.deadline(), Need.ONE).any().values()
+        )
         return sorted(
             {name for r in replies for name in pb.ListTablesResponse.FromString(r).tables}
         )
 
     def drop_table(self, name: str) -> None:
         request = pb.DropTableRequest(table=as_name("table name", name))
-        self._shards.command("DropTable", request.SerializeToString(), self._deadline(None))
-        self._gatherers.pop(name, None)
+        self._shards.command("DropTable", request.SerializeToString(), self._session.deadline())
+        self._session.gatherers.pop(name, None)
 
     def shards(self) -> list[ShardInfo]:
         """In order. One daemon is a list of one."""
-        return self._shards.describe(self._deadline(None))
+        return self._shards.describe(self._session.deadline())
 
     def drain(self, shard: int, draining: bool = True, timeout: float | None = None) -> None:
         """The shard takes no new streams. Those that it has stay, and so do their writers."""
         request = shard_pb2.DrainShardRequest(draining=as_bool("draining", draining))
-        deadline = self._deadline(timeout)
+        deadline = self._session.deadline(timeout)
         self._shards.refresh(deadline)
         self._shards.call(
             as_int("shard", shard, low=0),
@@ -166,12 +167,12 @@ class Client:
     def checkpoint(self, timeout: float | None = None) -> None:
         """Returns once all of the daemon's state is on disk. It needs a daemon with --data-dir."""
         field = pb.CheckpointRequest.TIMEOUT_SECONDS_FIELD_NUMBER
-        self._shards.command("Checkpoint", b"", self._deadline(timeout), field)
+        self._shards.command("Checkpoint", b"", self._session.deadline(timeout), field)
 
     def publish(self, name: str, parameters: Any, timeout: float | None = None) -> int:
         """Replaces a named TensorDict or nested dict, and returns its new, higher version."""
         message = encode_publish(as_name("parameter name", name), parameters)
-        reply = self._shards.call(0, "Publish", message, self._deadline(timeout))
+        reply = self._shards.call(0, "Publish", message, self._session.deadline(timeout))
         return pb.PublishResponse.FromString(reply).version
 
     def fetch(
@@ -191,7 +192,7 @@ class Client:
             0,
             "Fetch",
             request.SerializeToString(),
-            self._deadline(timeout),
+            self._session.deadline(timeout),
             timeout_field=pb.FetchRequest.TIMEOUT_SECONDS_FIELD_NUMBER,
         )
         parameters, plan, header = open_reply(reply)

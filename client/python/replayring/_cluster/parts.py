@@ -8,7 +8,8 @@ import numpy as np
 
 from replayring._records.batch import Batch, parse_header
 from replayring._records.dtypes import Array
-from replayring._records.wire import Records, malformed, open_reply
+from replayring._records.tree import Records
+from replayring._records.wire import malformed, open_reply
 from replayring.v1 import service_pb2 as pb
 
 

@@ -12,7 +12,8 @@ from google.protobuf.message import DecodeError
 from replayring._base.limits import MAX_BATCH_RECORDS
 from replayring._records.dtypes import Array
 from replayring._records.handles import make_handles
-from replayring._records.wire import Plan, Records, malformed
+from replayring._records.tree import Records
+from replayring._records.wire import Plan, malformed
 from replayring.v1 import service_pb2
 
 _T = TypeVar("_T")

@@ -10,8 +10,7 @@ from tensordict import NonTensorData, NonTensorStack, TensorDict
 
 from replayring._base.arguments import Key
 from replayring._records.dtypes import BFLOAT16, Array, Shape
-from replayring._records.tree import Node
-from replayring._records.wire import Records
+from replayring._records.tree import Node, Records
 
 
 def to_tensor(array: Array) -> Any:

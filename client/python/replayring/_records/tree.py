@@ -6,12 +6,15 @@ import sys
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 from replayring._base.arguments import Key, as_key, key_name
 from replayring._base.errors import InvalidArgument
 from replayring._base.limits import MAX_LEAVES, MAX_NESTING
 from replayring._records.dtypes import Shape
+
+# Nested dicts whose leaves are arrays.
+Records: TypeAlias = dict[str, Any]
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import math
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from google.protobuf.message import DecodeError, Message
@@ -14,12 +14,10 @@ from replayring._base.arguments import Key
 from replayring._base.errors import Error
 from replayring._records.compression import decompress
 from replayring._records.dtypes import BY_WIRE, Array, DType, decode_texts, encode_texts, load_json
-from replayring._records.tree import Node
+from replayring._records.tree import Node, Records
 from replayring.v1 import tensor_pb2
 
 _Message = TypeVar("_Message", bound=Message)
-# Nested dicts whose leaves are arrays.
-Records: TypeAlias = dict[str, Any]
 
 _LAYOUT_FIELD, _SHARED_SIZE_FIELD, _PADDING_FIELD, _DATA_FIELD = 1, 4, 14, 15
 _VARINT, _FIXED64, _LENGTH_DELIMITED = 0, 1, 2

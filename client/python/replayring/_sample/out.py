@@ -12,8 +12,7 @@ from replayring._records.batch import Batch
 from replayring._records.dtypes import BY_NAME, Array, Shape
 from replayring._records.leaves import as_array
 from replayring._records.schema import Field, Schema, blaming
-from replayring._records.tree import flatten
-from replayring._records.wire import Records
+from replayring._records.tree import Records, flatten
 from replayring.v1.table_pb2 import TableOptions
 
 

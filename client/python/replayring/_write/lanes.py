@@ -117,12 +117,15 @@ class Lanes:
                 for sender in self.senders:
                     with contextlib.suppress(Error):
                         _await_opening(sender, patience)
-            for sender in self.senders:
-                sender.abort(Error("the writer did not open"))
+            self.abort(Error("the writer did not open"))
             if isinstance(error, Error) and error.reason == CHANGED:
                 return False
             raise
         return True
+
+    def abort(self, why: Error) -> None:
+        for sender in self.senders:
+            sender.abort(why)
 
     def has_failed(self) -> bool:
         return any(sender.outbox.error for sender in self.senders)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from replayring._base.arguments import Deadline, as_bool, as_int, as_name, as_seconds
 from replayring._base.errors import Error, InvalidArgument
 from replayring._base.fork import check_not_forked
+from replayring._cluster.remote_table import RemoteTable
 from replayring._records.dtypes import Array, Shape
 from replayring._records.handles import make_handles
 from replayring._records.leaves import as_array
@@ -22,9 +23,6 @@ from replayring._write.lanes import HURRIED_SECONDS, Lanes
 from replayring._write.outbox import CHUNK_BYTES, CHUNK_RECORDS
 from replayring.v1 import service_pb2
 
-if TYPE_CHECKING:
-    from replayring._table import Table
-
 _Self = TypeVar("_Self", bound="_BaseWriter")
 MAX_BYTES = 64 << 20
 MAX_DELAY = 0.01
@@ -33,7 +31,7 @@ MAX_DELAY = 0.01
 class _BaseWriter:
     def __init__(
         self,
-        table: Table,
+        table: RemoteTable,
         streams: Sequence[str],
         step_shape: Shape,
         *,
@@ -48,13 +46,13 @@ class _BaseWriter:
         self._table = table
         self._step_shape = step_shape
         self._all_streams = list(range(len(names)))
-        self._timeout = table.client.timeout if timeout is None else as_seconds("timeout", timeout)
+        self._timeout = table.session.seconds(timeout)
         self._encoder: Encoder | None = None
         claim = service_pb2.WriteRequest.Open(
             table=table.name, streams=names, resume=as_bool("resume", resume), imported=imported
         )
         limits = as_int("max_bytes", max_bytes, low=1), as_seconds("max_delay", max_delay)
-        self._lanes = Lanes(table.client._shards, claim, *limits, self._timeout)
+        self._lanes = Lanes(table.session.shards, claim, *limits, self._timeout)
         self._only_sender = None if self._lanes.senders[1:] else self._lanes.senders[0]
         self._announced = 0
         if self._lanes.info.HasField("schema"):
@@ -94,21 +92,21 @@ class _BaseWriter:
         self._check_open()
         encoder = self._encoder
         if encoder is None:
-            schema = self._table._schema(deadline)
+            schema = self._table.fetch_schema(deadline)
             if schema is None:
                 # Records that are refused must not give the table its schema.
                 proposed = infer_schema(tree, leading)
                 Encoder(proposed, self._lanes.info.options, ()).encode(
                     _as_rows(proposed.columns(tree, leading), leading)
                 )
-                schema = self._table._propose_schema(proposed, deadline)
+                schema = self._table.propose_schema(proposed, deadline)
             encoder = self._use_schema(schema)
         return encoder, encoder.schema.columns(tree, leading)
 
     def _announce(self) -> None:
         """Lets this client's next sample see the records that have been accepted."""
         if self._announced != (accepted := self._lanes.accepted()):
-            self._table._note_change()
+            self._table.note_change()
             self._announced = accepted
 
     def flush(self, durable: bool = False, timeout: float | None = None) -> None:
@@ -122,6 +120,13 @@ class _BaseWriter:
         is_settled = self._lanes.flush(False, self._deadline(timeout), lambda box: box.held_back)
         self._announce()
         return is_settled
+
+    def _has_failed(self) -> bool:
+        return self._lanes.has_failed()
+
+    def _abort(self, why: Error) -> None:
+        """Stops sending at once, and discards the records that are not yet confirmed."""
+        self._lanes.abort(why)
 
     def close(self, timeout: float | None = None) -> None:
         """Flushes durably and gives up the streams. After a timeout, sending goes on."""

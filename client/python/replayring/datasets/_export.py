@@ -6,10 +6,10 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from replayring._base.arguments import key_name
 from replayring._base.errors import InvalidArgument
+from replayring._cluster.remote_table import RemoteTable
 from replayring._records.schema import Schema
 from replayring.datasets._compressed import CompressedExport
 from replayring.datasets._index import PIECE_BYTES, Index, Run, sync
@@ -18,17 +18,14 @@ from replayring.datasets._reading import TableReader
 from replayring.datasets._reporting import progress_bar, warn
 from replayring.v1 import service_pb2, tensor_pb2
 
-if TYPE_CHECKING:
-    from replayring._table import Table
-
 # A plain export that is this many times the table's size is worth a warning.
 _SURPRISING_GROWTH = 4
 
 
-def export_table(table: Table, path: Path, progress: bool, compressed: bool) -> int:
+def export_table(table: RemoteTable, path: Path, progress: bool, compressed: bool) -> int:
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise InvalidArgument(f"{str(path)!r} exists already, and is not an empty folder")
-    schema, stats = table._schema(table.client._deadline(None)), table.stats()
+    schema, stats = table.fetch_schema(table.session.deadline()), table.stats()
     if schema is None or stats.size == 0:
         raise InvalidArgument(f"table {table.name!r} has no records to export")
     plain_bytes = stats.size * schema.record_bytes
@@ -39,7 +36,7 @@ def export_table(table: Table, path: Path, progress: bool, compressed: bool) -> 
         )
     request = service_pb2.ReadRequest(
         table=table.name,
-        priorities=table.options["fallback"] == "priority",
+        priorities=table.has_priorities,
         accepted_codecs=[tensor_pb2.CODEC_LZ4, tensor_pb2.CODEC_ZSTD] if compressed else [],
     )
     reader = TableReader(table, schema, request)
@@ -58,7 +55,12 @@ def export_table(table: Table, path: Path, progress: bool, compressed: bool) -> 
 
 
 def _write(
-    table: Table, reader: TableReader, schema: Schema, folder: Path, compressed: bool, shown: bool
+    table: RemoteTable,
+    reader: TableReader,
+    schema: Schema,
+    folder: Path,
+    compressed: bool,
+    shown: bool,
 ) -> Index:
     folder.mkdir()
     export = CompressedExport(folder) if compressed else PlainExport(folder, schema)

@@ -6,15 +6,16 @@ import contextlib
 import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from google.protobuf.json_format import ParseError
 
 from replayring._base.arguments import as_name
 from replayring._base.errors import Error, InvalidArgument, NotFound, PermissionDenied, Unavailable
+from replayring._cluster.remote_table import RemoteTable
 from replayring._records.dtypes import Array
 from replayring._records.schema import Schema
+from replayring._update.updater import Updater
 from replayring._write.writer import VectorWriter
 from replayring.datasets._compressed import open_compressed
 from replayring.datasets._files import Files
@@ -22,34 +23,33 @@ from replayring.datasets._index import Piece, Source, load_index
 from replayring.datasets._plain import open_plain
 from replayring.datasets._reporting import progress_bar, warn
 
-if TYPE_CHECKING:
-    from replayring._table import Table
 
-
-def import_table(table: Table, path: Path, prefix: str, progress: bool) -> int:
-    deadline, losses = table.client._deadline, list[str]()
-    known = table._schema(deadline(None))
+def import_table(
+    table: RemoteTable, updater: Updater, path: Path, prefix: str, progress: bool
+) -> int:
+    deadline, losses = table.session.deadline, list[str]()
+    known = table.fetch_schema(deadline())
     with _blaming(path):
         source = _open(path, known, losses)
     if source is None:
         return 0
     streams = {as_name("stream name", prefix + run.stream) for run in source.runs}
-    if taken := streams & {stream.name for stream in table.streams()}:
+    if taken := streams & {stream.name for _, stream in table.streams()}:
         raise InvalidArgument(
             f"the table has a stream {min(taken)!r} already; give a prefix=, or drop the stream"
         )
     pieces = _pieces(source, path)
     first = next(pieces)
-    schema = known or table._propose_schema(source.schema, deadline(None))
+    schema = known or table.propose_schema(source.schema, deadline())
     schema.columns(first.records, (first.count,))
 
-    total, loader = sum(run.count for run in source.runs), _Loader(table, losses)
+    total, loader = sum(run.count for run in source.runs), _Loader(table, updater, losses)
     try:
         with progress_bar(total, f"importing into {table.name!r}", progress) as bar:
             for run, own in itertools.groupby(itertools.chain([first], pieces), lambda p: p.run):
                 for count in loader.write(prefix + run.stream, own):
                     bar.update(count)
-        held = sum(info.end - info.oldest for info in table.streams() if info.name in streams)
+        held = sum(info.end - info.oldest for _, info in table.streams() if info.name in streams)
     except BaseException:
         warn(*loader.undo())
         raise
@@ -102,8 +102,8 @@ def _pieces(source: Source, path: Path) -> Iterator[Piece]:
 class _Loader:
     """Writes runs into new streams, and can take them out again."""
 
-    def __init__(self, table: Table, losses: list[str]) -> None:
-        self._table, self._losses = table, losses
+    def __init__(self, table: RemoteTable, updater: Updater, losses: list[str]) -> None:
+        self._table, self._updater, self._losses = table, updater, losses
         self._opened: dict[str, None] = {}
         self._writer: VectorWriter | None = None
         self._sets_priorities = True
@@ -122,9 +122,10 @@ class _Loader:
 
     def _prioritize(self, handles: Array, priorities: Array) -> None:
         why = f"table {self._table.name!r} has no priorities"
-        if self._table.options["fallback"] == "priority":
+        if self._table.has_priorities:
+            update = self._updater.encode_priorities(handles, priorities)
             try:
-                result = self._table.update_priorities(handles, priorities)
+                result = self._updater.apply(update, self._table.session.deadline())
             except PermissionDenied as error:
                 why = str(error)
             else:
@@ -137,8 +138,8 @@ class _Loader:
     def undo(self) -> list[str]:
         """Returns a warning if some streams have to stay."""
         # A writer that still holds records would bring its stream back.
-        for sender in self._writer._lanes.senders if self._writer else ():
-            sender.abort(Error("the import has failed"))
+        if self._writer is not None:
+            self._writer._abort(Error("the import has failed"))
         left = list(self._opened)
         try:
             while left:

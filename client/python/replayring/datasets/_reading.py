@@ -5,17 +5,13 @@ from __future__ import annotations
 import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from replayring._base.errors import InvalidArgument, NotFound
-from replayring._cluster.shards import Need
+from replayring._cluster.remote_table import RemoteTable
 from replayring._records.schema import Schema
 from replayring.datasets import _index
 from replayring.v1 import service_pb2 as pb
 from replayring.v1 import table_pb2
-
-if TYPE_CHECKING:
-    from replayring._table import Table
 
 
 @dataclass(frozen=True)
@@ -32,18 +28,12 @@ class Reply:
 class TableReader:
     """Reads the records that the table held when the reader was made, if it still does."""
 
-    def __init__(self, table: Table, schema: Schema, request: pb.ReadRequest) -> None:
+    def __init__(self, table: RemoteTable, schema: Schema, request: pb.ReadRequest) -> None:
         """`request` says what to ask for besides the records."""
         self._table, self._request = table, request
         self._record_bytes = schema.record_bytes
-        listing = pb.DescribeTableRequest(table=table.name, list_streams=True)
-        streams = [
-            (shard, stream)
-            for shard, reply in table._ask("DescribeTable", listing, Need.ALL).any().items()
-            for stream in pb.DescribeTableResponse.FromString(reply).streams
-        ]
-        self._streams = sorted(streams, key=lambda entry: entry[1].name)
-        self.total = sum(stream.end - stream.oldest for _, stream in streams)
+        self._streams = table.streams()
+        self.total = sum(stream.end - stream.oldest for _, stream in self._streams)
         # The size of texts is known only from replies, so the first ones are short.
         self._step = 1 if schema.has_text else self._fitting(0)
 
@@ -84,8 +74,6 @@ class TableReader:
             start = stop
 
     def _read(self, shard: int, stream: str, start: int, stop: int) -> bytes:
-        request, client = self._request, self._table.client
+        request, session = self._request, self._table.session
         request.stream, request.start, request.stop = stream, start, stop
-        return client._shards.call(
-            shard, "Read", request.SerializeToString(), client._deadline(None)
-        )
+        return session.shards.call(shard, "Read", request.SerializeToString(), session.deadline())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import threading
 from collections.abc import Iterator, Sequence
@@ -23,7 +24,7 @@ from replayring._client import Client
 from replayring._records.dtypes import Array
 from replayring._records.leaves import as_array
 from replayring._sample.prefetch import Batches
-from replayring._sample.sampler import Sampler
+from replayring._sample.sampler import Sampler, may_pipeline
 from replayring._table import Table
 from replayring._transport.connection import Canceller
 from replayring._transport.credentials import Tls
@@ -304,7 +305,7 @@ class RemoteReplayBuffer:
         beta = getattr(self.sampler, "beta", None)
         if beta is not None and self.sampler.alpha != self._options["priority_alpha"]:
             raise InvalidArgument("a table's alpha is fixed, but the sampler's has been changed")
-        fetch = Sampler(self.table, slices, beta=None if beta is None else float(beta))
+        fetch = Sampler(self.table._remote, slices, beta=None if beta is None else float(beta))
         data, info = to_sample(fetch(deadline, canceller), self._options, self._with_generation)
         if self._device is not None:
             data = data.to(self._device)
@@ -325,7 +326,7 @@ class RemoteReplayBuffer:
     ) -> Any:
         """`batch_size` counts records. Unlike TorchRL's, it waits for data unless told not to."""
         slices = self._slices(batch_size)
-        seconds = self.table.client._seconds(timeout if wait else 0)
+        seconds = self.table._session.seconds(timeout if wait else 0)
         deadline = Deadline(seconds)
         self._settle(max(seconds, _PATIENCE))
         if self._prefetch and batch_size in (None, self.batch_size):
@@ -359,7 +360,7 @@ class RemoteReplayBuffer:
         with self._lock:
             self._batches = self._batches or Batches(
                 lambda *limits: twin._fetch(slices, *limits),
-                self.table._may_pipeline,
+                functools.partial(may_pipeline, self.table._remote),
                 self._prefetch,
                 self.table.client.timeout,
             )

@@ -60,18 +60,18 @@ class Streams:
             self._places |= {member: (len(self._writers) - 1, i) for i, member in enumerate(new)}
 
     def _route(self, writer: VectorWriter, records: Any, streams: Array) -> Array:
-        knew_schema = self._table._known_schema is not None
+        knew_schema = self._table._remote.known_schema is not None
         try:
             return writer.route(self._fit(records), streams)
         except InvalidArgument as error:
             # Another process may have made the table's first write.
             if knew_schema or error.reason != "SCHEMA_MISMATCH":
                 raise
-        self._table._schema(self._table.client._deadline(None))
+        self._table._remote.fetch_schema(self._table._session.deadline())
         return writer.route(self._fit(records), streams)
 
     def _fit(self, records: Any) -> Tree:
-        tree, schema = flatten(records), self._table._known_schema
+        tree, schema = flatten(records), self._table._remote.known_schema
         for key in _OWN_KEYS:
             tree.leaves.pop(key, None)
         if schema is None:
@@ -129,6 +129,6 @@ class Streams:
             yield
         except Error:
             with self._lock:
-                if any(writer._lanes.has_failed() for writer in self._writers):
+                if any(writer._has_failed() for writer in self._writers):
                     self._start_afresh()
             raise

@@ -1,0 +1,76 @@
+"""One table within a session: what is known of it, and the calls that span its shards."""
+
+from __future__ import annotations
+
+from google.protobuf.message import Message
+
+from replayring._base.arguments import Deadline, as_name
+from replayring._cluster.placement import describe_table
+from replayring._cluster.session import Session
+from replayring._cluster.shards import Need, Replies
+from replayring._cluster.stats import TableStats, table_stats
+from replayring._records.schema import Schema
+from replayring.v1 import service_pb2 as pb
+from replayring.v1 import table_pb2
+
+
+class RemoteTable:
+    """All that writers, samplers, updates and exports need of a `Table`. Thread-safe."""
+
+    def __init__(self, session: Session, info: table_pb2.TableInfo) -> None:
+        self.session = session
+        self.name = info.name
+        self._remember(info)
+
+    def _remember(self, info: table_pb2.TableInfo) -> None:
+        self.info = info
+        self.known_schema = Schema(info.schema) if info.HasField("schema") else None
+
+    @property
+    def has_priorities(self) -> bool:
+        return self.info.options.fallback == table_pb2.FALLBACK_PRIORITY
+
+    def fetch_schema(self, deadline: Deadline) -> Schema | None:
+        """Asks the daemon, since the table may have been dropped and made anew."""
+        self._remember(describe_table(self.session.shards, self.name, deadline))
+        return self.known_schema
+
+    def propose_schema(self, schema: Schema, deadline: Deadline) -> Schema:
+        """Returns the schema that holds. Shard 0 decides, and writers tell the other shards."""
+        request = pb.ProposeSchemaRequest(table=self.name, schema=schema.layout)
+        reply = self.session.shards.call(0, "ProposeSchema", request.SerializeToString(), deadline)
+        self.known_schema = Schema(pb.ProposeSchemaResponse.FromString(reply).schema)
+        return self.known_schema
+
+    def note_change(self) -> None:
+        """Lets this client's next sample see a change that it has made."""
+        if gatherer := self.session.gatherers.get(self.name):
+            gatherer.expire()
+
+    def ask(self, method: str, request: Message, need: Need) -> Replies:
+        message = request.SerializeToString()
+        return self.session.shards.ask(method, message, self.session.deadline(), need)
+
+    def command(self, method: str, request: Message) -> None:
+        """Makes a change on every shard."""
+        self.session.shards.command(method, request.SerializeToString(), self.session.deadline())
+        self.note_change()
+
+    def stats(self) -> TableStats:
+        replies = self.ask("Stats", pb.StatsRequest(table=self.name), Need.ONE)
+        shards = [pb.StatsResponse.FromString(reply).tables[0] for reply in replies.any().values()]
+        return table_stats(shards, replies.away)
+
+    def streams(self) -> list[tuple[int, table_pb2.StreamInfo]]:
+        """Each stream after the number of its shard, in order of name."""
+        request = pb.DescribeTableRequest(table=self.name, list_streams=True)
+        streams = [
+            (shard, stream)
+            for shard, reply in self.ask("DescribeTable", request, Need.ALL).any().items()
+            for stream in pb.DescribeTableResponse.FromString(reply).streams
+        ]
+        return sorted(streams, key=lambda entry: entry[1].name)
+
+    def drop_stream(self, stream: str) -> None:
+        request = pb.DropStreamRequest(table=self.name, stream=as_name("stream name", stream))
+        self.command("DropStream", request)

@@ -1,0 +1,62 @@
+"""Sends the updates of one table, in order with all others of its client."""
+
+from __future__ import annotations
+
+from concurrent.futures import Future
+from typing import Any
+
+from replayring._base.arguments import Deadline
+from replayring._base.errors import InvalidArgument
+from replayring._cluster.remote_table import RemoteTable
+from replayring._records.handles import as_handles
+from replayring._records.schema import Schema
+from replayring._update.queue import UpdateQueue
+from replayring._update.requests import Update, UpdateResult, encode_priorities, encode_update
+from replayring.v1 import tensor_pb2
+
+
+class Updater:
+    """Thread-safe."""
+
+    def __init__(self, table: RemoteTable, queue: UpdateQueue) -> None:
+        self._table, self._queue = table, queue
+
+    def encode_patch(self, deadline: Deadline, handles: Any, *arguments: Any) -> Update:
+        """`arguments` are those of `encode_update` that follow the handles."""
+        table, handles = self._table, as_handles(handles)
+        if table.known_schema is not None:
+            try:
+                return encode_update(table.name, table.known_schema, handles, *arguments)
+            except InvalidArgument as error:
+                if error.reason != "SCHEMA_MISMATCH":
+                    raise
+        schema = table.fetch_schema(deadline)
+        if schema is None:
+            # The table is empty, so every handle is stale.
+            return encode_update(table.name, Schema(tensor_pb2.Layout()), handles, {})
+        return encode_update(table.name, schema, handles, *arguments)
+
+    def encode_priorities(self, handles: Any, priorities: Any) -> Update:
+        return encode_priorities(self._table.name, as_handles(handles), priorities)
+
+    def apply(self, update: Update, deadline: Deadline) -> UpdateResult:
+        """Sends it from this thread, after the background updates so far."""
+        self.flush(deadline)
+        return self._send(update, deadline)
+
+    def submit(self, update: Update, timeout: float | None) -> Future[UpdateResult]:
+        """`timeout` applies to the wait for room in the queue, and then again to the sending."""
+        seconds = self._table.session.seconds(timeout)
+        return self._queue.submit(
+            lambda: self._send(update, Deadline(seconds)), update.size, Deadline(seconds)
+        )
+
+    def flush(self, deadline: Deadline) -> None:
+        self._queue.flush(deadline)
+
+    def _send(self, update: Update, deadline: Deadline) -> UpdateResult:
+        session = self._table.session
+        result, offers = update.send(session.shards, deadline)
+        if gatherer := session.gatherers.get(self._table.name):
+            gatherer.note(offers)
+        return result
