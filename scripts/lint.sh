@@ -13,6 +13,7 @@ sources '*.sh' run .ci/run | xargs shellcheck --external-sources
 ruff format --check --quiet
 ruff check --quiet
 mypy --cache-dir "$cache/mypy"
+lint-imports --no-cache --no-logo
 
 (
   cd client/go || exit
