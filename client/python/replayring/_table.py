@@ -18,7 +18,7 @@ from replayring._cluster.stats import StreamInfo, TableStats
 from replayring._records.batch import Batch
 from replayring._records.options import decode_options
 from replayring._records.wire import open_reply
-from replayring._sample.out import Destination
+from replayring._sample.out import OutArrays
 from replayring._sample.prefetch import Batches
 from replayring._sample.sampler import Sampler, may_pipeline
 from replayring._update.queue import UpdateQueue
@@ -124,7 +124,7 @@ class Table:
         if out is not None:
             if keys is not None:
                 raise InvalidArgument("out selects the keys, so keys must not be given too")
-            return self._sample_into(Destination(out), slices, deadline, fresh, pad_value, beta)
+            return self._sample_into(OutArrays(out), slices, deadline, fresh, pad_value, beta)
         if keys is not None or pad_value is not None or beta is not None or fresh is not True:
             return Sampler(self._remote, slices, keys, fresh, pad_value, beta)(deadline, None)
         # Most learners ask for the same each time.
@@ -138,9 +138,7 @@ class Table:
             usual = self._usual_sampler = slices, Sampler(self._remote, slices)
         return usual[1](deadline, None)
 
-    def _sample_into(
-        self, out: Destination, slices: int, deadline: Deadline, *options: Any
-    ) -> Batch:
+    def _sample_into(self, out: OutArrays, slices: int, deadline: Deadline, *options: Any) -> Batch:
         sampler = Sampler(self._remote, slices, list(out.arrays), *options)
         while (schema := self._remote.known_schema or self._remote.fetch_schema(deadline)) is None:
             if deadline.passed():

@@ -55,7 +55,7 @@ def _deliver(
         taker(call.result())
 
 
-class Round:
+class FanOut:
     """At most one call to each shard. Use it in one sheltered job, and end it with `leave`."""
 
     def __init__(self, canceller: Canceller | None = None) -> None:

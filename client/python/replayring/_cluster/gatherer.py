@@ -15,7 +15,7 @@ from replayring._base.bell import sleep
 from replayring._base.errors import Error, NotFound, Timeout, fresh_copy
 from replayring._base.limits import MAX_SLICES
 from replayring._base.shelter import sheltered
-from replayring._cluster.fan_out import Round, is_absence, is_silent, silence_of
+from replayring._cluster.fan_out import FanOut, is_absence, is_silent, silence_of
 from replayring._cluster.parts import Part, join
 from replayring._cluster.placement import describe_table
 from replayring._cluster.shards import CHANGED, Shards
@@ -136,15 +136,16 @@ class _Attempt:
             self.exchange(plan)
         return self.lacks() <= 0
 
-    def _question(self, slices: int, seconds: float | None = None) -> bytes:
+    def _offer_request(self, slices: int, seconds: float | None = None) -> bytes:
         return pb.CanSampleRequest(
             table=self._request.table, slices=slices, fresh=self._fresh, timeout_seconds=seconds
         ).SerializeToString()
 
     def exchange(self, plan: dict[int, tuple[int, int]]) -> None:
         """Asks each shard for its part, or else for its offer."""
-        owner, calls = self._owner, Round(self._canceller)
-        connections, question = self._shards.connections, self._question(self._request.slices)
+        owner, calls = self._owner, FanOut(self._canceller)
+        connections = self._shards.connections
+        offer_request = self._offer_request(self._request.slices)
         self._reasons = {s: silence_of(connection) for s, connection in enumerate(connections)}
         offers: dict[int, Offer] = {}
         owner._offered_at = time.monotonic()
@@ -160,7 +161,7 @@ class _Attempt:
                         shard, connection, "Sample", self._message + share.SerializeToString(), None
                     )
                 else:
-                    calls.start(shard, connection, "CanSample", question, None)
+                    calls.start(shard, connection, "CanSample", offer_request, None)
             for shard, outcome in calls.outcomes():
                 if isinstance(outcome, Error):
                     self._reasons[shard] = outcome
@@ -206,7 +207,7 @@ class _Attempt:
 
     def wait(self, pause: float) -> None:
         """Until a shard has more to offer, or for a while."""
-        offers, calls = self._owner._offers, Round(self._canceller)
+        offers, calls = self._owner._offers, FanOut(self._canceller)
         if not offers or self.plan() is not None:
             sleep(pause)
             return
@@ -219,7 +220,7 @@ class _Attempt:
                 if shard in offers:
                     slices = min(offers[shard].fresh_queued + gain, self._request.slices)
                     calls.start(
-                        shard, connection, "CanSample", self._question(slices, seconds), None
+                        shard, connection, "CanSample", self._offer_request(slices, seconds), None
                     )
             next(calls.outcomes(), None)
         finally:

@@ -14,7 +14,7 @@ from replayring._base.arguments import Deadline
 from replayring._base.bell import sleep
 from replayring._base.errors import Error, InvalidArgument, NotFound
 from replayring._base.shelter import sheltered
-from replayring._cluster.fan_out import Round, is_absence, is_silent, silence_of
+from replayring._cluster.fan_out import FanOut, is_absence, is_silent, silence_of
 from replayring._transport.connection import (
     Canceller,
     Connection,
@@ -193,7 +193,7 @@ class Shards:
                     return Replies({0: reply})
             except NotFound as error:
                 return Replies(lacking={0: error})
-        replies = _Question(self, method, request_for, timeout_field).put(deadline, need)
+        replies = _Broadcast(self, method, request_for, timeout_field).run(deadline, need)
         if replies.away and method != _DESCRIBE:
             self.reconsider()
         return replies
@@ -207,7 +207,9 @@ class Shards:
             self.ask(method, request, deadline, Need.ALL, timeout_field).any()
 
 
-class _Question:
+class _Broadcast:
+    """Calls several shards, and calls those that fail again, until enough have answered."""
+
     def __init__(
         self,
         shards: Shards,
@@ -216,7 +218,7 @@ class _Question:
         timeout_field: int,
     ) -> None:
         self._shards = shards
-        self._calls = Round()
+        self._calls = FanOut()
         self._method = method
         self._request_for = request_for
         self._timeout_field = timeout_field
@@ -225,7 +227,7 @@ class _Question:
         self._obstacles: dict[int, Error] = {}
 
     @sheltered
-    def put(self, deadline: Deadline, need: Need) -> Replies:
+    def run(self, deadline: Deadline, need: Need) -> Replies:
         try:
             return self._repeat(deadline, need)
         finally:

@@ -1,4 +1,4 @@
-"""A caller's own arrays, for a batch to be copied into."""
+"""The `out=` of `Table.sample`: the caller's own arrays, which the batch is copied into."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from replayring._records.tree import Records, flatten
 from replayring.v1.table_pb2 import TableOptions
 
 
-class Destination:
+class OutArrays:
     def __init__(self, out: Any) -> None:
         self.arrays: dict[Key, Array] = {}
         for key, leaf in flatten(out).leaves.items():
