@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from replayring._records.batch import Batch, parse_header
+from replayring._records.batch import Batch, join_ranges, parse_header
 from replayring._records.dtypes import Array
 from replayring._records.tree import Records
 from replayring._records.wire import malformed, open_reply
@@ -74,7 +74,7 @@ def join(
     if is_whole:
         return Batch(first_part.data, first_part.plan, header, missing_shards)
     rows, copies = slices, [(p.data, slice(s.start, s.stop), t) for p, s, t in moves]
-    if len(first_part.plan.nodes[()].batch_size) == 1:
+    if len(first_part.plan.batch_size) == 1:
         rows, copies = _by_record(moves, described.lengths)
     return Batch(_scatter(copies, rows), first_part.plan.with_rows(rows), header, missing_shards)
 
@@ -112,8 +112,8 @@ def _by_record(
     """For a flat batch, whose rows are records and not slices."""
     first_rows, copies = np.cumsum(lengths) - lengths, []
     for part, source, targets in moves:
-        own, start = lengths[targets], sum(part.slices.lengths[: source.start])
-        rows = np.repeat(first_rows[targets] - (np.cumsum(own) - own), own) + np.arange(own.sum())
+        rows = join_ranges(first_rows[targets], lengths[targets])
+        start = sum(part.slices.lengths[: source.start])
         copies.append((part.data, slice(start, start + len(rows)), rows))
     return int(lengths.sum()), copies
 

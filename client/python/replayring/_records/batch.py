@@ -7,13 +7,12 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
 from replayring._base.limits import MAX_BATCH_RECORDS
 from replayring._records.dtypes import Array
 from replayring._records.handles import make_handles
 from replayring._records.tree import Records
-from replayring._records.wire import Plan, malformed
+from replayring._records.wire import Plan, malformed, parse_reply
 from replayring.v1 import service_pb2
 
 _T = TypeVar("_T")
@@ -34,11 +33,8 @@ class cached_property(Generic[_T]):
 
 
 def parse_header(header: bytes, plan: Plan) -> service_pb2.SampleResponse:
-    try:
-        response = service_pb2.SampleResponse.FromString(header)
-    except DecodeError as error:
-        raise malformed(repr(error)) from None
-    slices, size = response.slices, plan.nodes[()].batch_size if plan.nodes else ()
+    response = parse_reply(service_pb2.SampleResponse, header)
+    slices, size = response.slices, plan.batch_size if plan.nodes else ()
     lengths = slices.lengths[:]
     if not (
         len(size) in (1, 2)
@@ -51,6 +47,13 @@ def parse_header(header: bytes, plan: Plan) -> service_pb2.SampleResponse:
     ):
         raise malformed("it does not match its slices")
     return response
+
+
+def join_ranges(starts: Array, lengths: Array) -> Array:
+    """The concatenation of `arange(start, start + length)` for each start and length."""
+    offsets = np.cumsum(lengths) - lengths
+    joined: Array = np.repeat(starts - offsets, lengths) + np.arange(lengths.sum())
+    return joined
 
 
 class Batch:
@@ -113,13 +116,12 @@ class Batch:
         """One for each record, for `update` and `update_priorities`. Index it like the data."""
         ids = np.array(self._slices.stream_ids[:], np.uint64).view(np.int64)
         ids = ids[self._slices.streams[:]]
-        shape = self._plan.nodes[()].batch_size
+        shape = self._plan.batch_size
         if len(shape) == 2:
             steps = np.arange(shape[1])
             positions = np.where(steps < self.lengths[:, None], self.starts[:, None] + steps, -1)
             return make_handles(ids[:, None], positions)
-        first_rows = np.cumsum(self.lengths) - self.lengths
-        positions = np.repeat(self.starts - first_rows, self.lengths) + np.arange(shape[0])
+        positions = join_ranges(self.starts, self.lengths)
         return make_handles(np.repeat(ids, self.lengths), positions)
 
     def to_tensordict(self) -> Any:

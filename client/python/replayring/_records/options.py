@@ -10,6 +10,7 @@ import numpy as np
 
 from replayring._base.arguments import Key, as_bool, as_float, as_int, as_key, as_keys
 from replayring._base.errors import InvalidArgument
+from replayring._records.dtypes import Shape
 from replayring.v1 import table_pb2, tensor_pb2
 
 _CONVERTERS: dict[str, Any] = {
@@ -74,6 +75,16 @@ def _span(span: Any, slice_len: object) -> list[int]:
         widest * bool(side) if isinstance(side, bool | np.bool_) else as_int("span", side)
         for side in sides
     ]
+
+
+def largest_batch_size(options: table_pb2.TableOptions, slices: int) -> Shape:
+    """The leading dimensions of a sample whose slices are all whole.
+
+    A batch is flat in a table of transitions, and where slices can be short and are not padded.
+    """
+    can_be_short = not options.strict_length or options.span_left or options.span_right
+    is_flat = not options.slice_len or (can_be_short and not options.pad_output)
+    return (slices * (options.slice_len or 1),) if is_flat else (slices, options.slice_len)
 
 
 def decode_options(message: table_pb2.TableOptions) -> dict[str, Any]:

@@ -13,7 +13,15 @@ from google.protobuf.message import DecodeError, Message
 from replayring._base.arguments import Key
 from replayring._base.errors import Error
 from replayring._records.compression import decompress
-from replayring._records.dtypes import BY_WIRE, Array, DType, decode_texts, encode_texts, load_json
+from replayring._records.dtypes import (
+    BY_WIRE,
+    Array,
+    DType,
+    Shape,
+    decode_texts,
+    encode_texts,
+    load_json,
+)
 from replayring._records.tree import Node, Records
 from replayring.v1 import tensor_pb2
 
@@ -76,16 +84,16 @@ class Plan:
 
     def __init__(self, serialized: bytes) -> None:
         layout = tensor_pb2.Layout.FromString(serialized)
-        # The daemon lists every node, parents first.
         self.size = max(
             (leaf.tensor.offset + leaf.tensor.size for leaf in layout.leaves), default=0
         )
+        # The daemon lists every node, parents first.
         self.nodes = {
             tuple(node.key.path): Node(tuple(node.batch_size), tuple(node.names), node.device)
             for node in layout.nodes
         }
         for leaf in layout.leaves:
-            shape, leading = tuple(leaf.tensor.shape), self.nodes[()].batch_size
+            shape, leading = tuple(leaf.tensor.shape), self.batch_size
             # Each text takes at least the four bytes of its length.
             least = 4 * math.prod(shape) if BY_WIRE[leaf.tensor.dtype].is_text else 0
             if (
@@ -119,6 +127,11 @@ class Plan:
             (numbers[tuple(entry.key.path[:-1])], entry.key.path[-1], entry.json)
             for entry in layout.non_tensors
         ]
+
+    @property
+    def batch_size(self) -> Shape:
+        """[slices, slice_len], or [records] for a flat batch."""
+        return self.nodes[()].batch_size
 
     def build(self, data: Array) -> Records:
         dicts: list[Records] = [{}]

@@ -9,8 +9,9 @@ import numpy as np
 from replayring._base.arguments import Key
 from replayring._base.errors import InvalidArgument
 from replayring._records.batch import Batch
-from replayring._records.dtypes import BY_NAME, Array, Shape
+from replayring._records.dtypes import BY_NAME, Array
 from replayring._records.leaves import as_array
+from replayring._records.options import largest_batch_size
 from replayring._records.schema import Field, Schema, blaming
 from replayring._records.tree import Records, flatten
 from replayring.v1.table_pb2 import TableOptions
@@ -31,11 +32,7 @@ class OutArrays:
 
     def check(self, schema: Schema, options: TableOptions, slices: int) -> None:
         """Before the sample, which consumes fresh windows."""
-        can_be_short = not options.strict_length or options.span_left or options.span_right
-        is_flat = not options.slice_len or (can_be_short and not options.pad_output)
-        leading: Shape = (
-            (slices * (options.slice_len or 1),) if is_flat else (slices, options.slice_len)
-        )
+        leading = largest_batch_size(options, slices)
         for key, array in self.arrays.items():
             # The daemon refuses any key but a mark that the schema lacks.
             mark = Field(key, BY_NAME["bool"], () if key == ("collector", "mask") else (1,))
