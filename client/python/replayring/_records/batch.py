@@ -3,33 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
+from replayring._base.cached import cached_property
 from replayring._base.limits import MAX_BATCH_RECORDS
 from replayring._records.dtypes import Array
 from replayring._records.handles import make_handles
 from replayring._records.tree import Records
 from replayring._records.wire import Plan, malformed, parse_reply
 from replayring.v1 import service_pb2
-
-_T = TypeVar("_T")
-
-
-class cached_property(Generic[_T]):
-    """Until Python 3.12, that of functools makes the batches of all threads share one lock."""
-
-    def __init__(self, compute: Callable[[Any], _T]) -> None:
-        self._compute = compute
-        self.__doc__ = compute.__doc__
-
-    def __get__(self, instance: Any, owner: type | None = None) -> _T:
-        if instance is None:
-            return self  # type: ignore[return-value]
-        value: _T = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
-        return value
 
 
 def parse_header(header: bytes, plan: Plan) -> service_pb2.SampleResponse:

@@ -6,10 +6,10 @@ import json
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
+from replayring._base.cached import cached_property
 from replayring._base.errors import InvalidArgument
 from replayring.v1 import tensor_pb2
 
@@ -21,23 +21,31 @@ Shape: TypeAlias = tuple[int, ...]
 class DType:
     name: str
     wire: tensor_pb2.DType
-    # `object` for strings, bytes and JSON, which are called text here.
-    numpy: np.dtype[Any]
+    # Strings, bytes and JSON are all called text here, and are held in arrays of objects.
     is_text: bool
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self.name != "bfloat16":
+            return np.dtype(object if self.is_text else self.name)
+        # Its import can take a second, which a program without bfloat16 is spared.
+        import ml_dtypes
+
+        bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return bfloat16
 
     def describe(self, shape: Shape) -> str:
         return f"{self.name}{list(shape)}"
 
 
-def _define(name: str, scalar: Any = object) -> DType:
-    wire = getattr(tensor_pb2, f"D_TYPE_{name.upper()}")
-    return DType(name, wire, np.dtype(scalar), scalar is object)
+def _define(name: str, is_text: bool = False) -> DType:
+    return DType(name, getattr(tensor_pb2, f"D_TYPE_{name.upper()}"), is_text)
 
 
-BFLOAT16 = _define("bfloat16", ml_dtypes.bfloat16)
-STRING, BYTES, JSON = _define("string"), _define("bytes"), _define("json")
+BFLOAT16 = _define("bfloat16")
+STRING, BYTES, JSON = (_define(name, is_text=True) for name in ("string", "bytes", "json"))
 _NUMBERS = [BFLOAT16] + [
-    _define(name, name)
+    _define(name)
     for name in (
         *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
         *("float16", "float32", "float64", "complex64", "complex128"),

@@ -14,7 +14,8 @@ from replayring._records.tree import Node, Records
 
 
 def to_tensor(array: Array) -> Any:
-    if array.dtype == BFLOAT16.numpy:
+    # Comparing with BFLOAT16.numpy would import ml_dtypes.
+    if array.dtype.type.__name__ == BFLOAT16.name:
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 
