@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from replayring._base.shelter import dismiss_helper
 
-# Each is given the time at which the exit began, so that their timeouts run side by side.
+# A task is given the time at which the exit began, so that the tasks' timeouts do not add up.
 _Task = Callable[[float], None]
 
 _tasks: dict[_Task, None] = {}

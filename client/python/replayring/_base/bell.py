@@ -10,7 +10,10 @@ from replayring._base.shelter import block
 
 
 class Bell:
-    """Change the state and then ring; listen and then look at the state. So no change is missed."""
+    """A condition variable without a lock.
+
+    No change is missed if a thread rings after it changes the state, and listens before it reads.
+    """
 
     def __init__(self) -> None:
         self._alarms: set[SimpleQueue[None]] = set()

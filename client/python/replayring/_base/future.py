@@ -16,7 +16,7 @@ _T = TypeVar("_T")
 class RunningFuture(Future[_T]):
     """It cannot be cancelled, which would leave a hole in the order of updates.
 
-    Each method of a plain Future takes a lock that the thread of the updates needs too.
+    Its methods are sheltered, since each takes a lock that the updating thread needs too.
     """
 
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""Has glibc keep the memory of messages for the next, unless they are very large."""
+"""Steers glibc's malloc, to reuse the memory of messages and to give back that of huge ones."""
 
 import ctypes
 import sys
@@ -9,16 +9,19 @@ _expected = 0
 
 
 def expect_in_use(size: int) -> None:
-    """glibc trims at twice the largest mapping that was freed, counting those under 32 MiB."""
+    """Has malloc keep enough free memory for `size` bytes, and not return it after each message.
+
+    glibc sets its trim threshold to twice the largest mapping under 32 MiB that has been freed.
+    """
     global _expected
     size = min(size, 31 << 20)
     if size > _expected:
         _expected = size
-        # These pages are never touched.
+        # Allocated and freed at once. Its pages are never touched, so it costs no memory.
         bytes(size)
 
 
 def release_free_memory() -> None:
-    """gRPC receives a reply in small pieces, whose pages glibc keeps if any in use lie above."""
+    """gRPC receives a reply in small blocks. glibc keeps freed ones that lie below one in use."""
     if _malloc_trim is not None:
         _malloc_trim(ctypes.c_size_t(0))

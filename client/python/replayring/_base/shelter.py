@@ -39,7 +39,7 @@ class _Job:
     def __init__(self, work: Callable[[], Any]) -> None:
         self.work = work
         self.is_abandoned = self.has_ended = False
-        # What the job is blocked on, and what its caller is.
+        # The job blocks on `alarm`, and its caller on `ended`.
         self.alarm: SimpleQueue[None] = SimpleQueue()
         self.ended: SimpleQueue[None] = SimpleQueue()
         self.result: Any = None
@@ -65,7 +65,7 @@ def wind_down() -> float:
 
 
 def block(alarm: SimpleQueue[None], seconds: float | None) -> None:
-    """Until something is put into `alarm`, or less long. It is the only way to wait in a job."""
+    """Waits for an item in `alarm`, but may return early. A job must wait in no other way."""
     if (job := _current.job) is not None:
         job.alarm = alarm
         stop_if_abandoned()
@@ -116,7 +116,7 @@ def _serve(jobs: SimpleQueue[Any], farewell: object) -> None:
         ended.put(None)
 
 
-# One is enough, unless a signal handler makes a call in the middle of another.
+# One helper is enough, unless a signal handler makes a call in the middle of another.
 _idle: list[_Helper] = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)

@@ -18,7 +18,7 @@ _log = logging.getLogger("replayring")
 
 # Beyond the time that the bytes need: how long a shard may be silent before the others go on.
 _PATIENCE_SECONDS = 1.0
-# For one that was away the last time.
+# The same, for a shard that was away at its last call.
 _SHORT_PATIENCE_SECONDS = 0.05
 
 
@@ -49,7 +49,7 @@ def _deliver(
     failure = None if call.cancelled() else call.exception()
     if call.cancelled() or (failure and is_absence(from_grpc(failure, connection.address))):
         return
-    # It may only be far away, and would never answer within the short patience.
+    # A late reply counts, or a distant shard would stay away for missing the short patience.
     _note_presence(connection, None)
     if taker is not None and failure is None:
         taker(call.result())
@@ -69,7 +69,7 @@ class FanOut:
             canceller.watch(self)
 
     def cancel(self) -> None:
-        """For a Canceller."""
+        """Makes `outcomes` raise. A Canceller calls it from another thread."""
         self._ended.append(None)
         self._bell.ring()
 
@@ -102,7 +102,7 @@ class FanOut:
             call.add_done_callback(note_end)
 
     def outcomes(self, at_least: float = 0.0) -> Iterator[tuple[int, bytes | Error]]:
-        """As they come, until the rest are overdue and `at_least` seconds have passed."""
+        """Yields each as it comes, until the rest are overdue and `at_least` seconds are over."""
         earliest = time.monotonic() + at_least
         while self.pending:
             until = max(earliest, *(self._overdue_at[shard] for shard in self.pending))

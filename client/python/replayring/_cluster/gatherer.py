@@ -27,7 +27,7 @@ from replayring.v1 import service_pb2 as pb
 from replayring.v1.shard_pb2 import Offer
 from replayring.v1.table_pb2 import TableOptions
 
-# After a pause this long, another round trip costs little and the offers may be far off.
+# An offer says what a shard can serve. Older ones than this are fetched again before a sample.
 _OFFER_SECONDS = 1.0
 _POLL_SECONDS = 0.5
 
@@ -41,7 +41,7 @@ class Gatherer:
         self._offers: dict[int, Offer] = {}
         self._offered_at = self._mended_at = -math.inf
         self._lock = threading.Lock()
-        # What was sampled for calls that failed or had gone on, by the kind of request.
+        # Slices that came too late for their call, or whose call failed, by the kind of request.
         self._kept: dict[bytes, list[Part]] = defaultdict(list)
 
     def expire(self) -> None:
@@ -122,6 +122,7 @@ class _Attempt:
         return self._request.slices - sum(map(len, self.parts))
 
     def plan(self) -> dict[int, tuple[int, int]] | None:
+        """By shard, the slices to ask for and the most that are fresh. None if too few."""
         offers = dict(sorted(self._owner._offers.items()))
         shares = split(list(offers.values()), self.lacks(), self._fresh, self._owner._random.random)
         if shares is None:
@@ -182,6 +183,7 @@ class _Attempt:
         self._mend(offers)
 
     def _mend(self, offers: dict[int, Offer]) -> None:
+        """Deals with what an exchange has shown: errors, new shards, or tables that differ."""
         owner, reasons = self._owner, self._reasons.values()
         for reason in reasons:
             is_expected = isinstance(reason, NotFound | Timeout) or is_transient(reason)
@@ -206,7 +208,7 @@ class _Attempt:
             describe_table(self._shards, self._request.table, self._deadline)
 
     def wait(self, pause: float) -> None:
-        """Until a shard has more to offer, or for a while."""
+        """Waits until a shard has more to offer, but no longer than a poll or `pause`."""
         offers, calls = self._owner._offers, FanOut(self._canceller)
         if not offers or self.plan() is not None:
             sleep(pause)
@@ -227,7 +229,7 @@ class _Attempt:
             calls.abort()
 
     def obstacle(self) -> Error:
-        """A lack of room says most, and a shard that is away least."""
+        """The most telling reason for having no batch: first a lack of room, last an absence."""
         ranks = {s: (s in self._away, not is_transient(r), s) for s, r in self._reasons.items()}
         if not ranks:
             return Timeout("timed out waiting for a batch", "TIMEOUT")

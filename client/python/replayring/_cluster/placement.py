@@ -36,7 +36,7 @@ def describe_table(shards: Shards, name: str, deadline: Deadline) -> TableInfo:
 
 
 def _compare(shards: Shards, first: int, info: TableInfo, other: int, deadline: Deadline) -> None:
-    """The daemon knows which differences count, and how to name them."""
+    """Has shard `other` compare its table with `info`: it knows which differences count."""
     request = pb.DescribeTableRequest(table=info.name, expected=info).SerializeToString()
     try:
         shards.ask("DescribeTable", {other: request}.get, deadline, Need.NONE)

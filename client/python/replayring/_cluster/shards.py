@@ -33,12 +33,12 @@ _RECONSIDER_SECONDS = 1.0
 @dataclass
 class Replies:
     found: dict[int, bytes] = field(default_factory=dict)
-    # Those that answered NOT_FOUND.
+    # The shards that answered NOT_FOUND.
     lacking: dict[int, Error] = field(default_factory=dict)
     away: list[int] = field(default_factory=list)
 
     def any(self) -> dict[int, bytes]:
-        """`found`, in order, unless it is empty."""
+        """`found` in order of shard. Raises NotFound if it is empty."""
         if not self.found:
             raise self.lacking[min(self.lacking)]
         return dict(sorted(self.found.items()))
@@ -48,7 +48,7 @@ class Need(enum.Enum):
     """How many shards must answer for a call to go on without those that are away."""
 
     NONE = enum.auto()
-    # With anything but NOT_FOUND.
+    # An answer of NOT_FOUND does not count.
     ONE = enum.auto()
     ALL = enum.auto()
 
@@ -69,7 +69,7 @@ class Shards:
         self._credentials = credentials
         self._lock = threading.Lock()
         self._refreshed_at = 0.0
-        # It is replaced, and never changed.
+        # Replaced and never changed in place, so that it can be read without the lock.
         self.connections: list[Connection] = []
         self.adopt(self._given)
 
@@ -82,7 +82,7 @@ class Shards:
             self.adopt(addresses)
 
     def adopt(self, addresses: Sequence[str]) -> None:
-        """For a client that no other thread has yet."""
+        """Replaces the list. It takes no lock, so other threads must not have the client yet."""
         known = {connection.address: connection for connection in self.connections}
         connections = [known.get(a) or Connection(a, self._credentials) for a in addresses]
         for index, connection in enumerate(connections):
@@ -102,11 +102,11 @@ class Shards:
         return connections[shard]
 
     def count_of(self, shard: DescribeShardResponse) -> int:
-        """How many shards there are in the eyes of one."""
+        """The number of shards according to one shard's description."""
         return len(shard.addresses) or len(self._given)
 
     def refresh(self, deadline: Deadline) -> dict[int, DescribeShardResponse]:
-        """Takes the longest list of any shard that answers."""
+        """Asks every shard for its list of shards, and adopts the longest."""
         self._refreshed_at = time.monotonic()
         found = self.ask(_DESCRIBE, b"", deadline, Need.ONE).any()
         shards = {index: DescribeShardResponse.FromString(reply) for index, reply in found.items()}
@@ -201,7 +201,7 @@ class Shards:
     def command(
         self, method: str, request: bytes, deadline: Deadline, timeout_field: int = 0
     ) -> None:
-        """For a change on all shards. None begins until all are there, and one must find it."""
+        """Makes a change on all shards once all are up. Raises NotFound only if every one does."""
         if self.call_only(method, request, deadline, timeout_field) is None:
             self.ask("ListTables", b"", deadline, Need.ALL)
             self.ask(method, request, deadline, Need.ALL, timeout_field).any()

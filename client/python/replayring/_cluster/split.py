@@ -37,7 +37,7 @@ def _draw(weights: list[float], uniforms: Array) -> list[int]:
 
 
 def _apportion(queued: list[int], slices: int, offset: int) -> list[int]:
-    """In proportion, rounded up or down by the offset. None gets more than it has."""
+    """Shares in proportion to `queued`, and never above it. The offset decides the rounding."""
     total, counts = sum(queued), []
     for count in queued:
         whole, offset = divmod(offset + slices * count, total)

@@ -55,7 +55,7 @@ class Batch:
         self.data = data
         self.missing_shards = missing_shards
         self._plan = plan
-        # Most learners never look at the rest, so it is parsed on demand.
+        # Most learners never look at the rest, so the header is parsed on demand.
         self._header = header
 
     def __len__(self) -> int:

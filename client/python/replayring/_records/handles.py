@@ -30,7 +30,7 @@ def make_handles(stream_ids: Array, positions: Array) -> Array:
 
 
 def to_pairs(handles: Array) -> Array:
-    """As int64 [n, 2]."""
+    """The handles as int64 [n, 2]: a stream's id and a position in each row."""
     return handles.ravel().view("<i8").reshape(-1, 2)
 
 

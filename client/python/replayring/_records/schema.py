@@ -21,6 +21,7 @@ _MISMATCH = "SCHEMA_MISMATCH"
 
 @contextmanager
 def blaming(key: Key) -> Iterator[None]:
+    """Adds the key to the message of an InvalidArgument from the block."""
     try:
         yield
     except InvalidArgument as error:
@@ -35,7 +36,7 @@ class Field:
 
     @property
     def nbytes(self) -> int:
-        """In a record; for text, without the texts themselves."""
+        """Its bytes in one record. For text, that is only the 4-byte length of each element."""
         return math.prod(self.shape) * (4 if self.dtype.is_text else self.dtype.numpy.itemsize)
 
     def convert(self, value: Any, leading: Shape = ()) -> Array:

@@ -152,7 +152,7 @@ class Plan:
         return dicts[0]
 
     def with_rows(self, rows: int) -> Plan:
-        """For `to_tensordict` of data with another first dimension."""
+        """A copy whose `to_tensordict` takes data with `rows` as its first dimension."""
         plan = copy.copy(self)
         plan.nodes = {
             key: Node((rows, *node.batch_size[1:]), node.names, node.device)

@@ -31,7 +31,7 @@ class OutArrays:
                 self.arrays[key] = array
 
     def check(self, schema: Schema, options: TableOptions, slices: int) -> None:
-        """Before the sample, which consumes fresh windows."""
+        """Call it before sampling, since a batch that did not fit would lose fresh windows."""
         leading = largest_batch_size(options, slices)
         for key, array in self.arrays.items():
             # The daemon refuses any key but a mark that the schema lacks.

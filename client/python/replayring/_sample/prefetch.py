@@ -35,7 +35,7 @@ class _Fetcher(Generic[T]):
         self._ahead = ahead
         # The caller's timeout runs only while it waits. Short attempts tell it what it waited for.
         self._attempt_seconds = min(max(timeout / 2, 0.05), 5.0)
-        # The caller's thread takes batches without it.
+        # Only for the fetching threads. The caller's may be interrupted, and so never takes it.
         self._lock = threading.RLock()
         self._room, self._arrived = Bell(), Bell()
         self._ready: deque[T] = deque()
@@ -45,11 +45,11 @@ class _Fetcher(Generic[T]):
         self.is_stopped = False
         # One for each thread.
         self._cancellers = [Canceller() for _ in range(min(ahead, _MAX_REQUESTS))]
-        # Python would kill a thread wherever it is, such as inside torch or holding a lock.
         self._thread = threading.Thread(target=self._lead, name="replayring-prefetch", daemon=True)
 
     @sheltered
     def start(self) -> None:
+        # At exit Python would kill the thread wherever it is, such as in torch or holding a lock.
         at_exit.add(self._end)
         self._thread.start()
 

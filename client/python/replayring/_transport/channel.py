@@ -16,8 +16,8 @@ from replayring._transport.credentials import Pem
 
 _SERVICE = "/replayring.v1.ReplayService/"
 _numbers = itertools.count()
-# Those that the main thread is inside, or was when it was interrupted. It may hold their locks for
-# good, and the garbage collector, which closes channels, would then block the thread that ran it.
+# Channels that the main thread is calling into, or was when it was interrupted. It may hold their
+# locks for good, so they are kept from the garbage collector, which would block in closing them.
 _entered: set[_Channel] = set()
 
 
@@ -44,7 +44,7 @@ def _release_global_lock(interrupt: BaseException) -> None:
 
 
 class Channels:
-    """One that threads share, and one for the main thread's blocking calls. Thread-safe.
+    """A channel that threads share, and one for the main thread's blocking calls. Thread-safe.
 
     An interrupt inside grpcio can leave a channel locked. Shelter would prevent that, but slow each
     sample down, so the main thread has a channel that can be thrown away.

@@ -34,7 +34,7 @@ _CHANNEL_OPTIONS: list[tuple[str, Any]] = [
     ("grpc.max_reconnect_backoff_ms", 1000),
     # A daemon that has moved keeps its name, and the default is to look again after 30 s.
     ("grpc.dns_min_time_between_resolutions_ms", 1000),
-    # This is the time allowed for connecting, and its old address may never answer.
+    # Despite its name, the time allowed for connecting. A daemon's old address may never answer.
     ("grpc.min_reconnect_backoff_ms", 5000),
     # Notices a daemon that vanished without closing the connection.
     ("grpc.keepalive_time_ms", 20_000),
@@ -56,8 +56,8 @@ _WHY_BROKEN_OFF = (
     "does it need a client certificate, or has its own an Ed25519 or P-521 key? grpcio verifies "
     "only RSA, P-256 and P-384"
 )
-# The memory that gRPC used for a reply goes back to the system at once from the first size on, and
-# when the connection is closed from the second.
+# The memory that gRPC used for a huge reply goes back to the system at once, and for a large one
+# when the connection is closed.
 _HUGE_REPLY_BYTES, _LARGE_REPLY_BYTES = 64 << 20, 1 << 20
 
 
@@ -103,7 +103,7 @@ class Connection:
 
     def __init__(self, address: str, credentials: Credentials) -> None:
         self.address = address
-        # Its last call as one of several shards failed or was left unanswered.
+        # Whether this is one of several shards, and its last call failed or was left unanswered.
         self.away = False
         # A call that was left unanswered. Until it ends, the shard is passed over.
         self.overdue: Any = None
@@ -112,7 +112,7 @@ class Connection:
         self._has_answered = False
         self._lock = threading.Lock()
         self._channels: Channels | None = None
-        # To allow time for the next.
+        # In bytes. `grace` allows the time for another reply of this size.
         self._largest_reply = 0
         self.place(0, 1)
 
@@ -212,6 +212,7 @@ class Connection:
             release_free_memory()
 
     def grace(self, request_bytes: int) -> float:
+        """Seconds to add to a call's timeout, for the request and the reply to travel."""
         return _GRACE_SECONDS + (request_bytes + self._largest_reply) / _SLOWEST_BYTES_PER_SECOND
 
     def call(
@@ -248,7 +249,7 @@ class Connection:
             sleep(deadline.clip(next(waits)))
 
     def is_far(self) -> bool:
-        """A busy machine is slow now and then, but a far one always."""
+        """Whether five round trips are all slow. Those to a near but busy daemon seldom are."""
         for _ in range(5):
             started = time.monotonic()
             try:
@@ -288,6 +289,7 @@ class Connection:
 
 
 def with_timeout(request: bytes, field: int, seconds: float | None) -> bytes:
+    """Appends the double `timeout_seconds`, whose number is `field`, to a serialized request."""
     if not field or seconds is None:
         return request
     return request + struct.pack("<Bd", field << 3 | 1, seconds)

@@ -45,7 +45,7 @@ if IS_POSSIBLE:
 
 
 class _Buffer:
-    """The daemon keeps it until its socket is closed."""
+    """A memfd that the daemon maps too, until the socket that carried it is closed."""
 
     def __init__(self, size: int, invitation: ShareMemoryResponse) -> None:
         import fcntl
@@ -75,7 +75,7 @@ class _Buffer:
 
 
 class _Ticket(weakref.ref["Loan"]):
-    """Puts itself among the free ones when its loan ends.
+    """A weak reference to a loan, which joins the list of free buffers when the loan is collected.
 
     That runs no Python code, unlike a `__del__`, which would swallow a Ctrl-C that came then.
     """
@@ -98,7 +98,7 @@ class Loan:
         self.is_filled = False
         self.__array_interface__ = buffer.interface
         buffer.serial += 1
-        # To be added to the request.
+        # Serialized fields of a SampleRequest that name this buffer.
         self.fields = _FIELDS.pack(_ID_TAG, buffer.id, _SERIAL_TAG, buffer.serial)
 
     def discard_buffer(self) -> None:
@@ -106,13 +106,13 @@ class Loan:
 
 
 class SharedMemory:
-    """Thread-safe."""
+    """A pool of buffers. Thread-safe."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         # The garbage collector may add to it at any time, so it has no lock.
         self._free: deque[_Ticket] = deque()
-        # It is replaced, and never changed.
+        # Replaced and never changed in place, so that it can be read without the lock.
         self._all: list[weakref.ref[_Buffer]] = []
         self._retry_at = 0.0
 
@@ -159,6 +159,6 @@ class SharedMemory:
                 Loan(buffer, self._free)
 
     def close(self) -> None:
-        """Buffers that batches still use go with those."""
+        """Frees the idle buffers. The others are freed with the batches that use them."""
         free, self._free = self._free, deque()
         free.clear()

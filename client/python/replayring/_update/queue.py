@@ -89,7 +89,7 @@ class UpdateQueue:
         self._wait(lambda: (self._answered if is_callback else self._done) >= last, deadline)
 
     def close(self) -> None:
-        """Ends the thread now, or else after the updates that are left. It needs shelter."""
+        """Ends the thread now, or else after the updates that are left. Call it sheltered."""
         self._is_closed = True
         if executor := self._retire():
             executor.shutdown()
@@ -102,7 +102,7 @@ class UpdateQueue:
             return executor
 
     def _wait(self, condition: Callable[[], bool], deadline: Deadline) -> None:
-        """Also raises, once, the first failure since the last time: few look at every future."""
+        """Also raises the first failure not yet raised, since few callers check every future."""
         if not self._changed.wait_until(condition, deadline):
             raise Timeout("timed out waiting for earlier updates to be applied", "TIMEOUT")
         if (error := self._error) is not None:

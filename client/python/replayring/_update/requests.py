@@ -43,7 +43,7 @@ class Update:
     method: str
     table: str
     shape: Shape
-    # For each shard, its message and the handles that are in it.
+    # For each shard, its message and the indices of the handles that are in it.
     shares: dict[int, tuple[bytes, Array | slice]]
     # What the other shards get, if anything.
     default: tuple[bytes, slice] | None = None
@@ -63,11 +63,11 @@ class Update:
             shards.refresh(deadline)
         replies = shards.ask(self.method, self._message_for, deadline, Need.NONE)
         if replies.lacking and not replies.found:
-            # It raises, unless these shards have only been emptied.
+            # Raises NotFound if the table is gone, and not only missing from these shards.
             describe_table(shards, self.table, deadline)
         codes, offers = np.zeros(math.prod(self.shape), np.uint8), {}
         for shard, reply in replies.found.items():
-            # An UpdateResponse is the first of its fields.
+            # This parses an UpdateResponse too, whose fields are the first of this message's.
             response = service_pb2.UpdatePrioritiesResponse.FromString(reply)
             rows = self.shares[shard][1] if shard in self.shares else slice(None)
             if len(response.outcomes) != len(codes[rows]):
@@ -82,7 +82,7 @@ class Update:
 
 
 def _one_for_each(what: str, values: Array, shape: Shape) -> Array:
-    """Flat. One number stands for all, and a last dimension of 1 is allowed."""
+    """A flat array with a value for each handle, from a scalar, `shape` or `(*shape, 1)`."""
     if values.shape not in ((), shape, (*shape, 1)):
         raise InvalidArgument(
             f"{what} must be one number or shaped like the handles, {list(shape)}, "
@@ -161,7 +161,7 @@ def as_priorities(priorities: Any) -> Array:
 
 
 def encode_priorities(table: str, handles: Array, priorities: Any) -> Update:
-    """Every shard gets all of it, and so learns of the largest priority."""
+    """Every shard gets the whole request, so that all learn of the largest priority."""
     request = service_pb2.UpdatePrioritiesRequest(table=table)
     values = _one_for_each("priorities", as_priorities(priorities), handles.shape)
     payload = Payload()

@@ -24,7 +24,7 @@ _FORMATS = {"bool": "?", "int32": "i", "int64": "q", "float32": "f", "float64": 
 
 class Encoder:
     def __init__(self, schema: Schema, options: table_pb2.TableOptions, leading: Shape) -> None:
-        """`leading` is what the dimensions of one `append` start with."""
+        """`leading` is the batch shape of one `append`: () or (streams,)."""
         self.schema = schema
         self._priority_key = tuple(options.priority_key.path)
         self._priority_alpha = options.priority_alpha

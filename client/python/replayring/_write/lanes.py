@@ -49,7 +49,7 @@ class _Load:
         return self.size <= self.outbox.max_bytes and self.count <= self.outbox.max_unaccepted
 
     def piece(self, start: int, stop: int) -> tuple[list[bytes], int, list[int], int]:
-        """The arguments of `try_put` for its rows among these of the whole write."""
+        """The arguments of `try_put` for this lane's share of the write's rows [start, stop)."""
         if self._rows is not None:
             start, stop = self._rows.searchsorted([start, stop]).tolist()
         parts = Encoder.pack(self._encoded, start, stop)
@@ -71,7 +71,7 @@ class Lanes:
     ) -> None:
         self._max_bytes, self._max_delay = max_bytes, max_delay
         self.senders: list[Sender] = []
-        # It stays the same if the streams have to be located again, so that no gap is added.
+        # The id stays the same if the streams have to be located again, so that no gap is added.
         claim.writer_id = secrets.randbits(63) + 1
         # Even a timeout of 0, for writes that never block, must allow one round trip.
         deadline = Deadline(max(timeout, 1.0))
@@ -195,7 +195,7 @@ class Lanes:
 
     def close(self, deadline: Deadline) -> None:
         for sender in self.senders:
-            # Whoever calls this has waited already, by the time that the process ends.
+            # The caller waits for the records here, so the process's exit need not wait again.
             sender.patience = HURRIED_SECONDS
             sender.finish(clean=True)
         failures = [error for sender in self.senders if (error := _await_end(sender, deadline))]

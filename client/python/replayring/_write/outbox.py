@@ -46,7 +46,7 @@ class Chunk:
     run_streams: list[int]
     run_lengths: list[int]
     message: bytes
-    # Of all chunks so far, this one included.
+    # Running totals over all chunks so far, this one included.
     total_bytes: int
     total_records: int
 
@@ -82,7 +82,7 @@ class Outbox:
 
     def __init__(self, streams: int, max_bytes: int, max_delay: float) -> None:
         self.max_bytes = max_bytes
-        # Records that the daemon has not accepted. It is set once the table is known to be paced.
+        # The limit on records that the daemon has not accepted. Only a paced table has one.
         self.max_unaccepted: float = math.inf
         self.lock = threading.RLock()
         self.changed = Bell()
@@ -95,14 +95,14 @@ class Outbox:
         self.error: Error | None = None
         # Sequence numbers: of the newest chunk, and of the newest that the daemon has accepted.
         self.last_sequence = self.accepted = 0
-        # The other half of the delay is for the trip.
+        # How long a put waits for others to join its chunk. Half of the delay is for the trip.
         self._linger = min(max_delay, threading.TIMEOUT_MAX) / 2
-        # The first only holds the totals of the chunks. The others are in no chunk yet.
+        # Entry 0 holds only the running totals of the sealed chunks. The rest are not sealed yet.
         self._puts: list[_Put] = [(0, 0, 0.0, [], (), 0)]
         self._is_sender_idle = self._wants_sending = self._wants_sync = False
         self._sealed: deque[Chunk] = deque()
         self._accepted_records = self._durable_records = self._durable_bytes = 0
-        # Each stream's id; its position after the chunks; and the records of the chunks.
+        # Each stream's id, each stream's end after the sealed chunks, and the records in those.
         self._places = np.zeros(streams, np.int64), np.zeros(streams, np.int64), 0
 
     # For the user's thread.
@@ -146,7 +146,7 @@ class Outbox:
         )
 
     def hurry(self, durably: bool) -> int:
-        """Has the records so far sent at once, and returns their number."""
+        """Asks for the records so far to be sent at once, and returns their number."""
         records = self._puts[-1][_RECORDS]
         if not self._is_stored(records, durably):
             if durably:
@@ -177,7 +177,7 @@ class Outbox:
     def await_stored(
         self, records: int, durable: bool, deadline: Deadline, gives_up: Callable[[Outbox], bool]
     ) -> bool:
-        """False if it gave up."""
+        """Waits until the first `records` are stored. False if `gives_up` held before that."""
         self.wait_until(
             lambda: self._is_stored(records, durable) or (self.error is None and gives_up(self)),
             deadline,

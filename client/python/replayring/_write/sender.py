@@ -44,7 +44,7 @@ class Sender:
         claim: service_pb2.WriteRequest.Open,
         share: float,
     ) -> None:
-        """`share` is its part of the writer's limits."""
+        """`share` is the fraction of the writer's streams, and so of its limits, that it has."""
         self._shards = shards
         self._shard = shard
         self.outbox = outbox
@@ -126,7 +126,7 @@ class Sender:
         outbox.changed.ring()
 
     def _second_opinion(self, error: Error) -> Error:
-        """Among shards, some errors pass once the list is renewed or the table is copied."""
+        """Turns an error into Unavailable if a new list of shards or a copied table may cure it."""
         shards, deadline = self._shards, Deadline(1.0)
         try:
             if error.reason == CHANGED and self.info is not None:

@@ -245,7 +245,7 @@ class VectorWriter(_BaseWriter):
             )
         numbers = numbers.astype(np.int64)
         encoder, columns = self._columns(tree, leading, deadline)
-        # Taken first, they are stale and never wrong if a stream is replaced meanwhile.
+        # Read before the write: if a stream is replaced meanwhile, handles are stale, not wrong.
         ids, ends = self._lanes.next_handles()
         order = np.argsort(numbers, kind="stable")
         earlier = np.empty_like(numbers)
