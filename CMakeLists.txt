@@ -22,6 +22,7 @@ if(CCACHE)
 endif()
 
 include(cmake/client-dependencies.cmake)
+include(cmake/folder-library.cmake)
 
 # Generated code comes before the warnings are turned on.
 add_subdirectory(proto)
@@ -36,7 +37,7 @@ include_directories(${PROJECT_SOURCE_DIR})
 set(CMAKE_UNITY_BUILD ${REPLAYRING_UNITY_BUILD})
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
-add_subdirectory(tensor)
+add_subdirectory(common)
 add_subdirectory(client/cpp)
 include(cmake/install-client.cmake)
 

@@ -3,16 +3,20 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-# The public headers, moved under replayring/ so that "tensor/" cannot hide a user's own folder.
+# The public headers, moved under replayring/ so that none can hide a user's own. Those of common/
+# keep the place that they were released in, replayring/tensor/.
 set(staged ${PROJECT_BINARY_DIR}/include/replayring)
 set(client_headers batch client connection options prefetcher table timeout writer)
-set(tensor_headers dtype envelope errors key mutex rope scalar schema tensor tensordict)
+set(common_headers base/errors base/mutex base/rope tensor/dtype tensor/key tensor/scalar
+                   tensor/schema tensor/tensor tensor/tensordict wire/envelope)
 list(TRANSFORM client_headers PREPEND client/cpp/)
-list(TRANSFORM tensor_headers PREPEND tensor/)
-foreach(header IN LISTS client_headers tensor_headers ITEMS client/cpp/include/replayring/client)
+list(TRANSFORM common_headers PREPEND common/)
+foreach(header IN LISTS client_headers common_headers ITEMS client/cpp/include/replayring/client)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header}.h)
   file(READ ${header}.h text)
-  string(REGEX REPLACE "#include \"(client/cpp|tensor)/" "#include \"replayring/\\1/" text "${text}")
+  string(REGEX REPLACE "#include \"common/[a-z]+/" "#include \"replayring/tensor/" text "${text}")
+  string(REPLACE "#include \"client/cpp/" "#include \"replayring/client/cpp/" text "${text}")
+  string(REGEX REPLACE "^common/[a-z]+/" "tensor/" header ${header})
   string(REPLACE "client/cpp/include/replayring/" "" header ${header})
   file(CONFIGURE OUTPUT ${staged}/${header}.h CONTENT "${text}" @ONLY)
 endforeach()
@@ -21,7 +25,8 @@ install(DIRECTORY ${PROJECT_BINARY_DIR}/generated/replayring/v1
         DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/replayring COMPONENT client
         FILES_MATCHING PATTERN *.pb.h PATTERN *.grpc.pb.h EXCLUDE)
 
-install(TARGETS replayring_client replayring_tensor replayring_grpc_bytes replayring_proto
+install(TARGETS replayring_client replayring_base replayring_tensor replayring_wire
+                replayring_grpc_bytes replayring_proto
         EXPORT replayring COMPONENT client INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 set(package ${CMAKE_INSTALL_LIBDIR}/cmake/replayring)
 install(EXPORT replayring NAMESPACE replayring:: FILE replayring-targets.cmake

@@ -23,8 +23,8 @@ add_library(replayring_proto ${message_sources})
 target_include_directories(replayring_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
 target_link_libraries(replayring_proto PUBLIC protobuf::libprotobuf)
 
-add_library(replayring_service ${out}/service.grpc.pb.cc)
-target_link_libraries(replayring_service PUBLIC replayring_proto gRPC::grpc++)
+add_library(replayring_stubs ${out}/service.grpc.pb.cc)
+target_link_libraries(replayring_stubs PUBLIC replayring_proto gRPC::grpc++)
 
 add_custom_command(
   OUTPUT ${generated}/replayring/disk/format.pb.cc ${generated}/replayring/disk/format.pb.h

@@ -3,7 +3,7 @@
 
 : "${cache:?is set by setup.sh}"
 need_packages clang-format-19 clang-tidy-19 shellcheck git
-build_preset release replayring_service replayring_format
+build_preset release replayring_stubs replayring_format
 use_python test
 use_go
 use_buf

@@ -7,28 +7,12 @@ target_compile_options(test_support INTERFACE $<$<CXX_COMPILER_ID:GNU>:-O0>)
 
 add_library(fixtures
   fuzz/folder.cc fuzz/requests.cc fuzz/targets.cc persistence/fake_folder.cc table/test_table.cc)
-target_link_libraries(fixtures PUBLIC replayring_handlers replayring_settings GTest::gmock)
+target_link_libraries(fixtures PUBLIC replayring_service replayring_settings GTest::gmock)
 target_compile_options(fixtures PRIVATE $<$<CXX_COMPILER_ID:GNU>:-O0>)
 
-add_executable(unit_tests
-  cli/settings_test.cc
-  fuzz/fuzz_test.cc
-  persistence/checkpoint_test.cc
-  persistence/crash_test.cc
-  rpc/requests_test.cc
-  sampling/structures_test.cc
-  storage/ring_test.cc
-  table/ages_test.cc
-  table/concurrency_test.cc
-  table/distribution_test.cc
-  table/model.cc
-  table/model_test.cc
-  table/options_test.cc
-  table/pacing_test.cc
-  table/table_test.cc
-  tensor/codec_test.cc
-  tensor/errors_test.cc
-  tensor/tensordict_test.cc)
+file(GLOB unit_test_sources CONFIGURE_DEPENDS */*_test.cc)
+list(FILTER unit_test_sources EXCLUDE REGEX "/client/[a-z_]+.cc$")
+add_executable(unit_tests table/model.cc ${unit_test_sources})
 target_link_libraries(unit_tests PRIVATE fixtures test_support)
 target_compile_definitions(unit_tests PRIVATE SOURCE_PATH="${PROJECT_SOURCE_DIR}")
 add_test(NAME unit COMMAND unit_tests --gtest_brief=1)
@@ -42,10 +26,10 @@ add_dependencies(client_tests replayring)
 add_test(NAME client COMMAND client_tests --gtest_brief=1)
 
 add_executable(tensordict_driver parity/tensordict_driver.cc)
-target_link_libraries(tensordict_driver PRIVATE replayring_tensor)
+target_link_libraries(tensordict_driver PRIVATE replayring_wire)
 
 add_executable(bench_peer bench/bare_grpc.cc bench/peer.cc)
-target_link_libraries(bench_peer PRIVATE replayring::client replayring_service replayring_grpc_bytes)
+target_link_libraries(bench_peer PRIVATE replayring::client replayring_stubs replayring_grpc_bytes)
 
 add_executable(interop_peer scenarios/peer.cc)
 target_link_libraries(interop_peer PRIVATE replayring::client nlohmann_json::nlohmann_json)

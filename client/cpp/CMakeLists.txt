@@ -8,7 +8,7 @@ target_include_directories(replayring_client
   PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR};${CMAKE_CURRENT_SOURCE_DIR}/include>")
 target_compile_features(replayring_client PUBLIC cxx_std_20)
 target_link_libraries(replayring_client
-  PUBLIC replayring_tensor absl::time
+  PUBLIC replayring_wire absl::time
   PRIVATE replayring_grpc_bytes absl::flat_hash_map)
 
 add_executable(replayring_quickstart examples/quickstart.cc)

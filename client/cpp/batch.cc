@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "client/cpp/reply.h"
-#include "tensor/codec.h"
-#include "tensor/compression.h"
-#include "tensor/limits.h"
+#include "common/base/limits.h"
+#include "common/wire/codec.h"
+#include "common/wire/compression.h"
 
 namespace replayring::client {
 

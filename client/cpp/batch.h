@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/tensor/tensordict.h"
 #include "replayring/v1/service.pb.h"
-#include "tensor/tensordict.h"
 
 namespace replayring::client {
 

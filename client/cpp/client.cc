@@ -5,8 +5,8 @@
 
 #include "client/cpp/placement.h"
 #include "client/cpp/session.h"
-#include "tensor/codec.h"
-#include "tensor/limits.h"
+#include "common/base/limits.h"
+#include "common/wire/codec.h"
 
 namespace replayring::client {
 

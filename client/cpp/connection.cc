@@ -16,7 +16,7 @@
 #include "absl/time/clock.h"
 #include "client/cpp/reply.h"
 #include "client/cpp/token.h"
-#include "tensor/grpc_bytes.h"
+#include "common/wire/grpc_bytes.h"
 
 namespace replayring::client {
 namespace {

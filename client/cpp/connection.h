@@ -12,9 +12,9 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "client/cpp/options.h"
-#include "tensor/envelope.h"
-#include "tensor/errors.h"
-#include "tensor/mutex.h"
+#include "common/base/errors.h"
+#include "common/base/mutex.h"
+#include "common/wire/envelope.h"
 
 namespace replayring::client {
 

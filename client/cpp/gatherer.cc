@@ -9,7 +9,7 @@
 #include "absl/time/clock.h"
 #include "client/cpp/placement.h"
 #include "client/cpp/split.h"
-#include "tensor/limits.h"
+#include "common/base/limits.h"
 
 namespace replayring::client {
 namespace {

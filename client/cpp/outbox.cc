@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "tensor/envelope.h"
+#include "common/wire/envelope.h"
 
 namespace replayring::client {
 

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "client/cpp/recycled_buffers.h"
+#include "common/tensor/tensor.h"
 #include "replayring/v1/service.pb.h"
-#include "tensor/tensor.h"
 
 namespace replayring::client {
 

@@ -3,8 +3,8 @@
 #include <memory>
 #include <vector>
 
-#include "tensor/mutex.h"
-#include "tensor/rope.h"
+#include "common/base/mutex.h"
+#include "common/base/rope.h"
 
 namespace replayring::client {
 

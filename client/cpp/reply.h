@@ -1,8 +1,8 @@
 #pragma once
 
 #include "absl/status/statusor.h"
-#include "tensor/envelope.h"
-#include "tensor/errors.h"
+#include "common/base/errors.h"
+#include "common/wire/envelope.h"
 
 namespace replayring::client {
 

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "client/cpp/placement.h"
-#include "tensor/limits.h"
+#include "common/base/limits.h"
 
 namespace replayring::client {
 

@@ -11,7 +11,7 @@
 
 #include "absl/time/clock.h"
 #include "client/cpp/reply.h"
-#include "tensor/local_socket.h"
+#include "common/wire/local_socket.h"
 
 namespace replayring::client {
 

@@ -5,7 +5,7 @@
 
 #include "client/cpp/encoded_update.h"
 #include "client/cpp/session.h"
-#include "tensor/codec.h"
+#include "common/wire/codec.h"
 
 namespace replayring::client {
 

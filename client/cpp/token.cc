@@ -8,7 +8,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
-#include "tensor/errors.h"
+#include "common/base/errors.h"
 
 namespace replayring::client {
 namespace {

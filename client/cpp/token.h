@@ -4,7 +4,7 @@
 
 #include "absl/status/statusor.h"
 #include "client/cpp/options.h"
-#include "tensor/mutex.h"
+#include "common/base/mutex.h"
 
 namespace replayring::client {
 

@@ -10,7 +10,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "client/cpp/batch.h"
-#include "tensor/mutex.h"
+#include "common/base/mutex.h"
 
 namespace replayring::client {
 

@@ -7,8 +7,8 @@
 
 #include "client/cpp/placement.h"
 #include "client/cpp/sender.h"
-#include "tensor/codec.h"
-#include "tensor/table_rules.h"
+#include "common/wire/codec.h"
+#include "common/wire/table_rules.h"
 
 namespace replayring::client {
 namespace {

@@ -9,8 +9,8 @@
 
 #include "absl/status/statusor.h"
 #include "client/cpp/timeout.h"
+#include "common/tensor/schema.h"
 #include "replayring/v1/service.pb.h"
-#include "tensor/schema.h"
 
 namespace replayring::client {
 

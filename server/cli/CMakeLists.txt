@@ -9,7 +9,7 @@ add_executable(replayring
   flags.cc folder_commands.cc logging.cc main.cc process.cc remote_commands.cc secrets.cc serve.cc)
 target_compile_definitions(replayring PRIVATE REPLAYRING_VERSION="${PROJECT_VERSION}")
 target_link_libraries(replayring
-  PRIVATE replayring_rpc replayring_settings CLI11::CLI11 spdlog::spdlog gRPC::gpr)
+  PRIVATE replayring_transport replayring_settings CLI11::CLI11 spdlog::spdlog gRPC::gpr)
 
 # This code runs once, and CLI11 and the JSON library are slow to optimise.
 target_compile_options(replayring_settings PRIVATE -O0)

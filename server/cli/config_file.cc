@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "absl/strings/str_replace.h"
+#include "common/base/limits.h"
 #include "server/cli/table_settings.h"
 #include "server/cli/text_file.h"
-#include "tensor/limits.h"
 
 namespace replayring {
 namespace {

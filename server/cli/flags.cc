@@ -9,9 +9,9 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "common/base/units.h"
 #include "server/cli/config_file.h"
 #include "server/cli/text_file.h"
-#include "server/table/units.h"
 
 namespace replayring {
 namespace {

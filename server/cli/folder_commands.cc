@@ -2,9 +2,9 @@
 
 #include <iostream>
 
+#include "common/base/units.h"
 #include "server/cli/process.h"
 #include "server/persistence/salvage.h"
-#include "server/table/units.h"
 
 namespace replayring {
 namespace {

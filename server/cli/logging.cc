@@ -16,7 +16,7 @@
 
 #include "absl/time/clock.h"
 #include "server/cli/json.h"
-#include "server/rpc/log_limiter.h"
+#include "server/runtime/log_limiter.h"
 
 namespace replayring {
 namespace {

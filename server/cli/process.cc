@@ -16,8 +16,8 @@
 #include <vector>
 
 #include "absl/time/clock.h"
+#include "common/base/units.h"
 #include "server/cli/memory_limit.h"
-#include "server/table/units.h"
 
 namespace replayring {
 namespace {

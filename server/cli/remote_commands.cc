@@ -9,12 +9,12 @@
 #include "absl/strings/match.h"
 #include "absl/time/clock.h"
 #include "client/cpp/connection.h"
+#include "common/base/limits.h"
 #include "server/cli/json.h"
 #include "server/cli/stats_view.h"
 #include "server/cli/table_settings.h"
 #include "server/cli/text_file.h"
-#include "server/rpc/access.h"
-#include "tensor/limits.h"
+#include "server/service/access.h"
 
 namespace replayring {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <utility>
 
+#include "common/base/errors.h"
 #include "server/cli/text_file.h"
-#include "tensor/errors.h"
 
 namespace replayring {
 namespace {

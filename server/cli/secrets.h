@@ -4,8 +4,8 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "server/rpc/access.h"
-#include "server/rpc/certificates.h"
+#include "server/service/access.h"
+#include "server/transport/certificates.h"
 
 namespace replayring {
 

@@ -8,12 +8,12 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/time/clock.h"
+#include "common/base/units.h"
+#include "common/wire/codec.h"
 #include "server/cli/process.h"
 #include "server/persistence/persistence.h"
-#include "server/rpc/server.h"
-#include "server/rpc/shared_buffers.h"
-#include "server/table/units.h"
-#include "tensor/codec.h"
+#include "server/service/shared_buffers.h"
+#include "server/transport/server.h"
 
 namespace replayring {
 namespace {

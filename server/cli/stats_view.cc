@@ -5,8 +5,8 @@
 #include <map>
 
 #include "absl/strings/str_format.h"
+#include "common/base/units.h"
 #include "server/cli/json.h"
-#include "server/table/units.h"
 
 namespace replayring {
 namespace {

@@ -11,13 +11,13 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "common/base/limits.h"
+#include "common/base/units.h"
+#include "common/wire/codec.h"
 #include "server/cli/json.h"
 #include "server/cli/text_file.h"
-#include "server/table/options.h"
-#include "server/table/table_schema.h"
-#include "server/table/units.h"
-#include "tensor/codec.h"
-#include "tensor/limits.h"
+#include "server/schema/options.h"
+#include "server/schema/table_schema.h"
 
 namespace replayring {
 namespace {

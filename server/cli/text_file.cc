@@ -14,8 +14,8 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
-#include "tensor/errors.h"
-#include "tensor/utf8.h"
+#include "common/base/errors.h"
+#include "common/base/utf8.h"
 
 namespace replayring {
 namespace {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "tensor/errors.h"
+#include "common/base/errors.h"
 
 namespace replayring {
 

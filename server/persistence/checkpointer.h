@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "server/persistence/images.h"
+#include "server/parameters/parameter_store.h"
 #include "server/persistence/log.h"
+#include "server/persistence/record_files.h"
 #include "server/table/catalog.h"
-#include "server/table/parameter_store.h"
 
 namespace replayring {
 

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "tensor/rope.h"
+#include "common/base/rope.h"
 
 namespace replayring {
 

@@ -9,7 +9,7 @@
 #include <cstring>
 #include <utility>
 
-#include "tensor/errors.h"
+#include "common/base/errors.h"
 
 namespace replayring {
 namespace {

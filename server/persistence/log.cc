@@ -4,7 +4,7 @@
 #include <chrono>
 #include <utility>
 
-#include "tensor/errors.h"
+#include "common/base/errors.h"
 
 namespace replayring {
 namespace {

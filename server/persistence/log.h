@@ -6,12 +6,12 @@
 #include <optional>
 #include <vector>
 
+#include "common/base/mutex.h"
 #include "server/persistence/frames.h"
 #include "server/persistence/inventory.h"
 #include "server/persistence/watched_folder.h"
+#include "server/runtime/journal.h"
 #include "server/table/environment.h"
-#include "server/table/journal.h"
-#include "tensor/mutex.h"
 
 namespace replayring {
 

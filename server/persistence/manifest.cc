@@ -4,9 +4,9 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
+#include "common/base/errors.h"
 #include "server/persistence/frames.h"
-#include "server/persistence/plausibility.h"
-#include "tensor/errors.h"
+#include "server/persistence/validate.h"
 
 namespace replayring {
 namespace {

@@ -9,7 +9,7 @@
 #include <system_error>
 #include <utility>
 
-#include "tensor/errors.h"
+#include "common/base/errors.h"
 
 namespace replayring {
 namespace {

@@ -10,8 +10,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "common/base/descriptor.h"
 #include "server/persistence/folder.h"
-#include "tensor/descriptor.h"
 
 namespace replayring {
 

@@ -9,9 +9,9 @@
 #include <system_error>
 #include <utility>
 
+#include "common/base/errors.h"
+#include "common/base/mutex.h"
 #include "server/persistence/posix_file.h"
-#include "tensor/errors.h"
-#include "tensor/mutex.h"
 
 namespace replayring {
 namespace {

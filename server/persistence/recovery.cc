@@ -4,9 +4,9 @@
 #include <cstring>
 #include <utility>
 
+#include "common/wire/table_rules.h"
 #include "server/persistence/replay.h"
 #include "server/persistence/snapshot.h"
-#include "tensor/table_rules.h"
 
 namespace replayring {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "server/persistence/survey.h"
+#include "server/persistence/scan.h"
 
 namespace replayring {
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "server/persistence/snapshot.h"
-#include "server/table/fencing.h"
+#include "server/records/fencing.h"
 
 namespace replayring {
 namespace {

@@ -3,7 +3,7 @@
 #include <sstream>
 #include <utility>
 
-#include "tensor/codec.h"
+#include "common/wire/codec.h"
 
 namespace replayring {
 namespace {

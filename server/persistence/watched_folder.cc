@@ -2,9 +2,9 @@
 
 #include <utility>
 
+#include "common/base/errors.h"
 #include "server/persistence/inventory.h"
 #include "server/persistence/manifest.h"
-#include "tensor/errors.h"
 
 namespace replayring {
 

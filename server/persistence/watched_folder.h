@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 
+#include "common/base/mutex.h"
 #include "server/persistence/folder.h"
-#include "tensor/mutex.h"
 
 namespace replayring {
 

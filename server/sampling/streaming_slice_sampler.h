@@ -7,11 +7,11 @@
 #include <string>
 #include <vector>
 
-#include "server/sampling/arrival_queue.h"
-#include "server/sampling/boundaries.h"
 #include "server/sampling/priority_index.h"
 #include "server/sampling/trajectory_index.h"
 #include "server/sampling/weight_tree.h"
+#include "server/schema/boundaries.h"
+#include "server/storage/arrival_queue.h"
 
 namespace replayring {
 

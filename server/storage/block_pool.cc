@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "tensor/errors.h"
+#include "common/base/errors.h"
 
 namespace replayring {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "common/base/mutex.h"
 #include "server/storage/memory_budget.h"
-#include "tensor/mutex.h"
 
 namespace replayring {
 

@@ -5,10 +5,10 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "common/tensor/schema.h"
 #include "server/storage/block_pool.h"
 #include "server/storage/column_source.h"
 #include "server/storage/sliding_vector.h"
-#include "tensor/schema.h"
 
 namespace replayring {
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "tensor/tensor.h"
+#include "common/tensor/tensor.h"
 
 namespace replayring {
 

@@ -7,7 +7,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "tensor/metered.h"
+#include "common/base/metered.h"
 
 namespace replayring {
 

@@ -9,9 +9,9 @@
 #include "absl/status/statusor.h"
 #include "replayring/v1/service.pb.h"
 #include "server/sampling/streaming_slice_sampler.h"
+#include "server/schema/projection.h"
+#include "server/schema/table_schema.h"
 #include "server/storage/memory_budget.h"
-#include "server/table/projection.h"
-#include "server/table/table_schema.h"
 
 namespace replayring {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "server/table/options.h"
-#include "tensor/limits.h"
+#include "common/base/limits.h"
+#include "server/schema/options.h"
 
 namespace replayring {
 

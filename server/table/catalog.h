@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/base/mutex.h"
 #include "server/table/environment.h"
 #include "server/table/table.h"
-#include "tensor/mutex.h"
 
 namespace replayring {
 

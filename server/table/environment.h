@@ -4,8 +4,8 @@
 #include <functional>
 #include <string>
 
+#include "common/base/limits.h"
 #include "server/storage/block_pool.h"
-#include "tensor/limits.h"
 
 namespace replayring {
 

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "tensor/codec.h"
+#include "common/wire/codec.h"
 
 namespace replayring {
 

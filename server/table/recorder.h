@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <span>
 
-#include "server/table/fencing.h"
-#include "server/table/journal.h"
+#include "server/records/fencing.h"
+#include "server/runtime/journal.h"
 
 namespace replayring {
 

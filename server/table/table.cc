@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "server/table/options.h"
-#include "server/table/units.h"
-#include "tensor/codec.h"
-#include "tensor/limits.h"
-#include "tensor/table_rules.h"
+#include "common/base/limits.h"
+#include "common/base/units.h"
+#include "common/wire/codec.h"
+#include "common/wire/table_rules.h"
+#include "server/schema/options.h"
 
 namespace replayring {
 namespace {

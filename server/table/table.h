@@ -7,15 +7,15 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/base/mutex.h"
 #include "replayring/v1/table.pb.h"
+#include "server/records/fencing.h"
+#include "server/records/patch.h"
+#include "server/runtime/waiters.h"
 #include "server/table/batch.h"
 #include "server/table/environment.h"
-#include "server/table/fencing.h"
-#include "server/table/patch.h"
 #include "server/table/recorder.h"
 #include "server/table/table_state.h"
-#include "server/table/waiters.h"
-#include "tensor/mutex.h"
 
 namespace replayring {
 

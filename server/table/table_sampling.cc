@@ -4,8 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "common/base/limits.h"
 #include "server/table/table.h"
-#include "tensor/limits.h"
 
 namespace replayring {
 

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <span>
 
+#include "server/records/record_store.h"
 #include "server/sampling/pacer.h"
-#include "server/table/store.h"
 
 namespace replayring {
 

@@ -10,9 +10,9 @@
 
 #include "absl/synchronization/mutex.h"
 // Also brings in the handlers that generated code uses, whose header differs between versions.
+#include "common/base/errors.h"
+#include "common/wire/grpc_bytes.h"
 #include "replayring/v1/service.grpc.pb.h"
-#include "tensor/errors.h"
-#include "tensor/grpc_bytes.h"
 
 namespace replayring::bench {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <fstream>
 
+#include "common/base/units.h"
 #include "server/cli/memory_limit.h"
-#include "server/table/units.h"
 #include "tests/support/checks.h"
 
 namespace replayring {

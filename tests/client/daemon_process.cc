@@ -10,7 +10,7 @@
 #include <csignal>
 #include <utility>
 
-#include "tensor/errors.h"
+#include "common/base/errors.h"
 
 namespace replayring {
 

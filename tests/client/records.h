@@ -3,7 +3,7 @@
 #include <numeric>
 #include <vector>
 
-#include "tensor/tensordict.h"
+#include "common/tensor/tensordict.h"
 #include "tests/support/checks.h"
 
 namespace replayring::client {

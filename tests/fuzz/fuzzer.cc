@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "tensor/errors.h"
+#include "common/base/errors.h"
 #include "tests/fuzz/targets.h"
 
 namespace {

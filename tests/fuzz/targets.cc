@@ -1,15 +1,15 @@
 #include "tests/fuzz/targets.h"
 
 #include "client/cpp/batch.h"
+#include "common/base/units.h"
+#include "common/wire/codec.h"
+#include "common/wire/compression.h"
+#include "common/wire/envelope.h"
 #include "server/cli/config_file.h"
 #include "server/cli/table_settings.h"
 #include "server/cli/text_file.h"
-#include "server/rpc/access.h"
-#include "server/table/options.h"
-#include "server/table/units.h"
-#include "tensor/codec.h"
-#include "tensor/compression.h"
-#include "tensor/envelope.h"
+#include "server/schema/options.h"
+#include "server/service/access.h"
 #include "tests/fuzz/world.h"
 
 namespace replayring::fuzz {

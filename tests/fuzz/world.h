@@ -1,7 +1,7 @@
 #pragma once
 
 #include "server/persistence/persistence.h"
-#include "server/rpc/daemon.h"
+#include "server/service/daemon.h"
 #include "tests/persistence/fake_folder.h"
 #include "tests/table/test_table.h"
 

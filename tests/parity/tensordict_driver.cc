@@ -7,9 +7,9 @@
 #include <optional>
 #include <string>
 
+#include "common/wire/codec.h"
+#include "common/wire/envelope.h"
 #include "replayring/v1/service.pb.h"
-#include "tensor/codec.h"
-#include "tensor/envelope.h"
 
 namespace replayring {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "tensor/errors.h"
+#include "common/base/errors.h"
 
 namespace replayring {
 

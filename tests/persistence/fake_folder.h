@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "common/base/mutex.h"
 #include "server/persistence/folder.h"
-#include "tensor/mutex.h"
 
 namespace replayring {
 

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "server/persistence/persistence.h"
-#include "server/table/options.h"
+#include "server/schema/options.h"
 #include "tests/persistence/fake_folder.h"
 #include "tests/table/test_table.h"
 

@@ -2,8 +2,8 @@
 #include <cmath>
 #include <random>
 
-#include "server/sampling/arrival_queue.h"
 #include "server/sampling/weight_tree.h"
+#include "server/storage/arrival_queue.h"
 #include "tests/support/checks.h"
 
 namespace replayring {

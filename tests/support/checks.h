@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "tensor/errors.h"
-#include "tensor/tensor.h"
+#include "common/base/errors.h"
+#include "common/tensor/tensor.h"
 
 namespace replayring {
 

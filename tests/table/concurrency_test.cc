@@ -2,8 +2,8 @@
 
 #include <thread>
 
-#include "server/table/parameter_store.h"
-#include "tensor/codec.h"
+#include "common/wire/codec.h"
+#include "server/parameters/parameter_store.h"
 #include "tests/table/test_table.h"
 
 namespace replayring {

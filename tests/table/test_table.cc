@@ -2,7 +2,7 @@
 
 #include <google/protobuf/text_format.h>
 
-#include "server/table/options.h"
+#include "server/schema/options.h"
 
 namespace replayring {
 namespace {

@@ -1,0 +1,3 @@
+add_folder_library(replayring_tensor)
+target_link_libraries(replayring_tensor
+  PUBLIC replayring_base)

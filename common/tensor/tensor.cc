@@ -1,0 +1,178 @@
+#include "common/tensor/tensor.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+
+namespace replayring {
+namespace {
+
+std::vector<uint32_t> ReadLengths(const Rope& bytes, int64_t count) {
+  std::vector<uint32_t> lengths(count);
+  bytes.CopyTo(0, count * sizeof(uint32_t), reinterpret_cast<char*>(lengths.data()));
+  return lengths;
+}
+
+}  // namespace
+
+std::string ShapeName(const Shape& shape) {
+  return absl::StrCat("[", absl::StrJoin(shape, ", "), "]");
+}
+
+std::string TypeName(DType dtype, const Shape& shape) {
+  return absl::StrCat(DTypeName(dtype), ShapeName(shape));
+}
+
+int64_t NumElements(const Shape& shape) {
+  int64_t count = 1;
+  for (const int64_t size : shape) count *= size;
+  return count;
+}
+
+absl::Status CheckShape(const Shape& shape) {
+  // A zero must not hide sizes whose product overflows in a part of the shape.
+  constexpr int64_t kMaxExtent = int64_t{1} << 56;
+  int64_t extent = 1;
+  for (const int64_t size : shape) {
+    if (size < 0) {
+      return Error(Reason::kBadRequest, "shape ", ShapeName(shape), " has a negative size");
+    }
+    if (size > kMaxExtent / extent) {
+      return Error(Reason::kTooLarge, "shape ", ShapeName(shape), " has too many elements");
+    }
+    extent *= std::max<int64_t>(size, 1);
+  }
+  return absl::OkStatus();
+}
+
+bool StartsWith(const Shape& shape, const Shape& prefix) {
+  return shape.size() >= prefix.size() && std::equal(prefix.begin(), prefix.end(), shape.begin());
+}
+
+Shape ReplaceLeading(const Shape& shape, size_t count, Shape leading) {
+  leading.insert(leading.end(), shape.begin() + count, shape.end());
+  return leading;
+}
+
+absl::StatusOr<size_t> MeasureElements(DType dtype, int64_t count, const Rope& bytes) {
+  size_t size = count * ItemSize(dtype);
+  if (IsText(dtype) && size <= bytes.size()) {
+    for (const uint32_t length : ReadLengths(bytes, count)) size += length;
+  }
+  if (size > bytes.size()) {
+    return Error(Reason::kBadRequest, count, " elements of ", DTypeName(dtype), " need ", size,
+                 " bytes, but there are ", bytes.size());
+  }
+  return size;
+}
+
+Rope ConcatenateElements(std::span<const Tensor> tensors) {
+  Rope joined;
+  Rope texts;
+  for (const Tensor& tensor : tensors) {
+    const Rope& bytes = tensor.bytes();
+    const size_t fixed = tensor.num_elements() * ItemSize(tensor.dtype());
+    joined.Append(bytes.Slice(0, fixed));
+    texts.Append(bytes.Slice(fixed, bytes.size() - fixed));
+  }
+  joined.Append(texts);
+  return joined;
+}
+
+absl::StatusOr<Tensor> Tensor::Create(DType dtype, Shape shape, Rope bytes) {
+  RR_RETURN_IF_ERROR(CheckShape(shape));
+  RR_ASSIGN_OR_RETURN(const size_t size, MeasureElements(dtype, NumElements(shape), bytes));
+  if (size != bytes.size()) {
+    return Error(Reason::kBadRequest, TypeName(dtype, shape), " needs ", size,
+                 " bytes, but there are ", bytes.size());
+  }
+  return Tensor(dtype, std::move(shape), std::move(bytes));
+}
+
+Tensor::Tensor(DType dtype, Shape shape, Rope bytes)
+    : dtype_(dtype), shape_(std::move(shape)), bytes_(std::move(bytes)) {
+  const size_t fixed = num_elements() * ItemSize(dtype_);
+  RR_CHECK(IsText(dtype_) ? bytes_.size() >= fixed : bytes_.size() == fixed);
+}
+
+Tensor Tensor::OfText(const std::vector<std::string>& values, const Shape& shape, DType dtype) {
+  std::vector<Bytes> views;
+  views.reserve(values.size());
+  for (const std::string& value : values) views.push_back({nullptr, value.data(), value.size()});
+  return {dtype, shape, OfText(views, shape, dtype).bytes_.Copy()};
+}
+
+Tensor Tensor::OfText(std::span<const Bytes> values, Shape shape, DType dtype) {
+  RR_CHECK(IsText(dtype) && std::ssize(values) == NumElements(shape));
+  std::vector<uint32_t> lengths;
+  lengths.reserve(values.size());
+  for (const Bytes& value : values) lengths.push_back(static_cast<uint32_t>(value.size));
+  Rope bytes = Borrowed<uint32_t>(lengths).Copy();
+  for (const Bytes& value : values) bytes.Append(value);
+  return {dtype, std::move(shape), std::move(bytes)};
+}
+
+Tensor Tensor::Full(DType dtype, Shape shape, Scalar value) {
+  const size_t item = ItemSize(dtype);
+  const size_t size = NumElements(shape) * item;
+  Buffer buffer(size);
+  if (size > 0) value.Store(dtype, buffer.data());
+  for (size_t filled = item; filled < size; filled *= 2) {
+    std::memcpy(buffer.data() + filled, buffer.data(), std::min(filled, size - filled));
+  }
+  return {dtype, std::move(shape), std::move(buffer).Freeze()};
+}
+
+Tensor Tensor::Contiguous() const { return {dtype_, shape_, bytes_.Flatten(ItemSize(dtype_))}; }
+
+std::vector<Bytes> Tensor::texts() const {
+  RR_CHECK(IsText(dtype_));
+  const std::vector<uint32_t> lengths = ReadLengths(bytes_, num_elements());
+  const Bytes flat = bytes_.Flatten();
+  const char* next = flat.data + lengths.size() * sizeof(uint32_t);
+  std::vector<Bytes> texts;
+  texts.reserve(lengths.size());
+  for (const uint32_t length : lengths) {
+    texts.push_back({flat.owner, next, length});
+    next += length;
+  }
+  return texts;
+}
+
+Tensor Tensor::Reshape(Shape shape) const {
+  RR_CHECK(NumElements(shape) == num_elements());
+  return {dtype_, std::move(shape), bytes_};
+}
+
+Tensor Tensor::Rows(int64_t first, int64_t count) const {
+  RR_CHECK(!shape_.empty() && first >= 0 && count >= 0 && first + count <= shape_[0]);
+  if (count == shape_[0]) return *this;
+  const int64_t per_row = num_elements() / shape_[0];
+  Shape shape = ReplaceLeading(shape_, 1, {count});
+  if (IsText(dtype_)) {
+    const std::vector<Bytes> all = texts();
+    return OfText(std::span(all).subspan(first * per_row, count * per_row), shape, dtype_);
+  }
+  const size_t row_bytes = per_row * ItemSize(dtype_);
+  return {dtype_, std::move(shape), bytes_.Slice(first * row_bytes, count * row_bytes)};
+}
+
+Tensor Tensor::Cast(DType dtype) const {
+  if (dtype == dtype_) return *this;
+  const Bytes source = bytes_.Flatten();
+  const int64_t count = num_elements();
+  const size_t from_size = ItemSize(dtype_);
+  const size_t to_size = ItemSize(dtype);
+  Buffer buffer(count * to_size);
+  for (int64_t i = 0; i < count; ++i) {
+    Scalar::Load(dtype_, source.data + i * from_size).Store(dtype, buffer.data() + i * to_size);
+  }
+  return {dtype, shape_, std::move(buffer).Freeze()};
+}
+
+bool Tensor::operator==(const Tensor& other) const {
+  return dtype_ == other.dtype_ && shape_ == other.shape_ &&
+         bytes_.Flatten().view() == other.bytes_.Flatten().view();
+}
+
+}  // namespace replayring

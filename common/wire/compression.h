@@ -1,0 +1,18 @@
+#pragma once
+
+// Tensors compressed record by record, so that any slice of them can be had without the rest.
+
+#include "absl/status/statusor.h"
+#include "common/tensor/tensor.h"
+#include "replayring/v1/tensor.pb.h"
+
+namespace replayring {
+
+// One element of bytes for each entry of the first dimension. `column` must not be text.
+Tensor CompressRows(const Tensor& column, v1::Codec codec);
+
+// Each element becomes a tensor of exactly this dtype and shape. Bad bytes are an error.
+absl::StatusOr<Tensor> DecompressRows(const Tensor& packed, v1::Codec codec, DType dtype,
+                                      const Shape& shape);
+
+}  // namespace replayring

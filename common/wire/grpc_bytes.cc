@@ -1,0 +1,65 @@
+#include "common/wire/grpc_bytes.h"
+
+#include <cstring>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "common/base/metered.h"
+
+namespace replayring {
+namespace {
+
+// gRPC may still hold a slice after a call has failed, so borrowed bytes are always copied.
+bool IsShared(const Bytes& piece) {
+  return piece.size >= kMinSharedBytes && piece.owner != nullptr;
+}
+
+grpc::Slice Share(const Bytes& piece) {
+  using Owner = std::shared_ptr<const void>;
+  const auto release = [](void* owner) { delete static_cast<Owner*>(owner); };
+  return {const_cast<char*>(piece.data), piece.size, release, new Owner(piece.owner)};
+}
+
+grpc::Slice CopyTogether(std::span<const Bytes> pieces, size_t size) {
+  Buffer buffer(size);
+  for (char* out = buffer.data(); const Bytes& piece : pieces) {
+    std::memcpy(out, piece.data, piece.size);
+    out += piece.size;
+  }
+  return Share(std::move(buffer).Freeze());
+}
+
+struct ReceivedMessage {
+  std::vector<grpc::Slice> slices;
+  Metered metered;
+};
+
+}  // namespace
+
+grpc::ByteBuffer ToByteBuffer(const Rope& rope) {
+  std::vector<grpc::Slice> slices;
+  for (std::span<const Bytes> rest = rope.pieces(); !rest.empty();) {
+    size_t small = 0;
+    size_t size = 0;
+    while (small < rest.size() && !IsShared(rest[small])) size += rest[small++].size;
+    slices.push_back(small > 0 ? CopyTogether(rest.first(small), size) : Share(rest.front()));
+    rest = rest.subspan(small > 0 ? small : 1);
+  }
+  // A buffer with no slice at all would count as no message.
+  if (slices.empty()) slices.emplace_back();
+  return {slices.data(), slices.size()};
+}
+
+Rope ToRope(const grpc::ByteBuffer& buffer) {
+  const auto message = std::make_shared<ReceivedMessage>();
+  Rope rope;
+  if (!buffer.Dump(&message->slices).ok()) return rope;
+  message->metered = Metered(Metered::Kind::kMessage, buffer.Length());
+  for (const grpc::Slice& slice : message->slices) {
+    rope.Append(Bytes{message, reinterpret_cast<const char*>(slice.begin()), slice.size()});
+  }
+  return rope;
+}
+
+}  // namespace replayring

@@ -1,0 +1,30 @@
+#pragma once
+
+// Rules for a table's records that the daemon applies, and that a client applies first.
+
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/tensor/schema.h"
+#include "replayring/v1/table.pb.h"
+
+namespace replayring {
+
+// Whether a field is one real number, as a priority or a version must be.
+bool IsOneNumber(const Field& field);
+
+// (priority + 1e-8)^alpha for each element, or an error for one that is negative or too large.
+absl::StatusOr<std::vector<double>> PriorityWeights(const Tensor& priorities, double alpha);
+
+// The inverse, up to rounding. With an alpha of 0 a weight says nothing, and this gives 1.
+double PriorityOf(double weight, double alpha);
+
+// Checks the sizes and priorities of records that fit the schema.
+absl::Status CheckRecords(const Schema& schema, const v1::TableOptions& options,
+                          const std::vector<Tensor>& columns);
+// Their PriorityWeights, if the table has a priority_key.
+absl::StatusOr<std::vector<double>> FirstWeights(const Schema& schema,
+                                                 const v1::TableOptions& options,
+                                                 const std::vector<Tensor>& columns);
+
+}  // namespace replayring

@@ -1,0 +1,3 @@
+add_folder_library(replayring_parameters)
+target_link_libraries(replayring_parameters
+  PUBLIC replayring_table)

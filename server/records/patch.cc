@@ -1,0 +1,240 @@
+#include "server/records/patch.h"
+
+#include <algorithm>
+#include <cmath>
+#include <tuple>
+#include <utility>
+
+#include "common/base/limits.h"
+#include "common/wire/table_rules.h"
+
+namespace replayring {
+
+absl::StatusOr<std::vector<Handle>> ReadHandles(const Tensor& handles) {
+  const Shape& shape = handles.shape();
+  if (handles.dtype() != DType::kInt64 || shape.size() != 2 || shape[1] != 2) {
+    return Error(Reason::kBadRequest, "handles must be int64[n, 2], not ",
+                 TypeName(handles.dtype(), shape));
+  }
+  if (shape[0] > kMaxRecordsPerCall) {
+    return Error(Reason::kTooLarge, "there are ", shape[0], " handles; the limit is ",
+                 kMaxRecordsPerCall);
+  }
+  static_assert(sizeof(Handle) == 2 * sizeof(int64_t));
+  std::vector<Handle> result(shape[0]);
+  handles.bytes().CopyTo(0, handles.bytes().size(), reinterpret_cast<char*>(result.data()));
+  return result;
+}
+
+Stream* Resolve(const Store& store, const Handle& handle) {
+  Stream* stream = store.FindById(handle.stream_id);
+  return stream != nullptr && stream->ring.Holds(handle.position) ? stream : nullptr;
+}
+
+absl::StatusOr<Patch> Patch::Create(std::shared_ptr<const TableSchema> schema,
+                                    const UpdateRequest& request) {
+  Patch patch;
+  patch.schema_ = std::move(schema);
+  RR_ASSIGN_OR_RETURN(patch.handles_, ReadHandles(request.handles));
+  absl::Status status;
+  request.values.Visit([&](const Key& key, const TensorDict::Value& value) {
+    if (const auto* leaf = std::get_if<Tensor>(&value)) status.Update(patch.AddField(key, *leaf));
+    if (std::holds_alternative<NonTensor>(value)) {
+      status.Update(Error(Reason::kBadRequest, "key ", KeyName(key),
+                          ": a patch needs one value for each handle"));
+    }
+  });
+  RR_RETURN_IF_ERROR(status);
+  if (request.mask) RR_RETURN_IF_ERROR(patch.SetMask(*request.mask));
+  RR_RETURN_IF_ERROR(patch.SetVersions(request));
+  if (patch.fields_.empty()) return Error(Reason::kBadRequest, "the patch has no keys");
+  for (size_t i = 0; !patch.element_mask_ && i < patch.fields_.size(); ++i) {
+    if (patch.schema_->codecs[patch.fields_[i]] == v1::CODEC_UNSPECIFIED) continue;
+    patch.sources_[i] =
+        ColumnSource(patch.schema_->Compress(patch.fields_[i], patch.sources_[i].tensor()));
+  }
+  return patch;
+}
+
+absl::Status Patch::AddField(const Key& key, const Tensor& values) {
+  const Schema& schema = schema_->declared;
+  const std::optional<size_t> index = schema.IndexOf(key);
+  if (!index) return schema.Unknown(key);
+  if (schema_->boundaries.Contains(*index)) {
+    return Error(Reason::kBadRequest, "key ", KeyName(key),
+                 " is a boundary key, which cannot be patched");
+  }
+  RR_ASSIGN_OR_RETURN(Tensor column, schema.Column(*index, values, {std::ssize(handles_)}));
+  const ColumnSource& source = sources_.emplace_back(std::move(column));
+  fields_.push_back(*index);
+  for (int64_t row = 0; IsText(values.dtype()) && row < std::ssize(handles_); ++row) {
+    if (source.TextBytes(row) > kMaxRecordBytes) {
+      return Error(Reason::kTooLarge, "key ", KeyName(key), " has ", source.TextBytes(row),
+                   " bytes in one record; the limit is ", kMaxRecordBytes);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Patch::SetMask(const Tensor& mask) {
+  const Shape& shape = mask.shape();
+  if (mask.dtype() != DType::kBool || !StartsWith(shape, {std::ssize(handles_)})) {
+    return Error(Reason::kBadRequest, "the mask must be bool with one row for each of the ",
+                 handles_.size(), " handles, not ", TypeName(mask.dtype(), shape));
+  }
+  if (handles_.empty()) return absl::OkStatus();
+  const size_t per_row = mask.num_elements() / handles_.size();
+  for (size_t i = 0; per_row != 1 && i < fields_.size(); ++i) {
+    if (!StartsWith(sources_[i].tensor().shape(), shape)) {
+      return Error(Reason::kBadRequest, "the mask's shape ", ShapeName(shape),
+                   " is not the start of ", ShapeName(sources_[i].tensor().shape()),
+                   ", that of key ", KeyName(schema_->stored.fields()[fields_[i]].key));
+    }
+  }
+  const Bytes flags = mask.bytes().Flatten();
+  for (size_t row = 0; row < handles_.size(); ++row) {
+    row_mask_.push_back(AnyNonZero(DType::kBool, flags.data + row * per_row, per_row));
+  }
+  if (per_row > 1) element_mask_ = mask;
+  return absl::OkStatus();
+}
+
+absl::Status Patch::SetVersions(const UpdateRequest& request) {
+  const Key& key = request.version_key;
+  if (key.empty() && !request.versions && !request.require_newer) return absl::OkStatus();
+  if (key.empty() || !request.versions) {
+    return Error(Reason::kBadRequest, "a versioned update needs both version_key and version");
+  }
+  const std::optional<size_t> index = schema_->stored.IndexOf(key);
+  if (!index) return WithContext(schema_->stored.Unknown(key), "version_key");
+  const Field& field = schema_->declared.fields()[*index];
+  if (!IsOneNumber(field)) {
+    return Error(Reason::kBadRequest, "version_key: key ", KeyName(key),
+                 " must be one real number, not ", TypeName(field.dtype, field.shape));
+  }
+  if (std::ranges::find(fields_, *index) != fields_.end()) {
+    return Error(Reason::kBadRequest, "version_key ", KeyName(key), " must not be in the patch");
+  }
+  const int64_t count = std::ssize(handles_);
+  const Tensor& versions = *request.versions;
+  const bool is_list = versions.shape() == Shape{count};
+  RR_RETURN_IF_ERROR(
+      AddField(key, is_list ? versions.Reshape(field.ShapeUnder({count})) : versions));
+  versioned_ = true;
+  versions_ = versions.bytes().Flatten();
+  require_newer_ = request.require_newer;
+  for (int64_t row = 0; row < count; ++row) {
+    if (std::isnan(Version(versions_, row).real())) {
+      return Error(Reason::kBadRequest, "a version must not be NaN");
+    }
+  }
+  return absl::OkStatus();
+}
+
+Scalar Patch::Version(const Bytes& versions, int64_t row) const {
+  const DType dtype = sources_.back().tensor().dtype();
+  return Scalar::Load(dtype, versions.data + row * ItemSize(dtype));
+}
+
+// In order of record, and for one record in order of row.
+std::vector<Patch::Hit> Patch::FindHits(const Store& store) const {
+  std::vector<Hit> hits;
+  hits.reserve(handles_.size());
+  for (int64_t row = 0; row < std::ssize(handles_); ++row) {
+    Stream* stream = Resolve(store, handles_[row]);
+    if (stream != nullptr && (row_mask_.empty() || row_mask_[row])) {
+      hits.push_back({stream, handles_[row].position, row});
+    }
+  }
+  std::ranges::sort(hits, {},
+                    [](const Hit& hit) { return std::tuple(hit.stream, hit.position, hit.row); });
+  return hits;
+}
+
+absl::Status Patch::KeepWinners(const Store& store, std::vector<Hit>& hits,
+                                Outcomes& outcomes) const {
+  std::vector<Hit> winners;
+  winners.reserve(hits.size());
+  for (const Hit& hit : hits) {
+    outcomes[hit.row] = versioned_ ? kLostToVersion : kApplied;
+    if (winners.empty() || winners.back().stream != hit.stream ||
+        winners.back().position != hit.position) {
+      winners.push_back(hit);
+    } else if (!versioned_ || Version(versions_, hit.row).real() >=
+                                  Version(versions_, winners.back().row).real()) {
+      winners.back() = hit;
+    }
+  }
+  hits = std::move(winners);
+  if (!versioned_) return absl::OkStatus();
+
+  std::vector<Slice> records;
+  records.reserve(hits.size());
+  for (const Hit& hit : hits)
+    records.push_back({hit.stream->slot, {hit.position, hit.position + 1}});
+  RR_ASSIGN_OR_RETURN(const std::vector<Tensor> stored,
+                      store.Gather(std::span(fields_).last(1), records, 0));
+  const Bytes stored_versions = stored[0].bytes().Flatten();
+  for (int64_t i = 0; i < std::ssize(hits); ++i) {
+    const long double offered = Version(versions_, hits[i].row).real();
+    const long double held = Version(stored_versions, i).real();
+    if (require_newer_ ? offered > held : offered >= held) outcomes[hits[i].row] = kApplied;
+  }
+  std::erase_if(hits, [&](const Hit& hit) { return outcomes[hit.row] != kApplied; });
+  return absl::OkStatus();
+}
+
+// The patch where the mask is true, and the stored values elsewhere.
+absl::StatusOr<std::vector<ColumnSource>> Patch::Blend(const Store& store,
+                                                       const std::vector<Hit>& hits) const {
+  const auto record_of = [](const Hit& hit) {
+    return Slice{hit.stream->slot, {hit.position, hit.position + 1}};
+  };
+  // Any record stands in for the rows that will not be written.
+  std::vector<Slice> records(handles_.size(), record_of(hits.front()));
+  for (const Hit& hit : hits) records[hit.row] = record_of(hit);
+  const auto masked = std::span(fields_).first(fields_.size() - (versioned_ ? 1 : 0));
+  RR_ASSIGN_OR_RETURN(const std::vector<Tensor> columns, store.Gather(masked, records, 0));
+
+  TensorDict offered({std::ssize(handles_)});
+  RR_ASSIGN_OR_RETURN(TensorDict stored, offered.Empty());
+  for (size_t i = 0; i < masked.size(); ++i) {
+    const Key& key = schema_->stored.fields()[masked[i]].key;
+    RR_RETURN_IF_ERROR(offered.Set(key, sources_[i].tensor()));
+    RR_ASSIGN_OR_RETURN(Tensor plain, schema_->Decompress(masked[i], columns[i]));
+    RR_RETURN_IF_ERROR(stored.Set(key, std::move(plain)));
+  }
+  RR_ASSIGN_OR_RETURN(const TensorDict blended, offered.Where(*element_mask_, stored));
+  std::vector<ColumnSource> sources;
+  for (const size_t field : masked) {
+    sources.emplace_back(schema_->Compress(field, blended.At(schema_->stored.fields()[field].key)));
+  }
+  if (versioned_) sources.push_back(sources_.back());
+  return sources;
+}
+
+absl::StatusOr<Outcomes> Patch::ApplyTo(Store& store) const {
+  Outcomes outcomes(handles_.size(), kSkipped);
+  std::vector<Hit> hits = FindHits(store);
+  RR_RETURN_IF_ERROR(KeepWinners(store, hits, outcomes));
+  if (hits.empty()) return outcomes;
+
+  std::vector<Store::Target> targets;
+  for (const Hit& hit : hits) {
+    Store::Placement* last = targets.empty() ? nullptr : &targets.back().placement;
+    if (last != nullptr && last->stream == hit.stream && last->first_row + last->count == hit.row &&
+        targets.back().position + last->count == hit.position) {
+      ++last->count;
+    } else {
+      targets.push_back({{hit.stream, hit.row, 1}, hit.position});
+    }
+  }
+  std::vector<ColumnSource> blended;
+  if (element_mask_) {
+    RR_ASSIGN_OR_RETURN(blended, Blend(store, hits));
+  }
+  RR_RETURN_IF_ERROR(store.Overwrite(fields_, element_mask_ ? blended : sources_, targets));
+  return outcomes;
+}
+
+}  // namespace replayring

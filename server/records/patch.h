@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/records/record_store.h"
+
+namespace replayring {
+
+struct Handle {
+  uint64_t stream_id;
+  int64_t position;
+};
+
+// From int64 [n, 2].
+absl::StatusOr<std::vector<Handle>> ReadHandles(const Tensor& handles);
+
+// The stream that holds the handle's record, or null if it is stale.
+Stream* Resolve(const Store& store, const Handle& handle);
+
+// One Outcome for each handle.
+using Outcomes = std::string;
+enum Outcome : char { kSkipped = 0, kApplied = 1, kLostToVersion = 2 };
+
+// service.proto describes the fields.
+struct UpdateRequest {
+  Tensor handles;
+  TensorDict values;
+  std::optional<Tensor> mask;
+  Key version_key;
+  std::optional<Tensor> versions;
+  bool require_newer = false;
+};
+
+// An update, checked whole before the table's lock is taken.
+class Patch {
+ public:
+  static absl::StatusOr<Patch> Create(std::shared_ptr<const TableSchema> schema,
+                                      const UpdateRequest& request);
+
+  // If it fails, no record has changed. No write may be staged.
+  absl::StatusOr<Outcomes> ApplyTo(Store& store) const;
+
+ private:
+  // A handle whose record is held.
+  struct Hit {
+    Stream* stream;
+    int64_t position;
+    int64_t row;
+  };
+
+  Patch() = default;
+
+  absl::Status AddField(const Key& key, const Tensor& values);
+  absl::Status SetMask(const Tensor& mask);
+  absl::Status SetVersions(const UpdateRequest& request);
+
+  std::vector<Hit> FindHits(const Store& store) const;
+  absl::Status KeepWinners(const Store& store, std::vector<Hit>& hits, Outcomes& outcomes) const;
+  absl::StatusOr<std::vector<ColumnSource>> Blend(const Store& store,
+                                                  const std::vector<Hit>& hits) const;
+  Scalar Version(const Bytes& versions, int64_t row) const;
+
+  std::shared_ptr<const TableSchema> schema_;
+  std::vector<Handle> handles_;
+  // The version's field, if any, comes last.
+  std::vector<size_t> fields_;
+  std::vector<ColumnSource> sources_;
+  // Whether the mask leaves anything of each row. Empty without a mask.
+  std::vector<bool> row_mask_;
+  // A mask that reaches inside the records.
+  std::optional<Tensor> element_mask_;
+  bool versioned_ = false;
+  Bytes versions_;
+  bool require_newer_ = false;
+};
+
+}  // namespace replayring

@@ -1,0 +1,3 @@
+add_folder_library(replayring_runtime)
+target_link_libraries(replayring_runtime
+  PUBLIC replayring_base replayring_format)

@@ -1,0 +1,294 @@
+#include "server/schema/options.h"
+
+#include <google/protobuf/reflection.h>
+#include <google/protobuf/text_format.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <cmath>
+#include <initializer_list>
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "common/base/limits.h"
+#include "common/wire/codec.h"
+
+namespace replayring {
+namespace {
+
+using google::protobuf::FieldDescriptor;
+
+constexpr int64_t kMaxCount = int64_t{1} << 56;
+constexpr double kMaxExponent = 16;
+
+template <typename... Parts>
+absl::Status Refuse(const Parts&... parts) {
+  return Error(Reason::kBadOptions, parts...);
+}
+
+template <typename Number>
+absl::Status CheckRange(const char* name, Number value, Number low, Number high) {
+  if (value >= low && value <= high) return absl::OkStatus();
+  if (value > high) return Refuse(name, " must be at most ", high, ", but is ", value);
+  return Refuse(name, " must be at least ", low, ", but is ", value);
+}
+
+absl::Status CheckPositive(const char* name, double value) {
+  if (std::isfinite(value) && value > 0) return absl::OkStatus();
+  return Refuse(name, " must be positive and finite, but is ", value);
+}
+
+// Refuses the first of `options` that was given.
+absl::Status RefuseGiven(std::initializer_list<std::pair<const char*, bool>> options,
+                         const char* because) {
+  for (const auto& [name, given] : options) {
+    if (given) return Refuse(name, " ", because);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckKeyOption(const char* name, bool given, const v1::Key& key) {
+  const absl::Status status = given ? CheckKey(DecodeKey(key)) : absl::OkStatus();
+  return status.ok() ? status : Refuse(name, ": ", status.message());
+}
+
+absl::Status CheckKeys(const v1::TableOptions& o) {
+  if (o.has_end_key() && !o.end_keys().empty()) {
+    return Refuse("end_key and end_keys exclude each other");
+  }
+  RR_RETURN_IF_ERROR(
+      CheckRange<size_t>("the number of end_keys", o.end_keys_size(), 0, kMaxLeaves));
+  for (const v1::Key& key : o.end_keys()) RR_RETURN_IF_ERROR(CheckKeyOption("end_keys", true, key));
+  RR_RETURN_IF_ERROR(CheckKeyOption("end_key", o.has_end_key(), o.end_key()));
+  RR_RETURN_IF_ERROR(CheckKeyOption("traj_key", o.has_traj_key(), o.traj_key()));
+  RR_RETURN_IF_ERROR(CheckKeyOption("priority_key", o.has_priority_key(), o.priority_key()));
+  RR_RETURN_IF_ERROR(CheckKeyOption("init_key", !o.init_key().path().empty(), o.init_key()));
+  return CheckKeyOption("truncated_key", !o.truncated_key().path().empty(), o.truncated_key());
+}
+
+absl::Status NormalizeCompression(v1::TableOptions& o) {
+  RR_RETURN_IF_ERROR(
+      CheckRange<size_t>("the number of compressed keys", o.compression_size(), 0, kMaxLeaves));
+  std::map<Key, v1::TableOptions::Compression> by_key;
+  for (const v1::TableOptions::Compression& entry : o.compression()) {
+    RR_RETURN_IF_ERROR(CheckKeyOption("compression", true, entry.key()));
+    const Key key = DecodeKey(entry.key());
+    if (entry.codec() != v1::CODEC_LZ4 && entry.codec() != v1::CODEC_ZSTD) {
+      return Refuse("compression: key ", KeyName(key), " needs lz4 or zstd");
+    }
+    if (!by_key.emplace(key, entry).second)
+      return Refuse("compression: key ", KeyName(key), " is given twice");
+  }
+  o.clear_compression();
+  for (auto& [key, entry] : by_key) *o.add_compression() = std::move(entry);
+  return absl::OkStatus();
+}
+
+absl::Status RefuseBoundaryKeys(const v1::TableOptions& o, const char* because) {
+  return RefuseGiven({{"end_key", o.has_end_key()},
+                      {"end_keys", !o.end_keys().empty()},
+                      {"traj_key", o.has_traj_key()}},
+                     because);
+}
+
+absl::Status CheckTransitions(const v1::TableOptions& o) {
+  const char* const because = "needs slice_len: without it the table serves single transitions";
+  RR_RETURN_IF_ERROR(RefuseBoundaryKeys(o, because));
+  return RefuseGiven({{"truncated_key", !o.truncated_key().path().empty()},
+                      {"init_key", !o.init_key().path().empty()},
+                      {"strict_length=False", o.has_strict_length() && !o.strict_length()},
+                      {"pad_output", o.pad_output()},
+                      {"span", o.span_left() != 0 || o.span_right() != 0},
+                      {"cross_episodes", o.cross_episodes()},
+                      {"fresh=True", o.fresh()},
+                      {"fallback=\"trajectory\"", o.fallback() == v1::FALLBACK_TRAJECTORY},
+                      {"fallback=\"none\"", o.fallback() == v1::FALLBACK_NONE}},
+                     because);
+}
+
+void FillDefaults(v1::TableOptions& o) {
+  const bool by_episode = o.has_slice_len() && !o.cross_episodes();
+  if (!o.has_strict_length()) o.set_strict_length(true);
+  if (!o.has_fresh()) o.set_fresh(o.has_slice_len());
+  if (o.fallback() == v1::FALLBACK_UNSPECIFIED) {
+    o.set_fallback(by_episode ? v1::FALLBACK_TRAJECTORY : v1::FALLBACK_WINDOW);
+  }
+  if (!o.has_truncated_key()) {
+    *o.mutable_truncated_key() = EncodeKey(by_episode ? Key{"next", "truncated"} : Key{});
+  }
+  if (!o.has_init_key()) *o.mutable_init_key() = EncodeKey(by_episode ? Key{"is_init"} : Key{});
+  if (o.has_samples_per_insert() && !o.has_ratio_tolerance()) {
+    o.set_ratio_tolerance(kMaxPacedRecords * std::max(1.0, o.samples_per_insert()));
+  }
+  if (o.fallback() == v1::FALLBACK_PRIORITY) {
+    if (!o.has_priority_alpha()) o.set_priority_alpha(0.6);
+    if (!o.has_priority_beta()) o.set_priority_beta(0.4);
+  }
+}
+
+absl::Status CheckSizes(const v1::TableOptions& o) {
+  const int64_t length = o.has_slice_len() ? o.slice_len() : 1;
+  RR_RETURN_IF_ERROR(CheckRange<int64_t>("slice_len", length, 1, kMaxRecordsPerCall));
+  RR_RETURN_IF_ERROR(CheckRange<int64_t>("stream_capacity", o.stream_capacity(), 1, kMaxCount));
+  const int64_t max_records = o.has_max_records() ? o.max_records() : kMaxCount;
+  RR_RETURN_IF_ERROR(CheckRange<int64_t>("max_records", max_records, 1, kMaxCount));
+  if (std::min(o.stream_capacity(), max_records) < length) {
+    return Refuse(max_records < length ? "max_records" : "stream_capacity", " is ",
+                  std::min(o.stream_capacity(), max_records), ", less than the slice_len of ",
+                  length);
+  }
+  if (o.has_max_bytes()) {
+    RR_RETURN_IF_ERROR(CheckRange<int64_t>("max_bytes", o.max_bytes(), 1, kMaxCount));
+  }
+  for (const int64_t span : {o.span_left(), o.span_right()}) {
+    if (span < 0 || span >= length) {
+      return Refuse("span must be from 0 to slice_len - 1, which is ", length - 1, ", but is ",
+                    span);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckPacing(const v1::TableOptions& o) {
+  RR_RETURN_IF_ERROR(CheckRange<int64_t>("min_size", o.min_size(), 0, kMaxCount));
+  if (!o.has_samples_per_insert()) {
+    return RefuseGiven({{"ratio_tolerance", o.has_ratio_tolerance()}}, "needs samples_per_insert");
+  }
+  RR_RETURN_IF_ERROR(CheckPositive("samples_per_insert", o.samples_per_insert()));
+  // Multiplied by any count of records, it must stay finite.
+  constexpr double kMaxRatio = 1e12;
+  if (o.samples_per_insert() > kMaxRatio)
+    return Refuse("samples_per_insert must be at most ", kMaxRatio);
+  return CheckPositive("ratio_tolerance", o.ratio_tolerance());
+}
+
+absl::Status CheckFallback(const v1::TableOptions& o) {
+  if (!v1::Fallback_IsValid(o.fallback())) {
+    return Refuse("fallback ", static_cast<int>(o.fallback()), " is unknown");
+  }
+  if (o.fallback() == v1::FALLBACK_NONE) {
+    RR_RETURN_IF_ERROR(RefuseGiven(
+        {{"fresh=False", !o.fresh()}, {"pacing (samples_per_insert)", o.has_samples_per_insert()}},
+        "contradicts fallback=\"none\", which serves each fresh window once and nothing else"));
+  }
+  if (o.fallback() != v1::FALLBACK_PRIORITY) {
+    return RefuseGiven({{"priority_alpha", o.has_priority_alpha()},
+                        {"priority_beta", o.has_priority_beta()},
+                        {"priority_key", o.has_priority_key()}},
+                       "needs fallback=\"priority\"");
+  }
+  if (o.span_left() > 0) {
+    return Refuse(
+        "fallback=\"priority\" allows a span on the right only: a slice that hangs over "
+        "the left end has no first record to take its priority from");
+  }
+  RR_RETURN_IF_ERROR(CheckRange<double>("priority_alpha", o.priority_alpha(), 0, kMaxExponent));
+  return CheckRange<double>("priority_beta", o.priority_beta(), 0, kMaxExponent);
+}
+
+}  // namespace
+
+absl::StatusOr<v1::TableOptions> NormalizeOptions(v1::TableOptions options) {
+  const auto& unknown = v1::TableOptions::GetReflection()->GetUnknownFields(options);
+  if (!unknown.empty()) {
+    return Refuse("option number ", unknown.field(0).number(), " needs a newer daemon");
+  }
+  options.DiscardUnknownFields();
+  RR_RETURN_IF_ERROR(CheckKeys(options));
+  RR_RETURN_IF_ERROR(NormalizeCompression(options));
+  if (!options.has_slice_len()) RR_RETURN_IF_ERROR(CheckTransitions(options));
+  if (options.cross_episodes()) {
+    RR_RETURN_IF_ERROR(
+        RefuseBoundaryKeys(options, "contradicts cross_episodes, with which only gaps cut slices"));
+  }
+  FillDefaults(options);
+  if (options.pad_output() && options.strict_length()) {
+    return Refuse("pad_output needs strict_length=False");
+  }
+  RR_RETURN_IF_ERROR(CheckSizes(options));
+  RR_RETURN_IF_ERROR(CheckPacing(options));
+  RR_RETURN_IF_ERROR(CheckFallback(options));
+  return options;
+}
+
+const char* CodecName(v1::Codec codec) { return codec == v1::CODEC_LZ4 ? "lz4" : "zstd"; }
+
+std::string DescribeValue(const v1::TableOptions& options, const FieldDescriptor& field) {
+  const google::protobuf::Reflection& reflection = *v1::TableOptions::GetReflection();
+  if (field.number() == v1::TableOptions::kCompressionFieldNumber) {
+    const auto write = [](std::string* out, const v1::TableOptions::Compression& entry) {
+      absl::StrAppend(out, KeyName(DecodeKey(entry.key())), ": ", CodecName(entry.codec()));
+    };
+    return absl::StrCat("{", absl::StrJoin(options.compression(), ", ", write), "}");
+  }
+  if (field.is_repeated()) {
+    std::vector<Key> keys;
+    for (const v1::Key& key : reflection.GetRepeatedFieldRef<v1::Key>(options, &field)) {
+      keys.push_back(DecodeKey(key));
+    }
+    return absl::StrCat(
+        "[",
+        absl::StrJoin(keys, ", ", [](std::string* out, const Key& key) { *out += KeyName(key); }),
+        "]");
+  }
+  if (field.has_presence() && !reflection.HasField(options, &field)) return "unset";
+  if (field.message_type() != nullptr) {
+    const Key key = DecodeKey(static_cast<const v1::Key&>(reflection.GetMessage(options, &field)));
+    return key.empty() ? "off" : KeyName(key);
+  }
+  std::string text;
+  google::protobuf::TextFormat::PrintFieldValueToString(options, &field, -1, &text);
+  return field.enum_type() != nullptr ? absl::AsciiStrToLower(text.substr(text.find('_') + 1))
+                                      : text;
+}
+
+std::string DescribeDifferences(const v1::TableOptions& actual, const v1::TableOptions& wanted) {
+  std::vector<std::string> differences;
+  const google::protobuf::Descriptor& type = *v1::TableOptions::descriptor();
+  for (int i = 0; i < type.field_count(); ++i) {
+    const std::string has = DescribeValue(actual, *type.field(i));
+    const std::string wants = DescribeValue(wanted, *type.field(i));
+    if (has != wants) {
+      differences.push_back(absl::StrCat(type.field(i)->name(), " is ", has, ", not ", wants));
+    }
+  }
+  return absl::StrJoin(differences, "; ");
+}
+
+uint64_t Fingerprint(const v1::TableOptions& options) {
+  const std::string bytes = options.SerializeAsString();
+  return XXH3_64bits(bytes.data(), bytes.size());
+}
+
+int64_t RecordsWhenFull(const v1::TableOptions& options, size_t streams) {
+  const double records =
+      static_cast<double>(options.stream_capacity()) * static_cast<double>(streams);
+  const int64_t limit = options.has_max_records() ? options.max_records() : kMaxCount;
+  return static_cast<int64_t>(std::min(records, static_cast<double>(limit)));
+}
+
+int64_t BytesWhenFull(const v1::TableOptions& options, size_t streams, size_t record_bytes) {
+  const double bytes =
+      static_cast<double>(RecordsWhenFull(options, streams)) * static_cast<double>(record_bytes);
+  const double limit = options.has_max_bytes() ? static_cast<double>(options.max_bytes()) : bytes;
+  return static_cast<int64_t>(std::min({bytes, limit, 0x1p50}));
+}
+
+StreamingSliceSampler::Options SamplerOptions(const v1::TableOptions& options) {
+  static_assert(static_cast<int>(Fallback::kNone) == v1::FALLBACK_NONE - v1::FALLBACK_TRAJECTORY);
+  return {.rules = {options.has_slice_len() ? options.slice_len() : 1, options.strict_length(),
+                    options.span_left(), options.span_right()},
+          .fresh = options.fresh(),
+          .fallback = static_cast<Fallback>(options.fallback() - v1::FALLBACK_TRAJECTORY)};
+}
+
+Pacer::Options PacerOptions(const v1::TableOptions& options) {
+  Pacer::Options pacing{.min_size = options.min_size(), .tolerance = options.ratio_tolerance()};
+  if (options.has_samples_per_insert()) pacing.samples_per_insert = options.samples_per_insert();
+  return pacing;
+}
+
+}  // namespace replayring

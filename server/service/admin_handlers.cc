@@ -1,0 +1,129 @@
+// The RPCs that create, describe and remove things.
+
+#include <optional>
+#include <utility>
+
+#include "common/wire/codec.h"
+#include "common/wire/envelope.h"
+#include "server/persistence/persistence.h"
+#include "server/service/handlers.h"
+
+namespace replayring {
+namespace {
+
+absl::StatusOr<Answer> EmptyReply(const absl::StatusOr<uint64_t>& event) {
+  RR_RETURN_IF_ERROR(event.status());
+  return Reply{{}, *event};
+}
+
+std::vector<std::shared_ptr<Table>> VisibleTables(const CallContext& context) {
+  std::vector<std::shared_ptr<Table>> tables = context.daemon.catalog.List();
+  std::erase_if(tables, [&](const auto& table) { return !context.grant.Covers(table->name()); });
+  return tables;
+}
+
+template <typename Message>
+absl::StatusOr<std::optional<Schema>> SchemaOf(const Message& message) {
+  if (!message.has_schema()) return std::nullopt;
+  return DecodeSchema(message.schema());
+}
+
+}  // namespace
+
+absl::StatusOr<Answer> Serve(const v1::CreateTableRequest& request, CallContext& context) {
+  RR_ASSIGN_OR_RETURN(const std::optional<Schema> schema, SchemaOf(request));
+  Catalog& catalog = context.daemon.catalog;
+  RR_ASSIGN_OR_RETURN(const auto table,
+                      request.copy()
+                          ? catalog.CreateCopy(request.table(), request.options(), schema)
+                          : catalog.Create(request.table(), request.options(), schema));
+  v1::CreateTableResponse response;
+  *response.mutable_info() = table->Describe();
+  return Reply{Seal(response), table->defined()};
+}
+
+absl::StatusOr<Answer> Serve(const v1::DescribeTableRequest& request, CallContext& context) {
+  RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
+  if (request.has_expected()) {
+    RR_ASSIGN_OR_RETURN(const std::optional<Schema> schema, SchemaOf(request.expected()));
+    RR_RETURN_IF_ERROR(CheckSameTable(*table, request.expected().options(), schema));
+  }
+  v1::DescribeTableResponse response;
+  *response.mutable_info() = table->Describe();
+  if (request.list_streams()) {
+    for (v1::StreamInfo& stream : table->ListStreams()) *response.add_streams() = std::move(stream);
+  }
+  return Reply{Seal(response)};
+}
+
+absl::StatusOr<Answer> Serve(const v1::ListTablesRequest& /*request*/, CallContext& context) {
+  RR_RETURN_IF_ERROR(context.daemon.catalog.status());
+  v1::ListTablesResponse response;
+  for (const auto& table : VisibleTables(context)) response.add_tables(table->name());
+  return Reply{Seal(response)};
+}
+
+absl::StatusOr<Answer> Serve(const v1::ClearTableRequest& request, CallContext& context) {
+  RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
+  return EmptyReply(table->Clear(context.wakeups));
+}
+
+absl::StatusOr<Answer> Serve(const v1::DropTableRequest& request, CallContext& context) {
+  return EmptyReply(context.daemon.catalog.Drop(request.table(), context.wakeups));
+}
+
+absl::StatusOr<Answer> Serve(const v1::DropStreamRequest& request, CallContext& context) {
+  RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
+  return EmptyReply(table->DropStream(request.stream(), context.wakeups));
+}
+
+absl::StatusOr<Answer> Serve(const v1::EndStreamsRequest& request, CallContext& context) {
+  RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
+  return EmptyReply(table->EndStreams());
+}
+
+absl::StatusOr<Answer> Serve(const v1::ProposeSchemaRequest& request, CallContext& context) {
+  RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
+  RR_ASSIGN_OR_RETURN(const Schema proposed, DecodeSchema(request.schema()));
+  RR_ASSIGN_OR_RETURN(const auto schema, table->ProposeSchema(proposed));
+  v1::ProposeSchemaResponse response;
+  *response.mutable_schema() = EncodeSchema(schema->declared);
+  return Reply{Seal(response), table->defined()};
+}
+
+absl::StatusOr<Answer> Serve(const v1::StatsRequest& request, CallContext& context) {
+  RR_RETURN_IF_ERROR(context.daemon.catalog.status());
+  v1::StatsResponse response;
+  if (request.table().empty()) {
+    for (const auto& table : VisibleTables(context)) *response.add_tables() = table->Stats();
+  } else {
+    RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
+    *response.add_tables() = table->Stats();
+  }
+  const MemoryBudget& budget = context.daemon.environment.pool.budget();
+  response.set_memory_used(static_cast<int64_t>(budget.used()));
+  response.set_memory_limit(static_cast<int64_t>(budget.limit()));
+  if (const Journal* journal = context.daemon.environment.journal) {
+    response.set_durability_lag_seconds(journal->LagSeconds());
+  }
+  return Reply{Seal(response)};
+}
+
+absl::StatusOr<Answer> Serve(const v1::CheckpointRequest& request, CallContext& context) {
+  RR_RETURN_IF_ERROR(context.daemon.catalog.status());
+  RR_ASSIGN_OR_RETURN(const std::optional<double> timeout, TimeoutOf(request));
+  Persistence* persistence = context.daemon.persistence;
+  if (persistence == nullptr) {
+    return Error(Reason::kBadRequest, "the daemon is memory only: a checkpoint needs --data-dir");
+  }
+  auto attempt = [persistence, ticket = persistence->RequestCheckpoint()](
+                     std::shared_ptr<Waiter> waiter,
+                     Wakeups& /*wakeups*/) -> absl::StatusOr<Reply> {
+    RR_RETURN_IF_ERROR(persistence->AwaitCheckpoint(ticket, std::move(waiter)));
+    return Reply();
+  };
+  return WaitingCall{std::move(attempt), std::bind_front(&Persistence::Unpark, persistence),
+                     timeout};
+}
+
+}  // namespace replayring

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "server/parameters/parameter_store.h"
+#include "server/service/access.h"
+#include "server/service/connection_limit.h"
+#include "server/service/membership.h"
+#include "server/table/catalog.h"
+#include "server/table/environment.h"
+
+namespace replayring {
+
+class Persistence;
+class SharedBuffers;
+
+// All that RPCs act on.
+struct Daemon {
+  explicit Daemon(const Environment& environment, std::vector<std::string> shards = {})
+      : environment(environment),
+        catalog(environment),
+        parameters(environment),
+        membership(catalog, std::move(shards)) {}
+
+  // While it is not OK, calls fail with it, and so do those that wait.
+  void SetStatus(const absl::Status& status) {
+    Wakeups wakeups;
+    catalog.SetStatus(status, wakeups);
+    parameters.SetStatus(status, wakeups);
+  }
+
+  const Environment& environment;
+  Catalog catalog;
+  ParameterStore parameters;
+  Membership membership;
+  Access access;
+  ConnectionLimit connections{environment};
+  // Null if there are none.
+  SharedBuffers* shared_buffers = nullptr;
+  // With a data folder, it is set before the status becomes OK.
+  Persistence* persistence = nullptr;
+};
+
+}  // namespace replayring

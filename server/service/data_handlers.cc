@@ -1,0 +1,244 @@
+// The unary RPCs that carry tensors.
+
+#include <limits>
+#include <memory>
+#include <utility>
+
+#include "common/base/limits.h"
+#include "common/wire/codec.h"
+#include "common/wire/envelope.h"
+#include "server/service/handlers.h"
+#include "server/service/shared_buffers.h"
+
+namespace replayring {
+namespace {
+
+// Stands for all callers of Insert that give no writer_id.
+constexpr uint64_t kAnonymousWriter = std::numeric_limits<uint64_t>::max();
+
+absl::StatusOr<std::vector<Key>> DecodeKeys(
+    const google::protobuf::RepeatedPtrField<v1::Key>& messages) {
+  if (std::cmp_greater(messages.size(), kMaxLeaves)) {
+    return Error(Reason::kTooLarge, "there are ", messages.size(), " keys; the limit is ",
+                 kMaxLeaves);
+  }
+  std::vector<Key> keys;
+  for (const v1::Key& message : messages) keys.push_back(DecodeKey(message));
+  return keys;
+}
+
+absl::StatusOr<Tensor> DecodeNamed(const char* name, const v1::Tensor& message, const Rope& data) {
+  absl::StatusOr<Tensor> tensor = DecodeTensor(message, data);
+  return tensor.ok() ? tensor : WithContext(tensor.status(), name);
+}
+
+absl::StatusOr<int64_t> CountRecords(const TensorDict& records) {
+  const std::vector<std::pair<Key, Tensor>> leaves = records.Leaves();
+  const Shape& shape = records.batch_size().empty() && !leaves.empty() ? leaves[0].second.shape()
+                                                                       : records.batch_size();
+  if (shape.empty()) return Error(Reason::kBadRequest, "records need a first dimension: time");
+  if (shape[0] <= kMaxRecordsPerCall) return shape[0];
+  return Error(Reason::kTooLarge, "the write has ", shape[0], " records; the limit is ",
+               kMaxRecordsPerCall);
+}
+
+// Whatever is wrong with the records shows before they give the table its schema.
+absl::StatusOr<Chunk> MakeChunk(Table& table, const TensorDict& records, uint64_t sequence) {
+  RR_ASSIGN_OR_RETURN(const int64_t count, CountRecords(records));
+  const auto make = [&](const TableSchema& schema) -> absl::StatusOr<Chunk> {
+    RR_ASSIGN_OR_RETURN(std::vector<Tensor> columns, schema.declared.Columns(records, {count}));
+    return Chunk::FromWriter(schema, table.options(), std::move(columns), {{0, count}}, sequence);
+  };
+  std::shared_ptr<const TableSchema> schema = table.schema();
+  if (schema == nullptr) {
+    RR_ASSIGN_OR_RETURN(const Schema proposed, Schema::Of(records, 1));
+    RR_ASSIGN_OR_RETURN(schema, TableSchema::Create(proposed, table.options()));
+    RR_RETURN_IF_ERROR(make(*schema).status());
+    RR_ASSIGN_OR_RETURN(schema, table.ProposeSchema(proposed));
+  }
+  return make(*schema);
+}
+
+void NoteCompressed(const CompressedLeaves& compressed, v1::Layout& layout) {
+  if (compressed.empty()) return;
+  for (v1::Layout::Leaf& leaf : *layout.mutable_leaves()) {
+    const auto found = compressed.find(DecodeKey(leaf.key()));
+    if (found != compressed.end()) *leaf.mutable_compressed() = found->second;
+  }
+}
+
+struct LentBuffer {
+  SharedBuffers* all;
+  uint64_t id;
+  uint64_t serial;
+};
+
+Reply EncodeBatch(Batch batch, const LentBuffer& lent) {
+  v1::SampleResponse response;
+  Rope data;
+  EncodeTensorDict(batch.records, *response.mutable_batch(), data);
+  *response.mutable_slices() = std::move(batch.slices);
+  if (batch.offer) *response.mutable_offer() = *std::move(batch.offer);
+  NoteCompressed(batch.compressed, *response.mutable_batch());
+  if (lent.all != nullptr && lent.id != 0 && lent.all->Fill(lent.id, lent.serial, data)) {
+    response.set_shared_size(data.size());
+    return Reply{Seal(response)};
+  }
+  return Reply{Seal(response, data)};
+}
+
+}  // namespace
+
+absl::StatusOr<Answer> Serve(const v1::InsertRequest& request, CallContext& context) {
+  RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
+  RR_ASSIGN_OR_RETURN(const std::optional<double> timeout, TimeoutOf(request));
+  if (request.writer_id() == 0 && (request.epoch() != 0 || request.sequence() != 0)) {
+    return Error(Reason::kBadRequest, "epoch and sequence need a writer_id");
+  }
+  const Claim claim{
+      .streams = {request.stream()},
+      .writer_id = request.writer_id() != 0 ? request.writer_id() : kAnonymousWriter,
+      .epoch = request.epoch(),
+      .admit_new_streams = [&] { return context.daemon.membership.AdmitNewStreams({}); }};
+  RR_RETURN_IF_ERROR(CheckClaim(claim));
+  RR_ASSIGN_OR_RETURN(const TensorDict records, DecodeTensorDict(request.records(), context.data));
+  RR_ASSIGN_OR_RETURN(Chunk chunk, MakeChunk(*table, records, request.sequence()));
+  RR_ASSIGN_OR_RETURN(const Lease lease, table->Open(claim, context.wakeups));
+
+  auto attempt = [table, lease, chunk = std::move(chunk)](
+                     std::shared_ptr<Waiter> waiter, Wakeups& wakeups) -> absl::StatusOr<Reply> {
+    RR_ASSIGN_OR_RETURN(const uint64_t event,
+                        table->Write(lease, chunk, std::move(waiter), wakeups));
+    v1::InsertResponse response;
+    response.set_epoch(lease.epoch);
+    return Reply{Seal(response), event};
+  };
+  return WaitingCall{std::move(attempt), std::bind_front(&Table::Unpark, table), timeout};
+}
+
+absl::StatusOr<Answer> Serve(const v1::SampleRequest& request, CallContext& context) {
+  RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
+  RR_ASSIGN_OR_RETURN(const std::optional<double> timeout, TimeoutOf(request));
+  SampleRequest sample{.slices = request.slices(),
+                       .fresh = !request.has_fresh() || request.fresh()};
+  RR_ASSIGN_OR_RETURN(sample.keys, DecodeKeys(request.keys()));
+  if (request.has_pad_int()) sample.pad_value = request.pad_int();
+  if (request.has_pad_float()) sample.pad_value = request.pad_float();
+  if (request.has_priority_beta()) sample.priority_beta = request.priority_beta();
+  if (request.has_max_fresh()) sample.max_fresh = request.max_fresh();
+  sample.accepted_codecs.assign(request.accepted_codecs().begin(), request.accepted_codecs().end());
+  const LentBuffer lent{context.daemon.shared_buffers, request.shared_buffer(),
+                        request.shared_serial()};
+
+  auto attempt = [table, lent, sample = std::move(sample)](
+                     const std::shared_ptr<Waiter>& waiter,
+                     Wakeups& wakeups) -> absl::StatusOr<Reply> {
+    RR_ASSIGN_OR_RETURN(Batch batch, table->Sample(sample, waiter, wakeups));
+    return EncodeBatch(std::move(batch), lent);
+  };
+  return WaitingCall{std::move(attempt), std::bind_front(&Table::Unpark, table), timeout};
+}
+
+absl::StatusOr<Answer> Serve(const v1::CanSampleRequest& request, CallContext& context) {
+  RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
+  RR_ASSIGN_OR_RETURN(const std::optional<double> timeout, TimeoutOf(request));
+  const SampleRequest sample{.slices = request.slices(),
+                             .fresh = !request.has_fresh() || request.fresh()};
+  auto attempt = [table, sample, waits = timeout.has_value()](
+                     const std::shared_ptr<Waiter>& waiter,
+                     Wakeups& /*wakeups*/) -> absl::StatusOr<Reply> {
+    const absl::Status status = table->AwaitSample(sample, waiter);
+    if (waits || ReasonOf(status) != Reason::kTimeout) RR_RETURN_IF_ERROR(status);
+    v1::CanSampleResponse response;
+    response.set_can_sample(status.ok());
+    response.set_waiting_for(std::string(status.message()));
+    *response.mutable_offer() = table->Offer();
+    return Reply{Seal(response)};
+  };
+  return WaitingCall{std::move(attempt), std::bind_front(&Table::Unpark, table), timeout};
+}
+
+absl::StatusOr<Answer> Serve(const v1::ShareMemoryRequest& /*request*/, CallContext& context) {
+  const SharedBuffers* buffers = context.daemon.shared_buffers;
+  return buffers != nullptr ? Reply{Seal(buffers->invitation())} : Reply();
+}
+
+absl::StatusOr<Answer> Serve(const v1::ReadRequest& request, CallContext& context) {
+  RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
+  ReadRequest read{
+      .stream = request.stream(),
+      .priorities = request.priorities(),
+      .accepted_codecs = {request.accepted_codecs().begin(), request.accepted_codecs().end()}};
+  if (request.has_start()) read.start = request.start();
+  if (request.has_stop()) read.stop = request.stop();
+  RR_ASSIGN_OR_RETURN(read.keys, DecodeKeys(request.keys()));
+  RR_ASSIGN_OR_RETURN(const ReadResult result, table->Read(read));
+
+  v1::ReadResponse response;
+  Rope data;
+  EncodeTensorDict(result.records, *response.mutable_records(), data);
+  NoteCompressed(result.compressed, *response.mutable_records());
+  response.mutable_priorities()->Add(result.priorities.begin(), result.priorities.end());
+  response.set_start(result.start);
+  response.set_stream_id(result.stream_id);
+  return Reply{Seal(response, data)};
+}
+
+absl::StatusOr<Answer> Serve(const v1::UpdateRequest& request, CallContext& context) {
+  RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
+  RR_ASSIGN_OR_RETURN(Tensor handles, DecodeNamed("handles", request.handles(), context.data));
+  UpdateRequest update{.handles = std::move(handles),
+                       .version_key = DecodeKey(request.version_key()),
+                       .require_newer = request.require_newer()};
+  RR_ASSIGN_OR_RETURN(update.values, DecodeTensorDict(request.patch(), context.data));
+  if (request.has_mask()) {
+    RR_ASSIGN_OR_RETURN(update.mask, DecodeNamed("mask", request.mask(), context.data));
+  }
+  if (request.has_versions()) {
+    RR_ASSIGN_OR_RETURN(update.versions, DecodeNamed("versions", request.versions(), context.data));
+  }
+  v1::UpdateResponse response;
+  RR_ASSIGN_OR_RETURN(*response.mutable_outcomes(), table->Update(update));
+  return Reply{Seal(response)};
+}
+
+absl::StatusOr<Answer> Serve(const v1::UpdatePrioritiesRequest& request, CallContext& context) {
+  RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
+  RR_ASSIGN_OR_RETURN(const Tensor handles,
+                      DecodeNamed("handles", request.handles(), context.data));
+  RR_ASSIGN_OR_RETURN(const Tensor priorities,
+                      DecodeNamed("priorities", request.priorities(), context.data));
+  v1::UpdatePrioritiesResponse response;
+  RR_ASSIGN_OR_RETURN(*response.mutable_outcomes(), table->UpdatePriorities(handles, priorities));
+  *response.mutable_offer() = table->Offer();
+  return Reply{Seal(response)};
+}
+
+absl::StatusOr<Answer> Serve(const v1::PublishRequest& request, CallContext& context) {
+  RR_ASSIGN_OR_RETURN(const TensorDict parameters,
+                      DecodeTensorDict(request.parameters(), context.data));
+  RR_ASSIGN_OR_RETURN(const int64_t version, context.daemon.parameters.Publish(
+                                                 request.name(), parameters, context.wakeups));
+  v1::PublishResponse response;
+  response.set_version(version);
+  return Reply{Seal(response)};
+}
+
+absl::StatusOr<Answer> Serve(const v1::FetchRequest& request, CallContext& context) {
+  RR_ASSIGN_OR_RETURN(const std::optional<double> timeout, TimeoutOf(request));
+  ParameterStore* store = &context.daemon.parameters;
+  auto attempt = [store, request](std::shared_ptr<Waiter> waiter,
+                                  Wakeups& /*wakeups*/) -> absl::StatusOr<Reply> {
+    const auto newer_than =
+        request.has_newer_than() ? std::optional(request.newer_than()) : std::nullopt;
+    RR_ASSIGN_OR_RETURN(const auto set,
+                        store->Fetch(request.name(), newer_than, std::move(waiter)));
+    v1::FetchResponse response;
+    *response.mutable_parameters() = set->layout;
+    response.set_version(set->version);
+    return Reply{Seal(response, set->data)};
+  };
+  return WaitingCall{std::move(attempt), std::bind_front(&ParameterStore::Unpark, store), timeout};
+}
+
+}  // namespace replayring

@@ -1,0 +1,53 @@
+#pragma once
+
+// One function for each unary RPC of service.proto.
+
+#include "absl/status/statusor.h"
+#include "replayring/v1/service.pb.h"
+#include "server/service/call.h"
+#include "server/service/daemon.h"
+
+namespace replayring {
+
+struct CallContext {
+  Daemon& daemon;
+  const Grant& grant;
+  // The request's `data` field.
+  Rope data;
+  Wakeups& wakeups;
+};
+
+template <typename Request>
+absl::StatusOr<std::optional<double>> TimeoutOf(const Request& request) {
+  if (!request.has_timeout_seconds()) return std::nullopt;
+  if (request.timeout_seconds() >= 0) return request.timeout_seconds();
+  return Error(Reason::kBadRequest, "timeout_seconds must be 0 or more, but is ",
+               request.timeout_seconds());
+}
+
+absl::StatusOr<Answer> Serve(const v1::CreateTableRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::DescribeTableRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::ListTablesRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::ClearTableRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::DropTableRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::DropStreamRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::EndStreamsRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::ProposeSchemaRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::StatsRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::CheckpointRequest& request, CallContext& context);
+
+absl::StatusOr<Answer> Serve(const v1::InsertRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::SampleRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::CanSampleRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::ShareMemoryRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::ReadRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::UpdateRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::UpdatePrioritiesRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::PublishRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::FetchRequest& request, CallContext& context);
+
+absl::StatusOr<Answer> Serve(const v1::DescribeShardRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::DrainShardRequest& request, CallContext& context);
+absl::StatusOr<Answer> Serve(const v1::LocateRequest& request, CallContext& context);
+
+}  // namespace replayring

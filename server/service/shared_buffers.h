@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <thread>
+
+#include "common/base/mutex.h"
+#include "common/base/rope.h"
+#include "common/wire/local_socket.h"
+#include "replayring/v1/service.pb.h"
+#include "server/service/connection_limit.h"
+#include "server/table/environment.h"
+
+namespace replayring {
+
+// Memory that clients on this machine have lent for their batches. It is theirs: the daemon only
+// maps it, and writes nothing there but a batch that was asked for with its id. Thread-safe.
+class SharedBuffers {
+ public:
+  // If the system does not allow its socket, it takes no buffers.
+  SharedBuffers(const Environment& environment, ConnectionLimit& connections);
+  ~SharedBuffers();
+  SharedBuffers(const SharedBuffers&) = delete;
+  SharedBuffers& operator=(const SharedBuffers&) = delete;
+
+  const v1::ShareMemoryResponse& invitation() const { return invitation_; }
+  // False if the data has to go by the wire.
+  bool Fill(uint64_t id, uint64_t serial, const Rope& data);
+
+ private:
+  struct Buffer;
+  struct Lender;
+
+  void Serve();
+  // False if the connection is to end.
+  bool Greet(Lender& lender);
+  void Forget(uint64_t id);
+
+  const Environment& environment_;
+  ConnectionLimit& connections_;
+  v1::ShareMemoryResponse invitation_;
+  Descriptor listener_;
+  Descriptor stop_;
+  // Only the thread uses it.
+  size_t mapped_bytes_ = 0;
+  Mutex mutex_;
+  std::map<uint64_t, std::shared_ptr<Buffer>> buffers_ ABSL_GUARDED_BY(mutex_);
+  std::thread thread_;
+};
+
+}  // namespace replayring

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "replayring/v1/service.pb.h"
+#include "server/service/daemon.h"
+
+namespace replayring {
+
+// The protocol of one Write call. It is not thread-safe. After an error, the call is over.
+class WriteSession {
+ public:
+  enum class State : uint8_t {
+    kWantsMessage,
+    // A chunk is held back, and the waiter is parked.
+    kWaiting,
+    // The call ends once all is durable.
+    kClosed,
+  };
+
+  explicit WriteSession(Daemon& daemon) : daemon_(daemon), journal_(daemon.environment.journal) {}
+
+  // `grant` is what the writer's token allows by now.
+  absl::StatusOr<State> Receive(const Rope& message, const Grant& grant,
+                                std::shared_ptr<Waiter> waiter, Wakeups& wakeups);
+  // For when the waiter is woken.
+  absl::StatusOr<State> Resume(std::shared_ptr<Waiter> waiter, Wakeups& wakeups);
+  void Unpark(const Waiter& waiter);
+
+  // Takes note of what has become durable. Unless that is everything, it parks the waiter for more.
+  bool CatchUp(const std::shared_ptr<Waiter>& waiter);
+  // What the writer has not been told yet, if anything. News that piles up is one response.
+  std::optional<v1::WriteResponse> TakeResponse();
+
+ private:
+  absl::Status Open(const v1::WriteRequest::Open& open, Wakeups& wakeups);
+  absl::Status AgreeOnSchema(const v1::Layout& layout);
+  absl::StatusOr<Chunk> DecodeChunk(const v1::WriteRequest::Chunk& header, const Rope& data) const;
+  void Await(uint64_t event, bool hurry);
+  void TellOfDiskTrouble();
+  v1::WriteResponse& Respond();
+
+  Daemon& daemon_;
+  Journal* journal_;
+  std::shared_ptr<Table> table_;
+  bool imported_ = false;
+  Lease lease_;
+  std::shared_ptr<const TableSchema> schema_;
+  // The schema's fields in the order in which the writer sends them.
+  std::vector<size_t> wire_order_;
+  std::optional<Chunk> held_;
+  bool told_of_wait_ = false;
+  bool told_of_disk_ = false;
+  uint64_t accepted_ = 0;
+  uint64_t durable_ = 0;
+  // Events that are not yet durable, each with the chunks that had been accepted by then.
+  std::deque<std::pair<uint64_t, uint64_t>> awaited_;
+  std::optional<v1::WriteResponse> response_;
+};
+
+}  // namespace replayring

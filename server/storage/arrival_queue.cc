@@ -1,0 +1,119 @@
+#include "server/storage/arrival_queue.h"
+
+#include <algorithm>
+#include <functional>
+#include <limits>
+#include <queue>
+
+namespace replayring {
+namespace {
+
+int64_t DivideUp(int64_t value, int64_t divisor) { return (value - 1) / divisor + 1; }
+
+// The next item of a stream that Peek has begun to take from.
+struct Cursor {
+  int64_t arrival;
+  size_t stream;
+  size_t entry = 0;
+  int64_t taken = 0;
+
+  bool operator>(const Cursor& other) const { return arrival > other.arrival; }
+};
+
+}  // namespace
+
+bool ArrivalQueue::Merge(Entry& last, const Entry& next) const {
+  const int64_t step = next.arrival - (last.arrival + (last.count - 1) * last.arrival_step);
+  if (next.position != last.position + last.count * item_length_ ||
+      (last.count > 1 && step != last.arrival_step) ||
+      (next.count > 1 && step != next.arrival_step)) {
+    return false;
+  }
+  last.arrival_step = step;
+  last.count += next.count;
+  return true;
+}
+
+void ArrivalQueue::Add(size_t stream, const Entry& entry) {
+  if (stream >= streams_.size()) streams_.resize(stream + 1);
+  SlidingVector<Entry>& entries = streams_[stream];
+  if (entries.empty()) fronts_.emplace(entry.arrival, stream);
+  if (entries.empty() || !Merge(entries.back(), entry)) {
+    entries.push_back(entry);
+    ++entry_count_;
+  }
+  size_ += entry.count;
+}
+
+void ArrivalQueue::Push(const Run& run, int64_t arrival) {
+  if (run.count > 0) Add(run.stream, {run.position, run.count, arrival, item_length_});
+}
+
+std::vector<ArrivalQueue::Entry> ArrivalQueue::Save(size_t stream) const {
+  if (stream >= streams_.size()) return {};
+  return {streams_[stream].items().begin(), streams_[stream].items().end()};
+}
+
+void ArrivalQueue::Restore(size_t stream, const std::vector<Entry>& entries) {
+  for (const Entry& entry : entries) Add(stream, entry);
+}
+
+int64_t ArrivalQueue::DropBefore(size_t stream, int64_t position) {
+  if (stream >= streams_.size()) return 0;
+  SlidingVector<Entry>& entries = streams_[stream];
+  if (entries.empty() || entries.front().position >= position) return 0;
+  fronts_.erase({entries.front().arrival, stream});
+  int64_t dropped = 0;
+  while (!entries.empty() && entries.front().position < position) {
+    Entry& entry = entries.front();
+    const int64_t count = std::min(entry.count, DivideUp(position - entry.position, item_length_));
+    entry.position += count * item_length_;
+    entry.arrival += count * entry.arrival_step;
+    entry.count -= count;
+    dropped += count;
+    if (entry.count > 0) break;
+    entries.pop_front();
+    --entry_count_;
+  }
+  if (!entries.empty()) fronts_.emplace(entries.front().arrival, stream);
+  size_ -= dropped;
+  return dropped;
+}
+
+std::vector<ArrivalQueue::Run> ArrivalQueue::Peek(int64_t count) const {
+  constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
+  std::priority_queue<Cursor, std::vector<Cursor>, std::greater<>> begun;
+  auto untouched = fronts_.begin();
+  const auto next_begun = [&] { return begun.empty() ? kNever : begun.top().arrival; };
+  const auto next_untouched = [&] {
+    return untouched == fronts_.end() ? kNever : untouched->first;
+  };
+
+  std::vector<Run> runs;
+  for (int64_t left = std::min(count, size_); left > 0; left -= runs.back().count) {
+    if (next_untouched() < next_begun()) {
+      begun.push({untouched->first, untouched->second});
+      ++untouched;
+    }
+    Cursor cursor = begun.top();
+    begun.pop();
+    const SlidingVector<Entry>& entries = streams_[cursor.stream];
+    const Entry& entry = entries[cursor.entry];
+    const int64_t until_rival =
+        std::max<int64_t>(std::min(next_begun(), next_untouched()) - cursor.arrival, 1);
+    const int64_t taken =
+        std::min({left, entry.count - cursor.taken, DivideUp(until_rival, entry.arrival_step)});
+    runs.push_back({cursor.stream, entry.position + cursor.taken * item_length_, taken});
+
+    cursor.taken += taken;
+    if (cursor.taken < entry.count) {
+      cursor.arrival += taken * entry.arrival_step;
+      begun.push(cursor);
+    } else if (cursor.entry + 1 < entries.size()) {
+      begun.push({entries[cursor.entry + 1].arrival, cursor.stream, cursor.entry + 1});
+    }
+  }
+  return runs;
+}
+
+}  // namespace replayring
