@@ -8,7 +8,8 @@ use_test_tools
 check_seeded() {
   build_preset release
   REPLAYRING_LONG_TESTS=1 ctest --preset release --timeout 3600
-  REPLAYRING_LONG_TESTS=1 python -m pytest tests/e2e --timeout 3600 -k 'random_moments or keepalive'
+  REPLAYRING_LONG_TESTS=1 python -m pytest tests/e2e tests/releases tests/scenarios --timeout 3600 \
+    -k 'random_moments or keepalive or random_table or python_examples or interrupts or big_batches'
 }
 
 check_soak() {
@@ -67,7 +68,8 @@ check_current_grpc() {
       gxx pkg-config libgrpc libprotobuf cli11 spdlog xxhash openssl yaml-cpp nlohmann_json \
       prometheus-cpp zlib lz4-c zstd gtest gmock
   PATH=$prefix/bin:$PATH cmake --preset release -B build/current --log-level=WARNING \
-    -DCMAKE_PREFIX_PATH="$prefix" -DCMAKE_BUILD_RPATH="$prefix/lib" -DREPLAYRING_BUILD_TESTS=ON
+    -DCMAKE_PREFIX_PATH="$prefix" -DCMAKE_BUILD_RPATH="$prefix/lib" -DREPLAYRING_BUILD_TESTS=ON \
+    -DREPLAYRING_UNITY_BUILD=OFF
   ninja -C build/current -j "$(nproc)"
   ctest --test-dir build/current --output-on-failure
   test_programs_in build/current

@@ -10,6 +10,7 @@ use_buf
 
 sources '*.cc' '*.h' | xargs clang-format-19 --dry-run --Werror
 sources '*.sh' run .ci/run | xargs shellcheck --external-sources
+python scripts/layers.py
 ruff format --check --quiet
 ruff check --quiet
 mypy --cache-dir "$cache/mypy"

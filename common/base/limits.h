@@ -30,6 +30,7 @@ inline constexpr int kShardShift = 48;
 
 // Of a priority to the power of alpha. It leaves room to add up more than any table holds.
 inline constexpr double kMaxWeight = 1e290;
+inline bool IsValidWeight(double weight) { return weight >= 0 && weight <= kMaxWeight; }
 
 // What a writer to a paced table may hold that the daemon has not accepted.
 inline constexpr int64_t kMaxPacedRecords = 1024;

@@ -27,6 +27,11 @@ Bytes Buffer::Freeze() && {
   return {std::move(memory_), data, size_};
 }
 
+void Rope::Reserve(size_t pieces) {
+  pieces_.reserve(pieces);
+  ends_.reserve(pieces);
+}
+
 void Rope::Append(Bytes bytes) {
   if (bytes.size == 0) return;
   ends_.push_back(size() + bytes.size);

@@ -47,6 +47,7 @@ class Rope {
   size_t size() const { return ends_.empty() ? 0 : ends_.back(); }
   std::span<const Bytes> pieces() const { return {pieces_.data(), pieces_.size()}; }
 
+  void Reserve(size_t pieces);
   void Append(Bytes bytes);
   void Append(const Rope& rope);
 

@@ -66,19 +66,6 @@ absl::StatusOr<size_t> MeasureElements(DType dtype, int64_t count, const Rope& b
   return size;
 }
 
-Rope ConcatenateElements(std::span<const Tensor> tensors) {
-  Rope joined;
-  Rope texts;
-  for (const Tensor& tensor : tensors) {
-    const Rope& bytes = tensor.bytes();
-    const size_t fixed = tensor.num_elements() * ItemSize(tensor.dtype());
-    joined.Append(bytes.Slice(0, fixed));
-    texts.Append(bytes.Slice(fixed, bytes.size() - fixed));
-  }
-  joined.Append(texts);
-  return joined;
-}
-
 absl::StatusOr<Tensor> Tensor::Create(DType dtype, Shape shape, Rope bytes) {
   RR_RETURN_IF_ERROR(CheckShape(shape));
   RR_ASSIGN_OR_RETURN(const size_t size, MeasureElements(dtype, NumElements(shape), bytes));

@@ -103,7 +103,4 @@ class Tensor {
 // The bytes that `count` elements take at the start of `bytes`, or an error if it is too short.
 absl::StatusOr<size_t> MeasureElements(DType dtype, int64_t count, const Rope& bytes);
 
-// Joins the bytes of tensors of one dtype, as those of one tensor with all their elements.
-Rope ConcatenateElements(std::span<const Tensor> tensors);
-
 }  // namespace replayring

@@ -11,22 +11,6 @@ namespace {
 
 constexpr double kPriorityEpsilon = 1e-8;
 
-absl::Status CheckTextSizes(const Schema& schema, const v1::TableOptions& options,
-                            const std::vector<Tensor>& columns) {
-  std::vector<size_t> sizes(columns[0].shape()[0], schema.record_bytes());
-  for (size_t c = 0; c < columns.size(); ++c) {
-    if (!IsText(columns[c].dtype())) continue;
-    const std::vector<Bytes> texts = columns[c].texts();
-    const int64_t per_record = schema.fields()[c].elements();
-    for (size_t i = 0; i < texts.size(); ++i) sizes[i / per_record] += texts[i].size;
-  }
-  const size_t largest = sizes.empty() ? 0 : std::ranges::max(sizes);
-  const size_t limit =
-      std::min<size_t>(kMaxRecordBytes, options.has_max_bytes() ? options.max_bytes() : SIZE_MAX);
-  if (largest <= limit) return absl::OkStatus();
-  return Error(Reason::kTooLarge, "a record has ", largest, " bytes; the limit is ", limit);
-}
-
 }  // namespace
 
 bool IsOneNumber(const Field& field) {
@@ -55,9 +39,26 @@ double PriorityOf(double weight, double alpha) {
   return alpha == 0 ? 1 : std::max(std::pow(weight, 1 / alpha) - kPriorityEpsilon, 0.0);
 }
 
+absl::Status CheckTextSizes(const Schema& schema, const v1::TableOptions& options,
+                            const std::vector<Tensor>& columns) {
+  if (!schema.has_text()) return absl::OkStatus();
+  std::vector<size_t> sizes(columns[0].shape()[0], schema.record_bytes());
+  for (size_t c = 0; c < columns.size(); ++c) {
+    if (!IsText(columns[c].dtype())) continue;
+    const std::vector<Bytes> texts = columns[c].texts();
+    const int64_t per_record = schema.fields()[c].elements();
+    for (size_t i = 0; i < texts.size(); ++i) sizes[i / per_record] += texts[i].size;
+  }
+  const size_t largest = sizes.empty() ? 0 : std::ranges::max(sizes);
+  const size_t limit =
+      std::min<size_t>(kMaxRecordBytes, options.has_max_bytes() ? options.max_bytes() : SIZE_MAX);
+  if (largest <= limit) return absl::OkStatus();
+  return Error(Reason::kTooLarge, "a record has ", largest, " bytes; the limit is ", limit);
+}
+
 absl::Status CheckRecords(const Schema& schema, const v1::TableOptions& options,
                           const std::vector<Tensor>& columns) {
-  if (schema.has_text()) RR_RETURN_IF_ERROR(CheckTextSizes(schema, options, columns));
+  RR_RETURN_IF_ERROR(CheckTextSizes(schema, options, columns));
   return FirstWeights(schema, options, columns).status();
 }
 

@@ -19,7 +19,10 @@ absl::StatusOr<std::vector<double>> PriorityWeights(const Tensor& priorities, do
 // The inverse, up to rounding. With an alpha of 0 a weight says nothing, and this gives 1.
 double PriorityOf(double weight, double alpha);
 
-// Checks the sizes and priorities of records that fit the schema.
+// Refuses a record whose texts make it larger than the limit, or than the table's max_bytes.
+absl::Status CheckTextSizes(const Schema& schema, const v1::TableOptions& options,
+                            const std::vector<Tensor>& columns);
+// Checks that, and the priorities, of records that fit the schema.
 absl::Status CheckRecords(const Schema& schema, const v1::TableOptions& options,
                           const std::vector<Tensor>& columns);
 // Their PriorityWeights, if the table has a priority_key.

@@ -38,7 +38,7 @@ absl::StatusOr<Holdings> Recover(Folder& folder, Log& log, Daemon& daemon,
   uint64_t bytes = 0;
   for (const auto& [name, size] : files) bytes += size;
   const HugePageHeap heap(std::min<uint64_t>(bytes, daemon.environment.pool.budget().limit()));
-  absl::StatusOr<SurveyResult> result = RecoverAndResume(
+  absl::StatusOr<ScanResult> result = RecoverAndResume(
       log, daemon.environment, daemon.catalog, daemon.parameters, ReportRecovery(daemon, stop));
   if (absl::IsDataLoss(result.status())) {
     return absl::DataLossError(absl::StrCat(

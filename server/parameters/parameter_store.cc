@@ -16,10 +16,6 @@ size_t StoredBytes(const v1::Layout& layout, size_t data_bytes) {
   return layout.SpaceUsedLong() + data_bytes;
 }
 
-int64_t HashOf(const std::string& name) {
-  return static_cast<int64_t>(std::hash<std::string>()(name));
-}
-
 }  // namespace
 
 std::shared_ptr<const ParameterSet> ParameterStore::Newest(const std::string& name) const {
@@ -38,7 +34,7 @@ MemoryUse ParameterStore::UseOf(const std::string& name, size_t bytes) const {
 }
 
 absl::StatusOr<int64_t> ParameterStore::Publish(const std::string& name,
-                                                const TensorDict& parameters, Wakeups& wakeups) {
+                                                const TensorDict& parameters) {
   RR_RETURN_IF_ERROR(CheckName("parameter name", name));
   size_t bytes = 0;
   for (const auto& [key, leaf] : parameters.Leaves()) bytes += leaf.bytes().size();
@@ -65,26 +61,26 @@ absl::StatusOr<int64_t> ParameterStore::Publish(const std::string& name,
   if (old == nullptr || old->recovered)
     set->version = std::max(set->version, environment_.now_micros());
   sets_[name] = set;
-  fetchers_.WakeIf([hash = HashOf(name)](int64_t need) { return need == hash; }, wakeups);
+  fetchers_.Release([&](const std::string& wanted) { return wanted == name; });
   return set->version;
 }
 
-absl::StatusOr<std::shared_ptr<const ParameterSet>> ParameterStore::Fetch(
-    const std::string& name, std::optional<int64_t> newer_than, std::shared_ptr<Waiter> waiter) {
+Attempt<std::shared_ptr<const ParameterSet>> ParameterStore::Fetch(
+    const std::string& name, std::optional<int64_t> newer_than, const Caller& caller) {
   RR_RETURN_IF_ERROR(CheckName("parameter name", name));
   const MutexLock lock(mutex_);
   RR_RETURN_IF_ERROR(status_);
   std::shared_ptr<const ParameterSet> set = Newest(name);
   if (set != nullptr && (!newer_than || set->version > *newer_than)) return set;
-  fetchers_.Park(std::move(waiter), HashOf(name));
-  if (set == nullptr) return Error(Reason::kTimeout, Quote(name), " to be published");
-  return Error(Reason::kTimeout, "a version of ", Quote(name), " newer than ",
-               newer_than.value_or(0), "; the newest is ", set->version);
+  fetchers_.Park(caller.waiter, name);
+  if (set == nullptr) return Waiting::For(Quote(name), " to be published");
+  return Waiting::For("a version of ", Quote(name), " newer than ", newer_than.value_or(0),
+                      "; the newest is ", set->version);
 }
 
 void ParameterStore::Unpark(const Waiter& waiter) {
   const MutexLock lock(mutex_);
-  fetchers_.Unpark(waiter);
+  fetchers_.Unpark(&waiter);
 }
 
 ParameterStore::Sets ParameterStore::List() const {
@@ -100,10 +96,10 @@ void ParameterStore::Adopt(const std::string& name, ParameterSet set) {
   sets_[name] = std::make_shared<ParameterSet>(std::move(set));
 }
 
-void ParameterStore::SetStatus(const absl::Status& status, Wakeups& wakeups) {
+void ParameterStore::SetStatus(const absl::Status& status) {
   const MutexLock lock(mutex_);
   status_ = status;
-  fetchers_.WakeAll(wakeups);
+  fetchers_.Release([](const std::string& /*name*/) { return true; });
 }
 
 }  // namespace replayring

@@ -10,7 +10,7 @@
 #include "common/base/mutex.h"
 #include "common/tensor/tensordict.h"
 #include "replayring/v1/tensor.pb.h"
-#include "server/runtime/waiters.h"
+#include "server/runtime/wait_list.h"
 #include "server/table/environment.h"
 
 namespace replayring {
@@ -31,16 +31,14 @@ class ParameterStore {
   explicit ParameterStore(const Environment& environment) : environment_(environment) {}
 
   // Returns the new version.
-  absl::StatusOr<int64_t> Publish(const std::string& name, const TensorDict& parameters,
-                                  Wakeups& wakeups);
-  // Waits as waiters.h describes.
-  absl::StatusOr<std::shared_ptr<const ParameterSet>> Fetch(const std::string& name,
-                                                            std::optional<int64_t> newer_than,
-                                                            std::shared_ptr<Waiter> waiter);
+  absl::StatusOr<int64_t> Publish(const std::string& name, const TensorDict& parameters);
+  Attempt<std::shared_ptr<const ParameterSet>> Fetch(const std::string& name,
+                                                     std::optional<int64_t> newer_than,
+                                                     const Caller& caller);
   void Unpark(const Waiter& waiter);
 
   // While the status is not OK, calls fail with it, and so do those that wait.
-  void SetStatus(const absl::Status& status, Wakeups& wakeups);
+  void SetStatus(const absl::Status& status);
 
   using Sets = std::map<std::string, std::shared_ptr<const ParameterSet>>;
   Sets List() const;
@@ -56,8 +54,8 @@ class ParameterStore {
   mutable Mutex mutex_;
   absl::Status status_ ABSL_GUARDED_BY(mutex_);
   Sets sets_ ABSL_GUARDED_BY(mutex_);
-  // Each needs the hash of a name.
-  WaitList fetchers_ ABSL_GUARDED_BY(mutex_);
+  // Each needs a name to be published.
+  WaitList<std::string> fetchers_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace replayring

@@ -6,6 +6,8 @@
 
 #include "server/persistence/manifest.h"
 #include "server/persistence/snapshot.h"
+#include "server/persistence/validate.h"
+#include "server/table/saved_records.h"
 
 namespace replayring {
 namespace {
@@ -71,15 +73,12 @@ double Checkpointer::BytesOf(const StreamRanges& ranges, bool of_weights) const 
   constexpr double kFrameBytes = 64;
   double bytes = 0;
   for (const auto& [key, parts] : ranges) {
-    tables_.at(key.first)->WithState([&](TableState& state) {
-      const Stream* stream = state.store.FindBySerial(key.second);
-      const size_t each = of_weights ? sizeof(double) : state.store.schema()->stored.record_bytes();
-      for (const Range& part : parts) {
-        const size_t text =
-            of_weights || stream == nullptr ? 0 : state.store.TextBytes(*stream, part);
-        bytes += kFrameBytes + static_cast<double>(each * part.size() + text);
-      }
-    });
+    bytes += kFrameBytes * static_cast<double>(parts.size());
+    if (of_weights) {
+      for (const Range& part : parts) bytes += static_cast<double>(sizeof(double) * part.size());
+    } else {
+      bytes += static_cast<double>(MeasureRecords(*tables_.at(key.first), key.second, parts));
+    }
   }
   return bytes;
 }
@@ -156,7 +155,8 @@ absl::Status Checkpointer::WriteParameters(Holdings& holdings) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Holdings> Checkpointer::WriteFiles(uint64_t number) {
+absl::StatusOr<Holdings> Checkpointer::WriteFiles(disk::Checkpoint& checkpoint) {
+  const uint64_t number = checkpoint.number();
   RR_ASSIGN_OR_RETURN(const Folder::Space space, folder_.MeasureSpace());
   // The rest is for the log and the checkpoint itself. What does not fit waits for the next one.
   Plan plan{.work = unsaved_, .room = static_cast<double>(space.free) * 3 / 4};
@@ -172,6 +172,9 @@ absl::StatusOr<Holdings> Checkpointer::WriteFiles(uint64_t number) {
     if (file.size > 0) next.files.push_back(std::move(file));
   }
   RR_RETURN_IF_ERROR(WriteParameters(next));
+  RR_ASSIGN_OR_RETURN(
+      next.stream_lists,
+      WriteStreamLists(folder_, checkpoint, holdings_.stream_lists, holdings_.next_number));
   next.next_number = holdings_.next_number;
   return next;
 }
@@ -181,6 +184,9 @@ absl::Status Checkpointer::WriteDraftOf(disk::Checkpoint& checkpoint, const Hold
   files.reserve(holdings.files.size() + holdings.parameters.size());
   for (const FileInfo& file : holdings.files) files.push_back(&file);
   for (const auto& [name, saved] : holdings.parameters) files.push_back(&saved.file);
+  for (const auto& [table, list] : holdings.stream_lists) {
+    for (const FileInfo& copy : list.copies) files.push_back(&copy);
+  }
   std::ranges::sort(files, {}, [](const FileInfo* file) { return ReadingOrder(*file); });
   for (const FileInfo* file : files) {
     disk::Checkpoint::File& entry = *checkpoint.add_files();
@@ -197,7 +203,8 @@ absl::Status Checkpointer::WriteDraftOf(disk::Checkpoint& checkpoint, const Hold
 
 void Checkpointer::RemoveFilesSince(uint64_t number) {
   for (; number < holdings_.next_number; ++number) {
-    for (const FileKind kind : {FileKind::kPatches, FileKind::kRecords, FileKind::kParameters}) {
+    for (const FileKind kind :
+         {FileKind::kPatches, FileKind::kRecords, FileKind::kParameters, FileKind::kStreams}) {
       folder_.Remove(FileName{kind, number}.ToString()).IgnoreError();
     }
   }
@@ -223,10 +230,18 @@ absl::Status Checkpointer::Run(bool at_shutdown) {
   Clip(unsaved_);
   RemoveDeadFiles();
 
-  absl::StatusOr<Holdings> next = WriteFiles(number);
+  // The last checkpoint and the log stay, where this one would replace them and then not open.
+  const bool is_valid = IsValid(checkpoint);
+  absl::StatusOr<Holdings> next =
+      is_valid ? WriteFiles(checkpoint)
+               : absl::InternalError("the daemon's state contradicts itself");
   tables_.clear();
-  if (!next.ok()) RemoveFilesSince(number);
-  if (!next.ok() && saves_everything_) return next.status();
+  if (!next.ok()) {
+    RemoveFilesSince(number);
+    // The checkpoint then has all of its lists in it.
+    holdings_.stream_lists.clear();
+  }
+  if (!next.ok() && (saves_everything_ || !is_valid)) return next.status();
   checkpoint.set_at_shutdown(at_shutdown && next.ok());
   if (absl::Status drafted = WriteDraftOf(checkpoint, next.ok() ? *next : holdings_);
       !drafted.ok()) {

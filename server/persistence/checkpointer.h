@@ -9,6 +9,7 @@
 #include "server/parameters/parameter_store.h"
 #include "server/persistence/log.h"
 #include "server/persistence/record_files.h"
+#include "server/persistence/stream_lists.h"
 #include "server/table/catalog.h"
 
 namespace replayring {
@@ -22,6 +23,7 @@ struct Holdings {
 
   std::vector<FileInfo> files;
   std::map<std::string, SavedParameters> parameters;
+  StreamLists stream_lists;
   uint64_t last_complete = 0;
   // Above that of every checkpoint, and of every file but the log's, that there has been.
   uint64_t next_number = 1;
@@ -59,7 +61,7 @@ class Checkpointer {
   void RemoveDeadFiles();
   void PlanMoves(Plan& plan) const;
   void PlanPatches(Plan& plan) const;
-  absl::StatusOr<Holdings> WriteFiles(uint64_t number);
+  absl::StatusOr<Holdings> WriteFiles(disk::Checkpoint& checkpoint);
   void RemoveFilesSince(uint64_t number);
   absl::Status WriteParameters(Holdings& holdings);
   absl::Status WriteDraftOf(disk::Checkpoint& checkpoint, const Holdings& holdings);

@@ -9,7 +9,7 @@ namespace replayring {
 namespace {
 
 // In the order of FileKind.
-constexpr const char* kPrefixes[] = {"log", "patches", "records", "parameters"};
+constexpr const char* kPrefixes[] = {"log", "patches", "records", "parameters", "streams"};
 
 void Extend(std::vector<Range>& ranges, Range range) {
   if (!ranges.empty() && ranges.back().stop == range.start) {

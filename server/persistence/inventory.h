@@ -16,8 +16,9 @@
 
 namespace replayring {
 
-// Files of one checkpoint are read in this order, after all of the log.
-enum class FileKind : uint8_t { kLog, kPatches, kRecords, kParameters };
+// Files of one checkpoint are read in this order, after all of the log. Its lists of streams are
+// read first, as parts of the checkpoint itself.
+enum class FileKind : uint8_t { kLog, kPatches, kRecords, kParameters, kStreams };
 
 struct FileName {
   // Nothing for a name that is not one of ours.

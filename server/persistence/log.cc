@@ -30,20 +30,18 @@ absl::Status Log::Resume(End end) {
   growth_ = end.segment.size;
   segment_ = std::move(end.segment);
   last_ = durable_ = synced_ = end.last_event;
-  return folder_.Accept();
+  return folder_.Accept().status();
 }
 
 absl::Status Log::StartOver() {
   const MutexLock lock(file_mutex_);
   writer_.reset();
-  RR_RETURN_IF_ERROR(folder_.Accept());
+  RR_ASSIGN_OR_RETURN(const auto sizes, folder_.Accept());
   is_anchored_ = false;
-  // If the old segment is back, it must not end with events that the new one repeats.
-  const std::string old = segment_.name.ToString();
-  if (auto sizes = folder_.List(); sizes.ok() && (*sizes)[old] > segment_.size) {
-    folder_.OpenToAppend(old, segment_.size).IgnoreError();
+  const auto segment = sizes.find(segment_.name.ToString());
+  if (segment == sizes.end() || segment->second < segment_.size) {
+    segment_ = {{FileKind::kLog, segment_.name.number + 1}};
   }
-  segment_ = {{FileKind::kLog, segment_.name.number + 1}};
   finished_.clear();
   return absl::OkStatus();
 }
@@ -79,7 +77,7 @@ bool Log::is_failing() const {
   return !failure_.ok() || refused_for_space_ || room_ <= 0;
 }
 
-absl::Status Log::AdmitRecords(size_t bytes, std::shared_ptr<Waiter> waiter) {
+Attempt<Done> Log::AdmitRecords(size_t bytes, const Caller& caller) {
   const MutexLock lock(mutex_);
   RR_RETURN_IF_ERROR(CheckDisk());
   if (std::cmp_greater(bytes + kBytesPerEvent, room_)) {
@@ -88,11 +86,11 @@ absl::Status Log::AdmitRecords(size_t bytes, std::shared_ptr<Waiter> waiter) {
   }
   const bool fits =
       backlog_bytes_ <= max_backlog_ && std::cmp_less_equal(backlog_bytes_ + bytes, room_);
-  if (fits) return absl::OkStatus();
-  waiters_.Park(std::move(waiter));
+  if (fits) return Done();
+  awaiting_room_.Park(caller.waiter);
   hurried_ = last_;
   work_.NotifyAll();
-  return Error(Reason::kTimeout, "the disk to catch up");
+  return Waiting::For("the disk to catch up");
 }
 
 uint64_t Log::Append(disk::Event event, Rope data) {
@@ -113,16 +111,17 @@ double Log::LagSeconds() const {
       .count();
 }
 
-bool Log::AwaitDurable(uint64_t event, std::shared_ptr<Waiter> waiter) {
+bool Log::AwaitDurable(uint64_t event, const std::shared_ptr<Waiter>& waiter) {
   const MutexLock lock(mutex_);
   if (durable_ >= event) return true;
-  waiters_.Park(std::move(waiter), static_cast<int64_t>(event));
+  awaiting_events_.Park(waiter, event);
   return false;
 }
 
 void Log::Unpark(const Waiter& waiter) {
   const MutexLock lock(mutex_);
-  waiters_.Unpark(waiter);
+  awaiting_events_.Unpark(&waiter);
+  awaiting_room_.Unpark(&waiter);
 }
 
 void Log::Hurry() {
@@ -229,13 +228,10 @@ absl::Status Log::Sync(bool finish_segment) {
 
 // All are woken by a failure, so that they can say what they are waiting for.
 void Log::WakeWaiters() {
-  Wakeups wakeups;
   const MutexLock lock(mutex_);
-  waiters_.WakeIf(
-      [&, fails = !failure_.ok()](int64_t event) {
-        return fails || std::cmp_less_equal(event, durable_.load());
-      },
-      wakeups);
+  awaiting_events_.Release(
+      [&, fails = !failure_.ok()](uint64_t event) { return fails || event <= durable_; });
+  awaiting_room_.Release([](std::monostate /*need*/) { return true; });
 }
 
 absl::Status Log::Flush() {

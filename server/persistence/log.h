@@ -11,6 +11,7 @@
 #include "server/persistence/inventory.h"
 #include "server/persistence/watched_folder.h"
 #include "server/runtime/journal.h"
+#include "server/runtime/wait_list.h"
 #include "server/table/environment.h"
 
 namespace replayring {
@@ -38,18 +39,19 @@ class Log final : public Journal {
 
   // The folder that it was given. All changes to that must go through this.
   WatchedFolder& folder() { return folder_; }
-  // After files have been lost: goes on in a new segment, on which nothing relies. No event becomes
-  // durable, and changes are refused, until Anchor says that a checkpoint has saved all before it.
+  // After files have been lost: goes on, in a new segment if this one is among them. No event
+  // becomes durable, and changes are refused, until Anchor says that a checkpoint has saved all
+  // before it.
   absl::Status StartOver();
   void Anchor();
 
   absl::Status AdmitChange() override;
-  absl::Status AdmitRecords(size_t bytes, std::shared_ptr<Waiter> waiter) override;
+  Attempt<Done> AdmitRecords(size_t bytes, const Caller& caller) override;
   uint64_t Append(disk::Event event, Rope data) override;
   uint64_t last() const override { return last_; }
   uint64_t durable() const override { return durable_; }
   double LagSeconds() const override;
-  bool AwaitDurable(uint64_t event, std::shared_ptr<Waiter> waiter) override;
+  bool AwaitDurable(uint64_t event, const std::shared_ptr<Waiter>& waiter) override;
   void Unpark(const Waiter& waiter) override;
   void Hurry() override;
 
@@ -110,8 +112,9 @@ class Log final : public Journal {
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);
   uint64_t hurried_ ABSL_GUARDED_BY(mutex_) = 0;
   bool stopped_ ABSL_GUARDED_BY(mutex_) = false;
-  // Each needs an event to be durable, or 0 for room in the backlog.
-  WaitList waiters_ ABSL_GUARDED_BY(mutex_);
+  // Each needs an event to be durable.
+  WaitList<uint64_t> awaiting_events_ ABSL_GUARDED_BY(mutex_);
+  WaitList<> awaiting_room_ ABSL_GUARDED_BY(mutex_);
   std::atomic<uint64_t> last_ = 0;
   std::atomic<uint64_t> durable_ = 0;
   std::atomic<uint64_t> growth_ = 0;

@@ -16,6 +16,10 @@ constexpr char kUnfinished[] = "checkpoint.new";
 
 }  // namespace
 
+absl::Status Missing(const Folder& folder, const std::string& name) {
+  return absl::DataLossError(Quote(folder.PathOf(name)) + " is missing");
+}
+
 absl::Status Damaged(const Folder& folder, const std::string& name, uint64_t offset,
                      absl::string_view what) {
   return absl::DataLossError(
@@ -31,8 +35,6 @@ absl::Status WriteDraft(Folder& folder, const disk::Checkpoint& checkpoint) {
   if (checkpoint.ByteSizeLong() > INT32_MAX) {
     return absl::ResourceExhaustedError("the tables' indexes take more than 2 GiB, the limit");
   }
-  // The last checkpoint and the log stay, where this one would replace them and then not open.
-  if (!IsPlausible(checkpoint)) return absl::InternalError("the daemon's state contradicts itself");
   RR_ASSIGN_OR_RETURN(FrameWriter writer, FrameWriter::Open(folder, kUnfinished));
   writer.AddPlain(absl::StrCat(kFirstLine, kFormatVersion, "\n"));
   writer.Add(checkpoint, {});
@@ -64,8 +66,7 @@ absl::StatusOr<disk::Checkpoint> ReadManifest(Folder& folder, const char* name, 
       !checkpoint.ParseFromArray(frame->header.data, static_cast<int>(frame->header.size))) {
     return Damaged(folder, name, line_size + 1, "its checksum or its size is wrong");
   }
-  if (!IsPlausible(checkpoint))
-    return Damaged(folder, name, line_size + 1, "it contradicts itself");
+  if (!IsValid(checkpoint)) return Damaged(folder, name, line_size + 1, "it contradicts itself");
   return checkpoint;
 }
 

@@ -10,7 +10,7 @@
 
 namespace replayring {
 
-inline constexpr int kFormatVersion = 1;
+inline constexpr int kFormatVersion = 2;
 inline constexpr char kManifest[] = "checkpoint";
 // A second copy, for salvage: nothing else says what the tables are.
 inline constexpr char kSpareManifest[] = "checkpoint.spare";
@@ -25,6 +25,7 @@ absl::Status PublishDraft(Folder& folder, const char* name);
 // DATA_LOSS if it is damaged, and FAILED_PRECONDITION if its format is newer.
 absl::StatusOr<disk::Checkpoint> ReadManifest(Folder& folder, const char* name, uint64_t size);
 
+absl::Status Missing(const Folder& folder, const std::string& name);
 absl::Status Damaged(const Folder& folder, const std::string& name, uint64_t offset,
                      absl::string_view what);
 

@@ -17,11 +17,11 @@ constexpr uint64_t kMinGrowthBytes = uint64_t{256} << 20;
 
 }  // namespace
 
-absl::StatusOr<SurveyResult> RecoverAndResume(Log& log, const Environment& environment,
-                                              Catalog& catalog, ParameterStore& parameters,
-                                              const Progress& progress) {
+absl::StatusOr<ScanResult> RecoverAndResume(Log& log, const Environment& environment,
+                                            Catalog& catalog, ParameterStore& parameters,
+                                            const Progress& progress) {
   Folder& folder = log.folder();
-  RR_ASSIGN_OR_RETURN(SurveyResult result,
+  RR_ASSIGN_OR_RETURN(ScanResult result,
                       Recovery(environment, progress).Run(folder, catalog, parameters));
   if (result.is_new) {
     result.checkpoint.set_next_segment(1);
@@ -61,21 +61,21 @@ uint64_t Persistence::RequestCheckpoint() {
   return wanted_ = begun_ + 1;
 }
 
-absl::Status Persistence::AwaitCheckpoint(uint64_t ticket, std::shared_ptr<Waiter> waiter) {
+Attempt<Done> Persistence::AwaitCheckpoint(uint64_t ticket, const Caller& caller) {
   const MutexLock lock(mutex_);
   if (ended_ >= ticket) {
-    return outcome_.ok() ? outcome_
-                         : Error(Reason::kNoRoom, "the checkpoint failed: ", outcome_.message());
+    if (outcome_.ok()) return Done();
+    return Error(Reason::kNoRoom, "the checkpoint failed: ", outcome_.message());
   }
-  waiters_.Park(std::move(waiter), static_cast<int64_t>(ticket));
+  waiters_.Park(caller.waiter, ticket);
   // A client that retries a failed checkpoint sees only the last of its errors.
-  return Error(Reason::kTimeout, "the checkpoint to be written",
-               outcome_.ok() ? "" : "; the last one failed: ", outcome_.message());
+  return Waiting::For("the checkpoint to be written",
+                      outcome_.ok() ? "" : "; the last one failed: ", outcome_.message());
 }
 
 void Persistence::Unpark(const Waiter& waiter) {
   const MutexLock lock(mutex_);
-  waiters_.Unpark(waiter);
+  waiters_.Unpark(&waiter);
 }
 
 bool Persistence::last_checkpoint_failed() const {
@@ -102,14 +102,12 @@ void Persistence::TakeCheckpoints() {
       ++begun_;
     }
     const absl::Status outcome = checkpointer_.Run();
-    Wakeups wakeups;
     const MutexLock lock(mutex_);
     if (!outcome.ok() && outcome_.code() != outcome.code())
       environment_.warn(absl::StrCat("a checkpoint failed: ", outcome.message()));
     outcome_ = outcome;
     ended_ = begun_;
-    waiters_.WakeIf([ended = ended_](int64_t ticket) { return std::cmp_less_equal(ticket, ended); },
-                    wakeups);
+    waiters_.Release([ended = ended_](uint64_t ticket) { return ticket <= ended; });
   }
 }
 

@@ -13,9 +13,9 @@ namespace replayring {
 // Fills the catalog and the parameters from the log's folder, or sets up a new one, and resumes
 // `log`, which must be the environment's journal. Only a torn tail and unused files are ever
 // removed.
-absl::StatusOr<SurveyResult> RecoverAndResume(Log& log, const Environment& environment,
-                                              Catalog& catalog, ParameterStore& parameters,
-                                              const Progress& progress);
+absl::StatusOr<ScanResult> RecoverAndResume(Log& log, const Environment& environment,
+                                            Catalog& catalog, ParameterStore& parameters,
+                                            const Progress& progress);
 
 // The two threads of a daemon with a data folder: one flushes the log, and one takes checkpoints.
 class Persistence {
@@ -28,8 +28,8 @@ class Persistence {
 
   // Returns a ticket for a checkpoint that begins after this call.
   uint64_t RequestCheckpoint();
-  // Waits as waiters.h describes, and then returns how it went.
-  absl::Status AwaitCheckpoint(uint64_t ticket, std::shared_ptr<Waiter> waiter);
+  // Waits for it, and then returns how it went.
+  Attempt<Done> AwaitCheckpoint(uint64_t ticket, const Caller& caller);
   void Unpark(const Waiter& waiter);
   bool last_checkpoint_failed() const;
   bool is_folder_failing() const { return log_.is_failing() || last_checkpoint_failed(); }
@@ -56,7 +56,8 @@ class Persistence {
   uint64_t ended_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::Status outcome_ ABSL_GUARDED_BY(mutex_);
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
-  WaitList waiters_ ABSL_GUARDED_BY(mutex_);
+  // Each has a ticket.
+  WaitList<uint64_t> waiters_ ABSL_GUARDED_BY(mutex_);
 
   std::thread flusher_;
   std::thread checkpoints_;

@@ -4,9 +4,8 @@
 #include <cstring>
 #include <utility>
 
-#include "common/wire/table_rules.h"
 #include "server/persistence/replay.h"
-#include "server/persistence/snapshot.h"
+#include "server/table/saved_records.h"
 
 namespace replayring {
 namespace {
@@ -26,13 +25,13 @@ absl::Status Recovery::OnCheckpoint(const disk::Checkpoint& checkpoint) {
   }
   first_new_event_ = checkpoint.next_event();
   for (const disk::Checkpoint::Table& snapshot : checkpoint.tables()) {
-    RR_ASSIGN_OR_RETURN(tables_[snapshot.id()], RestoreSnapshot(snapshot, environment_));
-    tables_[snapshot.id()]->WithState(
-        [](TableState& state) { state.store.SetMode(Store::Mode::kRecovering); });
+    RR_ASSIGN_OR_RETURN(auto table, TableState::Restore(snapshot, environment_));
+    Add(std::move(table));
     snapshot_events_[snapshot.id()] = snapshot.event();
   }
   const auto has_text = [](const auto& entry) {
-    return entry.second->schema() != nullptr && entry.second->schema()->stored.has_text();
+    return entry.second->store.schema() != nullptr &&
+           entry.second->store.schema()->stored.has_text();
   };
   const auto is_patches = [](const disk::Checkpoint::File& file) {
     return FileName::Parse(file.name()).value_or(FileName{}).kind == FileKind::kPatches;
@@ -44,47 +43,31 @@ absl::Status Recovery::OnCheckpoint(const disk::Checkpoint& checkpoint) {
   return absl::OkStatus();
 }
 
-absl::Status Recovery::Fill(Table& table, const disk::Event::Write& write, const Bytes& data) {
-  std::vector<Rows> rows;
-  for (int i = 0; i < write.streams_size(); ++i) {
-    const Range positions{write.positions(i), write.positions(i) + write.counts(i)};
-    rows.push_back({write.streams(i), positions, write.first_rows(i)});
-    NoteFilled(filled_[{table.id(), write.streams(i)}], positions);
-  }
-  return table.WithState([&](TableState& state) -> absl::Status {
-    if (state.store.schema() == nullptr)
-      return absl::DataLossError("records have lost their schema");
-    const Schema& schema = state.store.schema()->stored;
-    RR_RETURN_IF_ERROR(FillRecords(state.store, schema.AllFields(), data, write.rows(), rows));
-    if (!table.options().has_priority_key()) return absl::OkStatus();
-    // Saved weights replace these later, but a checkpoint on a full disk has saved none.
-    RR_ASSIGN_OR_RETURN(const std::vector<Tensor> columns,
-                        schema.Split(data, write.rows(), schema.AllFields()));
-    RR_ASSIGN_OR_RETURN(const std::vector<double> weights,
-                        FirstWeights(schema, table.options(), columns));
-    for (const Rows& part : rows) RR_RETURN_IF_ERROR(FillWeights(state.store, weights, part));
-    return absl::OkStatus();
-  });
+void Recovery::Add(std::unique_ptr<TableState> table) {
+  table->store.SetMode(RecordStore::Mode::kRecovering);
+  const uint64_t id = table->id;
+  tables_[id] = std::move(table);
 }
 
 absl::Status Recovery::OnEvent(const disk::Event& event, const Bytes& data) {
   if (event.has_create() && event.number() >= first_new_event_ &&
       !tables_.contains(event.number())) {
     const disk::Event::Create& create = event.create();
-    tables_[event.number()] =
-        std::make_shared<Table>(event.number(), create.name(), create.options(), environment_);
-    tables_[event.number()]->WithState(
-        [](TableState& state) { state.store.SetMode(Store::Mode::kRecovering); });
+    Add(std::make_unique<TableState>(event.number(), create.name(), create.options(),
+                                     environment_));
   }
   if (event.has_drop_table()) tables_.erase(event.table());
   const auto found = tables_.find(event.table());
   if (found == tables_.end()) return absl::OkStatus();
-  Table& table = *found->second;
-  if (event.number() <= snapshot_events_[table.id()]) {
-    return event.has_write() ? Fill(table, event.write(), data) : absl::OkStatus();
+  TableState& table = *found->second;
+  if (event.number() > snapshot_events_[table.id]) return Replay(event, data, table);
+  if (!event.has_write()) return absl::OkStatus();
+  const disk::Event::Write& write = event.write();
+  for (int i = 0; i < write.streams_size(); ++i) {
+    NoteFilled(filled_[{table.id, write.streams(i)}],
+               {write.positions(i), write.positions(i) + write.counts(i)});
   }
-  return table.WithState(
-      [&](TableState& state) { return Replay(event, data, table.options(), state); });
+  return FillFromWrite(write, data, table);
 }
 
 absl::Status Recovery::OnImage(FileKind kind, const disk::Image& image, const Bytes& data) {
@@ -94,8 +77,7 @@ absl::Status Recovery::OnImage(FileKind kind, const disk::Image& image, const By
     NoteFilled(filled_[{image.table(), image.stream()}],
                {image.position(), image.position() + image.count()});
   }
-  return found->second->WithState(
-      [&](TableState& state) { return ApplyImage(state.store, image, data); });
+  return FillFromImage(*found->second, image, data);
 }
 
 absl::Status Recovery::OnParameters(const disk::Parameters& header, const Bytes& data) {
@@ -106,55 +88,56 @@ absl::Status Recovery::OnParameters(const disk::Parameters& header, const Bytes&
   return absl::OkStatus();
 }
 
-absl::Status Recovery::OnHoles(const Table& table, TableState& /*state*/, Stream& stream,
+absl::Status Recovery::OnHoles(TableState& table, Stream& stream,
                                const std::vector<Range>& /*filled*/) {
   return absl::DataLossError(absl::StrCat("no file has some of the records of stream ",
-                                          Quote(stream.name), " in table ", Quote(table.name())));
+                                          Quote(stream.name), " in table ", Quote(table.name)));
 }
 
-absl::Status Recovery::Settle(const disk::Checkpoint::Table& snapshot, Table& table,
-                              TableState& state) {
-  for (const disk::Checkpoint::Stream& saved : snapshot.streams()) {
-    Stream* stream = state.store.FindBySerial(saved.serial());
-    if (stream == nullptr) continue;
-    std::vector<Range>& filled = filled_[{table.id(), saved.serial()}];
-    filled.push_back({saved.end(), stream->ring.end()});
-    Normalize(filled, stream->held());
-    if (stream->ring.size() > 0 && filled != std::vector{stream->held()}) {
-      RR_RETURN_IF_ERROR(OnHoles(table, state, *stream, filled));
+// The checkpoint's streams have their values by now, unless a file is missing.
+absl::Status Recovery::CompleteStreams(const disk::Checkpoint& checkpoint) {
+  for (const disk::Checkpoint::Table& snapshot : checkpoint.tables()) {
+    if (!tables_.contains(snapshot.id())) continue;
+    TableState& table = *tables_[snapshot.id()];
+    for (const disk::Checkpoint::Stream& saved : snapshot.streams()) {
+      Stream* stream = table.store.streams().FindBySerial(saved.serial());
+      if (stream == nullptr) continue;
+      std::vector<Range>& filled = filled_[{table.id, saved.serial()}];
+      filled.push_back({saved.end(), stream->ring.end()});
+      Normalize(filled, stream->held());
+      if (stream->ring.size() > 0 && filled != std::vector{stream->held()}) {
+        RR_RETURN_IF_ERROR(OnHoles(table, *stream, filled));
+      } else if (stream->ring.oldest() < saved.end()) {
+        table.view.FindTrajectories(*stream);
+      }
     }
+    table.store.ChargeIndexes();
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<SurveyResult> Recovery::Run(Folder& folder, Catalog& catalog,
-                                           ParameterStore& parameters) {
-  environment_.pool.budget().SetCeiling(MemoryBudget::Ceiling::kLimit);
-  absl::StatusOr<SurveyResult> result = Survey(folder, *this);
-  for (int i = 0; result.ok() && i < result->checkpoint.tables_size(); ++i) {
-    const disk::Checkpoint::Table& snapshot = result->checkpoint.tables(i);
-    if (!tables_.contains(snapshot.id())) continue;
-    Table& table = *tables_[snapshot.id()];
-    const absl::Status status =
-        table.WithState([&](TableState& state) { return Settle(snapshot, table, state); });
-    if (!status.ok()) result = status;
-  }
-  environment_.pool.budget().SetCeiling(MemoryBudget::Ceiling::kUsual);
-  RR_RETURN_IF_ERROR(result.status());
-  RR_RETURN_IF_ERROR(environment_.pool.budget().Take(0, MemoryUse::Replacement()));
-
+void Recovery::Finish(TableState& table, const ScanResult& result) const {
+  // What was read may so far be only in the page cache. The daemon's first event syncs it.
+  for (Stream* stream : table.store.streams().All())
+    stream->owner.event = result.log.last_event + 1;
   const bool was_clean =
-      result->checkpoint.at_shutdown() && result->log.last_event == result->checkpoint.last_event();
-  for (const auto& [id, table] : tables_) {
-    table->WithState([&](TableState& state) {
-      state.store.SetMode(Store::Mode::kJournaled);
-      // What was read may so far be only in the page cache. The daemon's first event syncs it.
-      for (Stream* stream : state.store.Streams()) stream->owner.event = result->log.last_event + 1;
-      // Records that were lost in a crash may have been sampled, and their positions will be
-      // reused.
-      if (!was_clean) state.store.numbering().first_id = FirstStreamId(environment_);
-    });
-    catalog.Adopt(table);
+      result.checkpoint.at_shutdown() && result.log.last_event == result.checkpoint.last_event();
+  // Records that were lost in a crash may have been sampled, and their positions will be reused.
+  if (!was_clean) table.store.Renumber(FirstStreamId(environment_));
+}
+
+absl::StatusOr<ScanResult> Recovery::Run(Folder& folder, Catalog& catalog,
+                                         ParameterStore& parameters) {
+  MemoryBudget& budget = environment_.pool.budget();
+  budget.SetCeiling(MemoryBudget::Ceiling::kLimit);
+  absl::StatusOr<ScanResult> result = ScanFolder(folder, *this);
+  const absl::Status status = result.ok() ? CompleteStreams(result->checkpoint) : result.status();
+  budget.SetCeiling(MemoryBudget::Ceiling::kUsual);
+  RR_RETURN_IF_ERROR(status);
+  RR_RETURN_IF_ERROR(budget.CheckRoom(0, MemoryUse::Replacement()));
+  for (auto& [id, table] : std::exchange(tables_, {})) {
+    Finish(*table, *result);
+    catalog.Adopt(std::move(table));
   }
   catalog.SetDraining(result->checkpoint.draining());
   for (auto& [name, set] : parameters_) parameters.Adopt(name, std::move(set));

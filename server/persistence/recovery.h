@@ -13,7 +13,7 @@ namespace replayring {
 // Given the bytes that have been read, and all that there are. An error stops the recovery.
 using Progress = std::function<absl::Status(uint64_t done, uint64_t total)>;
 
-// Rebuilds tables and parameters from a survey. Records go straight into the blocks that will hold
+// Rebuilds tables and parameters from a scan. Records go straight into the blocks that will hold
 // them, so it needs no more memory than they do.
 class Recovery : public Findings {
  public:
@@ -21,7 +21,7 @@ class Recovery : public Findings {
       : environment_(environment), progress_(std::move(progress)) {}
 
   // Reads the folder, and on success hands over what it has.
-  absl::StatusOr<SurveyResult> Run(Folder& folder, Catalog& catalog, ParameterStore& parameters);
+  absl::StatusOr<ScanResult> Run(Folder& folder, Catalog& catalog, ParameterStore& parameters);
 
   absl::Status OnCheckpoint(const disk::Checkpoint& checkpoint) override;
   absl::Status OnEvent(const disk::Event& event, const Bytes& data) override;
@@ -31,20 +31,21 @@ class Recovery : public Findings {
 
  protected:
   // For a stream that holds records which no file had. `filled` are those that one did.
-  virtual absl::Status OnHoles(const Table& table, TableState& state, Stream& stream,
-                               const std::vector<Range>& filled);
+  virtual absl::Status OnHoles(TableState& table, Stream& stream, const std::vector<Range>& filled);
 
-  const TablesById& tables() const { return tables_; }
+  using States = std::map<uint64_t, std::unique_ptr<TableState>>;
+  const States& tables() const { return tables_; }
   // The first that was logged after the checkpoint began.
   uint64_t first_new_event() const { return first_new_event_; }
 
  private:
-  absl::Status Fill(Table& table, const disk::Event::Write& write, const Bytes& data);
-  absl::Status Settle(const disk::Checkpoint::Table& snapshot, Table& table, TableState& state);
+  void Add(std::unique_ptr<TableState> table);
+  absl::Status CompleteStreams(const disk::Checkpoint& checkpoint);
+  void Finish(TableState& table, const ScanResult& result) const;
 
   const Environment& environment_;
   const Progress progress_;
-  TablesById tables_;
+  States tables_;
   // For each table, the last event that its snapshot has in it.
   std::map<uint64_t, uint64_t> snapshot_events_;
   uint64_t first_new_event_ = 0;

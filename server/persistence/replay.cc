@@ -1,89 +1,71 @@
 #include "server/persistence/replay.h"
 
-#include <algorithm>
+#include <cstdint>
 #include <utility>
+#include <vector>
 
-#include "server/persistence/snapshot.h"
-#include "server/records/fencing.h"
+#include "common/wire/table_rules.h"
+#include "server/table/saved_records.h"
 
 namespace replayring {
 namespace {
 
-absl::Status ReplayOpen(const disk::Event::Open& open, Store& store) {
-  for (int i = 0; i < open.names_size(); ++i) {
-    if (store.FindBySerial(open.streams(i)) != nullptr) continue;
-    // Only in a salvage, where the event that dropped it is lost.
-    if (Stream* namesake = store.Find(open.names(i))) store.Remove(*namesake);
-    store.Add(open.names(i), open.streams(i));
-  }
-  const Claim claim{{open.names().begin(), open.names().end()},
-                    open.writer_id(),
-                    open.claimed_epoch(),
-                    open.resume()};
-  return TakeStreams(store, claim, static_cast<int64_t>(open.epoch())).status();
+absl::StatusOr<std::vector<Tensor>> ColumnsOf(const disk::Event::Write& write, const Rope& data,
+                                              const TableState& table) {
+  if (table.store.schema() == nullptr) return absl::DataLossError("records have lost their schema");
+  const Schema& schema = table.store.schema()->stored;
+  return schema.Split(data, write.rows(), schema.AllFields());
 }
 
-absl::Status ReplayWrite(const disk::Event::Write& write, const Rope& data,
-                         const v1::TableOptions& options, TableState& state) {
-  Store& store = state.store;
-  if (store.schema() == nullptr) return absl::DataLossError("records have lost their schema");
-  const Schema& schema = store.schema()->stored;
-  RR_ASSIGN_OR_RETURN(std::vector<Tensor> columns,
-                      schema.Split(data, write.rows(), schema.AllFields()));
-  RR_ASSIGN_OR_RETURN(Chunk chunk, Chunk::Create(*store.schema(), options, std::move(columns), {},
-                                                 write.sequence()));
+absl::Status ReplayWrite(const disk::Event& event, const Rope& data, TableState& table) {
+  const disk::Event::Write& write = event.write();
+  RR_ASSIGN_OR_RETURN(std::vector<Tensor> columns, ColumnsOf(write, data, table));
+  RR_ASSIGN_OR_RETURN(Chunk chunk, Chunk::Create(*table.store.schema(), table.options,
+                                                 std::move(columns), {}, write.sequence()));
   chunk.imported = write.imported();
-  std::vector<Store::Placement> placements;
+  std::vector<Placement> placements;
   for (int i = 0; i < write.streams_size(); ++i) {
-    Stream* stream = store.FindBySerial(write.streams(i));
+    const uint64_t serial = write.streams(i);
+    Stream* stream = table.store.streams().FindBySerial(serial);
     // Only in a salvage, where the event that named it is lost.
-    if (stream == nullptr)
-      stream = &store.Add(absl::StrCat("salvaged-", write.streams(i)), write.streams(i));
+    if (stream == nullptr) stream = &table.store.Add(absl::StrCat("salvaged-", serial), serial);
     placements.push_back({stream, write.first_rows(i), write.counts(i)});
   }
   DeferredCopies copies;
-  RR_RETURN_IF_ERROR(store.Stage(chunk, placements, copies));
+  RR_RETURN_IF_ERROR(table.store.Stage(chunk, placements, copies));
   copies.Run();
   // The samples since the checkpoint are forgotten, so these records must not earn theirs again.
-  state.Commit(chunk, placements, /*paced=*/false);
-  for (int i = 0; i < write.evicted_streams_size(); ++i) {
-    if (Stream* stream = store.FindBySerial(write.evicted_streams(i))) {
-      store.Evict(*stream,
-                  std::clamp(write.evicted_before(i), stream->ring.oldest(), stream->ring.end()));
-    }
-  }
-  return absl::OkStatus();
+  const StagedRows rows{chunk, placements, /*is_paced=*/false};
+  return table.Apply(event, &rows);
 }
 
 }  // namespace
 
-absl::Status Replay(const disk::Event& event, const Rope& data, const v1::TableOptions& options,
-                    TableState& state) {
-  Store& store = state.store;
-  switch (event.kind_case()) {
-    case disk::Event::kSchema:
-      return RestoreSchema(store, event.schema(), options);
-    case disk::Event::kOpen:
-      return ReplayOpen(event.open(), store);
-    case disk::Event::kWrite:
-      return ReplayWrite(event.write(), data, options, state);
-    case disk::Event::kClose:
-      for (const uint64_t serial : event.close().streams()) {
-        if (Stream* stream = store.FindBySerial(serial)) stream->owner.closed = true;
-      }
-      return absl::OkStatus();
-    case disk::Event::kClear:
-      state.Clear();
-      return absl::OkStatus();
-    case disk::Event::kEndStreams:
-      state.EndStreams();
-      return absl::OkStatus();
-    case disk::Event::kDropStream:
-      if (Stream* stream = store.FindBySerial(event.drop_stream())) store.Remove(*stream);
-      return absl::OkStatus();
-    default:
-      return absl::DataLossError(absl::StrCat("event ", event.number(), " is of an unknown kind"));
+absl::Status Replay(const disk::Event& event, const Rope& data, TableState& table) {
+  if (event.has_write()) return ReplayWrite(event, data, table);
+  const absl::Status status = table.Apply(event);
+  table.TakeDiscarded();
+  return status;
+}
+
+absl::Status FillFromWrite(const disk::Event::Write& write, const Rope& data, TableState& table) {
+  if (table.store.schema() == nullptr) return absl::DataLossError("records have lost their schema");
+  std::vector<SavedRows> rows;
+  rows.reserve(write.streams_size());
+  for (int i = 0; i < write.streams_size(); ++i) {
+    rows.push_back({write.streams(i),
+                    {write.positions(i), write.positions(i) + write.counts(i)},
+                    write.first_rows(i)});
   }
+  const Schema& schema = table.store.schema()->stored;
+  RR_RETURN_IF_ERROR(FillRecords(table, schema.AllFields(), data, write.rows(), rows));
+  if (!table.options.has_priority_key()) return absl::OkStatus();
+  // Saved weights replace these later, but a checkpoint on a full disk has saved none.
+  RR_ASSIGN_OR_RETURN(const std::vector<Tensor> columns, ColumnsOf(write, data, table));
+  RR_ASSIGN_OR_RETURN(const std::vector<double> weights,
+                      FirstWeights(schema, table.options, columns));
+  for (const SavedRows& part : rows) RR_RETURN_IF_ERROR(FillWeights(table, weights, part));
+  return absl::OkStatus();
 }
 
 }  // namespace replayring

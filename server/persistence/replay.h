@@ -1,13 +1,15 @@
 #pragma once
 
-#include "absl/status/status.h"
-#include "replayring/disk/format.pb.h"
+#include <span>
+
 #include "server/table/table_state.h"
 
 namespace replayring {
 
-// Does again to a table what an event did. DATA_LOSS if it needs an earlier event that is missing.
-absl::Status Replay(const disk::Event& event, const Rope& data, const v1::TableOptions& options,
-                    TableState& state);
+// Applies an event of the log. DATA_LOSS if it needs an earlier event that is missing.
+absl::Status Replay(const disk::Event& event, const Rope& data, TableState& table);
+
+// For a write that the table's snapshot has in it already: gives its records their values.
+absl::Status FillFromWrite(const disk::Event::Write& write, const Rope& data, TableState& table);
 
 }  // namespace replayring

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "server/persistence/manifest.h"
+#include "server/records/record_reader.h"
 
 namespace replayring {
 namespace {
@@ -55,19 +56,20 @@ class Salvager final : public Recovery {
   }
 
   void EndAllStreams() {
-    for (const auto& [id, table] : tables())
-      table->WithState([](TableState& state) { state.EndStreams(); });
+    disk::Event event;
+    event.set_end_streams(true);
+    for (const auto& [id, table] : tables()) RR_CHECK(table->Apply(event).ok());
   }
 
   Inspection inspection;
 
  private:
   // Copies the intact records into a new stream of the same name, with a gap at each hole.
-  absl::Status OnHoles(const Table& table, TableState& state, Stream& stream,
+  absl::Status OnHoles(TableState& table, Stream& stream,
                        const std::vector<Range>& filled) override {
     constexpr int64_t kPieceBytes = int64_t{16} << 20;
-    Store& store = state.store;
-    const int64_t step = 1 + kPieceBytes / (store.bytes() / store.size() + 1);
+    RecordStore& store = table.store;
+    const int64_t step = 1 + kPieceBytes / (store.record_bytes() + 1);
     std::vector<std::pair<Chunk, bool>> pieces;
     const auto gaps = stream.gaps.items();
     for (const Range& range : filled) {
@@ -75,18 +77,19 @@ class Salvager final : public Recovery {
         const auto gap = std::ranges::upper_bound(gaps, piece.stop);
         piece = {piece.stop,
                  std::min({piece.stop + step, range.stop, gap == gaps.end() ? range.stop : *gap})};
-        RR_ASSIGN_OR_RETURN(Chunk chunk, Copy(table, store, {stream.slot, piece}));
+        RR_ASSIGN_OR_RETURN(Chunk chunk, Copy(table, {stream.slot, piece}));
         pieces.emplace_back(std::move(chunk), piece.start == range.start ||
                                                   std::ranges::binary_search(gaps, piece.start));
       }
     }
     const std::string name = stream.name;
     store.Remove(stream);
-    Stream& copy = store.Add(name);
+    store.TakeDiscarded();
+    Stream& copy = store.Add(name, store.streams().next_serial());
     for (auto& [source, after_gap] : pieces) {
       // Its old blocks go as soon as it has been copied.
       const Chunk chunk = std::move(source);
-      const Store::Placement placement{&copy, 0, chunk.runs[0].count};
+      const Placement placement{&copy, 0, chunk.runs[0].count};
       if (after_gap) store.LeaveGap(copy);
       DeferredCopies copies;
       RR_RETURN_IF_ERROR(store.Stage(chunk, {&placement, 1}, copies));
@@ -96,11 +99,12 @@ class Salvager final : public Recovery {
     return absl::OkStatus();
   }
 
-  static absl::StatusOr<Chunk> Copy(const Table& table, const Store& store, const Slice& slice) {
-    RR_ASSIGN_OR_RETURN(std::vector<Tensor> columns,
-                        store.Gather(store.schema()->stored.AllFields(), {&slice, 1}, 0));
+  static absl::StatusOr<Chunk> Copy(TableState& table, const Slice& slice) {
+    const auto& schema = table.store.schema();
+    RecordReader reader(schema, schema->stored.AllFields(), 1, slice.records.size());
+    reader.Add(table.store, {&slice, 1});
     RR_ASSIGN_OR_RETURN(Chunk chunk,
-                        Chunk::Create(*store.schema(), table.options(), std::move(columns),
+                        Chunk::Create(*schema, table.options, std::move(reader).Finish(),
                                       {{0, slice.records.size()}}, 0));
     chunk.imported = true;
     return chunk;
@@ -119,7 +123,7 @@ absl::Status NotAFolderOfOurs(const Folder& folder) {
 
 absl::StatusOr<Inspection> Verify(Folder& folder, const Progress& progress) {
   Verifier verifier(progress);
-  RR_ASSIGN_OR_RETURN(const SurveyResult result, Survey(folder, verifier));
+  RR_ASSIGN_OR_RETURN(const ScanResult result, ScanFolder(folder, verifier));
   if (result.is_new) return NotAFolderOfOurs(folder);
   RR_ASSIGN_OR_RETURN(const auto sizes, folder.List());
   if (sizes.contains(kSpareManifest)) {
@@ -140,12 +144,12 @@ absl::StatusOr<Inspection> Salvage(Folder& damaged, Folder& target, Environment 
   Catalog catalog(environment);
   ParameterStore parameters(environment);
   Salvager salvager(environment, progress);
-  RR_ASSIGN_OR_RETURN(const SurveyResult result, salvager.Run(damaged, catalog, parameters));
+  RR_ASSIGN_OR_RETURN(const ScanResult result, salvager.Run(damaged, catalog, parameters));
   if (result.is_new) return NotAFolderOfOurs(damaged);
-  // A writer that is still alive must not carry on as if nothing had been lost at the end.
-  if (!salvager.inspection.damage.empty()) salvager.EndAllStreams();
 
   for (const std::shared_ptr<Table>& table : catalog.List()) {
+    // A writer that is still alive must not carry on as if nothing had been lost at the end.
+    if (!salvager.inspection.damage.empty()) RR_RETURN_IF_ERROR(table->EndStreams().status());
     salvager.inspection.tables.push_back(table->Stats());
   }
   Log log(target, environment);

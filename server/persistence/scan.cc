@@ -10,11 +10,11 @@
 namespace replayring {
 namespace {
 
-class Surveyor {
+class Scanner {
  public:
-  Surveyor(Folder& folder, Findings& findings) : folder_(folder), findings_(findings) {}
+  Scanner(Folder& folder, Findings& findings) : folder_(folder), findings_(findings) {}
 
-  absl::StatusOr<SurveyResult> Run() && {
+  absl::StatusOr<ScanResult> Run() && {
     RR_ASSIGN_OR_RETURN(sizes_, folder_.List());
     uint64_t last_segment = 0;
     for (const auto& [name, size] : sizes_) {
@@ -43,7 +43,8 @@ class Surveyor {
     RR_RETURN_IF_ERROR(ReadNamedFiles(/*of_log=*/true));
     RR_RETURN_IF_ERROR(ReadTail(last_segment));
     if (!ends_empty)
-      RR_RETURN_IF_ERROR(Report(Missing(FileName{FileKind::kLog, last_segment + 1}.ToString())));
+      RR_RETURN_IF_ERROR(
+          Report(Missing(folder_, FileName{FileKind::kLog, last_segment + 1}.ToString())));
     RR_RETURN_IF_ERROR(ReadNamedFiles(/*of_log=*/false));
     return std::move(result_);
   }
@@ -56,12 +57,8 @@ class Surveyor {
     return found == sizes_.end() ? 0 : found->second;
   }
 
-  absl::Status Missing(const std::string& name) const {
-    return absl::DataLossError(Quote(folder_.PathOf(name)) + " is missing");
-  }
-
   absl::StatusOr<disk::Checkpoint> ReadCopy(const char* name) {
-    if (!sizes_.contains(name)) return Missing(name);
+    if (!sizes_.contains(name)) return Missing(folder_, name);
     return ReadManifest(folder_, name, sizes_[name]);
   }
 
@@ -75,6 +72,9 @@ class Surveyor {
       checkpoint = ReadCopy(kSpareManifest);
     }
     RR_ASSIGN_OR_RETURN(result_.checkpoint, std::move(checkpoint));
+    const auto on_damage = [&](const absl::Status& damage) { return findings_.OnDamage(damage); };
+    RR_ASSIGN_OR_RETURN(result_.holdings.stream_lists,
+                        ReadStreamLists(folder_, sizes_, result_.checkpoint, on_damage));
     return absl::OkStatus();
   }
 
@@ -82,7 +82,7 @@ class Surveyor {
     for (const disk::Checkpoint::File& entry : result_.checkpoint.files()) {
       const std::optional<FileName> name = FileName::Parse(entry.name());
       if (!name) return Damaged(folder_, kManifest, 0, "it names " + Quote(entry.name()));
-      if ((name->kind == FileKind::kLog) != of_log) continue;
+      if (name->kind == FileKind::kStreams || (name->kind == FileKind::kLog) != of_log) continue;
       if (sizes_.contains(entry.name()) && SizeOf(*name) != entry.size()) {
         RR_RETURN_IF_ERROR(findings_.OnDamage(
             Damaged(folder_, entry.name(), std::min(SizeOf(*name), entry.size()),
@@ -121,7 +121,7 @@ class Surveyor {
     FileInfo file{name};
     const std::string text = name.ToString();
     if (!sizes_.contains(text)) {
-      RR_RETURN_IF_ERROR(Report(Missing(text)));
+      RR_RETURN_IF_ERROR(Report(Missing(folder_, text)));
       return file;
     }
     const uint64_t size = sizes_[text];
@@ -159,7 +159,7 @@ class Surveyor {
   absl::Status Deliver(const Frame& frame, Place place, FileInfo& file) {
     const auto parse = [&](auto& header) {
       return header.ParseFromArray(frame.header.data, static_cast<int>(frame.header.size)) &&
-             IsPlausible(header);
+             IsValid(header);
     };
     const auto refuse = [&] {
       return Report(
@@ -199,13 +199,13 @@ class Surveyor {
   // Damage that was just reported explains a hole in the events' numbers.
   bool just_reported_ = false;
   uint64_t done_ = 0;
-  SurveyResult result_;
+  ScanResult result_;
 };
 
 }  // namespace
 
-absl::StatusOr<SurveyResult> Survey(Folder& folder, Findings& findings) {
-  return Surveyor(folder, findings).Run();
+absl::StatusOr<ScanResult> ScanFolder(Folder& folder, Findings& findings) {
+  return Scanner(folder, findings).Run();
 }
 
 }  // namespace replayring

@@ -8,7 +8,7 @@
 
 namespace replayring {
 
-// What a survey finds, in the order in which it must be applied. An error ends the survey.
+// What a scan finds, in the order in which it must be applied. An error ends the scan.
 class Findings {
  public:
   virtual ~Findings() = default;
@@ -23,11 +23,11 @@ class Findings {
     return {};
   }
   virtual absl::Status OnProgress(uint64_t /*done*/, uint64_t /*total*/) { return {}; }
-  // If it returns OK, the survey goes on from the next frame that is whole.
+  // If it returns OK, the scan goes on from the next frame that is whole.
   virtual absl::Status OnDamage(const absl::Status& damage) { return damage; }
 };
 
-struct SurveyResult {
+struct ScanResult {
   // The folder has no files of ours yet.
   bool is_new = false;
   disk::Checkpoint checkpoint;
@@ -39,6 +39,6 @@ struct SurveyResult {
 };
 
 // Reads and checks every file that counts, and changes nothing.
-absl::StatusOr<SurveyResult> Survey(Folder& folder, Findings& findings);
+absl::StatusOr<ScanResult> ScanFolder(Folder& folder, Findings& findings);
 
 }  // namespace replayring

@@ -7,7 +7,9 @@
 #include <utility>
 
 #include "common/base/limits.h"
+#include "server/persistence/inventory.h"
 #include "server/schema/options.h"
+#include "server/storage/range.h"
 
 namespace replayring {
 namespace {
@@ -16,6 +18,8 @@ using Numbers = google::protobuf::RepeatedField<int64_t>;
 
 // Far beyond any run, and far from wrapping around.
 constexpr int64_t kHuge = int64_t{1} << 61;
+
+constexpr uint64_t kMaxPrioritySlots = uint64_t{1} << 56;
 
 template <typename... Number>
 bool AreCounts(Number... numbers) {
@@ -54,28 +58,13 @@ int64_t CountQueued(const Numbers& entries, int64_t item_length, Range held, int
   return entries.size() % 4 == 0 ? records : -1;
 }
 
-bool HasSoundTrajectories(const disk::Checkpoint::Stream& stream, const SliceRules& rules) {
-  const Numbers& bounds = stream.trajectories();
-  const Range open{stream.trajectory_start(), stream.end()};
-  if (open.start < stream.oldest() || open.start > open.stop) return false;
-  if (bounds.empty()) return rules.CountSlices(open.size()) == 0;
-  if (bounds.size() % 2 != 0 || !std::ranges::is_sorted(bounds) || bounds[0] < stream.oldest() ||
-      *bounds.rbegin() > open.stop)
-    return false;
-  Range last;
-  for (int i = 0; i < bounds.size(); i += 2) {
-    last = {bounds[i], bounds[i + 1]};
-    if (rules.CountSlices(last.size()) == 0) return false;
-  }
-  return rules.CountSlices(open.size()) > 0 ? last == open : last.stop <= open.start;
-}
-
-bool IsPlausibleStream(const disk::Checkpoint::Stream& stream,
-                       const disk::Checkpoint::Table& table) {
+bool IsValidStream(const disk::Checkpoint::Stream& stream, const disk::Checkpoint::Table& table) {
   const v1::TableOptions& options = table.options();
-  const StreamingSliceSampler::Options sampler = SamplerOptions(options);
+  const int64_t length = SliceLength(options);
   const Range held{stream.oldest(), stream.end()};
   if (!AreCounts(held.start, held.stop, stream.window_start(), stream.serial()) ||
+      stream.priority_slots() > kMaxPrioritySlots ||
+      (stream.priority_slots() != 0 && std::cmp_less(stream.priority_slots(), held.size())) ||
       held.size() < 0 || held.size() > (table.has_schema() ? options.stream_capacity() : 0))
     return false;
   const Numbers& gaps = stream.gaps();
@@ -83,26 +72,12 @@ bool IsPlausibleStream(const disk::Checkpoint::Stream& stream,
   const bool has_ages = options.has_max_records() || options.has_max_bytes();
   return std::ranges::is_sorted(gaps) &&
          (gaps.empty() || (gaps[0] > held.start && *gaps.rbegin() <= held.stop)) &&
-         unfinished >= 0 && (!sampler.fresh || unfinished < sampler.rules.length) &&
-         HasSoundTrajectories(stream, sampler.rules) &&
-         CountQueued(stream.fresh(), sampler.rules.length, held, table.arrivals()) >= 0 &&
+         unfinished >= 0 && (!options.fresh() || unfinished < length) &&
+         CountQueued(stream.fresh(), length, held, table.arrivals()) >= 0 &&
          CountQueued(stream.ages(), 1, held, table.arrivals()) == (has_ages ? held.size() : 0);
 }
 
-bool IsPlausibleTable(const disk::Checkpoint::Table& table) {
-  using Stream = disk::Checkpoint::Stream;
-  return AreNormal(table.options()) &&
-         AreCounts(table.next_serial(), table.arrivals(), table.inserted(), table.sampled(),
-                   table.fresh_served(), table.fallback_served(), table.fresh_dropped()) &&
-         std::isfinite(table.waived()) && IsPlausibleWeight(table.largest_weight()) &&
-         AreDistinct(table.streams(), &Stream::name) &&
-         AreDistinct(table.streams(), &Stream::serial) &&
-         std::ranges::all_of(table.streams(), [&](const Stream& stream) {
-           return stream.serial() < table.next_serial() && IsPlausibleStream(stream, table);
-         });
-}
-
-bool IsPlausibleWrite(const disk::Event::Write& write) {
+bool IsValidWrite(const disk::Event::Write& write) {
   const int runs = write.streams_size();
   if (write.rows() < 0 || write.rows() > kMaxRecordsPerCall || write.positions_size() != runs ||
       write.first_rows_size() != runs || write.counts_size() != runs ||
@@ -120,32 +95,52 @@ bool IsPlausibleWrite(const disk::Event::Write& write) {
 
 }  // namespace
 
-bool IsPlausibleWeight(double weight) { return weight >= 0 && weight <= kMaxWeight; }
+bool IsValid(const disk::Checkpoint::Table& table) {
+  using Stream = disk::Checkpoint::Stream;
+  const auto is_slot = [&](uint64_t slot) {
+    return std::cmp_less(slot, table.streams_size() + table.free_slots_size());
+  };
+  const auto is_stream_file = [](const std::string& name) {
+    return FileName::Parse(name).value_or(FileName{}).kind == FileKind::kStreams;
+  };
+  return table.stream_files_size() <= 2 &&
+         std::ranges::all_of(table.stream_files(), is_stream_file) && AreNormal(table.options()) &&
+         AreDistinct(table.free_slots()) && std::ranges::all_of(table.free_slots(), is_slot) &&
+         AreCounts(table.next_serial(), table.arrivals(), table.inserted(), table.sampled(),
+                   table.fresh_served(), table.fallback_served(), table.fresh_dropped()) &&
+         std::isfinite(table.waived()) && IsValidWeight(table.largest_weight()) &&
+         AreDistinct(table.streams(), &Stream::name) &&
+         AreDistinct(table.streams(), &Stream::serial) &&
+         std::ranges::all_of(table.streams(), [&](const Stream& stream) {
+           return stream.serial() < table.next_serial() && IsValidStream(stream, table);
+         });
+}
 
-bool IsPlausible(const disk::Checkpoint& checkpoint) {
+bool IsValid(const disk::Checkpoint& checkpoint) {
   using Table = disk::Checkpoint::Table;
   return AreCounts(checkpoint.number(), checkpoint.next_segment(), checkpoint.next_event() - 1,
                    checkpoint.last_event()) &&
          AreDistinct(checkpoint.files(), &disk::Checkpoint::File::name) &&
          AreDistinct(checkpoint.tables(), &Table::id) &&
          AreDistinct(checkpoint.tables(), &Table::name) &&
-         std::ranges::all_of(checkpoint.tables(), IsPlausibleTable);
+         std::ranges::all_of(checkpoint.tables(),
+                             [](const Table& table) { return IsValid(table); });
 }
 
-bool IsPlausible(const disk::Event& event) {
+bool IsValid(const disk::Event& event) {
   const disk::Event::Open& open = event.open();
-  return AreCounts(event.number()) && IsPlausibleWrite(event.write()) &&
+  return AreCounts(event.number()) && IsValidWrite(event.write()) &&
          (!event.has_create() || AreNormal(event.create().options())) &&
          open.names_size() == open.streams_size() &&
          std::ranges::all_of(open.streams(), AreCounts<uint64_t>);
 }
 
-bool IsPlausible(const disk::Image& image) {
+bool IsValid(const disk::Image& image) {
   return AreCounts(image.position()) && image.count() >= 0 && image.count() <= kMaxRecordsPerCall &&
          AreDistinct(image.fields());
 }
 
-bool IsPlausible(const disk::Parameters& parameters) {
+bool IsValid(const disk::Parameters& parameters) {
   return parameters.version() > 0 && parameters.version() < kHuge;
 }
 

@@ -7,10 +7,10 @@
 
 namespace replayring {
 
-bool IsPlausible(const disk::Checkpoint& checkpoint);
-bool IsPlausible(const disk::Event& event);
-bool IsPlausible(const disk::Image& image);
-bool IsPlausible(const disk::Parameters& parameters);
-bool IsPlausibleWeight(double weight);
+bool IsValid(const disk::Checkpoint& checkpoint);
+bool IsValid(const disk::Checkpoint::Table& table);
+bool IsValid(const disk::Event& event);
+bool IsValid(const disk::Image& image);
+bool IsValid(const disk::Parameters& parameters);
 
 }  // namespace replayring

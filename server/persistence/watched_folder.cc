@@ -32,7 +32,7 @@ class WatchedFolder::File final : public WritableFile {
   uint64_t size_;
 };
 
-absl::Status WatchedFolder::Accept() {
+absl::StatusOr<std::map<std::string, uint64_t>> WatchedFolder::Accept() {
   const MutexLock lock(mutex_);
   RR_RETURN_IF_ERROR(folder_.Relock());
   RR_ASSIGN_OR_RETURN(auto sizes, folder_.List());
@@ -50,7 +50,7 @@ absl::Status WatchedFolder::Accept() {
   is_watching_ = true;
   sizes_ = std::move(sizes);
   loss_ = absl::OkStatus();
-  return absl::OkStatus();
+  return sizes_;
 }
 
 absl::Status WatchedFolder::Check() {
@@ -109,15 +109,15 @@ absl::Status WatchedFolder::Rename(const std::string& from, const std::string& t
 }
 
 absl::Status WatchedFolder::Remove(const std::string& name) {
-  uint64_t size = 0;
+  std::map<std::string, uint64_t>::node_type known;
   {
     const MutexLock lock(mutex_);
     RR_RETURN_IF_ERROR(loss_);
-    if (const auto known = sizes_.extract(name)) size = known.mapped();
+    known = sizes_.extract(name);
   }
   const absl::Status status = folder_.Remove(name);
   const MutexLock lock(mutex_);
-  if (!status.ok() && !absl::IsNotFound(status)) sizes_[name] = size;
+  if (!status.ok() && !absl::IsNotFound(status)) sizes_.insert(std::move(known));
   return status;
 }
 

@@ -15,9 +15,9 @@ class WatchedFolder final : public Folder {
  public:
   explicit WatchedFolder(Folder& folder) : folder_(folder) {}
 
-  // Takes the files as they are now for those that count, and ends a loss. It fails if another
-  // process has the folder, or has put its own data there since the last time.
-  absl::Status Accept();
+  // Takes the files as they are now for those that count, returns their sizes, and ends a loss. It
+  // fails if another process has the folder, or has put its own data there since the last time.
+  absl::StatusOr<std::map<std::string, uint64_t>> Accept();
   // DATA_LOSS if a file is missing or has shrunk. From then until Accept, all changes fail so too.
   absl::Status Check();
   bool has_lost_files() const;

@@ -1,3 +1,3 @@
 add_folder_library(replayring_records)
 target_link_libraries(replayring_records
-  PUBLIC replayring_runtime replayring_schema replayring_sampling absl::flat_hash_set)
+  PUBLIC replayring_runtime replayring_schema absl::flat_hash_set)

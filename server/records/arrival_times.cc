@@ -36,9 +36,4 @@ int64_t ArrivalTimes::AgeMicros(int64_t position, int64_t now_micros) const {
   return mark == marks_.end() ? 0 : std::max<int64_t>(now_micros - mark->micros, 0);
 }
 
-void AgeHistogram::Add(double seconds, uint64_t count) {
-  slices[std::ranges::lower_bound(kUpperSeconds, seconds) - kUpperSeconds.begin()] += count;
-  total_seconds += seconds * static_cast<double>(count);
-}
-
 }  // namespace replayring

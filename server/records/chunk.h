@@ -28,6 +28,9 @@ struct Chunk {
                                           std::vector<Tensor> columns, std::vector<Run> runs,
                                           uint64_t sequence);
 
+  int64_t rows() const { return sources[0].tensor().shape()[0]; }
+  size_t bytes() const;
+
   // 0 for a write that is never taken for a repeat.
   uint64_t sequence;
   std::vector<Run> runs;

@@ -1,6 +1,7 @@
 #include "server/records/fencing.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/container/flat_hash_set.h"
 #include "common/base/limits.h"
@@ -8,9 +9,8 @@
 namespace replayring {
 namespace {
 
-absl::Status Fenced(const Stream& stream) {
-  return Error(Reason::kFenced, "stream ", Quote(stream.name),
-               " has been opened by a newer writer");
+absl::Status Fenced(const std::string& stream) {
+  return Error(Reason::kFenced, "stream ", Quote(stream), " has been opened by a newer writer");
 }
 
 absl::Status CheckStreamCount(size_t count) {
@@ -19,28 +19,29 @@ absl::Status CheckStreamCount(size_t count) {
                kMaxStreams);
 }
 
-absl::StatusOr<uint64_t> ChooseEpoch(const Store& store, const Claim& claim, int64_t now_micros) {
-  uint64_t highest = 0;
-  size_t unknown = 0;
-  size_t own = 0;
-  for (const std::string& name : claim.streams) {
-    const Stream* stream = store.Find(name);
-    if (stream == nullptr) {
-      ++unknown;
-      continue;
-    }
-    const bool is_own = stream->owner.writer_id == claim.writer_id;
-    if (claim.epoch != 0 && !is_own && stream->owner.epoch >= claim.epoch) return Fenced(*stream);
-    own += is_own ? 1 : 0;
-    highest = std::max(highest, stream->owner.epoch);
-  }
-  if (unknown > 0 && claim.admit_new_streams) RR_RETURN_IF_ERROR(claim.admit_new_streams());
-  RR_RETURN_IF_ERROR(CheckStreamCount(store.stream_count() + unknown));
-  RR_RETURN_IF_ERROR(store.CheckRoomForStreams(unknown));
+// Null if the name has never had one.
+const Owner* LastOwnerOf(const RecordStore& store, const std::string& name) {
+  const Stream* stream = store.streams().Find(name);
+  return stream != nullptr ? &stream->owner : store.former_owners().Find(name);
+}
+
+uint64_t ChooseEpoch(const RecordStore& store, const Claim& claim, int64_t now_micros) {
   if (claim.epoch != 0) return claim.epoch;
-  // The same first call again, after its reply was lost.
-  if (own == claim.streams.size()) return highest;
-  return std::max<uint64_t>(highest + 1, now_micros);
+  uint64_t highest = 0;
+  bool has_all = true;
+  for (const std::string& name : claim.streams) {
+    const Owner* owner = LastOwnerOf(store, name);
+    has_all = has_all && owner != nullptr && owner->writer_id == claim.writer_id;
+    if (owner != nullptr) highest = std::max(highest, owner->epoch);
+  }
+  // A writer that has them all is repeating its first call, whose reply was lost.
+  return has_all ? highest : std::max<uint64_t>(highest + 1, now_micros);
+}
+
+// Whether the writer's next record follows the stream's last without a gap.
+bool Continues(const Owner& owner, const disk::Event::Open& open) {
+  return owner.writer_id == open.writer_id() ||
+         (open.resume() && open.claimed_epoch() == 0 && owner.closed);
 }
 
 }  // namespace
@@ -65,35 +66,101 @@ absl::Status CheckClaim(const Claim& claim) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Lease> TakeStreams(Store& store, const Claim& claim, int64_t now_micros) {
-  Lease lease{.writer_id = claim.writer_id};
-  RR_ASSIGN_OR_RETURN(lease.epoch, ChooseEpoch(store, claim, now_micros));
-  for (const std::string& name : claim.streams) {
-    Stream* known = store.Find(name);
-    Stream& stream = known != nullptr ? *known : store.Add(name);
-    Owner& owner = stream.owner;
-    const bool is_own = owner.writer_id == claim.writer_id;
-    const bool continued = is_own || (claim.resume && claim.epoch == 0 && owner.closed);
-    if (!continued) store.LeaveGap(stream);
-    owner = {claim.writer_id, lease.epoch, is_own ? owner.sequence : 0, false, owner.event};
-    v1::WriteResponse::Stream& taken = lease.streams.emplace_back();
-    taken.set_id(store.IdOf(stream));
-    taken.set_end(stream.ring.end());
-    taken.set_sequence(owner.sequence);
-    taken.set_continued(continued);
-  }
-  return lease;
+std::vector<Stream*> StreamsToReclaim(const RecordStore& store, const Claim& claim,
+                                      int64_t now_micros) {
+  constexpr int64_t kGraceMicros = 60'000'000;
+  const StreamIndex& streams = store.streams();
+  const auto is_new = [&](const std::string& name) { return streams.Find(name) == nullptr; };
+  if (streams.size() + std::ranges::count_if(claim.streams, is_new) <= kMaxStreams) return {};
+  const absl::flat_hash_set<absl::string_view> claimed(claim.streams.begin(), claim.streams.end());
+  std::vector<Stream*> empty = streams.All();
+  std::erase_if(empty, [&](const Stream* stream) {
+    // An epoch is about the time at which its writer began.
+    const bool is_starting = stream->ring.end() == 0 && !stream->owner.closed &&
+                             std::cmp_greater(stream->owner.epoch + kGraceMicros, now_micros);
+    return stream->ring.size() > 0 || is_starting || claimed.contains(stream->name);
+  });
+  return empty;
 }
 
-absl::StatusOr<std::vector<Store::Placement>> PlaceChunk(const Store& store, const Lease& lease,
-                                                         const Chunk& chunk) {
-  std::vector<Store::Placement> placements;
+absl::Status CheckNotFenced(const RecordStore& store, const std::vector<std::string>& names,
+                            uint64_t writer_id, uint64_t epoch) {
+  for (const std::string& name : names) {
+    const Owner* owner = LastOwnerOf(store, name);
+    if (owner != nullptr && owner->writer_id != writer_id && owner->epoch >= epoch)
+      return Fenced(name);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<disk::Event::Open> GrantClaim(const RecordStore& store, const Claim& claim,
+                                             size_t reclaimed, int64_t now_micros) {
+  if (claim.epoch != 0) {
+    RR_RETURN_IF_ERROR(CheckNotFenced(store, claim.streams, claim.writer_id, claim.epoch));
+  }
+  disk::Event::Open open;
+  size_t added = 0;
+  for (const std::string& name : claim.streams) {
+    const Stream* stream = store.streams().Find(name);
+    open.add_names(name);
+    open.add_streams(stream != nullptr ? stream->serial : store.streams().next_serial() + added++);
+  }
+  if (added > 0 && claim.admit_new_streams) RR_RETURN_IF_ERROR(claim.admit_new_streams());
+  RR_RETURN_IF_ERROR(CheckStreamCount(store.streams().size() + added - reclaimed));
+  RR_RETURN_IF_ERROR(store.CheckRoomForStreams(added - std::min(added, reclaimed)));
+  open.set_writer_id(claim.writer_id);
+  open.set_claimed_epoch(claim.epoch);
+  open.set_epoch(ChooseEpoch(store, claim, now_micros));
+  open.set_resume(claim.resume);
+  return open;
+}
+
+Ownership OwnershipOf(const RecordStore& store, const disk::Event::Open& open) {
+  Ownership ownership{open.writer_id(), open.epoch(), {open.names().begin(), open.names().end()}};
+  for (const uint64_t serial : open.streams()) {
+    v1::WriteResponse::Stream& taken = ownership.streams.emplace_back();
+    taken.set_id(store.streams().first_id() + serial);
+    const Stream* stream = store.streams().FindBySerial(serial);
+    if (stream == nullptr) continue;
+    taken.set_end(stream->ring.end());
+    taken.set_continued(Continues(stream->owner, open));
+    if (stream->owner.writer_id == open.writer_id()) taken.set_sequence(stream->owner.sequence);
+  }
+  return ownership;
+}
+
+bool HoldsAlready(const RecordStore& store, const disk::Event::Open& open) {
+  return std::ranges::all_of(open.streams(), [&](uint64_t serial) {
+    const Stream* stream = store.streams().FindBySerial(serial);
+    return stream != nullptr && stream->owner.writer_id == open.writer_id() &&
+           !stream->owner.closed && stream->owner.epoch == open.epoch();
+  });
+}
+
+void TakeStreams(RecordStore& store, const disk::Event::Open& open) {
+  for (int i = 0; i < open.names_size(); ++i) {
+    Stream* stream = store.streams().FindBySerial(open.streams(i));
+    if (stream == nullptr) {
+      // There is one only in a salvage, where the event that dropped it is lost.
+      if (Stream* namesake = store.streams().Find(open.names(i))) store.Remove(*namesake);
+      stream = &store.Add(open.names(i), open.streams(i));
+    }
+    Owner& owner = stream->owner;
+    if (!Continues(owner, open)) store.LeaveGap(*stream);
+    const uint64_t sequence = owner.writer_id == open.writer_id() ? owner.sequence : 0;
+    owner = {open.writer_id(), open.epoch(), sequence, /*closed=*/false, owner.event};
+  }
+}
+
+absl::StatusOr<std::vector<Placement>> PlaceChunk(const RecordStore& store,
+                                                  const Ownership& ownership, const Chunk& chunk) {
+  std::vector<Placement> placements;
   placements.reserve(chunk.runs.size());
   int64_t row = 0;
   for (const Chunk::Run& run : chunk.runs) {
-    Stream* stream = store.FindById(lease.streams[run.stream].id());
+    Stream* stream = store.streams().FindById(ownership.streams[run.stream].id());
     if (stream == nullptr) return Error(Reason::kDropped, "a stream of this writer was dropped");
-    if (stream->owner.writer_id != lease.writer_id) return Fenced(*stream);
+    if (stream->owner.writer_id != ownership.writer_id) return Fenced(stream->name);
     const bool is_repeat = chunk.sequence != 0 && chunk.sequence <= stream->owner.sequence;
     if (!is_repeat && run.count > 0) placements.push_back({stream, row, run.count});
     row += run.count;
@@ -101,30 +168,12 @@ absl::StatusOr<std::vector<Store::Placement>> PlaceChunk(const Store& store, con
   return placements;
 }
 
-std::vector<Stream*> StreamsToReclaim(const Store& store, const Claim& claim) {
-  const auto is_new = [&](const std::string& name) { return store.Find(name) == nullptr; };
-  if (store.stream_count() + std::ranges::count_if(claim.streams, is_new) <= kMaxStreams) return {};
-  const absl::flat_hash_set<absl::string_view> claimed(claim.streams.begin(), claim.streams.end());
-  std::vector<Stream*> streams = store.Streams();
-  std::erase_if(streams, [&](const Stream* stream) {
-    return stream->ring.size() > 0 || stream->ring.end() == 0 || claimed.contains(stream->name);
-  });
-  return streams;
-}
-
-bool HoldsAlready(const Store& store, const Claim& claim) {
-  return std::ranges::all_of(claim.streams, [&](const std::string& name) {
-    const Stream* stream = store.Find(name);
-    return stream != nullptr && stream->owner.writer_id == claim.writer_id &&
-           !stream->owner.closed && (claim.epoch == 0 || claim.epoch == stream->owner.epoch);
-  });
-}
-
-std::vector<Stream*> StreamsOf(const Store& store, const Lease& lease) {
+std::vector<Stream*> StreamsOf(const RecordStore& store, const Ownership& ownership) {
   std::vector<Stream*> streams;
-  for (const v1::WriteResponse::Stream& taken : lease.streams) {
-    Stream* stream = store.FindById(taken.id());
-    if (stream != nullptr && stream->owner.writer_id == lease.writer_id) streams.push_back(stream);
+  for (const v1::WriteResponse::Stream& taken : ownership.streams) {
+    Stream* stream = store.streams().FindById(taken.id());
+    if (stream != nullptr && stream->owner.writer_id == ownership.writer_id)
+      streams.push_back(stream);
   }
   return streams;
 }

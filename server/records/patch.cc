@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "common/base/limits.h"
+#include "common/tensor/select.h"
 #include "common/wire/table_rules.h"
 
 namespace replayring {
@@ -26,8 +27,8 @@ absl::StatusOr<std::vector<Handle>> ReadHandles(const Tensor& handles) {
   return result;
 }
 
-Stream* Resolve(const Store& store, const Handle& handle) {
-  Stream* stream = store.FindById(handle.stream_id);
+Stream* Resolve(const RecordStore& store, const Handle& handle) {
+  Stream* stream = store.streams().FindById(handle.stream_id);
   return stream != nullptr && stream->ring.Holds(handle.position) ? stream : nullptr;
 }
 
@@ -54,6 +55,12 @@ absl::StatusOr<Patch> Patch::Create(std::shared_ptr<const TableSchema> schema,
         ColumnSource(patch.schema_->Compress(patch.fields_[i], patch.sources_[i].tensor()));
   }
   return patch;
+}
+
+size_t Patch::WorkOf(const TableSchema& schema, const UpdateRequest& request) {
+  size_t bytes = 0;
+  for (const auto& [key, leaf] : request.values.Leaves()) bytes += leaf.bytes().size();
+  return schema.WorkFor(bytes, request.handles.num_elements());
 }
 
 absl::Status Patch::AddField(const Key& key, const Tensor& values) {
@@ -136,8 +143,7 @@ Scalar Patch::Version(const Bytes& versions, int64_t row) const {
   return Scalar::Load(dtype, versions.data + row * ItemSize(dtype));
 }
 
-// In order of record, and for one record in order of row.
-std::vector<Patch::Hit> Patch::FindHits(const Store& store) const {
+std::vector<Patch::Hit> Patch::FindHits(const RecordStore& store, StepLock& lock) const {
   std::vector<Hit> hits;
   hits.reserve(handles_.size());
   for (int64_t row = 0; row < std::ssize(handles_); ++row) {
@@ -145,14 +151,15 @@ std::vector<Patch::Hit> Patch::FindHits(const Store& store) const {
     if (stream != nullptr && (row_mask_.empty() || row_mask_[row])) {
       hits.push_back({stream, handles_[row].position, row});
     }
+    lock.Spend(row % 2);
   }
-  std::ranges::sort(hits, {},
-                    [](const Hit& hit) { return std::tuple(hit.stream, hit.position, hit.row); });
   return hits;
 }
 
-absl::Status Patch::KeepWinners(const Store& store, std::vector<Hit>& hits,
-                                Outcomes& outcomes) const {
+// Leaves them in order of slot and position.
+void Patch::KeepOneHitOfEachRecord(std::vector<Hit>& hits, Outcomes& outcomes) const {
+  std::ranges::sort(
+      hits, {}, [](const Hit& hit) { return std::tuple(hit.stream->slot, hit.position, hit.row); });
   std::vector<Hit> winners;
   winners.reserve(hits.size());
   for (const Hit& hit : hits) {
@@ -166,74 +173,92 @@ absl::Status Patch::KeepWinners(const Store& store, std::vector<Hit>& hits,
     }
   }
   hits = std::move(winners);
-  if (!versioned_) return absl::OkStatus();
+}
 
-  std::vector<Slice> records;
-  records.reserve(hits.size());
-  for (const Hit& hit : hits)
-    records.push_back({hit.stream->slot, {hit.position, hit.position + 1}});
-  RR_ASSIGN_OR_RETURN(const std::vector<Tensor> stored,
-                      store.Gather(std::span(fields_).last(1), records, 0));
-  const Bytes stored_versions = stored[0].bytes().Flatten();
+RecordReader Patch::ReadRecords(RecordStore& store, std::span<const size_t> fields,
+                                const std::vector<Hit>& hits, StepLock& lock) const {
+  RecordReader reader(schema_, {fields.begin(), fields.end()}, std::ssize(hits), 1);
+  for (const Hit& hit : hits) {
+    const Slice record{hit.stream->slot, {hit.position, hit.position + 1}};
+    reader.Add(store, {&record, 1});
+    lock.Spend(fields.size());
+  }
+  return reader;
+}
+
+void Patch::KeepNewerVersions(const Tensor& stored, std::vector<Hit>& hits,
+                              Outcomes& outcomes) const {
+  const Bytes stored_versions = stored.bytes().Flatten();
   for (int64_t i = 0; i < std::ssize(hits); ++i) {
     const long double offered = Version(versions_, hits[i].row).real();
     const long double held = Version(stored_versions, i).real();
     if (require_newer_ ? offered > held : offered >= held) outcomes[hits[i].row] = kApplied;
   }
   std::erase_if(hits, [&](const Hit& hit) { return outcomes[hit.row] != kApplied; });
-  return absl::OkStatus();
+}
+
+// One for each row of the patch. Any record stands in for the rows that will not be written.
+std::vector<Patch::Hit> Patch::InOrderOfRow(const std::vector<Hit>& hits) const {
+  std::vector<Hit> rows(handles_.size(), hits.front());
+  for (const Hit& hit : hits) rows[hit.row] = hit;
+  return rows;
 }
 
 // The patch where the mask is true, and the stored values elsewhere.
-absl::StatusOr<std::vector<ColumnSource>> Patch::Blend(const Store& store,
-                                                       const std::vector<Hit>& hits) const {
-  const auto record_of = [](const Hit& hit) {
-    return Slice{hit.stream->slot, {hit.position, hit.position + 1}};
-  };
-  // Any record stands in for the rows that will not be written.
-  std::vector<Slice> records(handles_.size(), record_of(hits.front()));
-  for (const Hit& hit : hits) records[hit.row] = record_of(hit);
-  const auto masked = std::span(fields_).first(fields_.size() - (versioned_ ? 1 : 0));
-  RR_ASSIGN_OR_RETURN(const std::vector<Tensor> columns, store.Gather(masked, records, 0));
-
-  TensorDict offered({std::ssize(handles_)});
-  RR_ASSIGN_OR_RETURN(TensorDict stored, offered.Empty());
-  for (size_t i = 0; i < masked.size(); ++i) {
-    const Key& key = schema_->stored.fields()[masked[i]].key;
-    RR_RETURN_IF_ERROR(offered.Set(key, sources_[i].tensor()));
-    RR_ASSIGN_OR_RETURN(Tensor plain, schema_->Decompress(masked[i], columns[i]));
-    RR_RETURN_IF_ERROR(stored.Set(key, std::move(plain)));
-  }
-  RR_ASSIGN_OR_RETURN(const TensorDict blended, offered.Where(*element_mask_, stored));
+absl::StatusOr<std::vector<ColumnSource>> Patch::Blend(const std::vector<Tensor>& stored) const {
   std::vector<ColumnSource> sources;
-  for (const size_t field : masked) {
-    sources.emplace_back(schema_->Compress(field, blended.At(schema_->stored.fields()[field].key)));
+  for (size_t i = 0; i < stored.size(); ++i) {
+    RR_ASSIGN_OR_RETURN(const Tensor plain, schema_->Decompress(fields_[i], stored[i]));
+    RR_ASSIGN_OR_RETURN(Tensor blended, Select(*element_mask_, sources_[i].tensor(), plain));
+    sources.emplace_back(schema_->Compress(fields_[i], std::move(blended)));
   }
   if (versioned_) sources.push_back(sources_.back());
   return sources;
 }
 
-absl::StatusOr<Outcomes> Patch::ApplyTo(Store& store) const {
-  Outcomes outcomes(handles_.size(), kSkipped);
-  std::vector<Hit> hits = FindHits(store);
-  RR_RETURN_IF_ERROR(KeepWinners(store, hits, outcomes));
-  if (hits.empty()) return outcomes;
-
-  std::vector<Store::Target> targets;
+// Neighbours become one target, up to a size that is copied within a step.
+std::vector<Overwrite::Target> Patch::JoinHits(const std::vector<Hit>& hits) const {
+  constexpr size_t kMaxTargetBytes = size_t{1} << 20;
+  size_t bytes = 1;
+  for (const ColumnSource& source : sources_) bytes += source.tensor().bytes().size();
+  const auto max_rows = static_cast<int64_t>(kMaxTargetBytes * handles_.size() / bytes);
+  std::vector<Overwrite::Target> targets;
   for (const Hit& hit : hits) {
-    Store::Placement* last = targets.empty() ? nullptr : &targets.back().placement;
+    Placement* last = targets.empty() ? nullptr : &targets.back().rows;
     if (last != nullptr && last->stream == hit.stream && last->first_row + last->count == hit.row &&
-        targets.back().position + last->count == hit.position) {
+        targets.back().positions().stop == hit.position && last->count < max_rows) {
       ++last->count;
     } else {
       targets.push_back({{hit.stream, hit.row, 1}, hit.position});
     }
   }
-  std::vector<ColumnSource> blended;
-  if (element_mask_) {
-    RR_ASSIGN_OR_RETURN(blended, Blend(store, hits));
+  return targets;
+}
+
+absl::StatusOr<Outcomes> Patch::ApplyTo(RecordStore& store, StepLock& lock) const {
+  Outcomes outcomes;
+  std::vector<Hit> hits = FindHits(store, lock);
+  lock.Unlocked([&] {
+    outcomes.resize(handles_.size(), kSkipped);
+    KeepOneHitOfEachRecord(hits, outcomes);
+  });
+  if (versioned_) {
+    RecordReader versions = ReadRecords(store, std::span(fields_).last(1), hits, lock);
+    lock.Unlocked([&] { KeepNewerVersions(std::move(versions).Finish()[0], hits, outcomes); });
   }
-  RR_RETURN_IF_ERROR(store.Overwrite(fields_, element_mask_ ? blended : sources_, targets));
+  if (hits.empty()) return outcomes;
+
+  absl::StatusOr<std::vector<ColumnSource>> blended = std::vector<ColumnSource>();
+  if (element_mask_) {
+    RecordReader stored = ReadRecords(store, masked_fields(), InOrderOfRow(hits), lock);
+    RR_RETURN_IF_ERROR(CheckBatchBytes("the records under the mask", stored.bytes()));
+    lock.Unlocked([&] { blended = Blend(std::move(stored).Finish()); });
+    RR_RETURN_IF_ERROR(blended.status());
+  }
+  std::vector<Overwrite::Target> targets;
+  lock.Unlocked([&] { targets = JoinHits(hits); });
+  RR_RETURN_IF_ERROR(
+      Overwrite(store, fields_, element_mask_ ? *blended : sources_, targets).Run(lock));
   return outcomes;
 }
 

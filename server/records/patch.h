@@ -7,7 +7,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "server/records/record_store.h"
+#include "server/records/overwrite.h"
+#include "server/records/record_reader.h"
 
 namespace replayring {
 
@@ -20,7 +21,7 @@ struct Handle {
 absl::StatusOr<std::vector<Handle>> ReadHandles(const Tensor& handles);
 
 // The stream that holds the handle's record, or null if it is stale.
-Stream* Resolve(const Store& store, const Handle& handle);
+Stream* Resolve(const RecordStore& store, const Handle& handle);
 
 // One Outcome for each handle.
 using Outcomes = std::string;
@@ -42,8 +43,12 @@ class Patch {
   static absl::StatusOr<Patch> Create(std::shared_ptr<const TableSchema> schema,
                                       const UpdateRequest& request);
 
-  // If it fails, no record has changed. No write may be staged.
-  absl::StatusOr<Outcomes> ApplyTo(Store& store) const;
+  // That of creating and applying one, in bytes copied.
+  static size_t WorkOf(const TableSchema& schema, const UpdateRequest& request);
+
+  // If it fails, no record has changed. It works in steps, between which records may be read but
+  // not written or evicted.
+  absl::StatusOr<Outcomes> ApplyTo(RecordStore& store, StepLock& lock) const;
 
  private:
   // A handle whose record is held.
@@ -59,10 +64,17 @@ class Patch {
   absl::Status SetMask(const Tensor& mask);
   absl::Status SetVersions(const UpdateRequest& request);
 
-  std::vector<Hit> FindHits(const Store& store) const;
-  absl::Status KeepWinners(const Store& store, std::vector<Hit>& hits, Outcomes& outcomes) const;
-  absl::StatusOr<std::vector<ColumnSource>> Blend(const Store& store,
-                                                  const std::vector<Hit>& hits) const;
+  std::vector<Hit> FindHits(const RecordStore& store, StepLock& lock) const;
+  void KeepOneHitOfEachRecord(std::vector<Hit>& hits, Outcomes& outcomes) const;
+  RecordReader ReadRecords(RecordStore& store, std::span<const size_t> fields,
+                           const std::vector<Hit>& hits, StepLock& lock) const;
+  void KeepNewerVersions(const Tensor& stored, std::vector<Hit>& hits, Outcomes& outcomes) const;
+  std::vector<Hit> InOrderOfRow(const std::vector<Hit>& hits) const;
+  absl::StatusOr<std::vector<ColumnSource>> Blend(const std::vector<Tensor>& stored) const;
+  std::vector<Overwrite::Target> JoinHits(const std::vector<Hit>& hits) const;
+  std::span<const size_t> masked_fields() const {
+    return std::span(fields_).first(fields_.size() - (versioned_ ? 1 : 0));
+  }
   Scalar Version(const Bytes& versions, int64_t row) const;
 
   std::shared_ptr<const TableSchema> schema_;

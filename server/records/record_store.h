@@ -3,42 +3,41 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <set>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
-#include "absl/status/statusor.h"
-#include "replayring/v1/service.pb.h"
+#include "absl/status/status.h"
+#include "replayring/disk/format.pb.h"
 #include "server/records/chunk.h"
-#include "server/records/stream.h"
-#include "server/sampling/streaming_slice_sampler.h"
+#include "server/records/former_owners.h"
+#include "server/records/record_observer.h"
+#include "server/records/stream_index.h"
 #include "server/storage/arrival_queue.h"
 
 namespace replayring {
 
-// The records of a table. It keeps the rings and the sampler in step, and evicts. It holds no
-// lock: Table does.
-class Store {
+class Overwrite;
+
+// The records of a table. It keeps the rings and decides what is evicted. It knows nothing of
+// sampling, and tells its observers what happens. It holds no lock: Table does.
+class RecordStore {
  public:
-  // Rows of a chunk that go to one stream.
-  struct Placement {
-    Stream* stream;
-    int64_t first_row;
-    int64_t count;
+  enum class Mode : uint8_t {
+    kMemoryOnly,
+    // Updates are noted for the next checkpoint, and evictions of text for the journal.
+    kJournaled,
+    // max_bytes evicts no text: the log says what it did.
+    kRecovering,
   };
 
-  // What a checkpoint keeps of the store itself.
-  struct Numbering {
-    // A stream's id, which is its part of a handle, is this plus its serial.
-    uint64_t first_id = 0;
-    uint64_t next_serial = 0;
-    int64_t arrivals = 0;
-  };
+  RecordStore(const v1::TableOptions& options, BlockPool& pool, uint64_t first_id);
 
-  Store(const v1::TableOptions& options, BlockPool& pool, uint64_t first_id);
+  // Before there are any streams. It must outlive the store's last change.
+  void AddObserver(RecordObserver& observer) { observers_.push_back(&observer); }
+  void SetMode(Mode mode) { mode_ = mode; }
 
   // Null until it is set, once.
   const std::shared_ptr<const TableSchema>& schema() const { return schema_; }
@@ -46,24 +45,19 @@ class Store {
 
   int64_t size() const { return size_; }
   int64_t bytes() const;
-  size_t stream_count() const { return by_serial_.size(); }
-  BlockPool& pool() { return pool_; }
-  StreamingSliceSampler& sampler() { return sampler_; }
-  const StreamingSliceSampler& sampler() const { return sampler_; }
+  // The mean of those that are held, or what the schema says if there are none.
+  size_t record_bytes() const {
+    return size_ > 0 ? bytes() / size_ : schema_->stored.record_bytes();
+  }
+  const StreamIndex& streams() const { return streams_; }
+  const FormerOwners& former_owners() const { return former_owners_; }
+  MemoryBudget& budget() const { return pool_.budget(); }
 
-  // Null if there is no such stream. A stream stays where it is until it is removed.
-  Stream* Find(absl::string_view name) const;
-  Stream* FindBySerial(uint64_t serial) const;
-  Stream* FindById(uint64_t id) const { return FindBySerial(id - numbering_.first_id); }
-  const Stream& AtSlot(size_t slot) const { return *slots_[slot]; }
-  uint64_t IdOf(const Stream& stream) const { return numbering_.first_id + stream.serial; }
-  std::vector<Stream*> Streams() const;
-  // Only recovery gives a serial.
-  Stream& Add(const std::string& name, std::optional<uint64_t> serial = {});
-  void Remove(Stream& stream);
-  void LeaveGap(Stream& stream);
   // NO_ROOM unless the memory limit allows this many more streams.
   absl::Status CheckRoomForStreams(size_t count) const;
+  Stream& Add(const std::string& name, uint64_t serial);
+  void LeaveGap(Stream& stream);
+  void Renumber(uint64_t first_id) { streams_.Renumber(first_id); }
 
   // The two steps of a write, with the copies made between them: see Ring. If the first fails,
   // nothing has changed.
@@ -71,70 +65,57 @@ class Store {
                      DeferredCopies& copies);
   void Commit(const Chunk& chunk, std::span<const Placement> placements);
 
+  void Evict(Stream& stream, int64_t position);
   // Evicts the table's oldest records until it is within its limits.
   void Trim();
-  void Clear();
-
-  // One tensor for each of `fields`. If `pad_to` is not 0, a shorter slice repeats its last record.
-  // More than one record must be within the limit of a batch.
-  absl::StatusOr<std::vector<Tensor>> Gather(std::span<const size_t> fields,
-                                             std::span<const Slice> slices, int64_t pad_to) const;
-  v1::Slices Describe(const Choice& choice) const;
-
-  // Gives each placement's rows of `sources` to the records from its position, in `fields`.
-  struct Target {
-    Placement placement;
-    int64_t position;
-  };
-  absl::Status Overwrite(std::span<const size_t> fields, std::span<const ColumnSource> sources,
-                         std::span<const Target> targets);
-
-  void SetWeight(Stream& stream, int64_t position, double weight);
-
-  enum class Mode : uint8_t {
-    kMemoryOnly,
-    // Updates are noted in each stream's `changes` and in `changed_fields`.
-    kJournaled,
-    // max_bytes evicts no text: the log says what it did.
-    kRecovering,
-  };
-  void SetMode(Mode mode) { mode_ = mode; }
-  // The streams from which max_bytes has evicted text since the last time. Call it after a Commit.
+  // The streams from which max_bytes has evicted text since the last time.
   std::vector<Stream*> TakeEvictedByText();
-  // Those of the records that are held.
-  size_t TextBytes(const Stream& stream, Range records) const;
-  std::set<size_t>& changed_fields() { return changed_fields_; }
-  Numbering& numbering() { return numbering_; }
-  ArrivalQueue& ages() { return ages_; }
-  // Makes a new stream hold records, whose values are to be overwritten.
-  absl::Status Reserve(Stream& stream, Range held);
-  void Evict(Stream& stream, int64_t position);
+
+  // Freeing many blocks takes long, so these two leave that to whoever calls TakeDiscarded.
+  void Remove(Stream& stream);
+  void Clear();
+  std::vector<std::vector<Column>> TakeDiscarded() { return std::exchange(discarded_, {}); }
+
+  // Finishes the part of an update in progress that lies within the slice. Call it before reading.
+  void CatchUp(const Slice& slice);
+
+  // All but the records' values. `table` gets one message for each stream, in order of slot.
+  void Save(disk::Checkpoint::Table& table) const;
+  // The store, which has its schema, then holds records whose values are to be overwritten.
+  absl::Status Restore(const disk::Checkpoint::Table& table);
+  // Brings the count of the indexes' memory up to date, after an observer has changed by itself.
+  void ChargeIndexes();
+  // The fields that have been updated since the last checkpoint took these.
+  std::set<size_t>& updated_fields() { return updated_fields_; }
 
  private:
+  friend class Overwrite;
+
   bool EvictsByText() const { return options_.has_max_bytes() && schema_->stored.has_text(); }
   size_t BytesPerStream() const;
-  void ChargeIndexes();
   int64_t RoomToGrow(const Stream& stream) const;
   void CommitRows(const Chunk& chunk, const Placement& rows);
   int64_t Excess() const;
+  void Empty(Stream& stream);
 
   const v1::TableOptions& options_;
   BlockPool& pool_;
+  std::vector<RecordObserver*> observers_;
   std::shared_ptr<const TableSchema> schema_;
-  Numbering numbering_;
-  std::vector<std::unique_ptr<Stream>> slots_;
-  std::vector<size_t> free_slots_;
-  absl::flat_hash_map<std::string, Stream*> by_name_;
-  absl::flat_hash_map<uint64_t, Stream*> by_serial_;
-  StreamingSliceSampler sampler_;
+  StreamIndex streams_;
+  FormerOwners former_owners_;
   // Every record, oldest first, if the table as a whole has a limit.
-  ArrivalQueue ages_{1};
+  ArrivalQueue eviction_order_{1};
+  // The records that the table has ever received.
+  int64_t arrivals_ = 0;
   int64_t size_ = 0;
   size_t text_bytes_ = 0;
   Charge index_charge_;
   Mode mode_ = Mode::kMemoryOnly;
   std::set<size_t> evicted_by_text_;
-  std::set<size_t> changed_fields_;
+  std::set<size_t> updated_fields_;
+  std::vector<std::vector<Column>> discarded_;
+  Overwrite* overwrite_in_progress_ = nullptr;
 };
 
 }  // namespace replayring

@@ -3,12 +3,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
-#include <vector>
+#include <utility>
 
-#include "absl/container/flat_hash_set.h"
 #include "server/records/arrival_times.h"
-#include "server/sampling/slice_rules.h"
+#include "server/records/changed_positions.h"
 #include "server/storage/ring.h"
+#include "server/storage/sliding_vector.h"
 
 namespace replayring {
 
@@ -23,50 +23,33 @@ struct Owner {
   uint64_t event = 0;
 };
 
-// Positions, remembered in groups, so that a checkpoint can save only what has changed.
-class ChangedPositions {
- public:
-  // `group` must be the same in all calls.
-  void Add(Range positions, int64_t group) {
-    for (int64_t i = positions.start / group; i * group < positions.stop; ++i) groups_.insert(i);
-    group_ = group;
-  }
-
-  // In no order.
-  std::vector<Range> Ranges() const {
-    std::vector<Range> ranges;
-    ranges.reserve(groups_.size());
-    for (const int64_t i : groups_) ranges.push_back({i * group_, (i + 1) * group_});
-    return ranges;
-  }
-
- private:
-  int64_t group_ = 1;
-  absl::flat_hash_set<int64_t> groups_;
-};
-
-// What has happened to a stream since the last checkpoint, besides what the journal has.
-struct StreamChanges {
-  ChangedPositions records;
-  ChangedPositions weights;
-  // The weights of the records from here on have never been saved.
-  int64_t first_new = 0;
-};
-
 struct Stream {
-  Range held() const { return {ring.oldest(), ring.end()}; }
+  Range held() const { return ring.held(); }
 
   std::string name;
-  // No other stream of the table ever has it.
+  // It counts the table's streams, so no other ever has it.
   uint64_t serial;
-  // Its small number in the sampler, which is used again once it is dropped.
+  // Its index in the arrays of the store and its views, which a later stream may get.
   size_t slot;
   Ring ring;
   // The positions, above the oldest, that follow a gap.
   SlidingVector<int64_t> gaps;
   Owner owner;
-  StreamChanges changes;
+  // The records that have been updated since the last checkpoint.
+  ChangedPositions updated;
   ArrivalTimes arrivals;
+};
+
+// Rows of a chunk or of a patch that go to one stream.
+struct Placement {
+  // The order that keeps each stream's blocks in the cache, though a vector writer's take turns.
+  bool operator<(const Placement& other) const {
+    return std::pair(stream->slot, first_row) < std::pair(other.stream->slot, other.first_row);
+  }
+
+  Stream* stream;
+  int64_t first_row;
+  int64_t count;
 };
 
 }  // namespace replayring

@@ -6,7 +6,7 @@
 #include "absl/status/status.h"
 #include "common/base/rope.h"
 #include "replayring/disk/format.pb.h"
-#include "server/runtime/waiters.h"
+#include "server/runtime/attempt.h"
 
 namespace replayring {
 
@@ -18,8 +18,8 @@ class Journal {
 
   // NO_ROOM if the disk is failing.
   virtual absl::Status AdmitChange() = 0;
-  // Also NO_ROOM if it is nearly full, and waits as waiters.h describes while it lags far behind.
-  virtual absl::Status AdmitRecords(size_t bytes, std::shared_ptr<Waiter> waiter) = 0;
+  // Also NO_ROOM if it is nearly full, and waits while the disk lags far behind.
+  virtual Attempt<Done> AdmitRecords(size_t bytes, const Caller& caller) = 0;
   // Returns the event's number. An event that was admitted is kept until the disk takes it.
   virtual uint64_t Append(disk::Event event, Rope data) = 0;
 
@@ -28,7 +28,7 @@ class Journal {
   // How long the oldest event that is not yet durable has waited.
   virtual double LagSeconds() const = 0;
   // True if the event is durable. Otherwise it parks the waiter until it is.
-  virtual bool AwaitDurable(uint64_t event, std::shared_ptr<Waiter> waiter) = 0;
+  virtual bool AwaitDurable(uint64_t event, const std::shared_ptr<Waiter>& waiter) = 0;
   virtual void Unpark(const Waiter& waiter) = 0;
   // Syncs what there is now, without waiting for more to share the sync.
   virtual void Hurry() = 0;

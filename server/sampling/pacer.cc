@@ -6,6 +6,11 @@
 
 namespace replayring {
 
+Pacer::Pacer(const v1::TableOptions& options)
+    : options_{.min_size = options.min_size(), .tolerance = options.ratio_tolerance()} {
+  if (options.has_samples_per_insert()) options_.samples_per_insert = options.samples_per_insert();
+}
+
 double Pacer::Surplus() const {
   const auto counted = static_cast<double>(counts_.inserted - options_.min_size);
   return counted * options_.samples_per_insert.value_or(0) - static_cast<double>(counts_.sampled) -

@@ -4,6 +4,8 @@
 #include <optional>
 #include <string>
 
+#include "replayring/v1/table.pb.h"
+
 namespace replayring {
 
 // Holds the ratio of sampled to inserted records. It never holds back both sides at once: samples
@@ -11,12 +13,6 @@ namespace replayring {
 // +tolerance.
 class Pacer {
  public:
-  struct Options {
-    int64_t min_size = 0;
-    std::optional<double> samples_per_insert;
-    double tolerance = 0;
-  };
-
   struct Counts {
     int64_t inserted = 0;
     int64_t sampled = 0;
@@ -24,7 +20,7 @@ class Pacer {
     double waived = 0;
   };
 
-  explicit Pacer(const Options& options) : options_(options) {}
+  explicit Pacer(const v1::TableOptions& options);
 
   const Counts& counts() const { return counts_; }
   void Restore(const Counts& counts) { counts_ = counts; }
@@ -43,6 +39,12 @@ class Pacer {
   std::string DescribeWriteWait() const;
 
  private:
+  struct Options {
+    int64_t min_size = 0;
+    std::optional<double> samples_per_insert;
+    double tolerance = 0;
+  };
+
   // How many more records should have been sampled by now.
   double Surplus() const;
   std::string DescribeRatio() const;

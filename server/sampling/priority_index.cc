@@ -8,17 +8,17 @@
 namespace replayring {
 
 void PriorityIndex::Resize(size_t slots) {
-  std::vector<double> weights(slots);
-  for (int64_t position = held_.start; position < held_.stop; ++position) {
-    weights[position % slots] = tree_[Slot(position)];
-  }
-  tree_.Assign(std::move(weights));
+  const size_t old_slots = std::exchange(slots_, slots);
+  // Until the ring has wrapped around, a position is its own slot whatever the ring's size.
+  if (std::cmp_less_equal(held_.stop, old_slots)) return;
+  const WeightTree old = std::exchange(tree_, {});
+  Change(held_, [&](int64_t position, double) { return old[position % old_slots]; });
 }
 
 void PriorityIndex::Change(Range positions, absl::FunctionRef<double(int64_t, double)> change) {
   while (positions.size() > 0) {
     const size_t slot = Slot(positions.start);
-    const size_t count = std::min<size_t>(positions.size(), tree_.size() - slot);
+    const size_t count = std::min<size_t>(positions.size(), slots_ - slot);
     tree_.Change(slot, count, [&](size_t index, double weight) {
       return change(positions.start + static_cast<int64_t>(index - slot), weight);
     });
@@ -28,7 +28,7 @@ void PriorityIndex::Change(Range positions, absl::FunctionRef<double(int64_t, do
 
 void PriorityIndex::Append(int64_t count, absl::FunctionRef<double(int64_t)> weight) {
   const size_t needed = held_.size() + count;
-  if (needed > tree_.size()) Resize(needed + needed / 4);
+  if (needed > slots_) Resize(needed + needed / 4);
   const int64_t first = held_.stop;
   held_.stop += count;
   Change({first, held_.stop}, [&](int64_t position, double) { return -weight(position - first); });
@@ -37,15 +37,11 @@ void PriorityIndex::Append(int64_t count, absl::FunctionRef<double(int64_t)> wei
 void PriorityIndex::EvictBefore(int64_t position) {
   Change({held_.start, position}, [](int64_t, double) { return 0.0; });
   held_.start = std::max(held_.start, position);
-  if (held_.size() == 0) tree_.Assign({});
+  if (held_.size() == 0) *this = PriorityIndex(held_.stop);
 }
 
 void PriorityIndex::SetValid(Range starts, bool valid) {
   Change(starts, [&](int64_t, double weight) { return std::copysign(weight, valid ? 1 : -1); });
-}
-
-void PriorityIndex::SetWeight(int64_t position, double weight) {
-  tree_.Set(Slot(position), std::copysign(weight, tree_[Slot(position)]));
 }
 
 void PriorityIndex::SetWeights(int64_t position, std::span<const double> weights) {
@@ -56,7 +52,7 @@ void PriorityIndex::SetWeights(int64_t position, std::span<const double> weights
 double PriorityIndex::Weight(int64_t position) const { return std::abs(tree_[Slot(position)]); }
 
 int64_t PriorityIndex::Find(double fraction) const {
-  const size_t ahead = (tree_.Find(fraction) + tree_.size() - Slot(held_.start)) % tree_.size();
+  const size_t ahead = (tree_.Find(fraction) + slots_ - Slot(held_.start)) % slots_;
   return held_.start + static_cast<int64_t>(ahead);
 }
 

@@ -4,8 +4,8 @@
 #include <span>
 
 #include "absl/functional/function_ref.h"
-#include "server/sampling/slice_rules.h"
 #include "server/sampling/weight_tree.h"
+#include "server/storage/range.h"
 
 namespace replayring {
 
@@ -13,7 +13,11 @@ namespace replayring {
 // others keep a weight too, since a record becomes a valid start when enough have followed it.
 class PriorityIndex {
  public:
-  explicit PriorityIndex(int64_t end) : held_{end, end} {}
+  // A weight is 8 bytes, and the tree above it adds 2/7.
+  static constexpr size_t kBytesPerSlot = 11;
+
+  // `slots` is the size of its ring, on which a seed's draws depend. It grows when it has to.
+  explicit PriorityIndex(int64_t end = 0, size_t slots = 0) : held_{end, end}, slots_(slots) {}
 
   // Over the valid starts.
   double total() const { return tree_.total(); }
@@ -24,21 +28,22 @@ class PriorityIndex {
   void EvictBefore(int64_t position);
 
   void SetValid(Range starts, bool valid);
-  void SetWeight(int64_t position, double weight);
   void SetWeights(int64_t position, std::span<const double> weights);
   double Weight(int64_t position) const;
-  size_t slots() const { return tree_.size(); }
+  Range held() const { return held_; }
+  size_t slots() const { return slots_; }
 
   // The valid start in which `fraction`, from [0, 1), of the total falls.
   int64_t Find(double fraction) const;
 
  private:
-  size_t Slot(int64_t position) const { return position % tree_.size(); }
+  size_t Slot(int64_t position) const { return position % slots_; }
   void Resize(size_t slots);
   void Change(Range positions, absl::FunctionRef<double(int64_t, double)> change);
 
   Range held_;
-  // A ring of slots. The weight of a record that is no valid start is stored negated.
+  size_t slots_;
+  // The slots that have been used. The weight of a record that is no valid start is stored negated.
   WeightTree tree_;
 };
 

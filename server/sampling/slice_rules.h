@@ -3,23 +3,10 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "server/schema/options.h"
+#include "server/storage/range.h"
+
 namespace replayring {
-
-enum class Fallback : uint8_t { kTrajectory, kWindow, kPriority, kNone };
-
-// Positions from `start` up to, but not including, `stop`.
-struct Range {
-  int64_t start = 0;
-  int64_t stop = 0;
-
-  int64_t size() const { return stop - start; }
-  // Empty if they do not overlap.
-  Range Within(Range other) const {
-    const int64_t first = std::max(start, other.start);
-    return {first, std::max(first, std::min(stop, other.stop))};
-  }
-  bool operator==(const Range&) const = default;
-};
 
 // Which slices a trajectory offers. They are numbered from the one that hangs furthest over its
 // left end to the one that hangs furthest over its right end.
@@ -28,6 +15,11 @@ struct SliceRules {
   bool strict_length = true;
   int64_t span_left = 0;
   int64_t span_right = 0;
+
+  static SliceRules Of(const v1::TableOptions& options) {
+    return {SliceLength(options), options.strict_length(), options.span_left(),
+            options.span_right()};
+  }
 
   SliceRules WithoutSpan() const { return {length, strict_length}; }
 

@@ -1,213 +1,130 @@
 #include "server/sampling/streaming_slice_sampler.h"
 
 #include <algorithm>
-#include <cmath>
-#include <limits>
 #include <utility>
 
-#include "absl/random/distributions.h"
-
 namespace replayring {
+namespace {
 
-StreamingSliceSampler::StreamingSliceSampler(const Options& options)
-    : options_(options), fresh_(options.rules.length) {}
+// Rows with no boundary among them, and what the first of them starts.
+struct Stretch {
+  int64_t stop;
+  bool starts_trajectory;
+  bool starts_window;
+};
 
-void StreamingSliceSampler::ResetStream(size_t stream, int64_t end) {
-  // TorchRL weighs a stream by its whole slices, whatever the span.
-  const bool counts_span = options_.fallback != Fallback::kTrajectory;
-  const Stream empty{
-      {counts_span ? options_.rules : options_.rules.WithoutSpan(), end}, PriorityIndex(end), end};
-  if (stream >= streams_.size()) streams_.resize(stream + 1, empty);
-  stream_bytes_ -= std::exchange(streams_[stream], empty).bytes;
-  fresh_.DropBefore(stream, std::numeric_limits<int64_t>::max());
-  RefreshShare(stream);
+Stretch NextStretch(const Boundaries& boundaries, int64_t row, int64_t stop,
+                    StreamingSliceSampler::LastRecord& last) {
+  const bool new_id = boundaries.Id(row) != last.id;
+  const Stretch stretch{boundaries.NextBoundary(row, stop),
+                        boundaries.has_ids() ? new_id : last.ended,
+                        new_id || last.ended || boundaries.IsInit(row)};
+  if (new_id) last.id = std::string(boundaries.Id(row));
+  last.ended = boundaries.Ends(stretch.stop - 1);
+  return stretch;
 }
 
-void StreamingSliceSampler::Append(size_t stream, const Records& records) {
-  Stream& state = streams_[stream];
-  const Boundaries& boundaries = records.boundaries;
-  if (prioritized()) AppendWeights(state, records);
-  const int64_t stop = records.first_row + records.count;
-  for (int64_t row = records.first_row; row < stop;) {
-    const bool new_id = boundaries.Id(row) != state.id;
-    if (boundaries.has_ids() ? new_id : state.ended) state.trajectories.Cut();
-    if (new_id || state.ended || boundaries.IsInit(row)) {
-      state.window_start = state.trajectories.open().stop;
-    }
-    if (new_id) state.id = std::string(boundaries.Id(row));
+}  // namespace
 
-    const int64_t next = boundaries.NextBoundary(row, stop);
-    ExtendTrajectory(state, next - row);
-    if (!records.fresh) state.window_start = state.trajectories.open().stop;
-    if (options_.fresh) QueueWindows(stream, records.arrival + next - records.first_row);
-    state.ended = boundaries.Ends(next - 1);
-    row = next;
+StreamingSliceSampler::StreamingSliceSampler(const v1::TableOptions& options)
+    : has_fresh_queue_(options.fresh()),
+      fresh_(SliceLength(options)),
+      selector_(MakeSelector(options.fallback(), SliceRules::Of(options))),
+      priorities_(selector_->priorities()) {}
+
+void StreamingSliceSampler::Reset(size_t slot, int64_t end) {
+  if (slot >= last_records_.size()) last_records_.resize(slot + 1);
+  last_records_[slot] = {};
+  fresh_.Reset(slot, end);
+  selector_->Reset(slot, end);
+  selector_->Refresh(slot);
+}
+
+void StreamingSliceSampler::Append(size_t slot, const Records& records) {
+  const auto& [boundaries, weights, first_row, count, arrival, make_fresh_windows] = records;
+  selector_->Add(slot, count, weights.empty() ? weights : weights.subspan(first_row, count));
+  for (int64_t row = first_row; row < first_row + count;) {
+    const Stretch stretch = NextStretch(boundaries, row, first_row + count, last_records_[slot]);
+    const int64_t length = stretch.stop - std::exchange(row, stretch.stop);
+    if (stretch.starts_trajectory) selector_->Cut(slot);
+    selector_->Extend(slot, length);
+    if (stretch.starts_window) fresh_.Cut(slot);
+    has_fresh_queue_&& make_fresh_windows ? fresh_.Extend(slot, length, arrival + row - first_row)
+                                          : fresh_.Skip(slot, length);
   }
-  RefreshShare(stream);
+  selector_->Refresh(slot);
 }
 
-void StreamingSliceSampler::AppendWeights(Stream& stream, const Records& records) {
-  stream.priorities.Append(records.count, [&](int64_t i) {
-    return records.weights.empty() ? largest_weight_ : records.weights[records.first_row + i];
-  });
-}
-
-void StreamingSliceSampler::ExtendTrajectory(Stream& stream, int64_t count) const {
-  const Range before = stream.trajectories.open();
-  stream.trajectories.Extend(count);
-  if (!prioritized()) return;
-  // With no span on the left, slice i starts at the trajectory's record i.
-  stream.priorities.SetValid({before.start + options_.rules.CountSlices(before.size()),
-                              before.start + options_.rules.CountSlices(before.size() + count)},
-                             true);
-}
-
-void StreamingSliceSampler::QueueWindows(size_t number, int64_t arrival_of_end) {
-  Stream& stream = streams_[number];
-  const int64_t length = options_.rules.length;
-  const int64_t waiting = stream.trajectories.open().stop - stream.window_start;
-  // A window arrives with its last record.
-  fresh_.Push({number, stream.window_start, waiting / length},
-              arrival_of_end - (waiting - length) - 1);
-  stream.window_start += waiting / length * length;
-}
-
-void StreamingSliceSampler::LeaveGap(size_t stream) {
-  Stream& state = streams_[stream];
-  state.trajectories.Cut();
-  state.window_start = state.trajectories.open().stop;
-}
-
-void StreamingSliceSampler::EvictBefore(size_t stream, int64_t position) {
-  Stream& state = streams_[stream];
-  fresh_dropped_ += fresh_.DropBefore(stream, position);
-  const Range shortened = state.trajectories.EvictBefore(position);
-  if (prioritized()) {
-    state.priorities.EvictBefore(position);
-    // It is now too short for any slice, or has one from its new first record.
-    const bool valid = options_.rules.CountSlices(shortened.size()) > 0;
-    state.priorities.SetValid(valid ? Range{position, position + 1} : shortened, valid);
+void StreamingSliceSampler::Recut(size_t slot, const Boundaries& boundaries, int64_t count,
+                                  bool before_gap, LastRecord& last) {
+  for (int64_t row = 0; row < count;) {
+    const Stretch stretch = NextStretch(boundaries, row, count, last);
+    if (stretch.starts_trajectory) selector_->Cut(slot);
+    selector_->Extend(slot, stretch.stop - std::exchange(row, stretch.stop));
   }
-  RefreshShare(stream);
+  if (before_gap) selector_->Cut(slot);
+  selector_->Refresh(slot);
 }
 
-void StreamingSliceSampler::SetWeight(size_t stream, int64_t position, double weight) {
-  streams_[stream].priorities.SetWeight(position, weight);
-  NoteWeight(weight);
-  RefreshShare(stream);
+void StreamingSliceSampler::LeaveGap(size_t slot) {
+  selector_->Cut(slot);
+  fresh_.Cut(slot);
 }
 
-void StreamingSliceSampler::RefreshShare(size_t number) {
-  // A weight is 8 bytes, and the tree above it adds 2/7.
-  constexpr size_t kBytesPerWeight = 11;
-  Stream& stream = streams_[number];
-  stream_bytes_ -= stream.bytes;
-  stream.bytes =
-      stream.trajectories.size() * kBytesPerEntry + stream.priorities.slots() * kBytesPerWeight;
-  stream_bytes_ += stream.bytes;
-  if (prioritized()) {
-    const double total = stream.priorities.total();
-    shares_.Set(number, total);
-    smallest_weights_.Set(number, total > 0 ? stream.priorities.smallest() : 0);
-  } else if (options_.fallback != Fallback::kNone) {
-    shares_.Set(number, static_cast<double>(stream.trajectories.slice_count()));
+void StreamingSliceSampler::EvictBefore(size_t slot, int64_t position) {
+  fresh_.EvictBefore(slot, position);
+  selector_->EvictBefore(slot, position);
+  selector_->Refresh(slot);
+}
+
+void StreamingSliceSampler::SetWeights(size_t slot, int64_t position,
+                                       std::span<const double> weights) {
+  priorities_->streams[slot].SetWeights(position, weights);
+  selector_->Refresh(slot);
+}
+
+void StreamingSliceSampler::Choose(int64_t count, int64_t max_fresh, double beta, Random& random,
+                                   Choice& choice) {
+  const int64_t before = choice.size();
+  fresh_.Take(has_fallback() ? std::min(count, max_fresh) : count, choice.slices, choice.taken);
+  choice.fresh += choice.size() - before;
+  if (priorities_ != nullptr) choice.weights.resize(choice.size(), 1);
+  while (choice.size() < before + count) {
+    const Draw draw = selector_->DrawSlice(beta, random);
+    choice.slices.push_back(draw.slice);
+    if (priorities_ != nullptr) choice.weights.push_back(draw.weight);
   }
 }
 
-bool StreamingSliceSampler::CanServe(int64_t slices, bool use_fresh) const {
-  return has_fallback() || (use_fresh && fresh_.size() >= slices);
+void StreamingSliceSampler::SaveTotals(disk::Checkpoint::Table& table) const {
+  table.set_fresh_dropped(fresh_.dropped());
+  table.set_largest_weight(priorities_ != nullptr ? priorities_->largest : 1);
 }
 
-Choice StreamingSliceSampler::Choose(int64_t slices, int64_t max_fresh, double beta,
-                                     Random& random) const {
-  Choice choice;
-  choice.slices.reserve(slices);
-  const int64_t length = options_.rules.length;
-  for (const ArrivalQueue::Run& run :
-       fresh_.Peek(has_fallback() ? std::min(slices, max_fresh) : slices)) {
-    for (int64_t i = 0; i < run.count; ++i) {
-      const int64_t start = run.position + i * length;
-      choice.slices.push_back({run.stream, {start, start + length}});
-    }
-  }
-  choice.fresh = std::ssize(choice.slices);
-  while (std::ssize(choice.slices) < slices) choice.slices.push_back(DrawFallback(beta, random));
-  return choice;
+void StreamingSliceSampler::RestoreTotals(const disk::Checkpoint::Table& table) {
+  fresh_.RestoreDropped(table.fresh_dropped());
+  if (priorities_ != nullptr) priorities_->largest = table.largest_weight();
 }
 
-Slice StreamingSliceSampler::DrawFallback(double beta, Random& random) const {
-  const size_t number = shares_.Find(absl::Uniform(random, 0.0, 1.0));
-  const Stream& stream = streams_[number];
-  const SliceRules& rules = options_.rules;
-  if (options_.fallback == Fallback::kWindow) {
-    return {number, stream.trajectories.DrawSlice(random)};
-  }
-  if (options_.fallback == Fallback::kTrajectory) {
-    const Range trajectory = stream.trajectories.DrawTrajectory(random);
-    const auto index = absl::Uniform<int64_t>(random, 0, rules.CountSlices(trajectory.size()));
-    return {number, rules.SliceAt(trajectory, index)};
-  }
-  const int64_t start = stream.priorities.Find(absl::Uniform(random, 0.0, 1.0));
-  const Range trajectory = stream.trajectories.TrajectoryAt(start);
-  const double weight =
-      std::pow(smallest_weights_.smallest() / stream.priorities.Weight(start), beta);
-  return {number, rules.SliceAt(trajectory, start - trajectory.start), static_cast<float>(weight)};
+void StreamingSliceSampler::Save(size_t slot, disk::Checkpoint::Stream& saved) const {
+  saved.set_window_start(fresh_.window_start(slot));
+  saved.set_ended(last_records_[slot].ended);
+  saved.set_trajectory_id(last_records_[slot].id);
+  saved.mutable_fresh()->Add(fresh_.Save(slot).begin(), fresh_.Save(slot).end());
+  if (priorities_ != nullptr) saved.set_priority_slots(priorities_->streams[slot].slots());
 }
 
-void StreamingSliceSampler::Consume(const Choice& choice) {
-  for (const Slice& slice : std::span(choice.slices).first(choice.fresh)) {
-    fresh_.DropBefore(slice.stream, slice.records.stop);
-  }
-}
-
-size_t StreamingSliceSampler::index_bytes() const {
-  return stream_bytes_ + fresh_.entry_count() * kBytesPerEntry;
-}
-
-StreamingSliceSampler::SavedStream StreamingSliceSampler::Save(size_t stream) const {
-  const Stream& state = streams_[stream];
-  return {state.trajectories.Save(),
-          state.trajectories.open().start,
-          state.window_start,
-          state.ended,
-          state.id,
-          fresh_.Save(stream)};
-}
-
-void StreamingSliceSampler::Restore(size_t stream, Range held, const SavedStream& saved) {
-  ResetStream(stream, held.start);
-  Stream& state = streams_[stream];
-  state.trajectories.Restore(saved.trajectories, {saved.trajectory_start, held.stop});
-  state.window_start = saved.window_start;
-  state.ended = saved.ended;
-  state.id = saved.id;
-  fresh_.Restore(stream, saved.fresh);
-  if (prioritized()) {
-    state.priorities.Append(held.size(), [&](int64_t) { return largest_weight_; });
-    for (const auto& [start, stop] : saved.trajectories) {
-      state.priorities.SetValid({start, start + options_.rules.CountSlices(stop - start)}, true);
-    }
-  }
-  RefreshShare(stream);
-}
-
-std::vector<double> StreamingSliceSampler::SaveWeights(size_t stream, Range records) const {
-  std::vector<double> weights(records.size());
-  for (int64_t i = 0; i < records.size(); ++i) {
-    weights[i] = streams_[stream].priorities.Weight(records.start + i);
-  }
-  return weights;
-}
-
-void StreamingSliceSampler::RestoreWeights(size_t stream, int64_t position,
-                                           std::span<const double> weights) {
-  streams_[stream].priorities.SetWeights(position, weights);
-  RefreshShare(stream);
-}
-
-void StreamingSliceSampler::RestoreTotals(int64_t fresh_dropped, double largest_weight) {
-  fresh_dropped_ = fresh_dropped;
-  largest_weight_ = largest_weight;
+void StreamingSliceSampler::Restore(size_t slot, const disk::Checkpoint::Stream& saved) {
+  const Range held{saved.oldest(), saved.end()};
+  Reset(slot, held.start);
+  last_records_[slot] = {saved.ended(), saved.trajectory_id()};
+  fresh_.Restore(slot, held, saved.window_start(),
+                 {saved.fresh().data(), static_cast<size_t>(saved.fresh_size())});
+  if (priorities_ != nullptr)
+    priorities_->streams[slot] = PriorityIndex(held.start, saved.priority_slots());
+  selector_->Add(slot, held.size(), {});
+  selector_->Extend(slot, held.size());
+  selector_->Refresh(slot);
 }
 
 }  // namespace replayring

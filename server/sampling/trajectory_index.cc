@@ -35,21 +35,6 @@ Range TrajectoryIndex::EvictBefore(int64_t position) {
   return left;
 }
 
-std::vector<Range> TrajectoryIndex::Save() const {
-  std::vector<Range> trajectories;
-  trajectories.reserve(entries_.size());
-  for (const Entry& entry : entries_.items()) trajectories.push_back(entry.records);
-  return trajectories;
-}
-
-void TrajectoryIndex::Restore(const std::vector<Range>& trajectories, Range open) {
-  for (const Range& trajectory : trajectories) {
-    open_ = {trajectory.start, trajectory.start};
-    Extend(trajectory.size());
-  }
-  open_ = open;
-}
-
 Range TrajectoryIndex::DrawTrajectory(Random& random) const {
   return entries_[absl::Uniform<size_t>(random, 0, entries_.size())].records;
 }

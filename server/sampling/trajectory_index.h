@@ -28,9 +28,6 @@ class TrajectoryIndex {
   Range EvictBefore(int64_t position);
 
   size_t size() const { return entries_.size(); }
-  std::vector<Range> Save() const;
-  // For an index that is empty.
-  void Restore(const std::vector<Range>& trajectories, Range open);
 
   // These need a positive slice count.
   Range DrawTrajectory(Random& random) const;

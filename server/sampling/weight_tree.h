@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "server/storage/paged_vector.h"
 
 namespace replayring {
 
@@ -20,7 +21,8 @@ class WeightTree {
   // The smallest positive weight, or infinity.
   double smallest() const { return levels_.empty() ? kNone : levels_.back()[0].smallest; }
 
-  void Assign(std::vector<double> weights);
+  // Adds weights of 0 until there are `size`, in time that follows how many it adds.
+  void Grow(size_t size);
   // Grows the tree if it is too short.
   void Set(size_t index, double weight);
   // Replaces each weight of a range by change(index, weight).
@@ -42,11 +44,13 @@ class WeightTree {
 
   // Level 0 is the leaves.
   size_t Width(size_t level) const { return level == 0 ? size() : levels_[level - 1].size(); }
-  Node At(size_t level, size_t index) const;
+  // Calls visit(index, node) for the children of a parent, until it returns false.
+  template <typename Visitor>
+  void VisitChildren(size_t level, size_t parent, Visitor visit) const;
   void Recompute(size_t first, size_t last);
 
-  std::vector<double> leaves_;
-  std::vector<std::vector<Node>> levels_;
+  PagedVector<double> leaves_;
+  std::vector<PagedVector<Node>> levels_;
 };
 
 }  // namespace replayring

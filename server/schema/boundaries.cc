@@ -9,12 +9,21 @@ bool BoundaryColumns::Contains(size_t column) const {
          std::ranges::find(end_flags, column) != end_flags.end();
 }
 
-Boundaries::Boundaries(const BoundaryColumns& columns, std::span<const ColumnSource> sources)
-    : flags_(sources[0].tensor().shape()[0]), has_ids_(columns.trajectory_id.has_value()) {
+std::vector<size_t> BoundaryColumns::All() const {
+  std::vector<size_t> all = end_flags;
+  for (const std::optional<size_t> column : {trajectory_id, init_flag}) {
+    if (column) all.push_back(*column);
+  }
+  return all;
+}
+
+Boundaries::Boundaries(const BoundaryColumns& columns, int64_t rows,
+                       absl::FunctionRef<const ColumnSource&(size_t)> source_of)
+    : flags_(rows), has_ids_(columns.trajectory_id.has_value()) {
   if (flags_.empty()) return;
-  for (const size_t column : columns.end_flags) ReadFlags(sources[column].tensor(), kEnd);
-  if (columns.init_flag) ReadFlags(sources[*columns.init_flag].tensor(), kInit);
-  if (columns.trajectory_id) ReadIds(sources[*columns.trajectory_id]);
+  for (const size_t column : columns.end_flags) ReadFlags(source_of(column).tensor(), kEnd);
+  if (columns.init_flag) ReadFlags(source_of(*columns.init_flag).tensor(), kInit);
+  if (columns.trajectory_id) ReadIds(source_of(*columns.trajectory_id));
   for (int64_t row = 1; row < std::ssize(flags_); ++row) {
     if (Ends(row - 1)) flags_[row] |= kAfterEnd;
     if (has_ids_ && Id(row) != Id(row - 1)) flags_[row] |= kNewId;

@@ -3,10 +3,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "server/storage/column_source.h"
 
 namespace replayring {
@@ -18,12 +18,16 @@ struct BoundaryColumns {
   std::optional<size_t> init_flag;
 
   bool Contains(size_t column) const;
+  std::vector<size_t> All() const;
 };
 
-// What the boundary columns of one write say, worked out before the table's lock is taken.
+// What the boundary columns of some rows say. A write works it out before it takes the table's
+// lock.
 class Boundaries {
  public:
-  Boundaries(const BoundaryColumns& columns, std::span<const ColumnSource> sources);
+  // source_of(column) has `rows` rows of each of the boundary columns.
+  Boundaries(const BoundaryColumns& columns, int64_t rows,
+             absl::FunctionRef<const ColumnSource&(size_t)> source_of);
 
   bool has_ids() const { return has_ids_; }
   // The bytes of a row's trajectory id.

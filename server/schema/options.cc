@@ -130,7 +130,7 @@ void FillDefaults(v1::TableOptions& o) {
 }
 
 absl::Status CheckSizes(const v1::TableOptions& o) {
-  const int64_t length = o.has_slice_len() ? o.slice_len() : 1;
+  const int64_t length = SliceLength(o);
   RR_RETURN_IF_ERROR(CheckRange<int64_t>("slice_len", length, 1, kMaxRecordsPerCall));
   RR_RETURN_IF_ERROR(CheckRange<int64_t>("stream_capacity", o.stream_capacity(), 1, kMaxCount));
   const int64_t max_records = o.has_max_records() ? o.max_records() : kMaxCount;
@@ -275,20 +275,6 @@ int64_t BytesWhenFull(const v1::TableOptions& options, size_t streams, size_t re
       static_cast<double>(RecordsWhenFull(options, streams)) * static_cast<double>(record_bytes);
   const double limit = options.has_max_bytes() ? static_cast<double>(options.max_bytes()) : bytes;
   return static_cast<int64_t>(std::min({bytes, limit, 0x1p50}));
-}
-
-StreamingSliceSampler::Options SamplerOptions(const v1::TableOptions& options) {
-  static_assert(static_cast<int>(Fallback::kNone) == v1::FALLBACK_NONE - v1::FALLBACK_TRAJECTORY);
-  return {.rules = {options.has_slice_len() ? options.slice_len() : 1, options.strict_length(),
-                    options.span_left(), options.span_right()},
-          .fresh = options.fresh(),
-          .fallback = static_cast<Fallback>(options.fallback() - v1::FALLBACK_TRAJECTORY)};
-}
-
-Pacer::Options PacerOptions(const v1::TableOptions& options) {
-  Pacer::Options pacing{.min_size = options.min_size(), .tolerance = options.ratio_tolerance()};
-  if (options.has_samples_per_insert()) pacing.samples_per_insert = options.samples_per_insert();
-  return pacing;
 }
 
 }  // namespace replayring

@@ -5,8 +5,6 @@
 
 #include "absl/status/statusor.h"
 #include "replayring/v1/table.pb.h"
-#include "server/sampling/pacer.h"
-#include "server/sampling/streaming_slice_sampler.h"
 
 namespace replayring {
 
@@ -27,7 +25,9 @@ int64_t RecordsWhenFull(const v1::TableOptions& options, size_t streams);
 // The bytes of the records in a full table, or 1 PiB if they are more.
 int64_t BytesWhenFull(const v1::TableOptions& options, size_t streams, size_t record_bytes);
 
-StreamingSliceSampler::Options SamplerOptions(const v1::TableOptions& options);
-Pacer::Options PacerOptions(const v1::TableOptions& options);
+// The records of a slice, which is 1 in a table of transitions.
+inline int64_t SliceLength(const v1::TableOptions& options) {
+  return options.has_slice_len() ? options.slice_len() : 1;
+}
 
 }  // namespace replayring

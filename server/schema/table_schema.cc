@@ -199,4 +199,10 @@ absl::StatusOr<Tensor> TableSchema::Decompress(size_t field, Tensor column) cons
                         declared.fields()[field].shape);
 }
 
+size_t TableSchema::WorkFor(size_t bytes, int64_t records) const {
+  const auto has = [&](v1::Codec codec) { return std::ranges::count(codecs, codec) > 0; };
+  const size_t work_per_byte = has(v1::CODEC_ZSTD) ? 16 : has(v1::CODEC_LZ4) ? 3 : 1;
+  return WorkOfCopying(bytes * work_per_byte, records);
+}
+
 }  // namespace replayring

@@ -13,6 +13,9 @@
 
 namespace replayring {
 
+// The work of storing or sending records, in bytes copied.
+inline size_t WorkOfCopying(size_t bytes, int64_t records) { return bytes + records * 128; }
+
 // A table's schema, with the fields that its options name looked up. It never changes.
 struct TableSchema {
   // Indexes into `sampled`.
@@ -33,6 +36,9 @@ struct TableSchema {
   // These return the column itself if its field is not compressed.
   Tensor Compress(size_t field, Tensor column) const;
   absl::StatusOr<Tensor> Decompress(size_t field, Tensor column) const;
+
+  // As WorkOfCopying, for bytes that may also have to be compressed or expanded.
+  size_t WorkFor(size_t bytes, int64_t records) const;
 
   // As clients know it.
   Schema declared;

@@ -1,6 +1,7 @@
 // The RPCs that create, describe and remove things.
 
 #include <optional>
+#include <tuple>
 #include <utility>
 
 #include "common/wire/codec.h"
@@ -11,9 +12,14 @@
 namespace replayring {
 namespace {
 
-absl::StatusOr<Answer> EmptyReply(const absl::StatusOr<uint64_t>& event) {
-  RR_RETURN_IF_ERROR(event.status());
-  return Reply{{}, *event};
+// A change that waits only for its turn, and whose reply is empty.
+WaitingCall ChangeOf(const std::shared_ptr<Table>& table,
+                     std::function<Attempt<uint64_t>(const Caller&)> change) {
+  auto attempt = [change = std::move(change)](const Caller& caller) -> Attempt<Reply> {
+    RR_ASSIGN_OR_WAIT(const uint64_t event, change(caller));
+    return Reply{{}, event};
+  };
+  return {std::move(attempt), std::bind_front(&Table::Unpark, table)};
 }
 
 std::vector<std::shared_ptr<Table>> VisibleTables(const CallContext& context) {
@@ -30,7 +36,7 @@ absl::StatusOr<std::optional<Schema>> SchemaOf(const Message& message) {
 
 }  // namespace
 
-absl::StatusOr<Answer> Serve(const v1::CreateTableRequest& request, CallContext& context) {
+Attempt<Answer> Serve(const v1::CreateTableRequest& request, CallContext& context) {
   RR_ASSIGN_OR_RETURN(const std::optional<Schema> schema, SchemaOf(request));
   Catalog& catalog = context.daemon.catalog;
   RR_ASSIGN_OR_RETURN(const auto table,
@@ -42,7 +48,8 @@ absl::StatusOr<Answer> Serve(const v1::CreateTableRequest& request, CallContext&
   return Reply{Seal(response), table->defined()};
 }
 
-absl::StatusOr<Answer> Serve(const v1::DescribeTableRequest& request, CallContext& context) {
+Attempt<Answer> Serve(const v1::DescribeTableRequest& request, CallContext& context) {
+  if (request.list_streams() && context.caller.must_be_quick) return Waiting::ForThread();
   RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
   if (request.has_expected()) {
     RR_ASSIGN_OR_RETURN(const std::optional<Schema> schema, SchemaOf(request.expected()));
@@ -56,33 +63,35 @@ absl::StatusOr<Answer> Serve(const v1::DescribeTableRequest& request, CallContex
   return Reply{Seal(response)};
 }
 
-absl::StatusOr<Answer> Serve(const v1::ListTablesRequest& /*request*/, CallContext& context) {
+Attempt<Answer> Serve(const v1::ListTablesRequest& /*request*/, CallContext& context) {
   RR_RETURN_IF_ERROR(context.daemon.catalog.status());
   v1::ListTablesResponse response;
   for (const auto& table : VisibleTables(context)) response.add_tables(table->name());
   return Reply{Seal(response)};
 }
 
-absl::StatusOr<Answer> Serve(const v1::ClearTableRequest& request, CallContext& context) {
+Attempt<Answer> Serve(const v1::ClearTableRequest& request, CallContext& context) {
   RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
-  return EmptyReply(table->Clear(context.wakeups));
+  return ChangeOf(table, std::bind_front(&Table::Clear, table));
 }
 
-absl::StatusOr<Answer> Serve(const v1::DropTableRequest& request, CallContext& context) {
-  return EmptyReply(context.daemon.catalog.Drop(request.table(), context.wakeups));
+Attempt<Answer> Serve(const v1::DropTableRequest& request, CallContext& context) {
+  RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.FindToDrop(request.table()));
+  return ChangeOf(table, std::bind_front(&Catalog::Drop, &context.daemon.catalog, table));
 }
 
-absl::StatusOr<Answer> Serve(const v1::DropStreamRequest& request, CallContext& context) {
+Attempt<Answer> Serve(const v1::DropStreamRequest& request, CallContext& context) {
   RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
-  return EmptyReply(table->DropStream(request.stream(), context.wakeups));
+  return ChangeOf(table, std::bind_front(&Table::DropStream, table, request.stream()));
 }
 
-absl::StatusOr<Answer> Serve(const v1::EndStreamsRequest& request, CallContext& context) {
+Attempt<Answer> Serve(const v1::EndStreamsRequest& request, CallContext& context) {
   RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
-  return EmptyReply(table->EndStreams());
+  RR_ASSIGN_OR_RETURN(const uint64_t event, table->EndStreams());
+  return Reply{{}, event};
 }
 
-absl::StatusOr<Answer> Serve(const v1::ProposeSchemaRequest& request, CallContext& context) {
+Attempt<Answer> Serve(const v1::ProposeSchemaRequest& request, CallContext& context) {
   RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
   RR_ASSIGN_OR_RETURN(const Schema proposed, DecodeSchema(request.schema()));
   RR_ASSIGN_OR_RETURN(const auto schema, table->ProposeSchema(proposed));
@@ -91,7 +100,7 @@ absl::StatusOr<Answer> Serve(const v1::ProposeSchemaRequest& request, CallContex
   return Reply{Seal(response), table->defined()};
 }
 
-absl::StatusOr<Answer> Serve(const v1::StatsRequest& request, CallContext& context) {
+Attempt<Answer> Serve(const v1::StatsRequest& request, CallContext& context) {
   RR_RETURN_IF_ERROR(context.daemon.catalog.status());
   v1::StatsResponse response;
   if (request.table().empty()) {
@@ -109,7 +118,7 @@ absl::StatusOr<Answer> Serve(const v1::StatsRequest& request, CallContext& conte
   return Reply{Seal(response)};
 }
 
-absl::StatusOr<Answer> Serve(const v1::CheckpointRequest& request, CallContext& context) {
+Attempt<Answer> Serve(const v1::CheckpointRequest& request, CallContext& context) {
   RR_RETURN_IF_ERROR(context.daemon.catalog.status());
   RR_ASSIGN_OR_RETURN(const std::optional<double> timeout, TimeoutOf(request));
   Persistence* persistence = context.daemon.persistence;
@@ -117,9 +126,8 @@ absl::StatusOr<Answer> Serve(const v1::CheckpointRequest& request, CallContext& 
     return Error(Reason::kBadRequest, "the daemon is memory only: a checkpoint needs --data-dir");
   }
   auto attempt = [persistence, ticket = persistence->RequestCheckpoint()](
-                     std::shared_ptr<Waiter> waiter,
-                     Wakeups& /*wakeups*/) -> absl::StatusOr<Reply> {
-    RR_RETURN_IF_ERROR(persistence->AwaitCheckpoint(ticket, std::move(waiter)));
+                     const Caller& caller) -> Attempt<Reply> {
+    RR_ASSIGN_OR_WAIT(std::ignore, persistence->AwaitCheckpoint(ticket, caller));
     return Reply();
   };
   return WaitingCall{std::move(attempt), std::bind_front(&Persistence::Unpark, persistence),

@@ -1,13 +1,13 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
-#include <memory>
 #include <optional>
 #include <variant>
 
-#include "absl/status/statusor.h"
+#include "common/base/metered.h"
 #include "common/base/rope.h"
-#include "server/runtime/waiters.h"
+#include "server/runtime/attempt.h"
 
 namespace replayring {
 
@@ -15,11 +15,14 @@ struct Reply {
   Rope message;
   // It is sent once the journal's events up to this one are durable.
   uint64_t event = 0;
+  // Room for the copies that sending it takes.
+  Metered reserved;
 };
 
-// A unary call that may have to wait, as waiters.h describes.
+// A call that may have to wait. It is attempted until it is done or fails, or its time is up.
 struct WaitingCall {
-  std::function<absl::StatusOr<Reply>(std::shared_ptr<Waiter>, Wakeups&)> attempt;
+  std::function<Attempt<Reply>(const Caller&)> attempt;
+  // Takes a waiter out of all the lists that the attempts may have parked it in.
   std::function<void(const Waiter&)> unpark;
   std::optional<double> timeout_seconds;
 };

@@ -22,9 +22,8 @@ struct Daemon {
 
   // While it is not OK, calls fail with it, and so do those that wait.
   void SetStatus(const absl::Status& status) {
-    Wakeups wakeups;
-    catalog.SetStatus(status, wakeups);
-    parameters.SetStatus(status, wakeups);
+    catalog.SetStatus(status);
+    parameters.SetStatus(status);
   }
 
   const Environment& environment;

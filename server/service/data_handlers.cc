@@ -9,6 +9,10 @@
 #include "common/wire/envelope.h"
 #include "server/service/handlers.h"
 #include "server/service/shared_buffers.h"
+#include "server/table/reading.h"
+#include "server/table/sampling.h"
+#include "server/table/updating.h"
+#include "server/table/writing.h"
 
 namespace replayring {
 namespace {
@@ -67,6 +71,12 @@ void NoteCompressed(const CompressedLeaves& compressed, v1::Layout& layout) {
   }
 }
 
+Reply EncodeOutcomes(Outcomes outcomes) {
+  v1::UpdateResponse response;
+  response.set_outcomes(std::move(outcomes));
+  return Reply{Seal(response)};
+}
+
 struct LentBuffer {
   SharedBuffers* all;
   uint64_t id;
@@ -84,39 +94,45 @@ Reply EncodeBatch(Batch batch, const LentBuffer& lent) {
     response.set_shared_size(data.size());
     return Reply{Seal(response)};
   }
-  return Reply{Seal(response, data)};
+  return Reply{Seal(response, data), 0, std::move(batch.reserved)};
 }
 
 }  // namespace
 
-absl::StatusOr<Answer> Serve(const v1::InsertRequest& request, CallContext& context) {
+Attempt<Answer> Serve(const v1::InsertRequest& request, CallContext& context) {
   RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
   RR_ASSIGN_OR_RETURN(const std::optional<double> timeout, TimeoutOf(request));
+  if (const auto schema = table->schema(); context.caller.MustMoveFor(
+          schema != nullptr ? schema->WorkFor(context.data.size(), 0) : 16 * context.data.size())) {
+    return Waiting::ForThread();
+  }
   if (request.writer_id() == 0 && (request.epoch() != 0 || request.sequence() != 0)) {
     return Error(Reason::kBadRequest, "epoch and sequence need a writer_id");
   }
-  const Claim claim{
-      .streams = {request.stream()},
-      .writer_id = request.writer_id() != 0 ? request.writer_id() : kAnonymousWriter,
-      .epoch = request.epoch(),
-      .admit_new_streams = [&] { return context.daemon.membership.AdmitNewStreams({}); }};
+  Claim claim{.streams = {request.stream()},
+              .writer_id = request.writer_id() != 0 ? request.writer_id() : kAnonymousWriter,
+              .epoch = request.epoch(),
+              .admit_new_streams = [&daemon = context.daemon] {
+                return daemon.membership.AdmitNewStreams({});
+              }};
   RR_RETURN_IF_ERROR(CheckClaim(claim));
   RR_ASSIGN_OR_RETURN(const TensorDict records, DecodeTensorDict(request.records(), context.data));
   RR_ASSIGN_OR_RETURN(Chunk chunk, MakeChunk(*table, records, request.sequence()));
-  RR_ASSIGN_OR_RETURN(const Lease lease, table->Open(claim, context.wakeups));
-
-  auto attempt = [table, lease, chunk = std::move(chunk)](
-                     std::shared_ptr<Waiter> waiter, Wakeups& wakeups) -> absl::StatusOr<Reply> {
-    RR_ASSIGN_OR_RETURN(const uint64_t event,
-                        table->Write(lease, chunk, std::move(waiter), wakeups));
+  auto attempt = [table, claim = std::move(claim), chunk = std::move(chunk),
+                  ownership =
+                      std::optional<Ownership>()](const Caller& caller) mutable -> Attempt<Reply> {
+    if (!ownership) {
+      RR_ASSIGN_OR_WAIT(ownership, OpenStreams(*table, claim, caller));
+    }
+    RR_ASSIGN_OR_WAIT(const uint64_t event, WriteChunk(*table, *ownership, chunk, caller));
     v1::InsertResponse response;
-    response.set_epoch(lease.epoch);
+    response.set_epoch(ownership->epoch);
     return Reply{Seal(response), event};
   };
   return WaitingCall{std::move(attempt), std::bind_front(&Table::Unpark, table), timeout};
 }
 
-absl::StatusOr<Answer> Serve(const v1::SampleRequest& request, CallContext& context) {
+Attempt<Answer> Serve(const v1::SampleRequest& request, CallContext& context) {
   RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
   RR_ASSIGN_OR_RETURN(const std::optional<double> timeout, TimeoutOf(request));
   SampleRequest sample{.slices = request.slices(),
@@ -130,40 +146,41 @@ absl::StatusOr<Answer> Serve(const v1::SampleRequest& request, CallContext& cont
   const LentBuffer lent{context.daemon.shared_buffers, request.shared_buffer(),
                         request.shared_serial()};
 
-  auto attempt = [table, lent, sample = std::move(sample)](
-                     const std::shared_ptr<Waiter>& waiter,
-                     Wakeups& wakeups) -> absl::StatusOr<Reply> {
-    RR_ASSIGN_OR_RETURN(Batch batch, table->Sample(sample, waiter, wakeups));
+  sample.is_copied = lent.id != 0;
+  auto attempt = [table, lent, sample = std::move(sample)](const Caller& caller) -> Attempt<Reply> {
+    RR_ASSIGN_OR_WAIT(Batch batch, SampleBatch(*table, sample, caller));
     return EncodeBatch(std::move(batch), lent);
   };
   return WaitingCall{std::move(attempt), std::bind_front(&Table::Unpark, table), timeout};
 }
 
-absl::StatusOr<Answer> Serve(const v1::CanSampleRequest& request, CallContext& context) {
+Attempt<Answer> Serve(const v1::CanSampleRequest& request, CallContext& context) {
   RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
   RR_ASSIGN_OR_RETURN(const std::optional<double> timeout, TimeoutOf(request));
   const SampleRequest sample{.slices = request.slices(),
                              .fresh = !request.has_fresh() || request.fresh()};
-  auto attempt = [table, sample, waits = timeout.has_value()](
-                     const std::shared_ptr<Waiter>& waiter,
-                     Wakeups& /*wakeups*/) -> absl::StatusOr<Reply> {
-    const absl::Status status = table->AwaitSample(sample, waiter);
-    if (waits || ReasonOf(status) != Reason::kTimeout) RR_RETURN_IF_ERROR(status);
+  auto attempt = [table, sample,
+                  waits = timeout.has_value()](const Caller& caller) -> Attempt<Reply> {
+    Attempt<Done> admitted = AwaitSample(*table, sample, caller);
+    const Waiting* obstacle = admitted.waiting();
+    const bool says_no =
+        !waits && obstacle != nullptr && obstacle->kind == Waiting::Kind::kCondition;
+    if (!admitted.is_done() && !says_no) return std::move(admitted).unfinished();
     v1::CanSampleResponse response;
-    response.set_can_sample(status.ok());
-    response.set_waiting_for(std::string(status.message()));
+    response.set_can_sample(!says_no);
+    if (says_no) response.set_waiting_for(obstacle->what);
     *response.mutable_offer() = table->Offer();
     return Reply{Seal(response)};
   };
   return WaitingCall{std::move(attempt), std::bind_front(&Table::Unpark, table), timeout};
 }
 
-absl::StatusOr<Answer> Serve(const v1::ShareMemoryRequest& /*request*/, CallContext& context) {
+Attempt<Answer> Serve(const v1::ShareMemoryRequest& /*request*/, CallContext& context) {
   const SharedBuffers* buffers = context.daemon.shared_buffers;
   return buffers != nullptr ? Reply{Seal(buffers->invitation())} : Reply();
 }
 
-absl::StatusOr<Answer> Serve(const v1::ReadRequest& request, CallContext& context) {
+Attempt<Answer> Serve(const v1::ReadRequest& request, CallContext& context) {
   RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
   ReadRequest read{
       .stream = request.stream(),
@@ -172,19 +189,21 @@ absl::StatusOr<Answer> Serve(const v1::ReadRequest& request, CallContext& contex
   if (request.has_start()) read.start = request.start();
   if (request.has_stop()) read.stop = request.stop();
   RR_ASSIGN_OR_RETURN(read.keys, DecodeKeys(request.keys()));
-  RR_ASSIGN_OR_RETURN(const ReadResult result, table->Read(read));
-
-  v1::ReadResponse response;
-  Rope data;
-  EncodeTensorDict(result.records, *response.mutable_records(), data);
-  NoteCompressed(result.compressed, *response.mutable_records());
-  response.mutable_priorities()->Add(result.priorities.begin(), result.priorities.end());
-  response.set_start(result.start);
-  response.set_stream_id(result.stream_id);
-  return Reply{Seal(response, data)};
+  auto attempt = [table, read = std::move(read)](const Caller& caller) -> Attempt<Reply> {
+    RR_ASSIGN_OR_WAIT(const ReadResult result, ReadStream(*table, read, caller));
+    v1::ReadResponse response;
+    Rope data;
+    EncodeTensorDict(result.records, *response.mutable_records(), data);
+    NoteCompressed(result.compressed, *response.mutable_records());
+    response.mutable_priorities()->Add(result.priorities.begin(), result.priorities.end());
+    response.set_start(result.start);
+    response.set_stream_id(result.stream_id);
+    return Reply{Seal(response, data)};
+  };
+  return WaitingCall{std::move(attempt), std::bind_front(&Table::Unpark, table)};
 }
 
-absl::StatusOr<Answer> Serve(const v1::UpdateRequest& request, CallContext& context) {
+Attempt<Answer> Serve(const v1::UpdateRequest& request, CallContext& context) {
   RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
   RR_ASSIGN_OR_RETURN(Tensor handles, DecodeNamed("handles", request.handles(), context.data));
   UpdateRequest update{.handles = std::move(handles),
@@ -197,42 +216,52 @@ absl::StatusOr<Answer> Serve(const v1::UpdateRequest& request, CallContext& cont
   if (request.has_versions()) {
     RR_ASSIGN_OR_RETURN(update.versions, DecodeNamed("versions", request.versions(), context.data));
   }
-  v1::UpdateResponse response;
-  RR_ASSIGN_OR_RETURN(*response.mutable_outcomes(), table->Update(update));
-  return Reply{Seal(response)};
+  const std::shared_ptr<const TableSchema> schema = table->schema();
+  if (schema == nullptr) {
+    RR_ASSIGN_OR_RETURN(const std::vector<Handle> stale, ReadHandles(update.handles));
+    return EncodeOutcomes(Outcomes(stale.size(), kSkipped));
+  }
+  const size_t work = Patch::WorkOf(*schema, update);
+  if (context.caller.MustMoveFor(work)) return Waiting::ForThread();
+  RR_ASSIGN_OR_RETURN(Patch patch, Patch::Create(schema, update));
+  auto attempt = [table, work, patch = std::move(patch)](const Caller& caller) -> Attempt<Reply> {
+    if (caller.MustMoveFor(work)) return Waiting::ForThread();
+    RR_ASSIGN_OR_WAIT(Outcomes outcomes, ApplyPatch(*table, patch, caller));
+    return EncodeOutcomes(std::move(outcomes));
+  };
+  return WaitingCall{std::move(attempt), std::bind_front(&Table::Unpark, table)};
 }
 
-absl::StatusOr<Answer> Serve(const v1::UpdatePrioritiesRequest& request, CallContext& context) {
+Attempt<Answer> Serve(const v1::UpdatePrioritiesRequest& request, CallContext& context) {
   RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
   RR_ASSIGN_OR_RETURN(const Tensor handles,
                       DecodeNamed("handles", request.handles(), context.data));
   RR_ASSIGN_OR_RETURN(const Tensor priorities,
                       DecodeNamed("priorities", request.priorities(), context.data));
   v1::UpdatePrioritiesResponse response;
-  RR_ASSIGN_OR_RETURN(*response.mutable_outcomes(), table->UpdatePriorities(handles, priorities));
+  RR_ASSIGN_OR_WAIT(*response.mutable_outcomes(),
+                    UpdatePriorities(*table, handles, priorities, context.caller));
   *response.mutable_offer() = table->Offer();
   return Reply{Seal(response)};
 }
 
-absl::StatusOr<Answer> Serve(const v1::PublishRequest& request, CallContext& context) {
+Attempt<Answer> Serve(const v1::PublishRequest& request, CallContext& context) {
   RR_ASSIGN_OR_RETURN(const TensorDict parameters,
                       DecodeTensorDict(request.parameters(), context.data));
-  RR_ASSIGN_OR_RETURN(const int64_t version, context.daemon.parameters.Publish(
-                                                 request.name(), parameters, context.wakeups));
+  RR_ASSIGN_OR_RETURN(const int64_t version,
+                      context.daemon.parameters.Publish(request.name(), parameters));
   v1::PublishResponse response;
   response.set_version(version);
   return Reply{Seal(response)};
 }
 
-absl::StatusOr<Answer> Serve(const v1::FetchRequest& request, CallContext& context) {
+Attempt<Answer> Serve(const v1::FetchRequest& request, CallContext& context) {
   RR_ASSIGN_OR_RETURN(const std::optional<double> timeout, TimeoutOf(request));
   ParameterStore* store = &context.daemon.parameters;
-  auto attempt = [store, request](std::shared_ptr<Waiter> waiter,
-                                  Wakeups& /*wakeups*/) -> absl::StatusOr<Reply> {
+  auto attempt = [store, request](const Caller& caller) -> Attempt<Reply> {
     const auto newer_than =
         request.has_newer_than() ? std::optional(request.newer_than()) : std::nullopt;
-    RR_ASSIGN_OR_RETURN(const auto set,
-                        store->Fetch(request.name(), newer_than, std::move(waiter)));
+    RR_ASSIGN_OR_WAIT(const auto set, store->Fetch(request.name(), newer_than, caller));
     v1::FetchResponse response;
     *response.mutable_parameters() = set->layout;
     response.set_version(set->version);

@@ -14,7 +14,9 @@ struct CallContext {
   const Grant& grant;
   // The request's `data` field.
   Rope data;
-  Wakeups& wakeups;
+  // It has no waiter. A handler that needs a thread says so before it changes anything, and is
+  // called again there.
+  Caller caller;
 };
 
 template <typename Request>
@@ -25,29 +27,29 @@ absl::StatusOr<std::optional<double>> TimeoutOf(const Request& request) {
                request.timeout_seconds());
 }
 
-absl::StatusOr<Answer> Serve(const v1::CreateTableRequest& request, CallContext& context);
-absl::StatusOr<Answer> Serve(const v1::DescribeTableRequest& request, CallContext& context);
-absl::StatusOr<Answer> Serve(const v1::ListTablesRequest& request, CallContext& context);
-absl::StatusOr<Answer> Serve(const v1::ClearTableRequest& request, CallContext& context);
-absl::StatusOr<Answer> Serve(const v1::DropTableRequest& request, CallContext& context);
-absl::StatusOr<Answer> Serve(const v1::DropStreamRequest& request, CallContext& context);
-absl::StatusOr<Answer> Serve(const v1::EndStreamsRequest& request, CallContext& context);
-absl::StatusOr<Answer> Serve(const v1::ProposeSchemaRequest& request, CallContext& context);
-absl::StatusOr<Answer> Serve(const v1::StatsRequest& request, CallContext& context);
-absl::StatusOr<Answer> Serve(const v1::CheckpointRequest& request, CallContext& context);
+Attempt<Answer> Serve(const v1::CreateTableRequest& request, CallContext& context);
+Attempt<Answer> Serve(const v1::DescribeTableRequest& request, CallContext& context);
+Attempt<Answer> Serve(const v1::ListTablesRequest& request, CallContext& context);
+Attempt<Answer> Serve(const v1::ClearTableRequest& request, CallContext& context);
+Attempt<Answer> Serve(const v1::DropTableRequest& request, CallContext& context);
+Attempt<Answer> Serve(const v1::DropStreamRequest& request, CallContext& context);
+Attempt<Answer> Serve(const v1::EndStreamsRequest& request, CallContext& context);
+Attempt<Answer> Serve(const v1::ProposeSchemaRequest& request, CallContext& context);
+Attempt<Answer> Serve(const v1::StatsRequest& request, CallContext& context);
+Attempt<Answer> Serve(const v1::CheckpointRequest& request, CallContext& context);
 
-absl::StatusOr<Answer> Serve(const v1::InsertRequest& request, CallContext& context);
-absl::StatusOr<Answer> Serve(const v1::SampleRequest& request, CallContext& context);
-absl::StatusOr<Answer> Serve(const v1::CanSampleRequest& request, CallContext& context);
-absl::StatusOr<Answer> Serve(const v1::ShareMemoryRequest& request, CallContext& context);
-absl::StatusOr<Answer> Serve(const v1::ReadRequest& request, CallContext& context);
-absl::StatusOr<Answer> Serve(const v1::UpdateRequest& request, CallContext& context);
-absl::StatusOr<Answer> Serve(const v1::UpdatePrioritiesRequest& request, CallContext& context);
-absl::StatusOr<Answer> Serve(const v1::PublishRequest& request, CallContext& context);
-absl::StatusOr<Answer> Serve(const v1::FetchRequest& request, CallContext& context);
+Attempt<Answer> Serve(const v1::InsertRequest& request, CallContext& context);
+Attempt<Answer> Serve(const v1::SampleRequest& request, CallContext& context);
+Attempt<Answer> Serve(const v1::CanSampleRequest& request, CallContext& context);
+Attempt<Answer> Serve(const v1::ShareMemoryRequest& request, CallContext& context);
+Attempt<Answer> Serve(const v1::ReadRequest& request, CallContext& context);
+Attempt<Answer> Serve(const v1::UpdateRequest& request, CallContext& context);
+Attempt<Answer> Serve(const v1::UpdatePrioritiesRequest& request, CallContext& context);
+Attempt<Answer> Serve(const v1::PublishRequest& request, CallContext& context);
+Attempt<Answer> Serve(const v1::FetchRequest& request, CallContext& context);
 
-absl::StatusOr<Answer> Serve(const v1::DescribeShardRequest& request, CallContext& context);
-absl::StatusOr<Answer> Serve(const v1::DrainShardRequest& request, CallContext& context);
-absl::StatusOr<Answer> Serve(const v1::LocateRequest& request, CallContext& context);
+Attempt<Answer> Serve(const v1::DescribeShardRequest& request, CallContext& context);
+Attempt<Answer> Serve(const v1::DrainShardRequest& request, CallContext& context);
+Attempt<Answer> Serve(const v1::LocateRequest& request, CallContext& context);
 
 }  // namespace replayring

@@ -36,15 +36,16 @@ constexpr bool MustAlwaysAnswer() {
 }
 
 template <typename Request>
-absl::StatusOr<Answer> ParseAndServe(Daemon& daemon, const Grant& grant, const Rope& message,
-                                     Wakeups& wakeups) {
+Attempt<Answer> ParseAndServe(Daemon& daemon, const Grant& grant, const Rope& message,
+                              const Caller& caller) {
+  if (caller.MustMoveFor(message.size())) return Waiting::ForThread();
   Request request;
   RR_ASSIGN_OR_RETURN(Rope data, Unseal(message, request));
   RR_RETURN_IF_ERROR(CheckScope(grant, request));
   if (!MustAlwaysAnswer<Request>()) {
     RR_RETURN_IF_ERROR(daemon.environment.pool.budget().ReserveReply(0).status());
   }
-  CallContext context{daemon, grant, std::move(data), wakeups};
+  CallContext context{daemon, grant, std::move(data), caller};
   return Serve(request, context);
 }
 

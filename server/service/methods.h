@@ -13,8 +13,8 @@ struct UnaryMethod {
   const char* name;
   // The least that may call it.
   Role role;
-  absl::StatusOr<Answer> (*serve)(Daemon& daemon, const Grant& grant, const Rope& request,
-                                  Wakeups& wakeups);
+  Attempt<Answer> (*serve)(Daemon& daemon, const Grant& grant, const Rope& request,
+                           const Caller& caller);
 };
 
 // Every RPC but Write.

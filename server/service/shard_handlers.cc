@@ -2,15 +2,16 @@
 
 #include "common/base/limits.h"
 #include "common/wire/envelope.h"
+#include "server/records/fencing.h"
 #include "server/service/handlers.h"
 
 namespace replayring {
 
-absl::StatusOr<Answer> Serve(const v1::DescribeShardRequest& /*request*/, CallContext& context) {
+Attempt<Answer> Serve(const v1::DescribeShardRequest& /*request*/, CallContext& context) {
   return Reply{Seal(context.daemon.membership.Describe())};
 }
 
-absl::StatusOr<Answer> Serve(const v1::DrainShardRequest& request, CallContext& context) {
+Attempt<Answer> Serve(const v1::DrainShardRequest& request, CallContext& context) {
   RR_RETURN_IF_ERROR(context.daemon.catalog.status());
   RR_ASSIGN_OR_RETURN(const std::optional<double> timeout, TimeoutOf(request));
   context.daemon.catalog.SetDraining(request.draining());
@@ -20,7 +21,9 @@ absl::StatusOr<Answer> Serve(const v1::DrainShardRequest& request, CallContext& 
   return Serve(checkpoint, context);
 }
 
-absl::StatusOr<Answer> Serve(const v1::LocateRequest& request, CallContext& context) {
+Attempt<Answer> Serve(const v1::LocateRequest& request, CallContext& context) {
+  if (context.caller.MustMoveFor(request.streams_size() * size_t{1024}))
+    return Waiting::ForThread();
   const Claim claim{.streams = {request.streams().begin(), request.streams().end()},
                     .writer_id = 1};
   RR_RETURN_IF_ERROR(CheckClaim(claim));

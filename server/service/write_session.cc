@@ -8,32 +8,48 @@
 
 namespace replayring {
 
-absl::StatusOr<WriteSession::State> WriteSession::Receive(const Rope& message, const Grant& grant,
-                                                          std::shared_ptr<Waiter> waiter,
-                                                          Wakeups& wakeups) {
-  v1::WriteRequest request;
-  RR_ASSIGN_OR_RETURN(const Rope data, Unseal(message, request));
+Attempt<WriteSession::State> WriteSession::Receive(const Rope& message, const Grant& grant,
+                                                   const Caller& caller) {
+  v1::WriteRequest& request = request_.emplace();
+  RR_ASSIGN_OR_RETURN(data_, Unseal(message, request));
   if (request.has_open() != (table_ == nullptr)) {
     return Error(Reason::kBadRequest, "a Write call has one `open`, which is its first message");
   }
   RR_RETURN_IF_ERROR(grant.CheckTable(table_ != nullptr ? table_->name() : request.open().table()));
+  return Resume(caller);
+}
+
+Attempt<WriteSession::State> WriteSession::Resume(const Caller& caller) {
+  Attempt<State> state = Handle(*request_, caller);
+  if (const Waiting* waiting = state.waiting()) {
+    has_waited_ = has_waited_ || waiting->kind != Waiting::Kind::kThread;
+    if (waiting->kind == Waiting::Kind::kCondition && !std::exchange(told_of_wait_, true)) {
+      Respond().set_waiting_for(waiting->what);
+    }
+    return state;
+  }
+  if (std::exchange(has_waited_, false) && caller.waiter != nullptr) Unpark(*caller.waiter);
+  request_.reset();
+  data_ = {};
+  chunk_.reset();
+  return state;
+}
+
+Attempt<WriteSession::State> WriteSession::Handle(const v1::WriteRequest& request,
+                                                  const Caller& caller) {
   switch (request.step_case()) {
     case v1::WriteRequest::kOpen:
-      RR_RETURN_IF_ERROR(Open(request.open(), wakeups));
-      return State::kWantsMessage;
+      return Open(request.open(), caller);
     case v1::WriteRequest::kSchema:
       RR_RETURN_IF_ERROR(AgreeOnSchema(request.schema()));
       return State::kWantsMessage;
-    case v1::WriteRequest::kChunk: {
-      RR_ASSIGN_OR_RETURN(held_, DecodeChunk(request.chunk(), data));
-      held_->imported = imported_;
-      return Resume(std::move(waiter), wakeups);
-    }
+    case v1::WriteRequest::kChunk:
+      return Store(request.chunk(), caller);
     case v1::WriteRequest::kSync:
       if (!awaited_.empty()) journal_->Hurry();
       return State::kWantsMessage;
     case v1::WriteRequest::kClose: {
-      RR_ASSIGN_OR_RETURN(const uint64_t event, table_->Close(lease_));
+      RR_ASSIGN_OR_RETURN(const uint64_t event, CloseStreams(*table_, ownership_));
       Await(event, /*hurry=*/true);
       return State::kClosed;
     }
@@ -43,8 +59,11 @@ absl::StatusOr<WriteSession::State> WriteSession::Receive(const Rope& message, c
   }
 }
 
-absl::Status WriteSession::Open(const v1::WriteRequest::Open& open, Wakeups& wakeups) {
-  RR_ASSIGN_OR_RETURN(table_, daemon_.catalog.Find(open.table()));
+Attempt<WriteSession::State> WriteSession::Open(const v1::WriteRequest::Open& open,
+                                                const Caller& caller) {
+  if (table_ == nullptr) {
+    RR_ASSIGN_OR_RETURN(table_, daemon_.catalog.Find(open.table()));
+  }
   const uint64_t fingerprint = table_->fingerprint();
   if (open.table_fingerprint() != 0 && open.table_fingerprint() != fingerprint) {
     return Error(Reason::kNotFound, "table ", Quote(open.table()),
@@ -61,18 +80,18 @@ absl::Status WriteSession::Open(const v1::WriteRequest::Open& open, Wakeups& wak
           {open.candidates().begin(), open.candidates().end()});
     };
   }
-  RR_ASSIGN_OR_RETURN(lease_, table_->Open(claim, wakeups));
+  RR_ASSIGN_OR_WAIT(ownership_, OpenStreams(*table_, claim, caller));
 
   imported_ = open.imported();
-  Await(lease_.event, /*hurry=*/true);
+  Await(ownership_.event, /*hurry=*/true);
 
   v1::WriteResponse::Opened& opened = *Respond().mutable_opened();
-  opened.set_epoch(lease_.epoch);
+  opened.set_epoch(ownership_.epoch);
   opened.set_persistent(journal_ != nullptr);
   opened.set_table_fingerprint(fingerprint);
   *opened.mutable_info() = table_->Describe();
-  opened.mutable_streams()->Add(lease_.streams.begin(), lease_.streams.end());
-  return absl::OkStatus();
+  opened.mutable_streams()->Add(ownership_.streams.begin(), ownership_.streams.end());
+  return State::kWantsMessage;
 }
 
 absl::Status WriteSession::AgreeOnSchema(const v1::Layout& layout) {
@@ -112,9 +131,9 @@ absl::StatusOr<Chunk> WriteSession::DecodeChunk(const v1::WriteRequest::Chunk& h
   for (size_t i = 0; i < sent.size(); ++i) columns[wire_order_[i]] = std::move(sent[i]);
   std::vector<Chunk::Run> runs;
   for (int i = 0; i < header.run_streams_size(); ++i) {
-    if (header.run_streams(i) >= lease_.streams.size()) {
+    if (header.run_streams(i) >= ownership_.streams.size()) {
       return Error(Reason::kBadRequest, "a run is for stream number ", header.run_streams(i),
-                   ", but the writer opened ", lease_.streams.size());
+                   ", but the writer opened ", ownership_.streams.size());
     }
     if (header.run_lengths(i) > 0) runs.push_back({header.run_streams(i), header.run_lengths(i)});
   }
@@ -122,19 +141,17 @@ absl::StatusOr<Chunk> WriteSession::DecodeChunk(const v1::WriteRequest::Chunk& h
                            header.sequence());
 }
 
-absl::StatusOr<WriteSession::State> WriteSession::Resume(std::shared_ptr<Waiter> waiter,
-                                                         Wakeups& wakeups) {
-  if (!held_) return State::kWantsMessage;
-  const absl::StatusOr<uint64_t> event = table_->Write(lease_, *held_, std::move(waiter), wakeups);
-  if (ReasonOf(event.status()) == Reason::kTimeout) {
-    if (!std::exchange(told_of_wait_, true))
-      Respond().set_waiting_for(std::string(event.status().message()));
-    return State::kWaiting;
+Attempt<WriteSession::State> WriteSession::Store(const v1::WriteRequest::Chunk& header,
+                                                 const Caller& caller) {
+  if (!chunk_) {
+    if (schema_ != nullptr && caller.MustMoveFor(schema_->WorkFor(data_.size(), 0)))
+      return Waiting::ForThread();
+    RR_ASSIGN_OR_RETURN(chunk_, DecodeChunk(header, std::exchange(data_, {})));
+    chunk_->imported = imported_;
   }
-  RR_RETURN_IF_ERROR(event.status());
-  accepted_ = held_->sequence;
-  Await(*event, /*hurry=*/false);
-  held_.reset();
+  RR_ASSIGN_OR_WAIT(const uint64_t event, WriteChunk(*table_, ownership_, *chunk_, caller));
+  accepted_ = chunk_->sequence;
+  Await(event, /*hurry=*/false);
   told_of_wait_ = false;
   Respond().clear_waiting_for();
   return State::kWantsMessage;
@@ -175,7 +192,7 @@ v1::WriteResponse& WriteSession::Respond() { return response_ ? *response_ : res
 
 std::optional<v1::WriteResponse> WriteSession::TakeResponse() {
   // A writer learns its epoch only once a crash cannot take it back.
-  if (!response_ || (journal_ != nullptr && journal_->durable() < lease_.event))
+  if (!response_ || (journal_ != nullptr && journal_->durable() < ownership_.event))
     return std::nullopt;
   response_->set_accepted(accepted_);
   response_->set_durable(durable_);

@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "replayring/v1/service.pb.h"
 #include "server/service/daemon.h"
+#include "server/table/writing.h"
 
 namespace replayring {
 
@@ -19,8 +20,6 @@ class WriteSession {
  public:
   enum class State : uint8_t {
     kWantsMessage,
-    // A chunk is held back, and the waiter is parked.
-    kWaiting,
     // The call ends once all is durable.
     kClosed,
   };
@@ -28,10 +27,10 @@ class WriteSession {
   explicit WriteSession(Daemon& daemon) : daemon_(daemon), journal_(daemon.environment.journal) {}
 
   // `grant` is what the writer's token allows by now.
-  absl::StatusOr<State> Receive(const Rope& message, const Grant& grant,
-                                std::shared_ptr<Waiter> waiter, Wakeups& wakeups);
-  // For when the waiter is woken.
-  absl::StatusOr<State> Resume(std::shared_ptr<Waiter> waiter, Wakeups& wakeups);
+  Attempt<State> Receive(const Rope& message, const Grant& grant, const Caller& caller);
+  // Goes on with a message that has had to wait.
+  Attempt<State> Resume(const Caller& caller);
+  bool has_message() const { return request_.has_value(); }
   void Unpark(const Waiter& waiter);
 
   // Takes note of what has become durable. Unless that is everything, it parks the waiter for more.
@@ -40,7 +39,9 @@ class WriteSession {
   std::optional<v1::WriteResponse> TakeResponse();
 
  private:
-  absl::Status Open(const v1::WriteRequest::Open& open, Wakeups& wakeups);
+  Attempt<State> Handle(const v1::WriteRequest& request, const Caller& caller);
+  Attempt<State> Open(const v1::WriteRequest::Open& open, const Caller& caller);
+  Attempt<State> Store(const v1::WriteRequest::Chunk& header, const Caller& caller);
   absl::Status AgreeOnSchema(const v1::Layout& layout);
   absl::StatusOr<Chunk> DecodeChunk(const v1::WriteRequest::Chunk& header, const Rope& data) const;
   void Await(uint64_t event, bool hurry);
@@ -51,11 +52,15 @@ class WriteSession {
   Journal* journal_;
   std::shared_ptr<Table> table_;
   bool imported_ = false;
-  Lease lease_;
+  Ownership ownership_;
   std::shared_ptr<const TableSchema> schema_;
   // The schema's fields in the order in which the writer sends them.
   std::vector<size_t> wire_order_;
-  std::optional<Chunk> held_;
+  // The message in hand, with its data until that has become a chunk.
+  std::optional<v1::WriteRequest> request_;
+  Rope data_;
+  std::optional<Chunk> chunk_;
+  bool has_waited_ = false;
   bool told_of_wait_ = false;
   bool told_of_disk_ = false;
   uint64_t accepted_ = 0;

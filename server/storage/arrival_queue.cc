@@ -4,6 +4,7 @@
 #include <functional>
 #include <limits>
 #include <queue>
+#include <set>
 
 namespace replayring {
 namespace {
@@ -49,13 +50,31 @@ void ArrivalQueue::Push(const Run& run, int64_t arrival) {
   if (run.count > 0) Add(run.stream, {run.position, run.count, arrival, item_length_});
 }
 
-std::vector<ArrivalQueue::Entry> ArrivalQueue::Save(size_t stream) const {
-  if (stream >= streams_.size()) return {};
-  return {streams_[stream].items().begin(), streams_[stream].items().end()};
+void ArrivalQueue::PutBack(std::vector<Run> runs) {
+  std::set<size_t> streams;
+  for (const Run& run : runs) streams.insert(run.stream);
+  for (const size_t stream : streams) {
+    for (const Entry& entry : streams_[stream].items()) {
+      runs.push_back({stream, entry.position, entry.count, entry.arrival, entry.arrival_step});
+    }
+    DropBefore(stream, std::numeric_limits<int64_t>::max());
+  }
+  std::ranges::sort(runs, {}, &Run::position);
+  for (const Run& run : runs)
+    Add(run.stream, {run.position, run.count, run.arrival, run.arrival_step});
 }
 
-void ArrivalQueue::Restore(size_t stream, const std::vector<Entry>& entries) {
-  for (const Entry& entry : entries) Add(stream, entry);
+std::span<const int64_t> ArrivalQueue::Save(size_t stream) const {
+  static_assert(sizeof(Entry) == 4 * sizeof(int64_t));
+  if (stream >= streams_.size()) return {};
+  const std::span<const Entry> entries = streams_[stream].items();
+  return {reinterpret_cast<const int64_t*>(entries.data()), 4 * entries.size()};
+}
+
+void ArrivalQueue::Restore(size_t stream, std::span<const int64_t> numbers) {
+  for (; numbers.size() >= 4; numbers = numbers.subspan(4)) {
+    Add(stream, {numbers[0], numbers[1], numbers[2], numbers[3]});
+  }
 }
 
 int64_t ArrivalQueue::DropBefore(size_t stream, int64_t position) {
@@ -103,7 +122,8 @@ std::vector<ArrivalQueue::Run> ArrivalQueue::Peek(int64_t count) const {
         std::max<int64_t>(std::min(next_begun(), next_untouched()) - cursor.arrival, 1);
     const int64_t taken =
         std::min({left, entry.count - cursor.taken, DivideUp(until_rival, entry.arrival_step)});
-    runs.push_back({cursor.stream, entry.position + cursor.taken * item_length_, taken});
+    runs.push_back({cursor.stream, entry.position + cursor.taken * item_length_, taken,
+                    cursor.arrival, entry.arrival_step});
 
     cursor.taken += taken;
     if (cursor.taken < entry.count) {

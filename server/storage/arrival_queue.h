@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -22,6 +23,9 @@ class ArrivalQueue {
     size_t stream;
     int64_t position;
     int64_t count;
+    // Set by Peek, for PutBack.
+    int64_t arrival = 0;
+    int64_t arrival_step = 0;
   };
 
   // `count` items of one stream, whose arrival numbers are evenly spaced.
@@ -47,9 +51,13 @@ class ArrivalQueue {
   // The oldest `count` items, or all if there are fewer.
   std::vector<Run> Peek(int64_t count) const;
 
-  std::vector<Entry> Save(size_t stream) const;
+  // Returns runs that Peek gave, and that were then dropped, to their old places.
+  void PutBack(std::vector<Run> runs);
+
+  // A stream's entries as a checkpoint has them: four numbers each, in the order of Entry's.
+  std::span<const int64_t> Save(size_t stream) const;
   // The stream must have no items.
-  void Restore(size_t stream, const std::vector<Entry>& entries);
+  void Restore(size_t stream, std::span<const int64_t> numbers);
 
  private:
   void Add(size_t stream, const Entry& entry);

@@ -2,97 +2,68 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <vector>
+#include <variant>
 
-#include "absl/status/status.h"
-#include "common/tensor/schema.h"
-#include "server/storage/block_pool.h"
-#include "server/storage/column_source.h"
-#include "server/storage/sliding_vector.h"
+#include "server/storage/fixed_column.h"
+#include "server/storage/packed_column.h"
 
 namespace replayring {
 
-// Rows that are read from columns, on their way to becoming one tensor. Long runs point at the
-// blocks, and short ones are copied together.
-class Gather {
- public:
-  // For `rows` rows in all, which come in runs of about `run_length`.
-  Gather(const Field& field, int64_t rows, int64_t run_length);
-
-  Tensor Finish() &&;
-
- private:
-  friend class Column;
-
-  void Add(const Block& block, const char* data, size_t size);
-
-  const Field* field_;
-  int64_t rows_;
-  bool copies_;
-  Buffer copied_;
-  size_t copied_size_ = 0;
-  Rope shared_;
-  Rope texts_;
-};
-
-// One field of one stream: a queue of blocks, addressed by position. A row of text has a block of
-// its own. Bytes that a Gather has taken never change.
+// One field of one stream, addressed by position. Bytes that a Gather has taken never change.
 class Column {
  public:
-  // Rows that go in, and where they come from.
-  struct Rows {
-    int64_t position;
-    int64_t count;
-    const ColumnSource& source;
-    int64_t source_row;
-  };
-
-  explicit Column(const Field& field) : row_bytes_(field.bytes()), is_text_(IsText(field.dtype)) {}
+  explicit Column(const Field& field)
+      : kind_(IsText(field.dtype) && field.bytes() > 0 ? Kind(PackedColumn(field.bytes()))
+                                                       : Kind(FixedColumn(field.bytes()))) {}
 
   // Adds rows after the last. `held`, the stream's size with them, sets the size of new blocks.
-  absl::Status Append(const Rows& rows, int64_t held, BlockPool& pool, MemoryUse use,
-                      DeferredCopies& copies);
-  // Gives an empty column rows that are to be overwritten. Texts start empty.
-  absl::Status Reserve(int64_t position, int64_t count, BlockPool& pool);
-  // Lets go of the blocks that lie wholly before, or wholly from, `position`.
-  void DropBefore(int64_t position);
-  void DropFrom(int64_t position);
+  absl::Status Append(const SourceRows& rows, int64_t held, BlockPool& pool, MemoryUse use,
+                      DeferredCopies& copies) {
+    return std::visit([&](auto& c) { return c.Append(rows, held, pool, use, copies); }, kind_);
+  }
 
-  // Overwriting has two steps, so that a patch of many columns fails whole or not at all. The
-  // first changes no value. It copies the blocks that a reader holds, and adds to `texts` the
-  // blocks that the second will take from its front.
-  absl::Status PrepareOverwrite(const Rows& rows, BlockPool& pool, MemoryUse use,
-                                SlidingVector<Block>& texts);
-  void Overwrite(const Rows& rows, SlidingVector<Block>& texts);
+  // Gives an empty column rows that are to be overwritten. Until then, texts are empty.
+  absl::Status Reserve(Range positions, BlockPool& pool) {
+    return std::visit([&](auto& c) { return c.Reserve(positions, pool); }, kind_);
+  }
 
-  void Read(int64_t position, int64_t count, Gather& gather) const;
+  // Lets go of the blocks that lie wholly before `position`.
+  void DropBefore(int64_t position) {
+    std::visit([&](auto& c) { c.DropBefore(position); }, kind_);
+  }
+
+  // Takes back the rows from `position`, which nobody may have read.
+  void DropFrom(int64_t position) {
+    std::visit([&](auto& c) { c.DropFrom(position); }, kind_);
+  }
+
+  // It cannot fail, so the caller checks first that there is room for the new texts and for
+  // BytesToCopy. No Append may have copies left to make.
+  void Overwrite(const SourceRows& rows, BlockPool& pool) {
+    std::visit([&](auto& c) { c.Overwrite(rows, pool); }, kind_);
+  }
+
+  // The bytes of the blocks that overwriting would copy, since a reader holds them. Among calls for
+  // rising positions, `last_counted` keeps a block from counting twice.
+  size_t BytesToCopy(Range positions, const void*& last_counted) const {
+    const auto* numbers = std::get_if<FixedColumn>(&kind_);
+    return numbers != nullptr ? numbers->BytesToCopy(positions, last_counted) : 0;
+  }
+
+  void Read(Range positions, Gather& gather) const {
+    std::visit([&](const auto& c) { c.Read(positions, gather); }, kind_);
+  }
 
   // Without their lengths.
-  size_t text_bytes() const { return text_bytes_; }
-  size_t TextBytes(int64_t position, int64_t count) const;
+  size_t TextBytes(Range positions) const {
+    const auto* texts = std::get_if<PackedColumn>(&kind_);
+    return texts != nullptr ? texts->TextBytes(positions) : 0;
+  }
 
  private:
-  struct Extent {
-    int64_t first = 0;
-    uint32_t rows = 0;
-    uint32_t size = 0;
-    Block block;
+  using Kind = std::variant<FixedColumn, PackedColumn>;
 
-    int64_t end() const { return first + rows; }
-  };
-
-  int64_t RowsInNewBlock(int64_t held) const;
-  size_t Find(int64_t position) const;
-  void Forget(const Extent& extent);
-  // Calls visit(index of the extent, first position, count) for each part of a range.
-  template <typename Visitor>
-  void VisitParts(int64_t position, int64_t count, Visitor visit) const;
-  char* Address(const Extent& extent, int64_t position) const;
-
-  size_t row_bytes_;
-  bool is_text_;
-  size_t text_bytes_ = 0;
-  SlidingVector<Extent> extents_;
+  Kind kind_;
 };
 
 }  // namespace replayring

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "common/tensor/tensor.h"
+#include "server/storage/range.h"
 
 namespace replayring {
 
@@ -44,7 +45,7 @@ class ColumnSource {
     return text_offsets_.empty() ? 0 : text_offsets_[first + count] - text_offsets_[first];
   }
 
-  // A row of text is stored as its lengths and then its texts, so `count` must be 1 for text.
+  // A row of text is copied as its lengths and then its texts, so `count` must be 1 for text.
   void CopyRows(int64_t first, int64_t count, char* out, DeferredCopies& copies) const;
 
  private:
@@ -52,6 +53,16 @@ class ColumnSource {
   size_t row_bytes_;
   // Where each row's texts start, and where the last one's end.
   std::vector<size_t> text_offsets_;
+};
+
+// Rows of a source, and the position in a column from which they go.
+struct SourceRows {
+  Range positions() const { return {position, position + count}; }
+
+  int64_t position;
+  int64_t count;
+  const ColumnSource& source;
+  int64_t first_row;
 };
 
 }  // namespace replayring

@@ -33,6 +33,12 @@ absl::Status MemoryBudget::Take(size_t bytes, MemoryUse use) {
   return absl::OkStatus();
 }
 
+absl::Status MemoryBudget::CheckRoom(size_t bytes, MemoryUse use) {
+  RR_RETURN_IF_ERROR(Take(bytes, use));
+  GiveBack(bytes);
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Metered> MemoryBudget::ReserveReply(size_t bytes) const {
   constexpr size_t kSmallReplyBytes = size_t{1} << 20;
   constexpr size_t kOverdraftBytes = size_t{16} << 20;

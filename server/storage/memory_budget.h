@@ -17,6 +17,8 @@ struct MemoryUse {
   static MemoryUse Growth() { return {true, 0}; }
   // Takes the place of stored data, of which `frees` bytes go as soon as it is stored.
   static MemoryUse Replacement(size_t frees = 0) { return {false, frees}; }
+  // For a part of a change that has been admitted as a whole. It cannot fail.
+  static MemoryUse Admitted() { return Replacement(size_t{1} << 62); }
 
   bool is_growth;
   size_t frees;
@@ -35,6 +37,8 @@ class MemoryBudget {
 
   // For stored data. NO_ROOM if the bytes do not fit.
   absl::Status Take(size_t bytes, MemoryUse use);
+  // The same answer, without taking them.
+  absl::Status CheckRoom(size_t bytes, MemoryUse use);
   // For bytes that exist already, and can only make later requests fail.
   void Count(size_t bytes) { stored_ += bytes; }
   void GiveBack(size_t bytes) { stored_ -= bytes; }

@@ -1,5 +1,7 @@
 #include "server/storage/ring.h"
 
+#include <utility>
+
 namespace replayring {
 
 absl::Status Ring::Stage(const Schema& schema, std::span<const ColumnSource> sources, int64_t first,
@@ -17,12 +19,12 @@ absl::Status Ring::Stage(const Schema& schema, std::span<const ColumnSource> sou
   return absl::OkStatus();
 }
 
-absl::Status Ring::Reserve(const Schema* schema, int64_t oldest, int64_t end, BlockPool& pool) {
-  oldest_ = oldest;
-  end_ = end;
-  if (oldest == end) return absl::OkStatus();
+absl::Status Ring::Reserve(const Schema* schema, Range positions, BlockPool& pool) {
+  oldest_ = positions.start;
+  end_ = positions.stop;
+  if (size() == 0) return absl::OkStatus();
   for (const Field& field : schema->fields()) {
-    RR_RETURN_IF_ERROR(columns_.emplace_back(field).Reserve(oldest, end - oldest, pool));
+    RR_RETURN_IF_ERROR(columns_.emplace_back(field).Reserve(positions, pool));
   }
   return absl::OkStatus();
 }
@@ -50,9 +52,15 @@ void Ring::EvictBefore(int64_t position) {
   for (Column& column : columns_) column.DropBefore(oldest_);
 }
 
-size_t Ring::text_bytes() const {
+std::vector<Column> Ring::TakeAll() {
+  RR_CHECK(staged_ == 0);
+  oldest_ = end_;
+  return std::exchange(columns_, {});
+}
+
+size_t Ring::TextBytes(Range positions) const {
   size_t bytes = 0;
-  for (const Column& column : columns_) bytes += column.text_bytes();
+  for (const Column& column : columns_) bytes += column.TextBytes(positions.Within(held()));
   return bytes;
 }
 

@@ -19,6 +19,7 @@ class Ring {
   int64_t end() const { return end_; }
   int64_t size() const { return end_ - oldest_; }
   int64_t staged() const { return staged_; }
+  Range held() const { return {oldest_, end_}; }
   bool Holds(int64_t position) const { return oldest_ <= position && position < end_; }
 
   // `sources` are in the order of the schema's fields, and must outlive the copies.
@@ -30,16 +31,18 @@ class Ring {
   void Abandon();
 
   void EvictBefore(int64_t position);
+  // Evicts all records, and returns their memory for the caller to free. None may be staged.
+  std::vector<Column> TakeAll();
   // Makes a new ring hold these positions, whose values are to be overwritten. `schema` may be
   // null if there are none.
-  absl::Status Reserve(const Schema* schema, int64_t oldest, int64_t end, BlockPool& pool);
+  absl::Status Reserve(const Schema* schema, Range positions, BlockPool& pool);
 
   // There are no columns until the first write.
   Column& column(size_t index) { return columns_[index]; }
   const Column& column(size_t index) const { return columns_[index]; }
 
-  // Those of staged records too.
-  size_t text_bytes() const;
+  // Bytes of text in the part of the range that is still stored.
+  size_t TextBytes(Range positions) const;
 
  private:
   int64_t oldest_ = 0;

@@ -4,6 +4,8 @@
 #include <cstring>
 #include <utility>
 
+#include "server/schema/options.h"
+
 namespace replayring {
 namespace {
 
@@ -41,7 +43,7 @@ absl::StatusOr<BatchPlan> BatchPlan::Create(std::shared_ptr<const TableSchema> s
   BatchPlan plan(std::move(schema), std::move(projection));
   const bool can_be_short =
       !options.strict_length() || options.span_left() > 0 || options.span_right() > 0;
-  plan.length_ = options.has_slice_len() ? options.slice_len() : 1;
+  plan.length_ = SliceLength(options);
   plan.padded_ = options.pad_output();
   plan.flat_ = !options.has_slice_len() || (can_be_short && !plan.padded_);
   RR_RETURN_IF_ERROR(plan.projection_.CheckSize(request.slices * plan.length_));
@@ -64,6 +66,12 @@ absl::StatusOr<BatchPlan> BatchPlan::Create(std::shared_ptr<const TableSchema> s
     } else if (is_compressed || is_filled || slice_bytes < kMinSharedBytes) {
       plan.copied_bytes_ += request.slices * slice_bytes;
     }
+    if (is_compressed && !plan.compressed_.contains(field.key)) {
+      plan.work_ += plan.schema_->WorkFor(request.slices * slice_bytes, 0);
+    } else if (!is_compressed &&
+               (request.is_copied || is_filled || slice_bytes < kMinSharedBytes)) {
+      plan.work_ += request.slices * slice_bytes;
+    }
     if (!request.pad_value || !plan.padded_ || !plan.TakesPadValue(index)) continue;
     if (!request.pad_value->Fits(field.dtype)) {
       return Error(Reason::kBadRequest, "the pad_value ", request.pad_value->ToString(),
@@ -81,17 +89,6 @@ v1::Layout::Compressed DescribeCompressed(const Field& field, v1::Codec codec) {
   compressed.set_dtype(static_cast<v1::DType>(field.dtype));
   compressed.mutable_shape()->Add(field.shape.begin(), field.shape.end());
   return compressed;
-}
-
-size_t CopiedTextBytes(const std::vector<Tensor>& columns) {
-  size_t bytes = 0;
-  for (const Tensor& column : columns) {
-    if (!IsText(column.dtype())) continue;
-    for (const Bytes& piece : column.bytes().pieces()) {
-      bytes += sizeof(piece) + (piece.size < kMinSharedBytes ? piece.size : 0);
-    }
-  }
-  return bytes;
 }
 
 bool BatchPlan::TakesPadValue(size_t field) const {

@@ -8,10 +8,10 @@
 
 #include "absl/status/statusor.h"
 #include "replayring/v1/service.pb.h"
-#include "server/sampling/streaming_slice_sampler.h"
 #include "server/schema/projection.h"
 #include "server/schema/table_schema.h"
 #include "server/storage/memory_budget.h"
+#include "server/storage/range.h"
 
 namespace replayring {
 
@@ -24,14 +24,13 @@ struct SampleRequest {
   // Given for a shard's part of a batch.
   std::optional<int64_t> max_fresh;
   std::vector<int> accepted_codecs;
+  // All of the batch will be copied, into memory that the caller has lent.
+  bool is_copied = false;
 };
 
 // Leaves that are sent still compressed, for the client to expand.
 using CompressedLeaves = std::map<Key, v1::Layout::Compressed>;
 v1::Layout::Compressed DescribeCompressed(const Field& field, v1::Codec codec);
-
-// The bytes that are copied when gathered columns of text are sent, and those that track them.
-size_t CopiedTextBytes(const std::vector<Tensor>& columns);
 
 struct Batch {
   TensorDict records;
@@ -60,6 +59,8 @@ class BatchPlan {
 
   // Roughly, the bytes of a reply that will be copies.
   size_t copied_bytes() const { return copied_bytes_; }
+  // That of building and sending it, in bytes copied.
+  size_t work() const { return work_; }
 
   // Adds the marks and the pad value to the gathered columns.
   absl::StatusOr<TensorDict> Build(std::vector<Tensor> stored,
@@ -81,6 +82,7 @@ class BatchPlan {
   bool padded_ = false;
   bool flat_ = false;
   size_t copied_bytes_ = 0;
+  size_t work_ = 0;
   // For each field that takes the pad value, that value in its dtype.
   TensorDict pad_values_;
 };

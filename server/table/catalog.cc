@@ -8,7 +8,7 @@
 
 namespace replayring {
 
-absl::Status CheckSameTable(const Table& table, const v1::TableOptions& options,
+absl::Status CheckSameTable(Table& table, const v1::TableOptions& options,
                             const std::optional<Schema>& schema) {
   RR_ASSIGN_OR_RETURN(const v1::TableOptions normalized, NormalizeOptions(options));
   std::string difference = DescribeDifferences(table.options(), normalized);
@@ -61,9 +61,16 @@ absl::StatusOr<std::shared_ptr<Table>> Catalog::CreateLocked(const std::string& 
     return Error(Reason::kTooMany, "the daemon has ", kMaxTables, " tables, which is the limit");
   }
   if (schema) RR_RETURN_IF_ERROR(TableSchema::Create(*schema, normalized).status());
-  RR_RETURN_IF_ERROR(Recorder(environment_.journal, 0).AdmitChange());
-  const uint64_t id = Recorder::Created(environment_.journal, name, normalized);
-  auto table = std::make_shared<Table>(id, name, normalized, environment_);
+  uint64_t id = 0;
+  if (Journal* journal = environment_.journal) {
+    RR_RETURN_IF_ERROR(journal->AdmitChange());
+    disk::Event event;
+    event.mutable_create()->set_name(name);
+    *event.mutable_create()->mutable_options() = normalized;
+    id = journal->Append(std::move(event), {});
+  }
+  auto table = std::make_shared<Table>(
+      std::make_unique<TableState>(id, name, normalized, environment_), environment_);
   if (schema) RR_CHECK(table->ProposeSchema(*schema).ok());
   tables_[name] = table;
   return table;
@@ -89,29 +96,30 @@ std::vector<std::shared_ptr<Table>> Catalog::List() const {
   return tables;
 }
 
-absl::StatusOr<uint64_t> Catalog::Drop(const std::string& name, Wakeups& wakeups) {
+absl::StatusOr<std::shared_ptr<Table>> Catalog::FindToDrop(const std::string& name) {
   const MutexLock lock(mutex_);
   RR_RETURN_IF_ERROR(CheckName("table name", name));
-  // Even if it is not here: the other shards are dropping it too.
   if (dropped_.size() == kMaxTables) dropped_.pop_front();
   dropped_.push_back(name);
-  RR_ASSIGN_OR_RETURN(const std::shared_ptr<Table> table, FindLocked(name));
-  RR_ASSIGN_OR_RETURN(const uint64_t event, table->Drop(wakeups));
-  tables_.erase(name);
+  return FindLocked(name);
+}
+
+Attempt<uint64_t> Catalog::Drop(const std::shared_ptr<Table>& table, const Caller& caller) {
+  uint64_t event = 0;
+  {
+    // The journal must have the drop before any creation of a table with the same name.
+    const MutexLock lock(mutex_);
+    RR_ASSIGN_OR_WAIT(event, table->Drop(caller));
+    tables_.erase(table->name());
+  }
+  table->Empty();
   return event;
 }
 
-void Catalog::Adopt(std::shared_ptr<Table> table) {
-  table->Forecast();
-  table->WithState([&](TableState& state) {
-    if (!environment_.tracks_ages) return;
-    for (Stream* stream : state.store.Streams()) {
-      stream->arrivals.Note(stream->ring.end(), environment_.now_micros());
-    }
-  });
+void Catalog::Adopt(std::unique_ptr<TableState> state) {
+  const auto table = std::make_shared<Table>(std::move(state), environment_);
   const MutexLock lock(mutex_);
-  std::shared_ptr<Table>& place = tables_[table->name()];
-  place = std::move(table);
+  tables_[table->name()] = table;
 }
 
 absl::Status Catalog::status() const {
@@ -119,10 +127,10 @@ absl::Status Catalog::status() const {
   return status_;
 }
 
-void Catalog::SetStatus(const absl::Status& status, Wakeups& wakeups) {
+void Catalog::SetStatus(const absl::Status& status) {
   const MutexLock lock(mutex_);
   status_ = status;
-  for (const auto& [name, table] : tables_) table->Retire(status, wakeups);
+  for (const auto& [name, table] : tables_) table->Retire(status);
 }
 
 }  // namespace replayring

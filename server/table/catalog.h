@@ -36,13 +36,16 @@ class Catalog {
   // In order of name.
   std::vector<std::shared_ptr<Table>> List() const;
   // Returns the journal's number for it.
-  absl::StatusOr<uint64_t> Drop(const std::string& name, Wakeups& wakeups);
+  Attempt<uint64_t> Drop(const std::shared_ptr<Table>& table, const Caller& caller);
+  // The table to drop. Even if there is none, copies of it are refused from then on: the other
+  // shards are dropping it too.
+  absl::StatusOr<std::shared_ptr<Table>> FindToDrop(const std::string& name);
   // Takes a table from recovery.
-  void Adopt(std::shared_ptr<Table> table);
+  void Adopt(std::unique_ptr<TableState> state);
 
   // While the status is not OK, calls fail with it, and so do those that wait. List goes on.
   absl::Status status() const;
-  void SetStatus(const absl::Status& status, Wakeups& wakeups);
+  void SetStatus(const absl::Status& status);
 
   uint32_t shard_index() const { return environment_.shard_index; }
   // The shard takes no new streams. It is kept here, since checkpoints save it with the tables.
@@ -67,7 +70,7 @@ class Catalog {
 };
 
 // OPTIONS_DIFFER unless the table has these options, and no schema but this one.
-absl::Status CheckSameTable(const Table& table, const v1::TableOptions& options,
+absl::Status CheckSameTable(Table& table, const v1::TableOptions& options,
                             const std::optional<Schema>& schema);
 
 }  // namespace replayring

@@ -1,25 +1,79 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <span>
+#include <string>
+#include <utility>
+#include <vector>
 
+#include "replayring/disk/format.pb.h"
 #include "server/records/record_store.h"
-#include "server/sampling/pacer.h"
+#include "server/table/view.h"
 
 namespace replayring {
 
-// All of a table that a checkpoint saves, with the changes that both calls and recovery make.
-struct TableState {
-  // The second step of a write.
-  void Commit(const Chunk& chunk, std::span<const Store::Placement> placements, bool paced);
-  void Clear();
-  void EndStreams();
+// The rows of a write event, which RecordStore::Stage has put into place.
+struct StagedRows {
+  const Chunk& chunk;
+  std::span<const Placement> placements;
+  bool is_paced;
+};
 
-  Store store;
-  Pacer pacer;
-  Random random;
-  int64_t fresh_served = 0;
-  int64_t fallback_served = 0;
+// All that a table is, without its lock: one store and its view. Calls and recovery both change its
+// streams and records through Apply, with the same events, so the two cannot come to differ.
+class TableState {
+ public:
+  // What an event has taken out of the table. Freeing it can take long, so it is done unlocked.
+  struct Discarded {
+    std::vector<std::vector<Column>> columns;
+    std::optional<StreamingSliceSampler> sampler;
+  };
+
+  // What has been updated since the last checkpoint. The lists are in order of slot.
+  struct Changes {
+    std::set<size_t> fields;
+    std::vector<ChangedPositions> records;
+    // Empty without priorities.
+    std::vector<ChangedWeights> weights;
+  };
+
+  // `options` come from NormalizeOptions. `id` is the journal's number for its creation.
+  TableState(uint64_t id, std::string name, v1::TableOptions options,
+             const Environment& environment);
+
+  // A call checks first that its event can be applied. DATA_LOSS is for one from a damaged log.
+  absl::Status Apply(const disk::Event& event, const StagedRows* rows = nullptr);
+  // For a table that has been dropped. Its streams' owners stay, so that a writer which had been
+  // fenced learns of that.
+  void Empty();
+  Discarded TakeDiscarded() {
+    return {store.TakeDiscarded(), std::exchange(discarded_sampler_, {})};
+  }
+
+  // All but the records' values and weights.
+  disk::Checkpoint::Table Save() const;
+  Changes TakeChanges();
+  // The table then holds its records, whose values are yet to be filled in.
+  static absl::StatusOr<std::unique_ptr<TableState>> Restore(const disk::Checkpoint::Table& saved,
+                                                             const Environment& environment);
+
+  v1::Offer Offer() const;
+
+  const uint64_t id;
+  const std::string name;
+  const v1::TableOptions options;
+  const uint64_t fingerprint;
+  RecordStore store;
+  View view;
+
+ private:
+  absl::Status SetSchema(const v1::Layout& layout);
+  void ApplyWrite(const disk::Event::Write& write, const StagedRows* rows);
+
+  uint64_t clears_ = 0;
+  std::optional<StreamingSliceSampler> discarded_sampler_;
 };
 
 }  // namespace replayring

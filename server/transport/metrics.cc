@@ -66,7 +66,7 @@ class Figures {
   std::map<std::string, MetricFamily> families_;
 };
 
-void AddTable(const Table& table, Figures& figures) {
+void AddTable(Table& table, Figures& figures) {
   const v1::TableStats stats = table.Stats();
   const Labels labels = {{"table", table.name()}};
   const auto add = [&](const char* name, const char* help, auto value) {
@@ -154,7 +154,7 @@ class PrometheusMetrics final : public Metrics {
 
   std::string address() const override { return address_; }
 
-  Observer ObserverOf(const char* method) override {
+  Gate::Observer ObserverOf(const char* method) override {
     const prometheus::Histogram::BucketBoundaries seconds = {1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03,
                                                              0.1,  0.3,  1,    3,    10};
     // A Write call lasts as long as its writer.

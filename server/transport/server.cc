@@ -30,21 +30,27 @@ constexpr auto kShutdownGrace = std::chrono::milliseconds(500);
 // method each; a loop keeps the list of methods in one place.
 class Service final : public v1::ReplayService::Service {
  public:
-  Service(Daemon& daemon, Metrics* metrics, ReceiveQuota& quota) {
+  Service(GrpcTransport& transport, Metrics* metrics) {
+    const auto add_gate = [&](const char* method, Role role) {
+      return &gates_.emplace_back(method, role, transport.daemon,
+                                  metrics != nullptr ? metrics->ObserverOf(method) : nullptr);
+    };
     for (const UnaryMethod& method : UnaryMethods()) {
-      Gate& gate = gates_.emplace_back(method.name, method.role, daemon, metrics, quota);
+      const auto start = [&, gate = add_gate(method.name, method.role)](
+                             CallbackServerContext* context, const ByteBuffer* request,
+                             ByteBuffer* response) {
+        return StartUnary(method, {transport, *gate, *context}, *const_cast<ByteBuffer*>(request),
+                          *response);
+      };
       MarkMethodRawCallback(
           IndexOf(method.name),
-          new grpc::internal::CallbackUnaryHandler<ByteBuffer, ByteBuffer>(
-              [&](CallbackServerContext* context, const ByteBuffer* request, ByteBuffer* response) {
-                return StartUnary(method, {gate, *context}, *request, *response);
-              }));
+          new grpc::internal::CallbackUnaryHandler<ByteBuffer, ByteBuffer>(start));
     }
-    Gate& gate = gates_.emplace_back("Write", Role::kActor, daemon, metrics, quota);
-    MarkMethodRawCallback(
-        IndexOf("Write"),
-        new grpc::internal::CallbackBidiHandler<ByteBuffer, ByteBuffer>(
-            [&](CallbackServerContext* context) { return StartWriteCall({gate, *context}); }));
+    const auto start = [&, gate = add_gate("Write", Role::kActor)](CallbackServerContext* context) {
+      return StartWriteCall({transport, *gate, *context});
+    };
+    MarkMethodRawCallback(IndexOf("Write"),
+                          new grpc::internal::CallbackBidiHandler<ByteBuffer, ByteBuffer>(start));
   }
 
  private:
@@ -131,7 +137,7 @@ absl::Status CheckMetricsAddress(const Server::Options& options) {
 
 struct Server::Grpc {
   std::unique_ptr<Metrics> metrics;
-  std::optional<ReceiveQuota> quota;
+  std::optional<GrpcTransport> transport;
   std::optional<Service> service;
   std::vector<Endpoint> endpoints;
 };
@@ -160,9 +166,9 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Options& options, Da
 absl::Status Server::StartService(const Options& options) {
   grpc::ServerBuilder builder;
   SetTransportOptions(builder);
-  ReceiveQuota& quota = grpc_->quota.emplace(daemon_);
-  builder.SetResourceQuota(quota.quota());
-  builder.RegisterService(&grpc_->service.emplace(daemon_, grpc_->metrics.get(), quota));
+  GrpcTransport& transport = grpc_->transport.emplace(daemon_);
+  builder.SetResourceQuota(transport.quota.quota());
+  builder.RegisterService(&grpc_->service.emplace(transport, grpc_->metrics.get()));
   RR_ASSIGN_OR_RETURN(Endpoint endpoint, OpenEndpoint(builder, options.listen, options, daemon_,
                                                       ConnectionLimit::Purpose::kService));
   for (const ListenAddress& address : endpoint.acceptor->addresses()) {
@@ -187,7 +193,7 @@ void Server::SetReady() {
 }
 
 void Server::Refresh() {
-  grpc_->quota->MeasureLargest();
+  grpc_->transport->quota.MeasureLargest();
   const bool takes_connections = !ConnectionLimit::IsReached();
   for (const Endpoint& endpoint : grpc_->endpoints) {
     endpoint.health().SetServingStatus("connections", takes_connections);

@@ -4,66 +4,62 @@
 #include <optional>
 #include <utility>
 
-#include "common/base/mutex.h"
 #include "common/wire/envelope.h"
 #include "common/wire/grpc_bytes.h"
+#include "server/runtime/strand.h"
 #include "server/service/write_session.h"
 
 namespace replayring {
 namespace {
 
 // Moves messages between gRPC and a WriteSession. It reads nothing while a chunk is held back, so
-// HTTP/2's flow control stops the writer. It owns itself until gRPC is done with it.
-class WriteReactor final : public BytesReactor, public Waiter {
+// HTTP/2's flow control stops the writer. All that it does runs on its strand.
+class WriteReactor final : public BytesReactor,
+                           public Waiter,
+                           public std::enable_shared_from_this<WriteReactor> {
  public:
-  explicit WriteReactor(const Gate::Pass& pass) : pass_(pass), session_(pass.daemon()) {}
+  explicit WriteReactor(const GrpcCall& call)
+      : call_(call), executors_(call.transport().executors), session_(call.transport().daemon) {}
 
-  static WriteReactor* Start(const std::shared_ptr<WriteReactor>& reactor) {
-    const MutexLock lock(reactor->mutex_);
-    reactor->self_ = reactor;
-    if (const auto grant = reactor->pass_.Admit(); grant.ok()) {
-      reactor->StartRead(&reactor->incoming_);
-    } else {
-      reactor->End(grant.status());
-    }
-    return reactor.get();
+  void Start() {
+    until_done_ = shared_from_this();
+    Run([this] {
+      const auto grant = call_.Admit();
+      grant.ok() ? StartRead(&incoming_) : End(grant.status());
+    });
   }
 
   void OnReadDone(bool ok) override {
-    Wakeups wakeups;
-    const MutexLock lock(mutex_);
-    if (outcome_) return;
-    if (!ok) return Proceed(WriteSession::State::kClosed);
-    const Rope message = ToRope(incoming_);
-    incoming_.Clear();
-    // A writer may stay for days, and its token be withdrawn meanwhile.
-    const auto grant = pass_.Admit();
-    Proceed(grant.ok() ? session_.Receive(message, **grant, self_, wakeups) : grant.status());
-  }
-
-  void Wake(Wakeups& wakeups) override {
-    const MutexLock lock(mutex_);
-    if (!outcome_) Proceed(session_.Resume(self_, wakeups));
+    Run([this, ok] {
+      if (outcome_) return;
+      if (!ok) return Proceed(WriteSession::State::kClosed);
+      const Rope message = ToRope(incoming_);
+      incoming_.Clear();
+      // A writer may stay for days, and its token be withdrawn meanwhile.
+      const auto grant = call_.Admit();
+      if (!grant.ok()) return End(grant.status());
+      Proceed(session_.Receive(message, **grant, {shared_from_this(), /*must_be_quick=*/true}));
+    });
   }
 
   void OnWriteDone(bool ok) override {
-    const MutexLock lock(mutex_);
-    writing_ = false;
-    broken_ = !ok;
-    ok ? Send() : End(absl::CancelledError());
+    Run([this, ok] {
+      is_writing_ = false;
+      is_broken_ = !ok;
+      ok ? Send() : End(absl::CancelledError());
+    });
   }
 
   void OnCancel() override {
-    const MutexLock lock(mutex_);
-    broken_ = true;
-    End(absl::CancelledError());
+    Run([this] {
+      is_broken_ = true;
+      End(absl::CancelledError());
+    });
   }
 
-  void OnDone() override {
-    std::shared_ptr<WriteReactor> last;
-    const MutexLock lock(mutex_);
-    last = std::move(self_);
-  }
+  void OnDone() override { const auto last = std::move(until_done_); }
+
+  void Wake() override { ResumeOn(executors_.quick); }
 
  private:
   // A second waiter, since a chunk can be held back while earlier ones become durable.
@@ -71,18 +67,34 @@ class WriteReactor final : public BytesReactor, public Waiter {
    public:
     explicit DurabilityWaiter(WriteReactor& reactor) : reactor_(reactor) {}
 
-    void Wake(Wakeups& /*wakeups*/) override {
-      const MutexLock lock(reactor_.mutex_);
-      reactor_.awaits_disk_ = false;
-      if (!reactor_.outcome_) reactor_.CatchUp();
+    void Wake() override {
+      reactor_.strand_.Post(reactor_.executors_.quick, [self = reactor_.shared_from_this()] {
+        self->awaits_disk_ = false;
+        if (!self->outcome_) self->CatchUp();
+      });
     }
 
    private:
     WriteReactor& reactor_;
   };
 
-  void Proceed(const absl::StatusOr<WriteSession::State>& state)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+  template <typename Task>
+  void Run(Task task) {
+    strand_.Run([self = shared_from_this(), task] { task(); });
+  }
+
+  void ResumeOn(Executor& executor) {
+    strand_.Post(executor, [self = shared_from_this(), is_quick = &executor == &executors_.quick] {
+      if (self->outcome_ || !self->session_.has_message()) return;
+      self->Proceed(self->session_.Resume({self, is_quick}));
+    });
+  }
+
+  void Proceed(Attempt<WriteSession::State> attempt) {
+    if (const Waiting* waiting = attempt.waiting()) {
+      return waiting->kind == Waiting::Kind::kThread ? ResumeOn(executors_.slow) : CatchUp();
+    }
+    const absl::StatusOr<WriteSession::State> state = std::move(attempt).OrTimeout();
     if (ReasonOf(state.status()) == Reason::kDropped) {
       // Unless it is told that they are durable, the writer would resend the dropped records.
       ending_ = state.status();
@@ -90,18 +102,19 @@ class WriteReactor final : public BytesReactor, public Waiter {
       return End(state.status());
     } else if (*state == WriteSession::State::kClosed) {
       ending_ = absl::OkStatus();
-    } else if (*state == WriteSession::State::kWantsMessage) {
+    } else {
       StartRead(&incoming_);
     }
     CatchUp();
   }
 
-  void CatchUp() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    if (!awaits_disk_) awaits_disk_ = !session_.CatchUp({self_, &durability_waiter_});
+  void CatchUp() {
+    if (!awaits_disk_) awaits_disk_ = !session_.CatchUp({shared_from_this(), &durability_waiter_});
     ending_ && !awaits_disk_ ? End(*ending_) : Send();
   }
 
-  void End(const absl::Status& status) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+  void End(const absl::Status& status) {
+    if (is_finished_) return;
     if (!outcome_) outcome_ = status;
     session_.Unpark(*this);
     session_.Unpark(durability_waiter_);
@@ -111,38 +124,41 @@ class WriteReactor final : public BytesReactor, public Waiter {
   }
 
   // Sends what there is to say, and after the last of it finishes the call.
-  void Send() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    if (writing_ || finished_) return;
-    if (const auto response = session_.TakeResponse(); response && !broken_) {
-      writing_ = true;
+  void Send() {
+    if (is_writing_ || is_finished_) return;
+    if (const auto response = session_.TakeResponse(); response && !is_broken_) {
+      is_writing_ = true;
       outgoing_ = ToByteBuffer(Seal(*response));
       StartWrite(&outgoing_);
     } else if (outcome_) {
-      finished_ = true;
-      Finish(pass_.Conclude(*outcome_));
+      is_finished_ = true;
+      Finish(call_.Conclude(*outcome_));
     }
   }
 
-  const Gate::Pass pass_;
+  const GrpcCall call_;
+  Executors& executors_;
+  Strand strand_;
+  std::shared_ptr<WriteReactor> until_done_;
   grpc::ByteBuffer incoming_;
   grpc::ByteBuffer outgoing_;
-  Mutex mutex_;
-  std::shared_ptr<WriteReactor> self_ ABSL_GUARDED_BY(mutex_);
-  WriteSession session_ ABSL_GUARDED_BY(mutex_);
-  std::optional<absl::Status> outcome_ ABSL_GUARDED_BY(mutex_);
+  WriteSession session_;
   DurabilityWaiter durability_waiter_{*this};
-  bool awaits_disk_ ABSL_GUARDED_BY(mutex_) = false;
+  bool awaits_disk_ = false;
   // The outcome that the call will have once all is durable.
-  std::optional<absl::Status> ending_ ABSL_GUARDED_BY(mutex_);
-  bool writing_ ABSL_GUARDED_BY(mutex_) = false;
-  bool broken_ ABSL_GUARDED_BY(mutex_) = false;
-  bool finished_ ABSL_GUARDED_BY(mutex_) = false;
+  std::optional<absl::Status> ending_;
+  std::optional<absl::Status> outcome_;
+  bool is_writing_ = false;
+  bool is_broken_ = false;
+  bool is_finished_ = false;
 };
 
 }  // namespace
 
-BytesReactor* StartWriteCall(const Gate::Pass& pass) {
-  return WriteReactor::Start(std::make_shared<WriteReactor>(pass));
+BytesReactor* StartWriteCall(const GrpcCall& call) {
+  const auto reactor = std::make_shared<WriteReactor>(call);
+  reactor->Start();
+  return reactor.get();
 }
 
 }  // namespace replayring

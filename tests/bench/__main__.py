@@ -8,6 +8,7 @@ from tests.bench import compression, crowds, distance, durability, operating, sa
 from tests.bench.chart import save_chart
 from tests.bench.growth import growth
 from tests.bench.measuring import Report
+from tests.bench.stalls import stalls
 from tests.bench.versus_reverb import reverb
 
 GROUPS = {
@@ -17,7 +18,7 @@ GROUPS = {
         *(sampling.tensordict, sampling.prefetch, sampling.priorities, sampling.write_back),
         *(durability.durable_extend, durability.checkpoint, durability.recovery),
         *(compression.compression, crowds.mixed, crowds.writers, distance.distance, growth),
-        *(operating.shards, operating.metrics),
+        *(operating.shards, operating.metrics, stalls),
     )
 }
 

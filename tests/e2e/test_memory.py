@@ -107,3 +107,13 @@ def test_max_bytes_holds_when_updates_make_values_longer(daemon):
     daemon.stop(signal.SIGKILL)
     daemon.start()
     assert table.streams() == held
+
+
+def test_the_warning_goes_by_the_real_size_of_compressed_records(caplog):
+    with replayring.LocalServer("--memory-limit", "100MiB") as server:
+        client = replayring.Client(server.address)
+        options = {"stream_capacity": 20_000, "compression": {"frame": "lz4"}}
+        write(client.create_table("blank", **options), {"frame": np.zeros((99, 9999), np.uint8)})
+        write(client.create_table("noisy", **options), noise(99, 9999))
+        eventually(lambda: "will not fit" in caplog.text)
+    assert ('"noisy" will not' in caplog.text, '"blank"' in caplog.text) == (True, False)

@@ -57,7 +57,14 @@ def test_through_a_restart_and_in_no_file_name(tmp_path):
             check(client.table(name), name)
             assert client.fetch(name)[1] == {name: 1}
     kinds = {path.name.split("-")[0] for path in tmp_path.rglob("*") if path.is_file()}
-    assert kinds <= {"checkpoint", "checkpoint.spare", "log", "parameters", "records", "patches"}
+    assert kinds - {"lock"} <= {
+        "checkpoint",
+        "checkpoint.spare",
+        "log",
+        "parameters",
+        "records",
+        "patches",
+    }
 
 
 def test_through_an_export(client, make_table, tmp_path):

@@ -1,5 +1,6 @@
 import pickle
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -187,3 +188,17 @@ def test_a_batch_is_aligned_and_can_be_pickled(make_table):
     )
     copy = pickle.loads(pickle.dumps(batch))
     np.testing.assert_equal((copy.data, copy.handles), (batch.data, batch.handles))
+
+
+def test_a_learner_that_waits_for_many_windows_is_not_starved_by_one_that_takes_few(make_table):
+    table = make_table(slice_len=1, fallback="none")
+    with ThreadPoolExecutor() as pool, table.writer("env") as writer:
+        many = pool.submit(table.sample, 8)
+        eventually(lambda: table.stats().waiting_samplers == 1)
+        few = pool.submit(lambda: [slices_of(table.sample(1))[0] for _ in range(2)])
+        eventually(lambda: table.stats().waiting_samplers == 2)
+        for value in range(10):
+            writer.extend(steps(1, value))
+            writer.flush()
+        assert slices_of(many.result()) == [(value,) for value in range(8)]
+        assert few.result() == [(8,), (9,)]

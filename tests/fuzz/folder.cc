@@ -52,10 +52,9 @@ std::string Dissect(FakeFolder& folder) {
 void Use(World& world) {
   static const std::vector<std::string>& seeds = *new auto(RequestSeeds());
   for (const std::shared_ptr<Table>& table : world.daemon.catalog.List()) {
-    Wakeups wakeups;
-    table->Sample({20}, nullptr, wakeups).IgnoreError();
+    SampleBatch(*table, {20}, {}).OrTimeout().IgnoreError();
     for (const v1::StreamInfo& stream : table->ListStreams())
-      table->Read({stream.name()}).IgnoreError();
+      ReadStream(*table, {stream.name()}, {}).OrTimeout().IgnoreError();
   }
   world.Play(seeds[0]);
 }

@@ -21,11 +21,10 @@ char NumberOf(absl::string_view method) {
 }
 
 absl::StatusOr<Rope> Call(Daemon& daemon, const UnaryMethod& method, const Rope& message) {
-  Wakeups wakeups;
-  RR_ASSIGN_OR_RETURN(const Answer answer, method.serve(daemon, {}, message, wakeups));
+  RR_ASSIGN_OR_RETURN(const Answer answer, method.serve(daemon, {}, message, {}).OrTimeout());
   const auto* call = std::get_if<WaitingCall>(&answer);
   if (call == nullptr) return std::get<Reply>(answer).message;
-  RR_ASSIGN_OR_RETURN(const Reply reply, call->attempt(nullptr, wakeups));
+  RR_ASSIGN_OR_RETURN(const Reply reply, call->attempt({}).OrTimeout());
   if (v1::SampleResponse response; absl::string_view(method.name) == "Sample") {
     const Rope data = Ok(Unseal(reply.message, response));
     // Only a forged folder can have compressed records that are damaged.
@@ -115,8 +114,7 @@ std::vector<absl::StatusOr<Rope>> World::Play(absl::string_view requests) {
       replies.push_back(Call(daemon, UnaryMethods()[number], message));
     } else {
       if (!session) session.emplace(daemon);
-      Wakeups wakeups;
-      const auto state = session->Receive(message, {}, nullptr, wakeups);
+      const auto state = session->Receive(message, {}, {}).OrTimeout();
       replies.push_back(state.ok() ? absl::StatusOr<Rope>(Rope()) : state.status());
       if (!state.ok() || *state != WriteSession::State::kWantsMessage) session.reset();
     }

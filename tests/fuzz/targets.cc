@@ -37,10 +37,9 @@ std::vector<std::string> CodecSeeds() {
   for (const std::string& requests : RequestSeeds()) {
     World world;
     world.Play(requests);
-    Wakeups wakeups;
+    const std::shared_ptr<Table> table = Ok(world.daemon.catalog.Find("t"));
     Batch batch =
-        Ok(Ok(world.daemon.catalog.Find("t"))
-               ->Sample({.slices = 2, .accepted_codecs = {v1::CODEC_LZ4}}, nullptr, wakeups));
+        Ok(SampleBatch(*table, {.slices = 2, .accepted_codecs = {v1::CODEC_LZ4}}, {}).OrTimeout());
     v1::SampleResponse response;
     Rope data;
     EncodeTensorDict(batch.records, *response.mutable_batch(), data);

@@ -18,7 +18,7 @@ struct World {
   FakeFolder folder;
   Log log{folder, world.environment, 6000};
   Daemon daemon{(world.environment.journal = &log, world.environment)};
-  absl::StatusOr<SurveyResult> started;
+  absl::StatusOr<ScanResult> started;
   std::optional<Checkpointer> checkpointer;
 };
 

@@ -22,25 +22,24 @@ class Folders : public testing::Test {
 
   void Patch(const Batch& batch, int64_t value) {
     const Tensor handles = HandlesOf(batch);
-    Ok(daemon->table().Update(
-        {handles, MakeValues(std::vector<int64_t>(handles.shape()[0], value))}));
+    Ok(Update(daemon->table(),
+              {handles, MakeValues(std::vector<int64_t>(handles.shape()[0], value))}));
   }
 
   // Every kind of file, and a log that goes on after the checkpoint.
   void FillEveryKindOfFile() {
     daemon->Create("stream_capacity: 12 slice_len: 2 cross_episodes: true");
-    const Lease lease = Ok(daemon->Open({{"fast", "slow"}, 1}));
-    Ok(daemon->Write(lease, 1, Steps(2, 500)));
+    const Ownership owned = Ok(daemon->Open({{"fast", "slow"}, 1}));
+    Ok(daemon->Write(owned, 1, Steps(2, 500)));
     for (int first = 0; first < 40; first += 2) {
-      Ok(daemon->Write(lease, 0, Steps(2, first)));
+      Ok(daemon->Write(owned, 0, Steps(2, first)));
       Ok(daemon->log.Flush());
     }
     Patch(Ok(daemon->Sample({1})), 500);
-    Wakeups wakeups;
-    Ok(daemon->parameters.Publish("policy", MakeValues({7}), wakeups));
+    Ok(daemon->parameters.Publish("policy", MakeValues({7})));
     Ok(daemon->checkpointer->Run());
     for (int first = 40; first < 46; first += 2) {
-      Ok(daemon->Write(lease, 0, Steps(2, first)));
+      Ok(daemon->Write(owned, 0, Steps(2, first)));
       Ok(daemon->log.Flush());
     }
   }
@@ -56,10 +55,10 @@ TEST_F(Folders, ACleanRestartIsInvisibleHoweverOftenItHappens) {
     daemon->Create(
         "stream_capacity: 9 max_records: 14 slice_len: 3 seed: 5 samples_per_insert: 2 "
         "ratio_tolerance: 9");
-    const Lease lease = Ok(daemon->Open({{"a", "b"}, 1}));
+    const Ownership owned = Ok(daemon->Open({{"a", "b"}, 1}));
     std::string trace;
     for (int step = 0; step < 30; ++step) {
-      trace += daemon->Write(lease, step % 2, Steps(2, step)).status().ToString();
+      trace += daemon->Write(owned, step % 2, Steps(2, step)).status().ToString();
       if (const auto batch = daemon->Sample({1}); batch.ok()) trace += batch->slices.DebugString();
       trace += daemon->table().Stats().DebugString();
       for (int i = 0; i < restarts_at_each_step; ++i) {
@@ -73,24 +72,56 @@ TEST_F(Folders, ACleanRestartIsInvisibleHoweverOftenItHappens) {
   EXPECT_EQ(run(0), run(2));
 }
 
+TEST_F(Folders, ASeedRepeatsItsPriorityDrawsThroughRestartsAndDroppedStreams) {
+  const auto run = [](bool restarts) {
+    FakeFolder folder;
+    std::optional<TestDaemon> daemon(std::in_place, folder);
+    daemon->Create(
+        "stream_capacity: 50 seed: 1 fallback: FALLBACK_PRIORITY priority_key { path: 'value' }");
+    std::string trace;
+    for (int step = 0; step < 12; ++step) {
+      const std::string stream(1, static_cast<char>('a' + step % 4));
+      Ok(daemon->Write(Ok(daemon->Open({{stream}, 1})), 0, Steps(step < 4 ? 60 : 20, step)));
+      if (step == 5) Ok(daemon->table().DropStream("a", {}).OrTimeout());
+      trace += Ok(daemon->Sample({9})).slices.DebugString();
+      if (!restarts) continue;
+      Ok(daemon->checkpointer->Run(/*at_shutdown=*/true));
+      daemon.emplace(folder, daemon->world.ticks + 1000);
+    }
+    return trace;
+  };
+  EXPECT_EQ(run(false), run(true));
+}
+
+TEST_F(Folders, AWriterStaysFencedFromADroppedStreamThroughRestarts) {
+  daemon->Create("stream_capacity: 9");
+  const Ownership old = Ok(daemon->Open({{"a"}, 1}));
+  Ok(daemon->Open({{"a"}, 2}));
+  Ok(daemon->table().DropStream("a", {}).OrTimeout());
+  for (const bool clean : {false, true}) {
+    Restart(clean);
+    EXPECT_TRUE(Fails(daemon->Open({{"a"}, 1, old.epoch}), Reason::kFenced, ""));
+  }
+}
+
 TEST_F(Folders, HandlesGoStaleInACrashEvenAfterACleanStop) {
   daemon->Create("stream_capacity: 9");
   Ok(daemon->Write(Ok(daemon->Open({{"a"}, 1})), 0, Steps(1)));
   const UpdateRequest update{HandlesOf(Ok(daemon->Sample({1}))), MakeValues({5})};
   Restart(/*clean=*/true);
-  EXPECT_EQ(Ok(daemon->table().Update(update))[0], kApplied);
+  EXPECT_EQ(Ok(Update(daemon->table(), update))[0], kApplied);
   Restart(/*clean=*/false);
-  EXPECT_EQ(Ok(daemon->table().Update(update))[0], kSkipped);
+  EXPECT_EQ(Ok(Update(daemon->table(), update))[0], kSkipped);
 }
 
 TEST_F(Folders, AfterACrashResendsAreSkippedAndOldWritersStayFenced) {
   daemon->Create("stream_capacity: 9");
-  const Lease old = Ok(daemon->Open({{"a"}, 1}));
-  const Lease lease = Ok(daemon->Open({{"a"}, 2}));
-  Ok(daemon->Write(lease, 0, Steps(2), 1));
+  const Ownership old = Ok(daemon->Open({{"a"}, 1}));
+  const Ownership owned = Ok(daemon->Open({{"a"}, 2}));
+  Ok(daemon->Write(owned, 0, Steps(2), 1));
   Restart(/*clean=*/false);
   EXPECT_TRUE(Fails(daemon->Open({{"a"}, 1, old.epoch}), Reason::kFenced, ""));
-  const Lease again = Ok(daemon->Open({{"a"}, 2, lease.epoch}));
+  const Ownership again = Ok(daemon->Open({{"a"}, 2, owned.epoch}));
   for (const uint64_t sequence : {1, 2})
     Ok(daemon->Write(again, 0, Steps(2, 2 * static_cast<int64_t>(sequence - 1)), sequence));
   EXPECT_THAT(daemon->Read("a"), ElementsAre(0, 1, 2, 3));
@@ -98,10 +129,10 @@ TEST_F(Folders, AfterACrashResendsAreSkippedAndOldWritersStayFenced) {
 
 TEST_F(Folders, AfterACrashPacingIsWhereTheCheckpointLeftIt) {
   daemon->Create("stream_capacity: 99 samples_per_insert: 1 ratio_tolerance: 5");
-  const Lease lease = Ok(daemon->Open({{"a"}, 1}));
-  Ok(daemon->Write(lease, 0, Steps(2)));
+  const Ownership owned = Ok(daemon->Open({{"a"}, 1}));
+  Ok(daemon->Write(owned, 0, Steps(2)));
   Ok(daemon->checkpointer->Run());
-  Ok(daemon->Write(lease, 0, Steps(50)));
+  Ok(daemon->Write(owned, 0, Steps(50)));
   Ok(daemon->Sample({50}));
   Restart(/*clean=*/false);
   Ok(daemon->Sample({6}));
@@ -112,19 +143,18 @@ TEST_F(Folders, AfterACrashPacingIsWhereTheCheckpointLeftIt) {
 TEST_F(Folders, DiskUseStaysUnderThreeTimesTheLiveDataHoweverStreamsWrite) {
   daemon->Create(
       "stream_capacity: 300 slice_len: 10 cross_episodes: true fallback: FALLBACK_PRIORITY");
-  const Lease lease = Ok(daemon->Open({{"fast", "slow"}, 1}));
+  const Ownership owned = Ok(daemon->Open({{"fast", "slow"}, 1}));
   for (int round = 0; round < 12; ++round) {
     for (int i = 0; i < 20; ++i) {
-      Ok(daemon->Write(lease, 0, Steps(30)));
-      Ok(daemon->Write(lease, 1, Steps(1)));
+      Ok(daemon->Write(owned, 0, Steps(30)));
+      Ok(daemon->Write(owned, 1, Steps(1)));
       Patch(Ok(daemon->Sample({3})), round);
       Ok(daemon->log.Flush());
     }
     Ok(daemon->checkpointer->Run());
     EXPECT_LT(folder.Size(), 3 * daemon->table().Stats().bytes());
   }
-  Wakeups wakeups;
-  Ok(daemon->catalog.Drop("t", wakeups));
+  Ok(daemon->catalog.Drop(Ok(daemon->catalog.Find("t")), {}).OrTimeout());
   Ok(daemon->checkpointer->Run());
   EXPECT_LT(folder.Size(), 500);
 }
@@ -132,8 +162,7 @@ TEST_F(Folders, DiskUseStaysUnderThreeTimesTheLiveDataHoweverStreamsWrite) {
 TEST_F(Folders, ACheckpointWritesOnlyWhatHasChanged) {
   daemon->Create("stream_capacity: 3000");
   Ok(daemon->Write(Ok(daemon->Open({{"a"}, 1})), 0, Steps(3000)));
-  Wakeups wakeups;
-  Ok(daemon->parameters.Publish("policy", MakeValues(std::vector<int64_t>(1000)), wakeups));
+  Ok(daemon->parameters.Publish("policy", MakeValues(std::vector<int64_t>(1000))));
   Ok(daemon->checkpointer->Run());
   const FakeFolder::Files before = folder.Visible();
   Patch(Ok(daemon->Sample({1})), -1);
@@ -148,11 +177,11 @@ TEST_F(Folders, ACheckpointWritesOnlyWhatHasChanged) {
 TEST_F(Folders, ADiskThatIsNearlyFullIsFreedBitByBit) {
   folder.capacity = 200'000;
   daemon->Create("stream_capacity: 60");
-  const Lease lease = Ok(daemon->Open({{"fast", "slow"}, 1}));
+  const Ownership owned = Ok(daemon->Open({{"fast", "slow"}, 1}));
   int refusals = 0;
   for (int step = 0; step < 1200; ++step) {
     Ok(daemon->log.Flush());
-    for (int tries = 0; !daemon->Write(lease, step % 5 == 0 ? 1 : 0, Steps(1)).ok();
+    for (int tries = 0; !daemon->Write(owned, step % 5 == 0 ? 1 : 0, Steps(1)).ok();
          ++tries, ++refusals) {
       ASSERT_LT(tries, 5);
       Ok(daemon->checkpointer->Run());
@@ -161,7 +190,7 @@ TEST_F(Folders, ADiskThatIsNearlyFullIsFreedBitByBit) {
   }
   EXPECT_GT(refusals, 2);
   // A write that could never be flushed would stop drops and checkpoints too.
-  EXPECT_TRUE(Fails(daemon->Write(lease, 0, Steps(400)), Reason::kNoRoom, "disk is full"));
+  EXPECT_TRUE(Fails(daemon->Write(owned, 0, Steps(400)), Reason::kNoRoom, "disk is full"));
   Ok(daemon->checkpointer->Run());
 }
 
@@ -181,33 +210,33 @@ TEST_F(Folders, FirstPrioritiesSurviveACheckpointThatHadNoRoomForThem) {
 
 TEST_F(Folders, AFullDiskRefusesWritesServesSamplesAndFreesItself) {
   daemon->Create("stream_capacity: 10");
-  const Lease lease = Ok(daemon->Open({{"a"}, 1}));
+  const Ownership owned = Ok(daemon->Open({{"a"}, 1}));
   folder.capacity = 100'000;
   absl::Status status;
   while (status.ok()) {
     Ok(daemon->log.Flush());
-    status = daemon->Write(lease, 0, Steps(5)).status();
+    status = daemon->Write(owned, 0, Steps(5)).status();
   }
   EXPECT_TRUE(Fails(status, Reason::kNoRoom, "disk is full"));
   Ok(daemon->Sample({1}));
   Ok(daemon->checkpointer->Run());
   Ok(daemon->log.Flush());
-  Ok(daemon->Write(lease, 0, Steps(5)));
+  Ok(daemon->Write(owned, 0, Steps(5)));
 }
 
 TEST_F(Folders, CallsGoOnInTheMiddleOfACheckpointAndNoRecordIsSavedByHalf) {
   daemon->Create("stream_capacity: 6000 slice_len: 1");
-  const Lease lease = Ok(daemon->Open({{"a"}, 1}));
-  Ok(daemon->Write(lease, 0, Steps(6000)));
+  const Ownership owned = Ok(daemon->Open({{"a"}, 1}));
+  Ok(daemon->Write(owned, 0, Steps(6000)));
   const Batch all = Ok(daemon->Sample({6000}));
   // It changes nothing, but makes one of the three keys that hold the value count as changed.
   TensorDict wide({6000});
   Ok(wide.Set({"wide"}, all.records.At({"wide"}).Reshape({6000, 64})));
-  Ok(daemon->table().Update({HandlesOf(all), wide}));
+  Ok(Update(daemon->table(), {HandlesOf(all), wide}));
   int64_t steps = 0;
   folder.before_step = [&] {
     Patch(all, ++steps);
-    Ok(daemon->Write(lease, 0, Steps(300)));
+    Ok(daemon->Write(owned, 0, Steps(300)));
   };
   Ok(daemon->checkpointer->Run());
   folder.before_step = nullptr;
@@ -217,13 +246,13 @@ TEST_F(Folders, CallsGoOnInTheMiddleOfACheckpointAndNoRecordIsSavedByHalf) {
 
 TEST_F(Folders, ThreadsWriteAndUpdateWhileTheDaemonsOwnSave) {
   daemon->Create("stream_capacity: 50 slice_len: 2 fallback: FALLBACK_PRIORITY");
-  const Lease lease = Ok(daemon->Open({{"a", "b"}, 1}));
-  Ok(daemon->Write(lease, 0, Steps(2)));
+  const Ownership owned = Ok(daemon->Open({{"a", "b"}, 1}));
+  Ok(daemon->Write(owned, 0, Steps(2)));
   Persistence persistence(daemon->log, *std::move(daemon->checkpointer), daemon->world.environment,
                           absl::Hours(1));
   const auto work = [&](uint32_t stream) {
     for (int round = 0; round < 200; ++round) {
-      Ok(daemon->Write(lease, stream, Steps(7, round)));
+      Ok(daemon->Write(owned, stream, Steps(7, round)));
       Patch(Ok(daemon->Sample({2})), -round);
       round % 10 == 0 ? void(persistence.RequestCheckpoint()) : daemon->log.Hurry();
     }
@@ -306,10 +335,10 @@ TEST(RealFiles, KeepBytesOfAnySizeAtAnyOffset) {
 
 TEST_F(Folders, ANewerFormatIsRefused) {
   FakeFolder::Files files = folder.Visible();
-  files["checkpoint"] = "replayring data format 2\nwho knows";
+  files["checkpoint"] = "replayring data format 3\nwho knows";
   FakeFolder newer(files);
   EXPECT_THAT(std::string(TestDaemon(newer).started.status().message()),
-              HasSubstr("data format 2, which needs a newer"));
+              HasSubstr("data format 3, which needs a newer"));
   EXPECT_EQ(newer.Visible(), files);
 }
 

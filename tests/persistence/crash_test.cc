@@ -66,10 +66,10 @@ class CrashRun {
   int64_t Below(int64_t bound) { return static_cast<int64_t>(random_() % bound); }
 
   void Reopen() {
-    const absl::StatusOr<Lease> lease = daemon_->Open({kCrashStreams, ++writers_});
-    if (!lease.ok()) return;
-    lease_ = *lease;
-    history_.push_back({Needs::kEvent, lease->event, [](Model& model) {
+    const absl::StatusOr<Ownership> owned = daemon_->Open({kCrashStreams, ++writers_});
+    if (!owned.ok()) return;
+    owned_ = *owned;
+    history_.push_back({Needs::kEvent, owned->event, [](Model& model) {
                           for (const std::string& name : kCrashStreams) model.LeaveGap(name);
                         }});
   }
@@ -79,7 +79,7 @@ class CrashRun {
     const auto stream = static_cast<uint32_t>(Below(9) == 0 ? 2 : Below(2));
     std::vector<replayring::Step> steps(1 + Below(8));
     for (replayring::Step& step : steps) step = {++values_, Below(7) == 0, values_ / 9};
-    const absl::StatusOr<uint64_t> event = daemon_->Write(lease_, stream, steps, ++sequence_);
+    const absl::StatusOr<uint64_t> event = daemon_->Write(owned_, stream, steps, ++sequence_);
     if (!event.ok()) return;
     history_.push_back({Needs::kEvent, *event, [=](Model& model) {
                           for (const replayring::Step& step : steps)
@@ -106,11 +106,11 @@ class CrashRun {
     // The model would evict by the texts as they were before a lost update.
     if (daemon_->table().options().has_max_bytes()) return;
     const int64_t value = -++values_;
-    Ok(daemon_->table().Update({handle, MakeValues({value})}));
+    Ok(replayring::Update(daemon_->table(), {handle, MakeValues({value})}));
     // Below the largest so far, so that the first priorities of later records do not depend on it.
     const double priority = static_cast<double>(1 + Below(8)) / 8;
     const bool prioritized =
-        daemon_->table().UpdatePriorities(handle, Tensor::Of<double>({priority})).ok();
+        UpdatePriorities(daemon_->table(), handle, Tensor::Of<double>({priority}), {}).is_done();
     history_.push_back({Needs::kCompleteCheckpoint, 0, [=, name = stream.name()](Model& model) {
                           model.Find(name, position)->step.value = value;
                           if (prioritized) model.SetPriority(*model.Find(name, position), priority);
@@ -118,11 +118,10 @@ class CrashRun {
   }
 
   void Remove() {
-    Wakeups wakeups;
     const std::string& name = kCrashStreams[Below(3)];
     const bool clears = Below(3) == 0;
-    const auto event =
-        clears ? daemon_->table().Clear(wakeups) : daemon_->table().DropStream(name, wakeups);
+    const auto event = clears ? daemon_->table().Clear({}).OrTimeout()
+                              : daemon_->table().DropStream(name, {}).OrTimeout();
     if (!event.ok()) return;
     history_.push_back({Needs::kEvent, *event,
                         [=](Model& model) { clears ? model.Clear() : model.DropStream(name); }});
@@ -139,7 +138,7 @@ class CrashRun {
     if (folder_.failure_odds > 0) return;
     const auto hook = std::exchange(folder_.before_step, {});
     daemon_.emplace(folder_, daemon_->world.ticks + 1000);
-    const SurveyResult found = Ok(daemon_->started);
+    const ScanResult found = Ok(daemon_->started);
     for (size_t i = 0; i < history_.size(); ++i) {
       if (!Survives(i, found)) history_[i].apply = [](Model&) {};
     }
@@ -147,7 +146,7 @@ class CrashRun {
     Reopen();
   }
 
-  bool Survives(size_t index, const SurveyResult& found) {
+  bool Survives(size_t index, const ScanResult& found) {
     const Act& act = history_[index];
     if (act.needs == Needs::kEvent) return act.event <= found.log.last_event;
     const disk::Checkpoint& checkpoint = found.checkpoint;
@@ -189,7 +188,7 @@ class CrashRun {
   FakeFolder folder_;
   std::optional<TestDaemon> daemon_;
   std::string options_;
-  Lease lease_;
+  Ownership owned_;
   uint64_t writers_ = 0;
   uint64_t sequence_ = 0;
   int64_t values_ = 0;

@@ -27,29 +27,27 @@ struct TestDaemon {
   }
   Table& table() const { return *Ok(catalog.Find("t")); }
 
-  absl::StatusOr<Lease> Open(const Claim& claim) const {
-    Wakeups wakeups;
-    return table().Open(claim, wakeups);
+  absl::StatusOr<Ownership> Open(const Claim& claim) const {
+    return Finish(table(),
+                  [&](const Caller& caller) { return OpenStreams(table(), claim, caller); });
   }
-  absl::StatusOr<uint64_t> Write(const Lease& lease, uint32_t stream,
+  absl::StatusOr<uint64_t> Write(const Ownership& owned, uint32_t stream,
                                  const std::vector<Step>& steps, uint64_t sequence = 0) const {
-    Wakeups wakeups;
-    return table().Write(lease, MakeChunk(table(), steps, {{stream, std::ssize(steps)}}, sequence),
-                         nullptr, wakeups);
+    const Chunk chunk = MakeChunk(table(), steps, {{stream, std::ssize(steps)}}, sequence);
+    return Finish(table(),
+                  [&](const Caller& caller) { return WriteChunk(table(), owned, chunk, caller); });
   }
   absl::StatusOr<Batch> Sample(const SampleRequest& request) const {
-    Wakeups wakeups;
-    return table().Sample(request, nullptr, wakeups);
+    return Finish(table(),
+                  [&](const Caller& caller) { return SampleBatch(table(), request, caller); });
   }
-  std::vector<int64_t> Read(const std::string& stream) const {
-    return ReadValues(Ok(table().Read({stream})).records);
-  }
+  std::vector<int64_t> Read(const std::string& stream) const { return ReadValues(table(), stream); }
 
   TestWorld world;
   Log log;
   Catalog catalog{world.environment};
   ParameterStore parameters{world.environment};
-  absl::StatusOr<SurveyResult> started;
+  absl::StatusOr<ScanResult> started;
   std::optional<Checkpointer> checkpointer;
 };
 

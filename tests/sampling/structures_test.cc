@@ -36,11 +36,23 @@ TEST(WeightTree, DoesNotDriftOverManyUpdates) {
   EXPECT_EQ(tree.Find(0.5), 77);
 }
 
+TEST(WeightTree, KeepsItsSumsAsItGrowsThroughPagesAndLevels) {
+  WeightTree tree;
+  for (size_t index = 0; index < 50'000; index += 1 + index / 2) {
+    const double before = tree.total();
+    tree.Grow(index + 1);
+    ASSERT_EQ(tree.total(), before);
+    tree.Set(index, 1);
+    ASSERT_EQ(tree.Find(0), 0);
+    ASSERT_EQ(tree.Find(std::nextafter(1.0, 0.0)), index);
+  }
+}
+
 using Items = std::vector<std::pair<size_t, int64_t>>;
 
 Items Expand(const std::vector<ArrivalQueue::Run>& runs, int64_t length) {
   Items items;
-  for (const auto& [stream, position, count] : runs) {
+  for (const auto& [stream, position, count, arrival, step] : runs) {
     for (int64_t i = 0; i < count; ++i) items.emplace_back(stream, position + i * length);
   }
   return items;
@@ -69,6 +81,12 @@ TEST(ArrivalQueue, MatchesAPlainList) {
           return item.first == stream && item.second < before;
         };
         ASSERT_EQ(queue.DropBefore(stream, before), std::erase_if(list, goes)) << "seed " << seed;
+      }
+      if (below(5) == 0) {
+        const std::vector<ArrivalQueue::Run> taken = queue.Peek(below(9));
+        for (const ArrivalQueue::Run& run : taken)
+          queue.DropBefore(run.stream, run.position + run.count * length);
+        queue.PutBack(taken);
       }
       const int64_t wanted = below(std::ssize(list) + 3);
       ASSERT_EQ(Expand(queue.Peek(wanted), length),

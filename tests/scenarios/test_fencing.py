@@ -69,3 +69,13 @@ def test_a_writer_goes_on_after_a_drop_but_only_in_the_same_table(peer, server, 
     with fails("NotFound", "other options"):
         writer.extend(2, 1).close()
     assert table.stats().size == 0
+
+
+def test_dropping_a_stream_does_not_let_its_fenced_writer_back_in(peer, server, client):
+    table = client.create_table("t", stream_capacity=9)
+    old = peer.connect(server.address).writer("env").store(0, 1)
+    write(table, steps(1, 1))
+    peer.drop_stream(stream="env")
+    with fails("Fenced", "env"):
+        old.store(-1, 1)
+    assert table.stats().size == 0

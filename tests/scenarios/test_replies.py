@@ -7,7 +7,6 @@ from replayring.v1 import service_pb2 as pb
 from tests.scenarios.driver import fails
 from tests.scenarios.relay import EndOfCall, Relay, editing
 from tests.support.cluster import Cluster, names_on
-from tests.support.processes import BIN, needs
 from tests.support.records import steps, stored, write
 
 
@@ -44,10 +43,6 @@ def calls_of(peer):
     }
 
 
-# The Python client raises protobuf's own DecodeError for most of these.
-@pytest.mark.parametrize(
-    "start_peer", ["cpp", pytest.param("go", marks=needs(BIN / "go_peer"))], indirect=True
-)
 def test_a_reply_that_cannot_be_parsed_fails_its_call(peer, relay):
     for method, call in calls_of(peer).items():
         relay.rewrites = {method: garbage}

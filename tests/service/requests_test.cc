@@ -14,8 +14,7 @@ class Requests : public testing::Test {
   }
 
   static absl::Status Send(WriteSession& session, const Rope& message) {
-    Wakeups wakeups;
-    return session.Receive(message, {}, nullptr, wakeups).status();
+    return session.Receive(message, {}, {}).OrTimeout().status();
   }
 
   // An open, a schema, and a chunk of three records.

@@ -34,16 +34,13 @@ class RingTest : public testing::Test {
 
   Tensor Read(int64_t position, int64_t count) {
     Gather gather(schema.fields()[0], count, count);
-    ring.column(0).Read(position, count, gather);
+    ring.column(0).Read({position, position + count}, gather);
     return std::move(gather).Finish();
   }
 
   void Overwrite(int64_t position, const Tensor& values) {
     const ColumnSource source(values);
-    const Column::Rows rows{position, values.shape()[0], source, 0};
-    SlidingVector<Block> texts;
-    Ok(ring.column(0).PrepareOverwrite(rows, pool, MemoryUse::Replacement(), texts));
-    ring.column(0).Overwrite(rows, texts);
+    ring.column(0).Overwrite({position, values.shape()[0], source, 0}, pool);
   }
 
   MemoryBudget budget{10 << 20};

@@ -38,6 +38,8 @@ class Model {
   void LeaveGap(const std::string& name) { streams[name].gap = true; }
   void DropStream(const std::string& name);
   void Clear();
+  // Until it is within its limits.
+  void Evict();
   // Null if it is not held.
   Record* Find(const std::string& name, int64_t position);
   void SetPriority(Record& record, double priority);
@@ -56,7 +58,6 @@ class Model {
  private:
   int64_t length() const { return options_.has_slice_len() ? options_.slice_len() : 1; }
   bool by_episode() const { return options_.has_slice_len() && !options_.cross_episodes(); }
-  void Evict();
   std::vector<std::vector<Record>> Trajectories(const Stream& stream) const;
   std::vector<SliceId> SlicesOf(const std::string& name, const std::vector<Record>& trajectory,
                                 bool with_span) const;

@@ -52,7 +52,6 @@ class Simulation {
 
   void Step() {
     const int64_t choice = dice_.Below(40);
-    Wakeups wakeups;
     if (choice < 20) {
       Write();
     } else if (choice < 30) {
@@ -63,7 +62,7 @@ class Simulation {
       if (choice == 38) DropStream();
       Reopen();
     } else if (dice_.OneIn(2)) {
-      Ok(table_->Clear(wakeups));
+      Ok(table_->Clear({}).OrTimeout());
       model_.Clear();
     }
     CheckStored();
@@ -80,14 +79,13 @@ class Simulation {
 
  private:
   void Reopen() {
-    lease_ = Ok(table_.Open({kStreams, ++writers_}));
+    owned_ = Ok(table_.Open({kStreams, ++writers_}));
     for (const std::string& name : kStreams) model_.LeaveGap(name);
   }
 
   void DropStream() {
-    Wakeups wakeups;
     const std::string& name = kStreams[dice_.Below(3)];
-    Ok(table_->DropStream(name, wakeups));
+    Ok(table_->DropStream(name, {}).OrTimeout());
     model_.DropStream(name);
   }
 
@@ -106,7 +104,7 @@ class Simulation {
       }
     }
     const Chunk chunk = table_.MakeChunk(steps, runs, ++sequence_);
-    for (int sends = dice_.OneIn(5) ? 2 : 1; sends > 0; --sends) Ok(table_.Write(lease_, chunk));
+    for (int sends = dice_.OneIn(5) ? 2 : 1; sends > 0; --sends) Ok(table_.Write(owned_, chunk));
   }
 
   void Sample() {
@@ -150,28 +148,27 @@ class Simulation {
   void Update() {
     const Tensor handles = HandlesOf({{}, last_});
     const bool prioritized = table_->options().fallback() == v1::FALLBACK_PRIORITY;
-    // Longer texts would have to wait for the next write to be evicted for.
-    if (table_->options().has_max_bytes() && !prioritized) return;
     const std::vector<int64_t> pairs = Values<int64_t>(handles);
     std::vector<int64_t> values;
     std::vector<double> priorities;
     Outcomes expected;
-    const bool of_values = !prioritized || (!table_->options().has_max_bytes() && dice_.OneIn(2));
+    const bool of_values = !prioritized || dice_.OneIn(2);
     for (size_t row = 0; row < pairs.size(); row += 2) {
       values.push_back(-++values_);
       priorities.push_back(static_cast<double>(dice_.Below(40)) / 8);
       Model::Record* record = nullptr;
       for (size_t s = 0; s < kStreams.size(); ++s) {
-        if (std::cmp_equal(lease_.streams[s].id(), pairs[row]))
+        if (std::cmp_equal(owned_.streams[s].id(), pairs[row]))
           record = model_.Find(kStreams[s], pairs[row + 1]);
       }
       expected.push_back(record != nullptr ? kApplied : kSkipped);
       if (record != nullptr && of_values) record->step.value = values.back();
       if (record != nullptr && !of_values) model_.SetPriority(*record, priorities.back());
     }
+    model_.Evict();
     const Tensor numbers = Tensor::Of<double>(priorities, {std::ssize(priorities)});
-    ASSERT_EQ(Ok(of_values ? table_->Update({handles, MakeValues(values)})
-                           : table_->UpdatePriorities(handles, numbers)),
+    ASSERT_EQ(Ok(of_values ? replayring::Update(*table_, {handles, MakeValues(values)})
+                           : UpdatePriorities(*table_, handles, numbers, {}).OrTimeout()),
               expected);
   }
 
@@ -188,7 +185,7 @@ class Simulation {
   Dice& dice_;
   TestTable table_;
   Model model_;
-  Lease lease_;
+  Ownership owned_;
   v1::Slices last_;
   uint64_t writers_ = 0;
   uint64_t sequence_ = 0;

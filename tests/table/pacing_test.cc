@@ -37,7 +37,7 @@ TEST(Pacing, NeverBlocksBothSidesAndHoldsTheRatio) {
         " samples_per_insert: ", ratio, " ratio_tolerance: ", tolerance);
     SCOPED_TRACE(absl::StrCat("seed ", seed, ", ", options));
     TestTable table(options);
-    const Lease lease = table.Reopen("a");
+    const Ownership owned = table.Reopen("a");
     const auto writer = std::make_shared<Party>();
     const auto learner = std::make_shared<Party>();
     const int longest_episode = length + up_to(8) - 1;
@@ -48,10 +48,10 @@ TEST(Pacing, NeverBlocksBothSidesAndHoldsTheRatio) {
       const double surplus = static_cast<double>(before.inserted() - min_size) * ratio -
                              static_cast<double>(before.sampled());
       if (learner->parked() || (!writer->parked() && up_to(2) == 1)) {
-        const bool could_sample = table->AwaitSample({.slices = 1, .fresh = false}, nullptr).ok();
+        const bool could_sample = AwaitSample(*table, {.slices = 1, .fresh = false}, {}).is_done();
         const std::vector<Step> steps = Episodes({up_to(longest_episode), up_to(longest_episode)});
         const bool written =
-            table.Write(lease, table.MakeChunk(steps, {{0, std::ssize(steps)}}), writer).ok();
+            table.Write(owned, table.MakeChunk(steps, {{0, std::ssize(steps)}}), writer).ok();
         ASSERT_EQ(written, surplus < tolerance || !could_sample);
         writer->parks += written ? 0 : 1;
       } else if (table.Sample({up_to(largest_batch), {{"id"}}}, learner).ok()) {

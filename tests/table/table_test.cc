@@ -1,5 +1,6 @@
 // Fencing, waiting, updates and memory. The model test covers what is sampled.
 
+#include "common/base/limits.h"
 #include "tests/table/test_table.h"
 
 namespace replayring {
@@ -11,7 +12,7 @@ constexpr char kQueue[] = "stream_capacity: 100 slice_len: 4 fallback: FALLBACK_
 
 TEST(Fencing, AnOldWriterCanNeitherWriteNorComeBack) {
   TestTable table(kQueue);
-  const Lease old = table.Reopen("a");
+  const Ownership old = table.Reopen("a");
   Ok(table.Write("a", Steps(2)));
   table.Reopen("a");
   EXPECT_TRUE(
@@ -23,7 +24,7 @@ TEST(Fencing, AnOldWriterCanNeitherWriteNorComeBack) {
 
 TEST(Fencing, AfterARestartTheNewerWriterWinsInEitherOrder) {
   TestTable table(kQueue);
-  const Lease older = Ok(table.Open({{"a"}, 1, 10}));
+  const Ownership older = Ok(table.Open({{"a"}, 1, 10}));
   Ok(table.Open({{"a"}, 2, 20}));
   EXPECT_TRUE(Fails(table.Write(older, table.MakeChunk(Steps(1), {{0, 1}})), Reason::kFenced, ""));
   EXPECT_TRUE(Fails(table.Open({{"a"}, 1, 10}), Reason::kFenced, ""));
@@ -32,9 +33,9 @@ TEST(Fencing, AfterARestartTheNewerWriterWinsInEitherOrder) {
 TEST(Fencing, ResumeLeavesNoGapOnlyAfterAClose) {
   for (const bool closed : {true, false}) {
     TestTable table(kQueue);
-    const Lease first = table.Reopen("a");
+    const Ownership first = table.Reopen("a");
     Ok(table.Write("a", Steps(2)));
-    if (closed) Ok(table->Close(first));
+    if (closed) Ok(CloseStreams(*table, first));
     table.Reopen("a", /*resume=*/true);
     Ok(table.Write("a", Steps(4, 2)));
     EXPECT_THAT(table.SampleStarts(1), ElementsAre(closed ? 0 : 2));
@@ -43,18 +44,104 @@ TEST(Fencing, ResumeLeavesNoGapOnlyAfterAClose) {
 
 TEST(Fencing, AResendAfterOneStreamWasDroppedFillsOnlyThatStream) {
   TestTable table(kQueue);
-  const Lease lease = Ok(table.Open({{"a", "b"}, 1}));
+  const Ownership owned = Ok(table.Open({{"a", "b"}, 1}));
   const Chunk chunk = table.MakeChunk(Steps(3), {{0, 1}, {1, 2}}, 1);
-  Ok(table.Write(lease, chunk));
-  Wakeups wakeups;
-  Ok(table->DropStream("b", wakeups));
-  EXPECT_TRUE(Fails(table.Write(lease, chunk), Reason::kDropped, "dropped"));
-  const Lease again = Ok(table.Open({{"a", "b"}, 1, lease.epoch}));
+  Ok(table.Write(owned, chunk));
+  Ok(table->DropStream("b", {}).OrTimeout());
+  EXPECT_TRUE(Fails(table.Write(owned, chunk), Reason::kDropped, "dropped"));
+  const Ownership again = Ok(table.Open({{"a", "b"}, 1, owned.epoch}));
   EXPECT_TRUE(again.streams[0].continued());
   EXPECT_FALSE(again.streams[1].continued());
   Ok(table.Write(again, chunk));
   EXPECT_THAT(table.Read("a"), ElementsAre(0));
   EXPECT_THAT(table.Read("b"), ElementsAre(1, 2));
+}
+
+TEST(Fencing, DroppingAStreamOrItsTableDoesNotLetAFencedWriterBack) {
+  TestTable table(kQueue);
+  const Ownership old = table.Reopen("a");
+  const Ownership newer = table.Reopen("a");
+  Ok(table->DropStream("a", {}).OrTimeout());
+  EXPECT_TRUE(Fails(table.Open({{"a"}, old.writer_id, old.epoch}), Reason::kFenced, "\"a\""));
+  const Ownership again = Ok(table.Open({{"a"}, newer.writer_id, newer.epoch}));
+  Ok(table->Drop({}).OrTimeout());
+  const Chunk chunk = table.MakeChunk(Steps(1), {{0, 1}});
+  EXPECT_TRUE(Fails(table.Write(old, chunk), Reason::kFenced, "\"a\""));
+  EXPECT_TRUE(Fails(table.Write(again, chunk), Reason::kDropped, "dropped"));
+}
+
+TEST(Fencing, AtTheLimitOnlyAnOpenThatSucceedsReclaimsStreamsThatWereNeverWritten) {
+  TestTable table("stream_capacity: 1");
+  std::vector<std::string> names;
+  while (names.size() < kMaxStreams - 1) names.push_back(std::to_string(names.size()));
+  const Ownership idle = Ok(table.Open({names, 1}));
+  Ok(table.Write("written", Steps(1)));
+  EXPECT_TRUE(Fails(table.Open({{"new"}, 2}), Reason::kTooMany, "100000"));
+  Ok(CloseStreams(*table, idle));
+  EXPECT_TRUE(Fails(table.Open({{"new", "written"}, 2, 1}), Reason::kFenced, "written"));
+  EXPECT_EQ(table->Stats().streams(), kMaxStreams);
+  Ok(table.Open({{"new"}, 2}));
+  EXPECT_EQ(table->Stats().streams(), 2);
+}
+
+TEST(Waiting, AQueueServesItsLearnersInTheOrderInWhichTheyCame) {
+  TestTable table(kQueue);
+  const auto first = std::make_shared<CountingWaiter>();
+  const auto second = std::make_shared<CountingWaiter>();
+  Ok(table.Write("a", Steps(4)));
+  EXPECT_FALSE(table.Sample({3}, first).ok());
+  EXPECT_TRUE(Fails(table.Sample({1}, second), Reason::kTimeout, "an earlier call"));
+  EXPECT_TRUE(table->Offer().held_back());
+  Ok(table.Write("a", Steps(12, 4)));
+  EXPECT_EQ(std::pair(first->wakes, second->wakes), std::pair(1, 0));
+  EXPECT_THAT(Ok(table.Sample({3}, first)).slices.starts(), ElementsAre(0, 4, 8));
+  EXPECT_EQ(second->wakes, 1);
+  EXPECT_THAT(Ok(table.Sample({1}, second)).slices.starts(), ElementsAre(12));
+}
+
+TEST(Waiting, ALearnerThatGivesUpOrWantsMoreThanFitsHoldsUpNobody) {
+  TestTable table(kQueue);
+  const auto greedy = std::make_shared<CountingWaiter>();
+  const auto leaving = std::make_shared<CountingWaiter>();
+  const auto last = std::make_shared<CountingWaiter>();
+  Ok(table.Write("a", Steps(4)));
+  EXPECT_FALSE(table.Sample({26}, greedy).ok());
+  EXPECT_FALSE(table.Sample({2}, leaving).ok());
+  EXPECT_FALSE(table.Sample({1}, last).ok());
+  table->Unpark(*leaving);
+  EXPECT_EQ(last->wakes, 1);
+  Ok(table.Sample({1}, last));
+}
+
+TEST(Waiting, AQueueOfShortEpisodesSaysThatItHasOnlyFullWindows) {
+  TestTable table("stream_capacity: 99 slice_len: 10 strict_length: false fallback: FALLBACK_NONE");
+  Ok(table.Write("a", Episodes({5})));
+  EXPECT_TRUE(Fails(table.Sample({1}), Reason::kTimeout, "Only full windows of 10 records"));
+}
+
+TEST(Sampling, OnlyALongCallLeavesTheThreadOnWhichItArrived) {
+  TestTable table("stream_capacity: 100");
+  Ok(table.Write("a", Steps(4)));
+  const Caller hurried{.must_be_quick = true};
+  EXPECT_TRUE(SampleBatch(*table, {256}, hurried).is_done());
+  EXPECT_EQ(SampleBatch(*table, {100'000}, hurried).waiting()->kind, Waiting::Kind::kThread);
+  EXPECT_EQ(table->Stats().sampled(), 256);
+}
+
+TEST(Sampling, ALongSampleWhoseTextsDoNotFitPutsItsWindowsBack) {
+  TestTable table("stream_capacity: 3000 slice_len: 1 fallback: FALLBACK_NONE", 9'000'000);
+  Ok(table.Write("a", Steps(1500)));
+  Ok(table.Write("b", Steps(1500)));
+  const auto a = static_cast<int64_t>(table->ListStreams()[0].id());
+  std::vector<int64_t> handles;
+  for (int64_t position = 0; position < 1500; ++position)
+    handles.insert(handles.end(), {a, position});
+  TensorDict texts({1500});
+  Ok(texts.Set({"text"}, Tensor::OfText(std::vector(1500, std::string(3000, 'x')), {1500})));
+  Ok(Update(*table, {Tensor::Of<int64_t>(handles, {1500, 2}), texts}));
+  EXPECT_TRUE(Fails(table.Sample({3000, {{"text"}}}), Reason::kNoRoom, "--memory-limit"));
+  EXPECT_EQ(table->Stats().fresh_queued(), 3000);
+  EXPECT_THAT(table.SampleStarts(2), ElementsAre(0, 1));
 }
 
 TEST(Waiting, ASamplerIsWokenOnlyWhenAllOfItsBatchIsThere) {
@@ -69,7 +156,7 @@ TEST(Waiting, ASamplerIsWokenOnlyWhenAllOfItsBatchIsThere) {
   Ok(table.Write("a", Steps(1, 7)));
   EXPECT_EQ(waiter->wakes, 1);
   EXPECT_EQ(gone->wakes, 0);
-  EXPECT_THAT(table.SampleStarts(2), ElementsAre(0, 4));
+  EXPECT_THAT(Ok(table.Sample({2}, waiter)).slices.starts(), ElementsAre(0, 4));
 }
 
 TEST(Sampling, ARefusedRequestConsumesNothing) {
@@ -87,9 +174,9 @@ TEST(Sampling, ARefusedRequestConsumesNothing) {
 TEST(Memory, ARefusedWriteStoresNothingAndFullRingsGoOn) {
   TestTable table("stream_capacity: 500", 500'000);
   Ok(table.Write("full", Steps(500)));
-  const Lease lease = Ok(table.Open({{"a", "b"}, 1}));
+  const Ownership owned = Ok(table.Open({{"a", "b"}, 1}));
   const size_t used = table.world().budget.used();
-  EXPECT_TRUE(Fails(table.Write(lease, table.MakeChunk(Steps(400), {{0, 10}, {1, 390}})),
+  EXPECT_TRUE(Fails(table.Write(owned, table.MakeChunk(Steps(400), {{0, 10}, {1, 390}})),
                     Reason::kNoRoom, "--memory-limit"));
   EXPECT_EQ(table.world().budget.used(), used);
   EXPECT_EQ(table->Stats().inserted(), 500);
@@ -101,7 +188,7 @@ TEST(Memory, AnUpdateThatRunsOutOfRoomChangesNothing) {
   TestTable table("stream_capacity: 500 slice_len: 500", 500'000);
   Ok(table.Write("a", Steps(500)));
   const Batch held = Ok(table.Sample({1}));
-  EXPECT_TRUE(Fails(table->Update({HandlesOf(held), MakeValues(std::vector<int64_t>(500, -1))}),
+  EXPECT_TRUE(Fails(Update(*table, {HandlesOf(held), MakeValues(std::vector<int64_t>(500, -1))}),
                     Reason::kNoRoom, "--memory-limit"));
   EXPECT_EQ(table.Read("a"), ReadValues(held.records));
 }

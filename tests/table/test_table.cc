@@ -69,7 +69,7 @@ std::vector<Step> Steps(int count, int64_t first) {
   return steps;
 }
 
-Chunk MakeChunk(const Table& table, const std::vector<Step>& steps, std::vector<Chunk::Run> runs,
+Chunk MakeChunk(Table& table, const std::vector<Step>& steps, std::vector<Chunk::Run> runs,
                 uint64_t sequence) {
   const auto schema = table.schema();
   return Ok(Chunk::Create(*schema, table.options(),
@@ -83,19 +83,30 @@ v1::TableOptions ParseOptions(const std::string& text) {
   return options;
 }
 
+absl::StatusOr<Outcomes> Update(Table& table, const UpdateRequest& request) {
+  RR_ASSIGN_OR_RETURN(const Patch patch, Patch::Create(table.schema(), request));
+  return Finish(table, [&](const Caller& caller) { return ApplyPatch(table, patch, caller); });
+}
+
+std::vector<int64_t> ReadValues(Table& table, const std::string& stream) {
+  const auto read = [&](const Caller& caller) { return ReadStream(table, {stream}, caller); };
+  return ReadValues(Ok(Finish(table, read)).records);
+}
+
 TestTable::TestTable(const std::string& options, size_t memory_limit)
     : world_(memory_limit),
-      table_(0, "test", Ok(NormalizeOptions(ParseOptions(options))), world_.environment) {
+      table_(std::make_unique<TableState>(0, "test", Ok(NormalizeOptions(ParseOptions(options))),
+                                          world_.environment),
+             world_.environment) {
   Ok(table_.ProposeSchema(Ok(Schema::Of(MakeRecords({}), 1))));
 }
 
-absl::StatusOr<Lease> TestTable::Open(const Claim& claim) {
-  Wakeups wakeups;
-  return table_.Open(claim, wakeups);
+absl::StatusOr<Ownership> TestTable::Open(const Claim& claim) {
+  return Finish(table_, [&](const Caller& caller) { return OpenStreams(table_, claim, caller); });
 }
 
-const Lease& TestTable::Reopen(const std::string& stream, bool resume) {
-  return leases_[stream] = Ok(Open({{stream}, world_.environment.entropy(), 0, resume}));
+const Ownership& TestTable::Reopen(const std::string& stream, bool resume) {
+  return writers_of_[stream] = Ok(Open({{stream}, world_.environment.entropy(), 0, resume}));
 }
 
 Chunk TestTable::MakeChunk(const std::vector<Step>& steps, std::vector<Chunk::Run> runs,
@@ -103,21 +114,23 @@ Chunk TestTable::MakeChunk(const std::vector<Step>& steps, std::vector<Chunk::Ru
   return replayring::MakeChunk(table_, steps, std::move(runs), sequence);
 }
 
-absl::Status TestTable::Write(const Lease& lease, const Chunk& chunk,
-                              std::shared_ptr<Waiter> waiter) {
-  Wakeups wakeups;
-  return table_.Write(lease, chunk, std::move(waiter), wakeups).status();
+absl::Status TestTable::Write(const Ownership& owned, const Chunk& chunk,
+                              const std::shared_ptr<Waiter>& waiter) {
+  return Finish(
+             table_, [&](const Caller& caller) { return WriteChunk(table_, owned, chunk, caller); },
+             waiter)
+      .status();
 }
 
 absl::Status TestTable::Write(const std::string& stream, const std::vector<Step>& steps) {
-  return Write(leases_.contains(stream) ? leases_[stream] : Reopen(stream),
+  return Write(writers_of_.contains(stream) ? writers_of_[stream] : Reopen(stream),
                MakeChunk(steps, {{0, std::ssize(steps)}}));
 }
 
 absl::StatusOr<Batch> TestTable::Sample(const SampleRequest& request,
                                         const std::shared_ptr<Waiter>& waiter) {
-  Wakeups wakeups;
-  return table_.Sample(request, waiter, wakeups);
+  return Finish(
+      table_, [&](const Caller& caller) { return SampleBatch(table_, request, caller); }, waiter);
 }
 
 std::vector<int64_t> TestTable::SampleStarts(int64_t slices) {
@@ -126,7 +139,7 @@ std::vector<int64_t> TestTable::SampleStarts(int64_t slices) {
 }
 
 std::vector<int64_t> TestTable::Read(const std::string& stream) {
-  return ReadValues(Ok(table_.Read({stream})).records);
+  return ReadValues(table_, stream);
 }
 
 Tensor HandlesOf(const Batch& batch) {

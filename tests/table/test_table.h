@@ -3,10 +3,15 @@
 #include <atomic>
 #include <map>
 #include <memory>
+#include <semaphore>
 #include <string>
 #include <vector>
 
+#include "server/table/reading.h"
+#include "server/table/sampling.h"
 #include "server/table/table.h"
+#include "server/table/updating.h"
+#include "server/table/writing.h"
 #include "tests/support/checks.h"
 
 namespace replayring {
@@ -33,7 +38,7 @@ std::vector<Step> Episodes(const std::vector<int>& lengths, int64_t first = 0);
 // One unfinished episode.
 std::vector<Step> Steps(int count, int64_t first = 0);
 
-Chunk MakeChunk(const Table& table, const std::vector<Step>& steps, std::vector<Chunk::Run> runs,
+Chunk MakeChunk(Table& table, const std::vector<Step>& steps, std::vector<Chunk::Run> runs,
                 uint64_t sequence);
 
 // From protobuf's text format.
@@ -51,20 +56,48 @@ struct TestWorld {
                           [this](const std::string& warning) { warnings.push_back(warning); }};
 };
 
+class BlockingWaiter final : public Waiter {
+ public:
+  void Wake() override { woken.release(); }
+
+  std::counting_semaphore<> woken{0};
+};
+
+// Attempts a call for as long as it waits for its turn. Any other wait is a TIMEOUT, and leaves
+// `waiter`, if there is one, parked.
+template <typename Call>
+auto Finish(Table& table, const Call& call, const std::shared_ptr<Waiter>& waiter = {}) {
+  auto first = call(Caller{waiter});
+  const bool is_out_of_turn = first.waiting() && first.waiting()->kind == Waiting::Kind::kTurn;
+  if (waiter != nullptr || !is_out_of_turn) return std::move(first).OrTimeout();
+  const auto own = std::make_shared<BlockingWaiter>();
+  for (;; own->woken.acquire()) {
+    auto attempt = call(Caller{own});
+    if (attempt.waiting() != nullptr && attempt.waiting()->kind == Waiting::Kind::kTurn) continue;
+    table.Unpark(*own);
+    return std::move(attempt).OrTimeout();
+  }
+}
+
+absl::StatusOr<Outcomes> Update(Table& table, const UpdateRequest& request);
+std::vector<int64_t> ReadValues(Table& table, const std::string& stream);
+
 // A table, with a writer for each stream.
 class TestTable {
  public:
   explicit TestTable(const std::string& options, size_t memory_limit = size_t{1} << 30);
 
+  Table& operator*() { return table_; }
   Table* operator->() { return &table_; }
   const TestWorld& world() const { return world_; }
 
-  absl::StatusOr<Lease> Open(const Claim& claim);
+  absl::StatusOr<Ownership> Open(const Claim& claim);
   // Takes the stream for a new writer, which Write then uses.
-  const Lease& Reopen(const std::string& stream, bool resume = false);
+  const Ownership& Reopen(const std::string& stream, bool resume = false);
   Chunk MakeChunk(const std::vector<Step>& steps, std::vector<Chunk::Run> runs,
                   uint64_t sequence = 0);
-  absl::Status Write(const Lease& lease, const Chunk& chunk, std::shared_ptr<Waiter> waiter = {});
+  absl::Status Write(const Ownership& owned, const Chunk& chunk,
+                     const std::shared_ptr<Waiter>& waiter = {});
   absl::Status Write(const std::string& stream, const std::vector<Step>& steps);
 
   absl::StatusOr<Batch> Sample(const SampleRequest& request,
@@ -75,7 +108,7 @@ class TestTable {
  private:
   TestWorld world_;
   Table table_;
-  std::map<std::string, Lease> leases_;
+  std::map<std::string, Ownership> writers_of_;
 };
 
 // int64 [records, 2], without padding.
@@ -83,7 +116,7 @@ Tensor HandlesOf(const Batch& batch);
 
 class CountingWaiter : public Waiter {
  public:
-  void Wake(Wakeups& /*wakeups*/) override { ++wakes; }
+  void Wake() override { ++wakes; }
   int wakes = 0;
 };
 

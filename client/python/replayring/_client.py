@@ -18,7 +18,7 @@ from replayring._records.options import encode_options
 from replayring._records.parameters import encode_publish
 from replayring._records.schema import Schema, infer_schema, leading_shape
 from replayring._records.tree import flatten
-from replayring._records.wire import open_reply
+from replayring._records.wire import open_reply, parse_reply
 from replayring._table import Table
 from replayring._transport.credentials import Credentials, Tls
 from replayring._transport.shared_memory import IS_POSSIBLE, SharedMemory
@@ -139,7 +139,7 @@ class Client:
             self._shards.ask("ListTables", b"", self._session.deadline(), Need.ONE).any().values()
         )
         return sorted(
-            {name for r in replies for name in pb.ListTablesResponse.FromString(r).tables}
+            {name for r in replies for name in parse_reply(pb.ListTablesResponse, r).tables}
         )
 
     def drop_table(self, name: str) -> None:
@@ -173,7 +173,7 @@ class Client:
         """Replaces a named TensorDict or nested dict, and returns its new, higher version."""
         message = encode_publish(as_name("parameter name", name), parameters)
         reply = self._shards.call(0, "Publish", message, self._session.deadline(timeout))
-        return pb.PublishResponse.FromString(reply).version
+        return parse_reply(pb.PublishResponse, reply).version
 
     def fetch(
         self,
@@ -196,7 +196,7 @@ class Client:
             timeout_field=pb.FetchRequest.TIMEOUT_SECONDS_FIELD_NUMBER,
         )
         parameters, plan, header = open_reply(reply)
-        version = pb.FetchResponse.FromString(header).version
+        version = parse_reply(pb.FetchResponse, header).version
         return version, plan.to_tensordict(parameters) if as_tensordict else parameters
 
 

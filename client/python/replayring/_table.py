@@ -17,7 +17,7 @@ from replayring._cluster.shards import Need
 from replayring._cluster.stats import StreamInfo, TableStats
 from replayring._records.batch import Batch
 from replayring._records.options import decode_options
-from replayring._records.wire import open_reply
+from replayring._records.wire import open_reply, parse_reply
 from replayring._sample.out import OutArrays
 from replayring._sample.prefetch import Batches
 from replayring._sample.sampler import Sampler, may_pipeline
@@ -173,7 +173,7 @@ class Table:
         deadline = self._session.deadline()
         reply = self._session.shards.call_only("CanSample", request.SerializeToString(), deadline)
         if reply is not None:
-            return pb.CanSampleResponse.FromString(reply).can_sample
+            return parse_reply(pb.CanSampleResponse, reply).can_sample
         sample = pb.SampleRequest(table=self.name, slices=slices, fresh=fresh)
         return self._session.gatherer_of(self._remote.info).can_sample(sample, deadline)
 

@@ -22,6 +22,7 @@ from replayring._cluster.shards import CHANGED, Shards
 from replayring._cluster.split import split
 from replayring._records.batch import Batch
 from replayring._records.handles import SHARD_SHIFT
+from replayring._records.wire import parse_reply
 from replayring._transport.connection import Canceller, is_transient, pauses
 from replayring.v1 import service_pb2 as pb
 from replayring.v1.shard_pb2 import Offer
@@ -171,7 +172,7 @@ class _Attempt:
                     offers[shard] = self.parts[-1].offer
                     del self._reasons[shard]
                 else:
-                    answer = pb.CanSampleResponse.FromString(outcome)
+                    answer = parse_reply(pb.CanSampleResponse, outcome)
                     offers[shard] = answer.offer
                     self._reasons[shard] = Timeout(
                         f"timed out waiting for {answer.waiting_for or 'a batch'}", "TIMEOUT"

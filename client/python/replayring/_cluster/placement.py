@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from replayring._base.arguments import Deadline
 from replayring._base.errors import AlreadyExists, NotFound, PermissionDenied, ResourceExhausted
 from replayring._cluster.shards import Need, Shards
+from replayring._records.wire import parse_reply
 from replayring.v1 import service_pb2 as pb
 from replayring.v1 import shard_pb2
 from replayring.v1.table_pb2 import TableInfo
@@ -17,7 +18,7 @@ def describe_table(shards: Shards, name: str, deadline: Deadline) -> TableInfo:
     """Raises if the shards disagree. Those that lack the table get it, if the token allows."""
     request = pb.DescribeTableRequest(table=name).SerializeToString()
     replies = shards.ask("DescribeTable", request, deadline, Need.ONE)
-    infos = {s: pb.DescribeTableResponse.FromString(r).info for s, r in replies.any().items()}
+    infos = {s: parse_reply(pb.DescribeTableResponse, r).info for s, r in replies.any().items()}
     first, info = max(infos.items(), key=lambda entry: entry[1].HasField("schema"))
     for shard, other in infos.items():
         if other.options != info.options or (other.HasField("schema") and other != info):
@@ -48,7 +49,7 @@ def _compare(shards: Shards, first: int, info: TableInfo, other: int, deadline: 
 def create_table(shards: Shards, request: pb.CreateTableRequest, deadline: Deadline) -> TableInfo:
     message, need = request.SerializeToString(), Need.ALL
     if (reply := shards.call_only("CreateTable", message, deadline)) is not None:
-        return pb.CreateTableResponse.FromString(reply).info
+        return parse_reply(pb.CreateTableResponse, reply).info
     try:
         check_table(shards, request, deadline)
         need = Need.ONE
@@ -56,7 +57,7 @@ def create_table(shards: Shards, request: pb.CreateTableRequest, deadline: Deadl
         # Of two clients with different options, the one that wins here wins everywhere.
         shards.call(0, "CreateTable", message, deadline)
     found = shards.ask("CreateTable", message, deadline, need).any()
-    return pb.CreateTableResponse.FromString(next(iter(found.values()))).info
+    return parse_reply(pb.CreateTableResponse, next(iter(found.values()))).info
 
 
 def check_table(shards: Shards, request: pb.CreateTableRequest, deadline: Deadline) -> None:
@@ -77,7 +78,7 @@ def locate(
     while True:
         request = shard_pb2.LocateRequest(table=table, streams=streams, candidates=candidates)
         replies = shards.ask("Locate", request.SerializeToString(), deadline, need)
-        answers = {s: shard_pb2.LocateResponse.FromString(r) for s, r in replies.any().items()}
+        answers = {s: parse_reply(shard_pb2.LocateResponse, r) for s, r in replies.any().items()}
         places = _holders(streams, answers)
         if len(places) == len(streams):
             return [places[number] for number in range(len(streams))], candidates

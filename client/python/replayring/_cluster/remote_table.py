@@ -10,6 +10,7 @@ from replayring._cluster.session import Session
 from replayring._cluster.shards import Need, Replies
 from replayring._cluster.stats import TableStats, table_stats
 from replayring._records.schema import Schema
+from replayring._records.wire import parse_reply
 from replayring.v1 import service_pb2 as pb
 from replayring.v1 import table_pb2
 
@@ -39,7 +40,7 @@ class RemoteTable:
         """Returns the schema that holds. Shard 0 decides, and writers tell the other shards."""
         request = pb.ProposeSchemaRequest(table=self.name, schema=schema.layout)
         reply = self.session.shards.call(0, "ProposeSchema", request.SerializeToString(), deadline)
-        self.known_schema = Schema(pb.ProposeSchemaResponse.FromString(reply).schema)
+        self.known_schema = Schema(parse_reply(pb.ProposeSchemaResponse, reply).schema)
         return self.known_schema
 
     def note_change(self) -> None:
@@ -58,7 +59,9 @@ class RemoteTable:
 
     def stats(self) -> TableStats:
         replies = self.ask("Stats", pb.StatsRequest(table=self.name), Need.ONE)
-        shards = [pb.StatsResponse.FromString(reply).tables[0] for reply in replies.any().values()]
+        shards = [
+            parse_reply(pb.StatsResponse, reply).tables[0] for reply in replies.any().values()
+        ]
         return table_stats(shards, replies.away)
 
     def streams(self) -> list[tuple[int, table_pb2.StreamInfo]]:
@@ -67,7 +70,7 @@ class RemoteTable:
         streams = [
             (shard, stream)
             for shard, reply in self.ask("DescribeTable", request, Need.ALL).any().items()
-            for stream in pb.DescribeTableResponse.FromString(reply).streams
+            for stream in parse_reply(pb.DescribeTableResponse, reply).streams
         ]
         return sorted(streams, key=lambda entry: entry[1].name)
 

@@ -15,6 +15,7 @@ from replayring._base.bell import sleep
 from replayring._base.errors import Error, InvalidArgument, NotFound
 from replayring._base.shelter import sheltered
 from replayring._cluster.fan_out import FanOut, is_absence, is_silent, silence_of
+from replayring._records.wire import parse_reply
 from replayring._transport.connection import (
     Canceller,
     Connection,
@@ -109,7 +110,9 @@ class Shards:
         """Asks every shard for its list of shards, and adopts the longest."""
         self._refreshed_at = time.monotonic()
         found = self.ask(_DESCRIBE, b"", deadline, Need.ONE).any()
-        shards = {index: DescribeShardResponse.FromString(reply) for index, reply in found.items()}
+        shards = {
+            index: parse_reply(DescribeShardResponse, reply) for index, reply in found.items()
+        }
         longest = max(shards.values(), key=self.count_of)
         # A list of the user's own may hold names under which only this client reaches the shards.
         own = self._given if self._given[1:] else []

@@ -18,7 +18,7 @@ from replayring._records.handles import rows_by_shard, to_pairs
 from replayring._records.leaves import as_array, fit, is_array
 from replayring._records.schema import Field, Schema, blaming
 from replayring._records.tree import flatten
-from replayring._records.wire import Payload, malformed
+from replayring._records.wire import Payload, malformed, parse_reply
 from replayring.v1 import service_pb2
 from replayring.v1.shard_pb2 import Offer
 
@@ -68,7 +68,7 @@ class Update:
         codes, offers = np.zeros(math.prod(self.shape), np.uint8), {}
         for shard, reply in replies.found.items():
             # This parses an UpdateResponse too, whose fields are the first of this message's.
-            response = service_pb2.UpdatePrioritiesResponse.FromString(reply)
+            response = parse_reply(service_pb2.UpdatePrioritiesResponse, reply)
             rows = self.shares[shard][1] if shard in self.shares else slice(None)
             if len(response.outcomes) != len(codes[rows]):
                 raise malformed("it does not answer for each handle")

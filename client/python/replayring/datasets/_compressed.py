@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from replayring._records.tree import flatten
-from replayring._records.wire import open_reply
+from replayring._records.wire import open_reply, parse_reply
 from replayring.datasets._index import Index, Piece, Source, append
 from replayring.v1 import service_pb2
 
@@ -46,5 +46,5 @@ def _pieces(path: Path, index: Index) -> Iterator[Piece]:
                 records, plan, header = open_reply(reply)
                 if plan.nodes[()].batch_size != (count,):
                     raise ValueError(f"{_FILE} does not match the index after byte {offset}")
-                priorities = np.array(service_pb2.ReadResponse.FromString(header).priorities)
+                priorities = np.array(parse_reply(service_pb2.ReadResponse, header).priorities)
                 yield Piece(run, count, flatten(records), priorities if index.priorities else None)

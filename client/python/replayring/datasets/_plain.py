@@ -18,7 +18,7 @@ from replayring._base.arguments import Key
 from replayring._records.dtypes import BYTES, Array
 from replayring._records.schema import Field, Schema
 from replayring._records.tree import Node, Tree
-from replayring._records.wire import open_reply
+from replayring._records.wire import open_reply, parse_reply
 from replayring.datasets._files import META_FILE, PRIORITIES_FILE, Files
 from replayring.datasets._index import Index, Piece, Source, append
 from replayring.datasets._texts import TextReader, TextWriter
@@ -47,7 +47,7 @@ class PlainExport:
                 self._texts[field].add(values)
             else:
                 append(self._files.data(field), values.tobytes())
-        priorities = np.array(service_pb2.ReadResponse.FromString(header).priorities, _PRIORITY)
+        priorities = np.array(parse_reply(service_pb2.ReadResponse, header).priorities, _PRIORITY)
         append(self._files.root / PRIORITIES_FILE, priorities.tobytes())
 
     def finish(self, index: Index) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from replayring._base.errors import InvalidArgument, NotFound
 from replayring._cluster.remote_table import RemoteTable
 from replayring._records.schema import Schema
+from replayring._records.wire import parse_reply
 from replayring.datasets import _index
 from replayring.v1 import service_pb2 as pb
 from replayring.v1 import table_pb2
@@ -58,7 +59,7 @@ class TableReader:
                     raise
                 self._step = (stop - start) // 2
                 continue
-            response = pb.ReadResponse.FromString(message)
+            response = parse_reply(pb.ReadResponse, message)
             if response.stream_id != stream.id:
                 # It was dropped, and this is a new stream of the same name.
                 return

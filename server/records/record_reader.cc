@@ -1,0 +1,75 @@
+#include "server/records/record_reader.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace replayring {
+
+RecordReader::RecordReader(std::shared_ptr<const TableSchema> schema, std::vector<size_t> fields,
+                           int64_t slices, int64_t length, bool pads)
+    : schema_(std::move(schema)), fields_(std::move(fields)), pad_to_(pads ? length : 0) {
+  gathers_.reserve(fields_.size());
+  for (const size_t field : fields_) {
+    gathers_.emplace_back(schema_->stored.fields()[field], slices * length, length);
+  }
+}
+
+size_t RecordReader::CostOfSlice(const Schema& stored, std::span<const size_t> fields,
+                                 int64_t length, bool pads) {
+  constexpr size_t kUsualBlockBytes = size_t{64} << 10;
+  size_t cost = 0;
+  for (const size_t index : fields) {
+    const Field& field = stored.fields()[index];
+    const size_t blocks =
+        IsText(field.dtype) ? length / 8 : length * field.bytes() / kUsualBlockBytes;
+    cost += 1 + blocks + (pads ? length / 8 : 0);
+  }
+  return cost;
+}
+
+void RecordReader::Add(RecordStore& store, std::span<const Slice> slices) {
+  for (const Slice& slice : slices) store.CatchUp(slice);
+  for (size_t i = 0; i < fields_.size(); ++i) {
+    for (const auto& [slot, records] : slices) {
+      if (records.size() == 0) continue;
+      const Column& column = store.streams().AtSlot(slot).ring.column(fields_[i]);
+      column.Read(records, gathers_[i]);
+      for (int64_t row = records.size(); row < pad_to_; ++row) {
+        column.Read({records.stop - 1, records.stop}, gathers_[i]);
+      }
+    }
+  }
+}
+
+size_t RecordReader::bytes() const {
+  size_t bytes = 0;
+  for (const Gather& gather : gathers_) bytes += gather.bytes();
+  return bytes;
+}
+
+size_t RecordReader::copied_text_bytes() const {
+  size_t bytes = 0;
+  for (const Gather& gather : gathers_) bytes += gather.copied_text_bytes();
+  return bytes;
+}
+
+std::vector<Tensor> RecordReader::Finish() && {
+  std::vector<Tensor> columns;
+  columns.reserve(gathers_.size());
+  for (Gather& gather : gathers_) columns.push_back(std::move(gather).Finish());
+  return columns;
+}
+
+Boundaries ReadBoundaries(RecordStore& store, const Slice& slice) {
+  const BoundaryColumns& columns = store.schema()->boundaries;
+  const std::vector<size_t> fields = columns.All();
+  RecordReader reader(store.schema(), fields, 1, slice.records.size());
+  reader.Add(store, {&slice, 1});
+  const std::vector<Tensor> tensors = std::move(reader).Finish();
+  const std::vector<ColumnSource> sources(tensors.begin(), tensors.end());
+  return {columns, slice.records.size(), [&](size_t field) -> const ColumnSource& {
+            return sources[std::ranges::find(fields, field) - fields.begin()];
+          }};
+}
+
+}  // namespace replayring

@@ -1,0 +1,28 @@
+#include <cstddef>
+#include <memory>
+
+#include "common/base/errors.h"
+#include "server/sampling/selectors/selector.h"
+
+namespace replayring {
+namespace {
+
+// No stream weighs anything, so only fresh windows are served.
+class NoneSelector final : public Selector {
+ public:
+  explicit NoneSelector(const SliceRules& rules) : Selector(rules) {}
+
+ private:
+  double Weigh(size_t /*slot*/) override { return 0; }
+  Draw DrawFrom(size_t /*slot*/, double /*beta*/, Random& /*random*/) const override {
+    InvariantBroken("nothing is drawn without weight", __FILE__, __LINE__);
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Selector> MakeNoneSelector(const SliceRules& rules) {
+  return std::make_unique<NoneSelector>(rules);
+}
+
+}  // namespace replayring

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "common/tensor/schema.h"
+#include "server/storage/page.h"
+#include "server/storage/range.h"
+
+namespace replayring {
+
+// Rows of one field that are read from columns, on their way to becoming one tensor. Adding them
+// only pins their blocks, unless they are so short that copying them is cheaper.
+class Gather {
+ public:
+  // For up to `max_rows` rows, which come in runs of about `run_length`.
+  Gather(const Field& field, int64_t max_rows, int64_t run_length);
+
+  // Rows of numbers, at `data` in the block.
+  void Add(const Block& block, const char* data, int64_t rows);
+  // Rows of text. A page without a block stands for empty ones.
+  void Add(const Page& page, Range rows);
+  // Rows that have no bytes.
+  void AddEmpty(int64_t rows) { rows_ += rows; }
+
+  size_t bytes() const { return rows_ * row_bytes_ + text_bytes_; }
+  // Roughly, the bytes of text that Finish will copy.
+  size_t copied_text_bytes() const { return copied_text_bytes_; }
+
+  // It needs no lock.
+  Tensor Finish() &&;
+
+ private:
+  Rope JoinTexts() const;
+
+  const Field* field_;
+  size_t row_bytes_;
+  int64_t rows_ = 0;
+  // Only one of these three is used.
+  std::optional<Buffer> copied_;
+  Rope pinned_;
+  std::vector<std::pair<Page, Range>> pages_;
+  size_t text_bytes_ = 0;
+  size_t copied_text_bytes_ = 0;
+};
+
+}  // namespace replayring

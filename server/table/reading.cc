@@ -1,0 +1,86 @@
+#include "server/table/reading.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <utility>
+
+#include "common/base/limits.h"
+#include "common/wire/table_rules.h"
+#include "server/records/record_reader.h"
+
+namespace replayring {
+namespace {
+
+absl::Status BuildRecords(const TableSchema& schema, const Projection& projection,
+                          RecordReader reader, int64_t rows, const ReadRequest& request,
+                          const MemoryBudget& budget, ReadResult& result) {
+  if (rows > 1) RR_RETURN_IF_ERROR(CheckBatchBytes("the reply", reader.bytes()));
+  size_t copied_bytes = reader.copied_text_bytes() + result.priorities.size() * sizeof(double);
+  std::vector<size_t> to_expand;
+  for (size_t i = 0; i < projection.fields().size(); ++i) {
+    const Field& field = schema.declared.fields()[projection.fields()[i]];
+    const v1::Codec codec = schema.codecs[projection.fields()[i]];
+    if (codec == v1::CODEC_UNSPECIFIED) continue;
+    if (std::ranges::count(request.accepted_codecs, codec) > 0) {
+      result.compressed[field.key] = DescribeCompressed(field, codec);
+    } else {
+      to_expand.push_back(i);
+      copied_bytes += rows * field.bytes();
+    }
+  }
+  RR_ASSIGN_OR_RETURN(const Metered reserved, budget.ReserveReply(copied_bytes));
+  std::vector<Tensor> columns = std::move(reader).Finish();
+  for (const size_t i : to_expand) {
+    RR_ASSIGN_OR_RETURN(columns[i], schema.Decompress(projection.fields()[i], columns[i]));
+  }
+  result.records = projection.Assemble(columns, {rows});
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Attempt<ReadResult> ReadStream(Table& table, const ReadRequest& request, const Caller& caller) {
+  if (request.start.value_or(0) < 0 || request.stop.value_or(0) < 0) {
+    return Error(Reason::kBadRequest, "start and stop are positions, which are not negative");
+  }
+  const std::shared_ptr<const TableSchema> schema = table.schema();
+  std::optional<Projection> projection;
+  if (schema != nullptr) {
+    RR_ASSIGN_OR_RETURN(projection, Projection::Create(schema->declared, request.keys));
+  }
+  ReadResult result{TensorDict({0})};
+  std::optional<RecordReader> reader;
+  Range range;
+  {
+    const Table::Lock lock(table);
+    RR_RETURN_IF_ERROR(lock.retired());
+    const Stream* stream = lock->store.streams().Find(request.stream);
+    if (stream == nullptr) return table.NoStream(request.stream);
+    const Ring& ring = stream->ring;
+    result.stream_id = lock->store.streams().IdOf(*stream);
+    result.start = range.start = std::clamp(request.start.value_or(0), ring.oldest(), ring.end());
+    range.stop = std::clamp(request.stop.value_or(ring.end()), range.start, ring.end());
+    if (!projection) return result;
+    RR_RETURN_IF_ERROR(projection->CheckSize(range.size()));
+    const size_t record_bytes =
+        std::max(schema->declared.record_bytes(), lock->store.record_bytes());
+    Turns::Turn turn;
+    if (schema->WorkFor(range.size() * record_bytes, range.size()) > kQuickWorkBytes) {
+      if (caller.must_be_quick) return Waiting::ForThread();
+      RR_ASSIGN_OR_WAIT(turn, lock.TakeTurn(Turns::Kind::kShared, caller));
+    }
+    const Slice slice{stream->slot, range};
+    reader.emplace(schema, projection->fields(), 1, range.size()).Add(lock->store, {&slice, 1});
+    if (request.priorities && lock->view.sampler().priorities() != nullptr) {
+      result.priorities = lock->view.Weights(slice);
+    }
+  }
+  for (double& weight : result.priorities)
+    weight = PriorityOf(weight, table.options().priority_alpha());
+  RR_RETURN_IF_ERROR(BuildRecords(*schema, *projection, *std::move(reader), range.size(), request,
+                                  table.environment().pool.budget(), result));
+  return result;
+}
+
+}  // namespace replayring

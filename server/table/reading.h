@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/table/batch.h"
+#include "server/table/table.h"
+
+namespace replayring {
+
+struct ReadRequest {
+  std::string stream;
+  std::optional<int64_t> start;
+  std::optional<int64_t> stop;
+  std::vector<Key> keys;
+  bool priorities = false;
+  std::vector<int> accepted_codecs;
+};
+
+struct ReadResult {
+  TensorDict records;
+  int64_t start = 0;
+  uint64_t stream_id = 0;
+  std::vector<double> priorities;
+  CompressedLeaves compressed;
+};
+
+// Pins the records under the lock, and expands and joins them outside it.
+Attempt<ReadResult> ReadStream(Table& table, const ReadRequest& request, const Caller& caller);
+
+}  // namespace replayring

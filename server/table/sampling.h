@@ -1,0 +1,15 @@
+#pragma once
+
+#include "server/table/batch.h"
+#include "server/table/table.h"
+
+namespace replayring {
+
+// Chooses slices and pins their blocks under the lock, a large batch in steps, and builds the batch
+// outside it. One that fails or has to wait has consumed nothing.
+Attempt<Batch> SampleBatch(Table& table, const SampleRequest& request, const Caller& caller);
+
+// Waits as SampleBatch would, and takes nothing.
+Attempt<Done> AwaitSample(Table& table, const SampleRequest& request, const Caller& caller);
+
+}  // namespace replayring

@@ -1,0 +1,129 @@
+#include "server/table/saved_records.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "common/base/limits.h"
+#include "server/records/overwrite.h"
+#include "server/records/record_reader.h"
+
+namespace replayring {
+namespace {
+
+constexpr int64_t kImageBytes = int64_t{1} << 20;
+constexpr int64_t kMaxImageRecords = 8192;
+
+std::vector<size_t> FieldsToSave(RecordStore& store, const ImageRequest& request) {
+  std::vector<size_t> fields = store.schema()->stored.AllFields();
+  if (request.part == ImageRequest::Part::kAllFields) return fields;
+  // With those of updates since the snapshot, or one of them could be saved by half.
+  std::erase_if(fields, [&](size_t field) {
+    return !request.earlier_fields->contains(field) && !store.updated_fields().contains(field);
+  });
+  return fields;
+}
+
+}  // namespace
+
+Rope CaptureImage(Table& table, const ImageRequest& request, Range& rest, disk::Image& image) {
+  std::vector<Tensor> columns;
+  std::optional<RecordReader> reader;
+  {
+    const Table::Lock lock(table);
+    const Stream* stream = lock->store.streams().FindBySerial(request.serial);
+    rest = stream != nullptr ? rest.Within(stream->held()) : Range{};
+    if (rest.size() == 0) return {};
+    int64_t count = std::min(rest.size(), kMaxImageRecords);
+    if (request.part == ImageRequest::Part::kWeights) {
+      const Slice slice{stream->slot, {rest.start, rest.start + count}};
+      columns.push_back(Tensor::Of<double>(lock->view.Weights(slice), {count}));
+    } else {
+      count = std::min<int64_t>(count, 1 + kImageBytes / (lock->store.record_bytes() + 1));
+      // These records may have far longer texts than most.
+      while (count > 1 &&
+             stream->ring.TextBytes({rest.start, rest.start + count}) > 16 * kImageBytes)
+        count /= 2;
+      const std::vector<size_t> fields = FieldsToSave(lock->store, request);
+      image.mutable_fields()->Add(fields.begin(), fields.end());
+      const Slice slice{stream->slot, {rest.start, rest.start + count}};
+      reader.emplace(lock->store.schema(), fields, 1, count).Add(lock->store, {&slice, 1});
+    }
+    image.set_table(table.id());
+    image.set_stream(request.serial);
+    image.set_position(rest.start);
+    image.set_count(count);
+    rest.start += count;
+  }
+  if (reader) columns = std::move(*reader).Finish();
+  Rope data;
+  for (const Tensor& column : columns) data.Append(column.bytes());
+  return data;
+}
+
+size_t MeasureRecords(Table& table, uint64_t serial, std::span<const Range> ranges) {
+  constexpr int64_t kRecordsPerStep = 1 << 16;
+  Table::Lock lock(table);
+  const Schema& schema = lock->store.schema()->stored;
+  size_t bytes = 0;
+  for (Range rest : ranges) {
+    bytes += rest.size() * schema.record_bytes();
+    for (; schema.has_text() && rest.size() > 0; lock.Spend(StepLock::kStepCost / 8)) {
+      const Stream* stream = lock->store.streams().FindBySerial(serial);
+      const Range piece{rest.start, std::min(rest.stop, rest.start + kRecordsPerStep)};
+      if (stream != nullptr) bytes += stream->ring.TextBytes(piece);
+      rest.start = piece.stop;
+    }
+  }
+  return bytes;
+}
+
+absl::Status FillRecords(TableState& table, std::span<const size_t> fields, const Rope& data,
+                         int64_t count, std::span<const SavedRows> rows) {
+  RecordStore& store = table.store;
+  std::vector<Overwrite::Target> targets;
+  for (const auto& [serial, positions, first_row] : rows) {
+    Stream* stream = store.streams().FindBySerial(serial);
+    const Range held = stream != nullptr ? positions.Within(stream->held()) : Range{};
+    if (held.size() == 0) continue;
+    targets.push_back(
+        {{stream, first_row + held.start - positions.start, held.size()}, held.start});
+  }
+  if (targets.empty()) return absl::OkStatus();
+  std::ranges::sort(targets, std::less(), &Overwrite::Target::rows);
+  if (std::ranges::max(fields) >= store.schema()->stored.fields().size()) {
+    return absl::DataLossError("saved records have a key that their table lacks");
+  }
+  RR_ASSIGN_OR_RETURN(const std::vector<Tensor> columns,
+                      store.schema()->stored.Split(data, count, fields));
+  const std::vector<ColumnSource> sources(columns.begin(), columns.end());
+  StepLock no_lock;
+  return Overwrite(store, fields, sources, targets).Run(no_lock);
+}
+
+absl::Status FillWeights(TableState& table, std::span<const double> weights,
+                         const SavedRows& rows) {
+  const Stream* stream = table.store.streams().FindBySerial(rows.serial);
+  const Range held = stream != nullptr ? rows.positions.Within(stream->held()) : Range{};
+  if (held.size() == 0) return absl::OkStatus();
+  if (table.view.sampler().priorities() == nullptr ||
+      !std::ranges::all_of(weights, IsValidWeight)) {
+    return absl::DataLossError("saved priorities do not fit their table");
+  }
+  const int64_t first = rows.first_row + held.start - rows.positions.start;
+  table.view.RestoreWeights(stream->slot, held.start, weights.subspan(first, held.size()));
+  return absl::OkStatus();
+}
+
+absl::Status FillFromImage(TableState& table, const disk::Image& image, const Bytes& data) {
+  const SavedRows rows{image.stream(), {image.position(), image.position() + image.count()}, 0};
+  if (!image.fields().empty()) {
+    const std::vector<size_t> fields(image.fields().begin(), image.fields().end());
+    return FillRecords(table, fields, data, image.count(), {&rows, 1});
+  }
+  RR_ASSIGN_OR_RETURN(const Tensor weights, Tensor::Create(DType::kFloat64, {image.count()}, data));
+  return FillWeights(table, weights.Contiguous().values<double>(), rows);
+}
+
+}  // namespace replayring

@@ -1,0 +1,141 @@
+#include "server/table/writing.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace replayring {
+namespace {
+
+bool IsBeingWritten(const Stream* stream) { return stream != nullptr && stream->ring.staged() > 0; }
+
+absl::Status CheckStillOwns(const Table::Lock& lock, const Ownership& ownership) {
+  if (ReasonOf(lock.retired()) != Reason::kNotFound) return lock.retired();
+  RR_RETURN_IF_ERROR(
+      CheckNotFenced(lock->store, ownership.names, ownership.writer_id, ownership.epoch));
+  return Error(Reason::kDropped, lock.retired().message());
+}
+
+// The event after which a chunk that has been sent again is durable.
+uint64_t EventOfRepeat(const RecordStore& store, const Ownership& ownership, const Chunk& chunk) {
+  uint64_t event = ownership.event;
+  for (const Chunk::Run& run : chunk.runs) {
+    event =
+        std::max(event, store.streams().FindById(ownership.streams[run.stream].id())->owner.event);
+  }
+  return event;
+}
+
+Attempt<Done> AwaitPacingAndDisk(const Table& table, const Table::Lock& lock, const Chunk& chunk,
+                                 const Caller& caller) {
+  if (!chunk.imported) {
+    if (Attempt<Done> paced = lock->view.AdmitWrite(caller); !paced.is_done()) return paced;
+  }
+  Journal* const journal = table.environment().journal;
+  return journal != nullptr ? journal->AdmitRecords(chunk.bytes(), caller) : Done();
+}
+
+Attempt<Done> Stage(const Table& table, const Table::Lock& lock, const StagedRows& rows,
+                    const Caller& caller, DeferredCopies& copies) {
+  Attempt<Done> admitted = AwaitPacingAndDisk(table, lock, rows.chunk, caller);
+  const Waiting* waiting = admitted.waiting();
+  if (waiting != nullptr && waiting->kind == Waiting::Kind::kCondition) {
+    RR_RETURN_IF_ERROR(WithContext(lock->store.budget().AdmitWaitingWrite(rows.chunk.bytes()),
+                                   "the write cannot wait for " + waiting->what));
+  }
+  if (admitted.is_done())
+    RR_RETURN_IF_ERROR(lock->store.Stage(rows.chunk, rows.placements, copies));
+  return admitted;
+}
+
+}  // namespace
+
+Attempt<Ownership> OpenStreams(Table& table, const Claim& claim, const Caller& caller) {
+  constexpr size_t kWorkPerStream = 4096;
+  if (caller.MustMoveFor(claim.streams.size() * kWorkPerStream)) return Waiting::ForThread();
+  RR_RETURN_IF_ERROR(CheckClaim(claim));
+  const int64_t now = table.environment().now_micros();
+  Table::Lock lock(table);
+  RR_RETURN_IF_ERROR(lock.retired());
+  const RecordStore& store = lock->store;
+  const std::vector<Stream*> spent = StreamsToReclaim(store, claim, now);
+  const auto is_busy = [&](const std::string& name) {
+    return IsBeingWritten(store.streams().Find(name));
+  };
+  Turns::Turn turn;
+  if (!spent.empty() || std::ranges::any_of(claim.streams, is_busy)) {
+    RR_ASSIGN_OR_WAIT(turn, lock.TakeTurn(Turns::Kind::kExclusive, caller));
+  }
+
+  disk::Event event;
+  RR_ASSIGN_OR_RETURN(*event.mutable_open(), GrantClaim(store, claim, spent.size(), now));
+  Ownership ownership = OwnershipOf(store, event.open());
+  if (HoldsAlready(store, event.open())) {
+    for (const Stream* stream : StreamsOf(store, ownership)) {
+      ownership.event = std::max(ownership.event, stream->owner.event);
+    }
+    return ownership;
+  }
+  RR_RETURN_IF_ERROR(lock.AdmitChange());
+  for (const Stream* stream : spent) {
+    disk::Event drop;
+    drop.set_drop_stream(stream->serial);
+    lock.Commit(std::move(drop));
+  }
+  ownership.event = lock.Commit(std::move(event));
+  for (Stream* stream : StreamsOf(store, ownership)) stream->owner.event = ownership.event;
+  if (!spent.empty()) lock.FreeDiscarded();
+  return ownership;
+}
+
+Attempt<uint64_t> WriteChunk(Table& table, const Ownership& ownership, const Chunk& chunk,
+                             const Caller& caller) {
+  if (caller.MustMoveFor(WorkOfCopying(chunk.bytes(), chunk.rows()))) return Waiting::ForThread();
+  Table::Lock lock(table);
+  RR_RETURN_IF_ERROR(CheckStillOwns(lock, ownership));
+  RR_ASSIGN_OR_RETURN(const std::vector<Placement> placements,
+                      PlaceChunk(lock->store, ownership, chunk));
+  if (placements.empty()) return EventOfRepeat(lock->store, ownership, chunk);
+  // Two calls write to one stream only when one resends, or with Insert.
+  const bool overlaps = std::ranges::any_of(placements, IsBeingWritten, &Placement::stream);
+  RR_ASSIGN_OR_WAIT(
+      const Turns::Turn turn,
+      lock.TakeTurn(overlaps ? Turns::Kind::kExclusive : Turns::Kind::kShared, caller));
+
+  const StagedRows rows{chunk, placements, /*is_paced=*/!chunk.imported};
+  DeferredCopies copies;
+  if (Attempt<Done> staged = Stage(table, lock, rows, caller, copies); !staged.is_done()) {
+    if (staged.waiting() == nullptr) lock.CountRefusedWrite();
+    // It may have left its place in line.
+    lock->view.waiting().WakeAdmitted();
+    return std::move(staged).unfinished();
+  }
+  if (!copies.empty()) lock.Unlocked([&] { copies.Run(); });
+
+  disk::Event write;
+  write.mutable_write();
+  const uint64_t event = lock.Commit(std::move(write), &rows);
+  const Environment& environment = table.environment();
+  const int64_t now = environment.tracks_ages ? environment.now_micros() : 0;
+  for (const Placement& placement : placements) {
+    Stream& stream = *placement.stream;
+    stream.owner.event = event;
+    if (environment.tracks_ages) stream.arrivals.Note(stream.ring.end(), now);
+  }
+  return event;
+}
+
+absl::StatusOr<uint64_t> CloseStreams(Table& table, const Ownership& ownership) {
+  const Table::Lock lock(table);
+  // After a drop there is nothing left to give up.
+  if (ReasonOf(lock.retired()) == Reason::kNotFound) return 0;
+  RR_RETURN_IF_ERROR(lock.AdmitChange());
+  disk::Event event;
+  disk::Event::Close& close = *event.mutable_close();
+  for (const Stream* stream : StreamsOf(lock->store, ownership)) close.add_streams(stream->serial);
+  return lock.Commit(std::move(event));
+}
+
+}  // namespace replayring

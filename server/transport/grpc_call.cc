@@ -1,0 +1,30 @@
+#include "server/transport/grpc_call.h"
+
+#include <optional>
+#include <string>
+
+namespace replayring {
+namespace {
+
+absl::string_view Header(const grpc::CallbackServerContext& context, const char* name) {
+  const auto found = context.client_metadata().find(name);
+  if (found == context.client_metadata().end()) return {};
+  return {found->second.data(), found->second.size()};
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<const Grant>> GrpcCall::Admit() const {
+  transport_.quota.Adjust();
+  return gate_.Admit(Header(context_, "authorization"), Header(context_, kShardHeader));
+}
+
+grpc::Status GrpcCall::Conclude(const absl::Status& status) const {
+  const std::string message = gate_.Conclude(status, arrived_, [&] { return context_.peer(); });
+  if (const std::optional<Reason> reason = ReasonOf(status)) {
+    context_.AddTrailingMetadata(kReasonTrailer, std::string(ReasonName(*reason)));
+  }
+  return {static_cast<grpc::StatusCode>(status.code()), message};
+}
+
+}  // namespace replayring
