@@ -10,13 +10,13 @@ Executor::Executor(size_t threads) {
   }
 }
 
-Executor::~Executor() {
+void Executor::Stop() {
   {
     const MutexLock lock(mutex_);
     is_stopping_ = true;
   }
   changed_.NotifyAll();
-  for (std::thread& thread : threads_) thread.join();
+  for (std::thread& thread : std::exchange(threads_, {})) thread.join();
 }
 
 void Executor::Post(Task task) {

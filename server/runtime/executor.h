@@ -23,10 +23,12 @@ class Executor {
   using Timer = std::pair<Clock::time_point, uint64_t>;
 
   explicit Executor(size_t threads);
-  // Waits for the tasks that are running, and drops the others.
-  ~Executor();
+  ~Executor() { Stop(); }
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
+
+  // Waits for the tasks that are running. No other will run.
+  void Stop();
 
   void Post(Task task);
   Timer PostAt(Clock::time_point time, Task task);
@@ -49,6 +51,12 @@ class Executor {
 // Where calls go on once they have left the thread on which they arrived. They are two, so that no
 // number of long calls holds up one that has only been woken.
 struct Executors {
+  // A task on either may still post to the other.
+  ~Executors() {
+    quick.Stop();
+    slow.Stop();
+  }
+
   Executor quick{2};
   Executor slow{std::clamp(std::thread::hardware_concurrency(), 4U, 16U)};
 };

@@ -53,7 +53,8 @@ bool UnaryCall::IsDurable() const {
 
 std::optional<absl::StatusOr<Reply>> UnaryCall::TryHere() {
   Attempt<Done> attempt = Try({nullptr, /*must_be_quick=*/true});
-  if (attempt.is_done()) return IsDurable() ? std::optional(*std::move(reply_)) : std::nullopt;
+  if (attempt.is_done() && !IsDurable()) return std::nullopt;
+  if (attempt.is_done()) return absl::StatusOr<Reply>(*std::move(reply_));
   const Waiting* waiting = attempt.waiting();
   if (waiting != nullptr &&
       (waiting->kind != Waiting::Kind::kCondition || call_->timeout_seconds != 0))

@@ -57,6 +57,15 @@ class BatchInProgress {
 
   int64_t missing() const { return request_.slices - choice_.size(); }
 
+  void LetOthersIn(StepLock& lock) const {
+    const int64_t windows = request_.fresh ? missing() : 0;
+    const int64_t paced = request_.fresh ? request_.slices : 0;
+    table_.view.Promise(windows, paced);
+    table_.view.waiting().WakeAdmitted();
+    lock.Spend(StepLock::kStepCost);
+    table_.view.Promise(-windows, -paced);
+  }
+
   // Evictions between two steps may have left too little for the rest.
   bool CanFinish() const {
     const StreamingSliceSampler& sampler = table_.view.sampler();
@@ -135,15 +144,11 @@ class BatchInProgress {
 
 // Returns false if the table ran out of slices between two steps.
 absl::StatusOr<bool> Fill(BatchInProgress& batch, Table::Lock& lock, int64_t slices_per_step) {
-  WaitingCalls& waiting = lock->view.waiting();
   RR_RETURN_IF_ERROR(batch.ReserveMemory());
   while (true) {
     RR_RETURN_IF_ERROR(batch.Add(std::min(batch.missing(), slices_per_step)));
     if (batch.missing() == 0) break;
-    waiting.Promise(batch.missing());
-    waiting.WakeAdmitted();
-    lock.Spend(StepLock::kStepCost);
-    waiting.Promise(-batch.missing());
+    batch.LetOthersIn(lock);
     if (!batch.CanFinish()) return false;
   }
   if (lock->store.schema()->stored.has_text()) RR_RETURN_IF_ERROR(batch.ReserveMemory());

@@ -26,7 +26,7 @@ View::View(const v1::TableOptions& options, RecordStore& store, const Environmen
       environment_(environment),
       sampler_(options),
       pacer_(options),
-      waiting_(sampler_, pacer_, environment.now_micros),
+      waiting_(sampler_, pacer_, environment.now_micros, [this] { return MaxWindows(); }),
       random_(SeedOf(options, environment)) {
   store.AddObserver(*this);
 }
@@ -44,6 +44,25 @@ void View::OnAppend(size_t slot, const Chunk& chunk, int64_t first_row, int64_t 
                   {chunk.boundaries, chunk.weights, first_row, count, arrival, !chunk.imported});
 }
 
+int64_t View::MaxWindows() const {
+  const int64_t length = SliceLength(options_);
+  const size_t streams = std::max<size_t>(store_.streams().size(), 1);
+  // A window lies within one stream.
+  const int64_t in_each = options_.stream_capacity() / length;
+  const double in_streams = static_cast<double>(in_each) * static_cast<double>(streams);
+  int64_t records = RecordsWhenFull(options_, streams);
+  if (options_.has_max_bytes() && store_.bytes() > 0) {
+    records = std::min<int64_t>(records,
+                                options_.max_bytes() / std::max<size_t>(store_.record_bytes(), 1));
+  }
+  return std::min(records / length, static_cast<int64_t>(std::min(in_streams, 1e18)));
+}
+
+void View::Promise(int64_t windows, int64_t slices) {
+  waiting_.Promise(windows);
+  pacer_.CountSampled(slices * SliceLength(options_));
+}
+
 std::string View::DescribeLack(int64_t slices) const {
   if (options_.fallback() == v1::FALLBACK_NONE) {
     std::string lack =
@@ -58,10 +77,7 @@ std::string View::DescribeLack(int64_t slices) const {
 }
 
 Attempt<Done> View::AdmitSample(int64_t slices, bool fresh, bool takes, const Caller& caller) {
-  const size_t streams = std::max<size_t>(store_.streams().size(), 1);
-  const bool could_fit = options_.fallback() != v1::FALLBACK_NONE ||
-                         slices <= RecordsWhenFull(options_, streams) / SliceLength(options_);
-  switch (waiting_.AdmitSample({slices, fresh, takes && could_fit}, caller.waiter)) {
+  switch (waiting_.AdmitSample({slices, fresh, takes}, caller.waiter)) {
     case WaitingCalls::Obstacle::kNone:
       return Done();
     case WaitingCalls::Obstacle::kPacing:

@@ -43,6 +43,9 @@ class View final : public RecordObserver {
   }
   void PutBack(const Choice& choice) { sampler_.PutBack(choice); }
   void CountServed(const Choice& choice, int64_t records);
+  // While a sample of `slices` lets other calls in, it keeps the windows that it has yet to take,
+  // and counts for pacing. Negative numbers undo that.
+  void Promise(int64_t windows, int64_t slices);
   void CountWritten(int64_t records, bool is_paced);
 
   // These need priorities. The records must be held.
@@ -72,6 +75,7 @@ class View final : public RecordObserver {
   void FindTrajectories(const Stream& stream);
 
  private:
+  int64_t MaxWindows() const;
   std::string DescribeLack(int64_t slices) const;
   void ObserveAges(const Choice& choice);
 

@@ -4,7 +4,7 @@
 
 namespace replayring {
 
-WaitingCalls::Obstacle WaitingCalls::ObstacleTo(const SampleNeed& need) const {
+WaitingCalls::Obstacle WaitingCalls::ObstacleInView(const SampleNeed& need) const {
   if (need.fresh && !pacer_.AdmitsSample()) return Obstacle::kPacing;
   const bool has_enough =
       sampler_.has_fallback() || (need.fresh && sampler_.fresh().size() - promised_ >= need.slices);
@@ -16,22 +16,37 @@ bool WaitingCalls::AdmitsAnyWrite() const {
   return pacer_.AdmitsWrite() || !sampler_.has_fallback();
 }
 
-const WaitList<SampleNeed>::Entry* WaitingCalls::FirstInLine() const {
-  for (const auto& entry : samples_.entries()) {
-    if (entry.need.fresh && entry.need.holds_its_place) return &entry;
+const WaitingCalls::SampleEntry* WaitingCalls::FirstInLine() const {
+  for (const SampleEntry& entry : samples_.entries()) {
+    const auto& [need, dropped_before, obstacle] = entry.need;
+    const bool may_never_be_served =
+        ObstacleInView(need) == Obstacle::kTooFewSlices &&
+        (need.slices > max_windows_() || sampler_.fresh().dropped() > dropped_before);
+    if (need.fresh && need.takes && !may_never_be_served) return &entry;
   }
   return nullptr;
 }
 
+WaitingCalls::Obstacle WaitingCalls::ObstacleTo(const SampleNeed& need, const Waiter* waiter,
+                                                const SampleEntry* first) const {
+  const Obstacle own = ObstacleInView(need);
+  if (own != Obstacle::kNone || !need.fresh || first == nullptr || first->waiter.get() == waiter)
+    return own;
+  return ObstacleInView(first->need.need) == Obstacle::kNone ? Obstacle::kEarlierCallLeaving
+                                                             : Obstacle::kEarlierCall;
+}
+
 WaitingCalls::Obstacle WaitingCalls::AdmitSample(const SampleNeed& need,
                                                  const std::shared_ptr<Waiter>& waiter) {
-  Obstacle obstacle = ObstacleTo(need);
-  const auto* first = need.fresh && obstacle == Obstacle::kNone ? FirstInLine() : nullptr;
-  if (first != nullptr && first->waiter != waiter) {
-    const bool is_leaving = ObstacleTo(first->need) == Obstacle::kNone;
-    obstacle = is_leaving ? Obstacle::kEarlierCallLeaving : Obstacle::kEarlierCall;
+  const Obstacle obstacle = ObstacleTo(need, waiter.get(), FirstInLine());
+  if (obstacle == Obstacle::kNone) {
+    samples_.Unpark(waiter.get());
+  } else {
+    const auto parked = std::ranges::find(samples_.entries(), waiter, &SampleEntry::waiter);
+    const bool is_new = parked == samples_.entries().end();
+    samples_.Park(waiter, {need, is_new ? sampler_.fresh().dropped() : parked->need.dropped_before,
+                           obstacle});
   }
-  obstacle == Obstacle::kNone ? void(samples_.Unpark(waiter.get())) : samples_.Park(waiter, need);
   KeepTime();
   return obstacle;
 }
@@ -40,17 +55,26 @@ WaitingCalls::Obstacle WaitingCalls::AdmitWrite(const std::shared_ptr<Waiter>& w
   const Obstacle obstacle = !AdmitsAnyWrite()                       ? Obstacle::kPacing
                             : writes_.HasOthersBefore(waiter.get()) ? Obstacle::kEarlierCallLeaving
                                                                     : Obstacle::kNone;
-  obstacle == Obstacle::kNone ? void(writes_.Unpark(waiter.get())) : writes_.Park(waiter);
+  obstacle == Obstacle::kNone ? void(writes_.Unpark(waiter.get())) : writes_.Park(waiter, obstacle);
   KeepTime();
   return obstacle;
 }
 
+// A call that was told to wait a moment is also woken when that turns into a real wait, which it
+// may have to report or give up on.
 void WaitingCalls::WakeAdmitted() {
-  if (!writes_.empty() && AdmitsAnyWrite()) writes_.WakeFirst();
-  const auto* first = FirstInLine();
-  for (auto& entry : samples_.entries()) {
-    const bool is_next = first == nullptr || &entry == first || !entry.need.fresh;
-    if (is_next && ObstacleTo(entry.need) == Obstacle::kNone) entry.Wake();
+  if (AdmitsAnyWrite()) {
+    writes_.WakeFirst();
+  } else {
+    for (auto& entry : writes_.entries()) {
+      if (entry.need == Obstacle::kEarlierCallLeaving) entry.Wake();
+    }
+  }
+  const SampleEntry* first = FirstInLine();
+  for (SampleEntry& entry : samples_.entries()) {
+    const Obstacle obstacle = ObstacleTo(entry.need.need, entry.waiter.get(), first);
+    const bool was_brief = entry.need.obstacle == Obstacle::kEarlierCallLeaving;
+    if (obstacle == Obstacle::kNone || (was_brief && obstacle != entry.need.obstacle)) entry.Wake();
   }
 }
 

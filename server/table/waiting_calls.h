@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <utility>
 
 #include "replayring/v1/table.pb.h"
 #include "server/runtime/wait_list.h"
@@ -17,19 +18,22 @@ struct SampleNeed {
   int64_t slices = 0;
   // Whether it takes fresh windows, and is paced.
   bool fresh = true;
-  // Whether later calls wait until it has been served. That is not so for one that only asks, or
-  // that wants more windows than the table can hold.
-  bool holds_its_place = true;
+  // False for a call that only asks.
+  bool takes = true;
 };
 
 // Decides which samples and writes a view admits, and keeps the others waiting. They are served in
-// the order in which they came.
+// the order in which they came, except that later calls pass a sample which wants more windows than
+// the table can hold, or during whose wait windows have been overwritten.
 class WaitingCalls {
  public:
-  // All three must outlive it.
+  // The first three must outlive it. `max_windows` gives the most that the table can hold now.
   WaitingCalls(const StreamingSliceSampler& sampler, const Pacer& pacer,
-               const std::function<int64_t()>& now_micros)
-      : sampler_(sampler), pacer_(pacer), now_micros_(now_micros) {}
+               const std::function<int64_t()>& now_micros, std::function<int64_t()> max_windows)
+      : sampler_(sampler),
+        pacer_(pacer),
+        now_micros_(now_micros),
+        max_windows_(std::move(max_windows)) {}
 
   enum class Obstacle : uint8_t {
     kNone,
@@ -65,16 +69,29 @@ class WaitingCalls {
     std::optional<int64_t> started;
   };
 
-  Obstacle ObstacleTo(const SampleNeed& need) const;
+  struct ParkedSample {
+    SampleNeed need;
+    // The queue's count of dropped windows when it began to wait.
+    int64_t dropped_before = 0;
+    // What it was last told.
+    Obstacle obstacle = Obstacle::kNone;
+  };
+  using SampleEntry = WaitList<ParkedSample>::Entry;
+
+  Obstacle ObstacleInView(const SampleNeed& need) const;
+  // `first` is the first in line, or null.
+  Obstacle ObstacleTo(const SampleNeed& need, const Waiter* waiter, const SampleEntry* first) const;
   bool AdmitsAnyWrite() const;
-  const WaitList<SampleNeed>::Entry* FirstInLine() const;
+  const SampleEntry* FirstInLine() const;
   void KeepTime();
 
   const StreamingSliceSampler& sampler_;
   const Pacer& pacer_;
   const std::function<int64_t()>& now_micros_;
-  WaitList<SampleNeed> samples_;
-  WaitList<> writes_;
+  const std::function<int64_t()> max_windows_;
+  WaitList<ParkedSample> samples_;
+  // Each with what it was last told.
+  WaitList<Obstacle> writes_;
   int64_t promised_ = 0;
   Stopwatch sample_time_;
   Stopwatch write_time_;

@@ -113,6 +113,66 @@ TEST(Waiting, ALearnerThatGivesUpOrWantsMoreThanFitsHoldsUpNobody) {
   Ok(table.Sample({1}, last));
 }
 
+TEST(Waiting, WhatFitsFollowsTheStreamsAndTheirWholeWindows) {
+  TestTable table("stream_capacity: 7 slice_len: 4 fallback: FALLBACK_NONE");
+  const auto early = std::make_shared<CountingWaiter>();
+  const auto small = std::make_shared<CountingWaiter>();
+  EXPECT_FALSE(table.Sample({3}, early).ok());
+  for (const char* stream : {"a", "b", "c"}) table.Reopen(stream);
+  Ok(table.Write("a", Steps(4)));
+  EXPECT_TRUE(Fails(table.Sample({1}, small), Reason::kTimeout, "an earlier call"));
+  // Two streams hold 14 records, but only two windows.
+  Ok(table->DropStream("c", {}).OrTimeout());
+  EXPECT_EQ(small->wakes, 1);
+  Ok(table.Sample({1}, small));
+}
+
+TEST(Waiting, ASampleLetsOthersPassOnceWindowsAreLostWhileItWaits) {
+  TestTable table("stream_capacity: 12 slice_len: 4 fallback: FALLBACK_NONE");
+  const auto unlucky = std::make_shared<CountingWaiter>();
+  EXPECT_FALSE(table.Sample({3}, unlucky).ok());
+  Ok(table.Write("a", Episodes({6, 6})));
+  EXPECT_FALSE(table.Sample({1}).ok());
+  Ok(table.Write("a", Episodes({6})));
+  Ok(table.Sample({1}));
+}
+
+TEST(Waiting, ACallBehindOneThatUsesUpThePacingLearnsWhatItNowWaitsFor) {
+  TestTable table("stream_capacity: 99 samples_per_insert: 1 ratio_tolerance: 1");
+  const auto first = std::make_shared<CountingWaiter>();
+  const auto second = std::make_shared<CountingWaiter>();
+  const Ownership owned = table.Reopen("a");
+  const Chunk chunk = table.MakeChunk(Steps(5), {{0, 5}});
+  Ok(table.Write(owned, chunk));
+  EXPECT_FALSE(table.Write(owned, chunk, first).ok());
+  Ok(table.Sample({6}));
+  EXPECT_TRUE(Fails(table.Write(owned, chunk, second), Reason::kTimeout, "other calls"));
+  Ok(table.Write(owned, chunk, first));
+  EXPECT_TRUE(Fails(table.Write(owned, chunk, second), Reason::kTimeout, "learners to sample"));
+  EXPECT_EQ(second->wakes, 1);
+  table->Unpark(*second);
+
+  Ok(table.Sample({5}));
+  EXPECT_FALSE(table.Sample({9}, first).ok());
+  Ok(table.Write(owned, chunk));
+  EXPECT_EQ(AwaitSample(*table, {1}, {second}).waiting()->kind, Waiting::Kind::kTurn);
+  Ok(table.Sample({9}, first));
+  EXPECT_EQ(second->wakes, 2);
+}
+
+TEST(Waiting, ALongSampleCountsForPacingFromItsFirstStep) {
+  TestTable table("stream_capacity: 99 samples_per_insert: 1 ratio_tolerance: 1");
+  const auto first = std::make_shared<CountingWaiter>();
+  const auto second = std::make_shared<CountingWaiter>();
+  Ok(table.Write("a", Steps(1)));
+  Ok(table.Sample({2}));
+  EXPECT_FALSE(table.Sample({20'000, {{"id"}}}, first).ok());
+  EXPECT_FALSE(table.Sample({20'000, {{"id"}}}, second).ok());
+  Ok(table.Write("a", Steps(1)));
+  Ok(table.Sample({20'000, {{"id"}}}, first));
+  EXPECT_EQ(std::pair(second->wakes, table->Stats().sampled()), std::pair(0, int64_t{20'002}));
+}
+
 TEST(Waiting, AQueueOfShortEpisodesSaysThatItHasOnlyFullWindows) {
   TestTable table("stream_capacity: 99 slice_len: 10 strict_length: false fallback: FALLBACK_NONE");
   Ok(table.Write("a", Episodes({5})));
