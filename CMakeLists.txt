@@ -19,6 +19,7 @@ find_program(CCACHE ccache)
 if(CCACHE)
   # Checkouts in different folders then share compiled files.
   set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
+  add_compile_options(-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
 endif()
 
 include(cmake/client-dependencies.cmake)
