@@ -48,4 +48,9 @@ int64_t AvailableMemory(const std::filesystem::path& root) {
   return limit;
 }
 
+int64_t DefaultMemoryLimit(int64_t available) {
+  constexpr int64_t kLeastSpareBytes = int64_t{100} << 20;
+  return std::clamp(available - kLeastSpareBytes, available / 4, available / 5 * 4);
+}
+
 }  // namespace replayring

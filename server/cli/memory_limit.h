@@ -9,4 +9,7 @@ namespace replayring {
 // root of the file system.
 int64_t AvailableMemory(const std::filesystem::path& root = "/");
 
+// 80% of that, or less where the rest would not do for the program itself and gRPC's buffers.
+int64_t DefaultMemoryLimit(int64_t available);
+
 }  // namespace replayring

@@ -8,6 +8,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <fstream>
@@ -24,7 +25,7 @@ namespace {
 
 constexpr int kMallocThreshold = 32 << 20;
 
-void PrepareProcess() {
+void PrepareProcess(size_t memory_limit) {
   // Both become errors of the write that caused them.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
@@ -36,6 +37,9 @@ void PrepareProcess() {
   // By default each large message would be mapped, faulted in and unmapped again.
   mallopt(M_MMAP_THRESHOLD, kMallocThreshold);
   mallopt(M_TRIM_THRESHOLD, kMallocThreshold);
+  // What is freed in one arena is of no use to the threads of another, and no limit counts it.
+  constexpr size_t kBytesPerArena = size_t{512} << 20;
+  mallopt(M_ARENA_MAX, static_cast<int>(std::clamp<size_t>(memory_limit / kBytesPerArena, 1, 16)));
 }
 
 uint64_t Entropy() {
@@ -46,12 +50,13 @@ uint64_t Entropy() {
 }  // namespace
 
 Environment MakeEnvironment(std::optional<int64_t> memory_limit) {
-  PrepareProcess();
   // gRPC may let go of a block on a thread of its own after the server has gone, so these two are
   // never destroyed.
-  static auto& budget = *new MemoryBudget(memory_limit.value_or(AvailableMemory() / 5 * 4),
-                                          MemoryBudget::Scope::kWholeProcess);
+  static auto& budget =
+      *new MemoryBudget(memory_limit.value_or(DefaultMemoryLimit(AvailableMemory())),
+                        MemoryBudget::Scope::kWholeProcess);
   static auto& pool = *new BlockPool(budget);
+  PrepareProcess(budget.limit());
   return {pool, [] { return absl::ToUnixMicros(absl::Now()); }, Entropy,
           [](const std::string& message) { spdlog::warn("{}", message); }};
 }

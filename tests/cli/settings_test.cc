@@ -26,6 +26,12 @@ TEST(ParseDuration, ReadsTheUsualSpellings) {
   for (const char* text : {"", "s", "-1", "soon"}) EXPECT_FALSE(ParseDuration(text).ok()) << text;
 }
 
+TEST(DefaultMemoryLimit, LeavesRoomInASmallPod) {
+  EXPECT_EQ(DefaultMemoryLimit(1000 << 20), 800 << 20);
+  EXPECT_EQ(DefaultMemoryLimit(256 << 20), 156 << 20);
+  EXPECT_EQ(DefaultMemoryLimit(64 << 20), 16 << 20);
+}
+
 TEST(AvailableMemory, IsTheLowestLimitOnTheCgroupsPath) {
   const std::filesystem::path root = testing::TempDir() + "cgroups-" + std::to_string(getpid());
   const auto write = [&](const char* file, const char* text) {

@@ -348,7 +348,7 @@ def test_verify_checks_the_spare_and_salvage_falls_back_on_it(daemon, tmp_path):
     daemon.stop()
     for name in ("checkpoint.spare", "checkpoint"):
         whole = (daemon.folder / name).read_bytes()
-        (daemon.folder / name).write_bytes(whole.replace(b"format 1", b"format 3"))
+        (daemon.folder / name).write_bytes(whole.replace(b"format 2", b"format 3"))
         code, output = command("verify", daemon.folder)
         assert (code, f'{name}"' in output) == (1, True)
         assert "kept 3 records" in command("salvage", daemon.folder, tmp_path / name)[1]

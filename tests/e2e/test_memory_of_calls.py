@@ -1,7 +1,7 @@
 """What calls in progress hold counts against the memory limit, however slow their callers."""
 
 import contextlib
-import time
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -11,7 +11,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 import replayring
 from replayring.v1 import service_pb2 as pb
-from tests.support.processes import eventually, resident_bytes
+from tests.support.processes import cli, eventually, resident_bytes
 from tests.support.proxy import Proxy
 from tests.support.records import write
 
@@ -95,16 +95,16 @@ def limited_daemon(limit, folder):
 
 
 def memory_used(server):
-    with grpc.insecure_channel(server.address) as channel:
-        reply = channel.unary_unary(f"/{SERVICE.full_name}/Stats")(b"", timeout=20)
-    return pb.StatsResponse.FromString(reply).memory_used
+    """The command line tries again if gRPC, past its quota, ends the call."""
+    return json.loads(cli("stats", "--json", "--address", server.address))["shards"][0][
+        "memory_used"
+    ]
 
 
 def await_calm(server, calls):
     """Until the calls have ended, or the daemon has taken all of them that it will for now."""
     seen = None
     for _ in range(20):
-        time.sleep(0.03)
         if all(call.done() for call in calls) or seen == (seen := memory_used(server)):
             return
 

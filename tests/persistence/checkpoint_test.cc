@@ -104,6 +104,31 @@ TEST_F(Folders, AWriterStaysFencedFromADroppedStreamThroughRestarts) {
   }
 }
 
+TEST_F(Folders, AfterALossNothingIsDurableUntilAllIsSavedAgainWhateverFailsMeanwhile) {
+  FillEveryKindOfFile();
+  std::mt19937_64 random(1);
+  for (int round = 0; round < 30; ++round) {
+    const FakeFolder::Files files = folder.Visible();
+    auto victim = std::next(files.begin(), static_cast<ptrdiff_t>(random() % files.size()));
+    // A daemon relies on these only once it has written them itself.
+    if (victim->first.starts_with("checkpoint.")) victim = files.begin();
+    Ok(folder.Remove(victim->first));
+    const uint64_t event = Ok(daemon->Write(Ok(daemon->Open({{"fast"}, 1})), 0, Steps(2, round)));
+    EXPECT_FALSE(daemon->log.Flush().ok());
+    folder.failure_odds = 40;
+    folder.before_step = [&] {
+      if (daemon->log.durable() < event) return;
+      FakeFolder copy(folder.AfterPowerLoss(random));
+      EXPECT_EQ(TestDaemon(copy).Read("fast"), daemon->Read("fast")) << victim->first;
+    };
+    while (!daemon->checkpointer->Run().ok()) continue;
+    folder.failure_odds = 0;
+    Ok(daemon->log.Flush());
+    ASSERT_GE(daemon->log.durable(), event);
+    std::exchange(folder.before_step, {})();
+  }
+}
+
 TEST_F(Folders, HandlesGoStaleInACrashEvenAfterACleanStop) {
   daemon->Create("stream_capacity: 9");
   Ok(daemon->Write(Ok(daemon->Open({{"a"}, 1})), 0, Steps(1)));
