@@ -1,7 +1,7 @@
 // The daemon's interface. It also serves standard gRPC health and reflection.
 //
-// Names of tables, streams and parameters are 1 to 256 bytes of any text. A
-// message holds at most 1 GiB of tensors, so raise gRPC's receive limit.
+// Names of tables, views, streams and parameters are 1 to 256 bytes of any
+// text. A message holds at most 1 GiB of tensors, so raise gRPC's receive limit.
 //
 // An error has a sentence for people, and for programs the trailer
 // `replayring-reason`:
@@ -14,7 +14,7 @@
 //   NOT_FOUND        NOT_FOUND            no
 //   OPTIONS_DIFFER   ALREADY_EXISTS       no
 //   FENCED           FAILED_PRECONDITION  no: a newer writer has the stream
-//   TOO_MANY         RESOURCE_EXHAUSTED   no: too many tables, streams or names
+//   TOO_MANY         RESOURCE_EXHAUSTED   no: too many tables, views or streams
 //   NO_ROOM          RESOURCE_EXHAUSTED   yes, after a pause
 //   DROPPED          ABORTED              yes: open the streams again
 //   TIMEOUT          DEADLINE_EXCEEDED    yes
@@ -29,8 +29,8 @@
 // A token goes in the header `authorization: Bearer TOKEN`.
 //
 // A call that fails with a reason changes nothing, unless its comment says
-// otherwise. With a data folder, Insert and the calls that create, clear, drop,
-// open and close are durable before they return.
+// otherwise. With a data folder, Insert and the calls that create, alter, clear,
+// drop, open and close are durable before they return.
 //
 // Calls that can wait take `timeout_seconds`. 0 means do not wait, and absent
 // means wait until the call's deadline. Prefer it to the deadline alone: the
@@ -67,7 +67,13 @@ type CreateTableRequest struct {
 	Schema *Layout `protobuf:"bytes,3,opt,name=schema,proto3" json:"schema,omitempty"`
 	// This is a copy of other shards' table, for one that lacks it. It is
 	// NOT_FOUND if the table was dropped here, so that a drop is not undone.
-	Copy          bool `protobuf:"varint,4,opt,name=copy,proto3" json:"copy,omitempty"`
+	Copy bool `protobuf:"varint,4,opt,name=copy,proto3" json:"copy,omitempty"`
+	// For a copy, from the other shards' TableInfo. A table that exists gets the
+	// views that it lacks, unless they were dropped here. It and each of its views
+	// also take the options that they were altered to there, if they have never
+	// been altered here and that evicts nothing.
+	CreatedWith   *TableOptions `protobuf:"bytes,5,opt,name=created_with,json=createdWith,proto3" json:"created_with,omitempty"`
+	Views         []*ViewInfo   `protobuf:"bytes,6,rep,name=views,proto3" json:"views,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -130,6 +136,20 @@ func (x *CreateTableRequest) GetCopy() bool {
 	return false
 }
 
+func (x *CreateTableRequest) GetCreatedWith() *TableOptions {
+	if x != nil {
+		return x.CreatedWith
+	}
+	return nil
+}
+
+func (x *CreateTableRequest) GetViews() []*ViewInfo {
+	if x != nil {
+		return x.Views
+	}
+	return nil
+}
+
 type CreateTableResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Info          *TableInfo             `protobuf:"bytes,1,opt,name=info,proto3" json:"info,omitempty"`
@@ -179,7 +199,8 @@ type DescribeTableRequest struct {
 	Table       string                 `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
 	ListStreams bool                   `protobuf:"varint,2,opt,name=list_streams,json=listStreams,proto3" json:"list_streams,omitempty"`
 	// If given, OPTIONS_DIFFER names the way in which the table differs from it.
-	// Schemas are compared if both have one.
+	// Options agree if the present ones or those at creation do. Schemas are
+	// compared if both have one. Views are compared if both have them.
 	Expected      *TableInfo `protobuf:"bytes,3,opt,name=expected,proto3" json:"expected,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -794,6 +815,343 @@ func (x *ProposeSchemaResponse) GetSchema() *Layout {
 	return nil
 }
 
+type CreateViewRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Table string                 `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
+	View  string                 `protobuf:"bytes,2,opt,name=view,proto3" json:"view,omitempty"`
+	// None about storage. Without a boundary key, it takes the table's.
+	Options *TableOptions `protobuf:"bytes,3,opt,name=options,proto3" json:"options,omitempty"`
+	// Fails as the call would, as far as can be told quickly, and changes nothing.
+	CheckOnly     bool `protobuf:"varint,4,opt,name=check_only,json=checkOnly,proto3" json:"check_only,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateViewRequest) Reset() {
+	*x = CreateViewRequest{}
+	mi := &file_replayring_v1_service_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateViewRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateViewRequest) ProtoMessage() {}
+
+func (x *CreateViewRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_replayring_v1_service_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateViewRequest.ProtoReflect.Descriptor instead.
+func (*CreateViewRequest) Descriptor() ([]byte, []int) {
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *CreateViewRequest) GetTable() string {
+	if x != nil {
+		return x.Table
+	}
+	return ""
+}
+
+func (x *CreateViewRequest) GetView() string {
+	if x != nil {
+		return x.View
+	}
+	return ""
+}
+
+func (x *CreateViewRequest) GetOptions() *TableOptions {
+	if x != nil {
+		return x.Options
+	}
+	return nil
+}
+
+func (x *CreateViewRequest) GetCheckOnly() bool {
+	if x != nil {
+		return x.CheckOnly
+	}
+	return false
+}
+
+type CreateViewResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Info          *TableInfo             `protobuf:"bytes,1,opt,name=info,proto3" json:"info,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateViewResponse) Reset() {
+	*x = CreateViewResponse{}
+	mi := &file_replayring_v1_service_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateViewResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateViewResponse) ProtoMessage() {}
+
+func (x *CreateViewResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_replayring_v1_service_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateViewResponse.ProtoReflect.Descriptor instead.
+func (*CreateViewResponse) Descriptor() ([]byte, []int) {
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *CreateViewResponse) GetInfo() *TableInfo {
+	if x != nil {
+		return x.Info
+	}
+	return nil
+}
+
+type DropViewRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Table         string                 `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
+	View          string                 `protobuf:"bytes,2,opt,name=view,proto3" json:"view,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DropViewRequest) Reset() {
+	*x = DropViewRequest{}
+	mi := &file_replayring_v1_service_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DropViewRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DropViewRequest) ProtoMessage() {}
+
+func (x *DropViewRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_replayring_v1_service_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DropViewRequest.ProtoReflect.Descriptor instead.
+func (*DropViewRequest) Descriptor() ([]byte, []int) {
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *DropViewRequest) GetTable() string {
+	if x != nil {
+		return x.Table
+	}
+	return ""
+}
+
+func (x *DropViewRequest) GetView() string {
+	if x != nil {
+		return x.View
+	}
+	return ""
+}
+
+type DropViewResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DropViewResponse) Reset() {
+	*x = DropViewResponse{}
+	mi := &file_replayring_v1_service_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DropViewResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DropViewResponse) ProtoMessage() {}
+
+func (x *DropViewResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_replayring_v1_service_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DropViewResponse.ProtoReflect.Descriptor instead.
+func (*DropViewResponse) Descriptor() ([]byte, []int) {
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{19}
+}
+
+type AlterRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Table string                 `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
+	// Only the default view's options include those about storage.
+	View string `protobuf:"bytes,2,opt,name=view,proto3" json:"view,omitempty"`
+	// The fields of `options` that are named in `changed` replace the present
+	// ones, and an absent one goes back to its default. Options that only the old
+	// ones needed go too. `defaults` are added, and the records that are held get
+	// their values. `compression` cannot change.
+	Options *TableOptions `protobuf:"bytes,3,opt,name=options,proto3" json:"options,omitempty"`
+	Changed []string      `protobuf:"bytes,4,rep,name=changed,proto3" json:"changed,omitempty"`
+	// Allows a change that evicts records. It needs the role admin.
+	Evict bool `protobuf:"varint,5,opt,name=evict,proto3" json:"evict,omitempty"`
+	// As in CreateViewRequest.
+	CheckOnly     bool `protobuf:"varint,6,opt,name=check_only,json=checkOnly,proto3" json:"check_only,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AlterRequest) Reset() {
+	*x = AlterRequest{}
+	mi := &file_replayring_v1_service_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AlterRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AlterRequest) ProtoMessage() {}
+
+func (x *AlterRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_replayring_v1_service_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AlterRequest.ProtoReflect.Descriptor instead.
+func (*AlterRequest) Descriptor() ([]byte, []int) {
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *AlterRequest) GetTable() string {
+	if x != nil {
+		return x.Table
+	}
+	return ""
+}
+
+func (x *AlterRequest) GetView() string {
+	if x != nil {
+		return x.View
+	}
+	return ""
+}
+
+func (x *AlterRequest) GetOptions() *TableOptions {
+	if x != nil {
+		return x.Options
+	}
+	return nil
+}
+
+func (x *AlterRequest) GetChanged() []string {
+	if x != nil {
+		return x.Changed
+	}
+	return nil
+}
+
+func (x *AlterRequest) GetEvict() bool {
+	if x != nil {
+		return x.Evict
+	}
+	return false
+}
+
+func (x *AlterRequest) GetCheckOnly() bool {
+	if x != nil {
+		return x.CheckOnly
+	}
+	return false
+}
+
+type AlterResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Info          *TableInfo             `protobuf:"bytes,1,opt,name=info,proto3" json:"info,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AlterResponse) Reset() {
+	*x = AlterResponse{}
+	mi := &file_replayring_v1_service_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AlterResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AlterResponse) ProtoMessage() {}
+
+func (x *AlterResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_replayring_v1_service_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AlterResponse.ProtoReflect.Descriptor instead.
+func (*AlterResponse) Descriptor() ([]byte, []int) {
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *AlterResponse) GetInfo() *TableInfo {
+	if x != nil {
+		return x.Info
+	}
+	return nil
+}
+
 type StatsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty for every table.
@@ -804,7 +1162,7 @@ type StatsRequest struct {
 
 func (x *StatsRequest) Reset() {
 	*x = StatsRequest{}
-	mi := &file_replayring_v1_service_proto_msgTypes[16]
+	mi := &file_replayring_v1_service_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -816,7 +1174,7 @@ func (x *StatsRequest) String() string {
 func (*StatsRequest) ProtoMessage() {}
 
 func (x *StatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[16]
+	mi := &file_replayring_v1_service_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -829,7 +1187,7 @@ func (x *StatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsRequest.ProtoReflect.Descriptor instead.
 func (*StatsRequest) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{16}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *StatsRequest) GetTable() string {
@@ -854,7 +1212,7 @@ type StatsResponse struct {
 
 func (x *StatsResponse) Reset() {
 	*x = StatsResponse{}
-	mi := &file_replayring_v1_service_proto_msgTypes[17]
+	mi := &file_replayring_v1_service_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -866,7 +1224,7 @@ func (x *StatsResponse) String() string {
 func (*StatsResponse) ProtoMessage() {}
 
 func (x *StatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[17]
+	mi := &file_replayring_v1_service_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -879,7 +1237,7 @@ func (x *StatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsResponse.ProtoReflect.Descriptor instead.
 func (*StatsResponse) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{17}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *StatsResponse) GetTables() []*TableStats {
@@ -920,7 +1278,7 @@ type CheckpointRequest struct {
 
 func (x *CheckpointRequest) Reset() {
 	*x = CheckpointRequest{}
-	mi := &file_replayring_v1_service_proto_msgTypes[18]
+	mi := &file_replayring_v1_service_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -932,7 +1290,7 @@ func (x *CheckpointRequest) String() string {
 func (*CheckpointRequest) ProtoMessage() {}
 
 func (x *CheckpointRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[18]
+	mi := &file_replayring_v1_service_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -945,7 +1303,7 @@ func (x *CheckpointRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointRequest.ProtoReflect.Descriptor instead.
 func (*CheckpointRequest) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{18}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *CheckpointRequest) GetTimeoutSeconds() float64 {
@@ -963,7 +1321,7 @@ type CheckpointResponse struct {
 
 func (x *CheckpointResponse) Reset() {
 	*x = CheckpointResponse{}
-	mi := &file_replayring_v1_service_proto_msgTypes[19]
+	mi := &file_replayring_v1_service_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -975,7 +1333,7 @@ func (x *CheckpointResponse) String() string {
 func (*CheckpointResponse) ProtoMessage() {}
 
 func (x *CheckpointResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[19]
+	mi := &file_replayring_v1_service_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -988,7 +1346,7 @@ func (x *CheckpointResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointResponse.ProtoReflect.Descriptor instead.
 func (*CheckpointResponse) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{19}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{25}
 }
 
 type WriteRequest struct {
@@ -1008,7 +1366,7 @@ type WriteRequest struct {
 
 func (x *WriteRequest) Reset() {
 	*x = WriteRequest{}
-	mi := &file_replayring_v1_service_proto_msgTypes[20]
+	mi := &file_replayring_v1_service_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1020,7 +1378,7 @@ func (x *WriteRequest) String() string {
 func (*WriteRequest) ProtoMessage() {}
 
 func (x *WriteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[20]
+	mi := &file_replayring_v1_service_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1033,7 +1391,7 @@ func (x *WriteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteRequest.ProtoReflect.Descriptor instead.
 func (*WriteRequest) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{20}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *WriteRequest) GetStep() isWriteRequest_Step {
@@ -1104,7 +1462,8 @@ type WriteRequest_Open_ struct {
 }
 
 type WriteRequest_Schema struct {
-	// Must have the table's keys, dtypes and shapes, or becomes its schema.
+	// Must have the table's keys, dtypes and shapes, or becomes its schema. It
+	// may lack keys that have defaults. It holds until the next one is sent.
 	Schema *Layout `protobuf:"bytes,2,opt,name=schema,proto3,oneof"`
 }
 
@@ -1147,7 +1506,7 @@ type WriteResponse struct {
 
 func (x *WriteResponse) Reset() {
 	*x = WriteResponse{}
-	mi := &file_replayring_v1_service_proto_msgTypes[21]
+	mi := &file_replayring_v1_service_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1159,7 +1518,7 @@ func (x *WriteResponse) String() string {
 func (*WriteResponse) ProtoMessage() {}
 
 func (x *WriteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[21]
+	mi := &file_replayring_v1_service_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1172,7 +1531,7 @@ func (x *WriteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteResponse.ProtoReflect.Descriptor instead.
 func (*WriteResponse) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{21}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *WriteResponse) GetOpened() *WriteResponse_Opened {
@@ -1224,7 +1583,7 @@ type InsertRequest struct {
 
 func (x *InsertRequest) Reset() {
 	*x = InsertRequest{}
-	mi := &file_replayring_v1_service_proto_msgTypes[22]
+	mi := &file_replayring_v1_service_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1236,7 +1595,7 @@ func (x *InsertRequest) String() string {
 func (*InsertRequest) ProtoMessage() {}
 
 func (x *InsertRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[22]
+	mi := &file_replayring_v1_service_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1249,7 +1608,7 @@ func (x *InsertRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InsertRequest.ProtoReflect.Descriptor instead.
 func (*InsertRequest) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{22}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *InsertRequest) GetTable() string {
@@ -1317,7 +1676,7 @@ type InsertResponse struct {
 
 func (x *InsertResponse) Reset() {
 	*x = InsertResponse{}
-	mi := &file_replayring_v1_service_proto_msgTypes[23]
+	mi := &file_replayring_v1_service_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1329,7 +1688,7 @@ func (x *InsertResponse) String() string {
 func (*InsertResponse) ProtoMessage() {}
 
 func (x *InsertResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[23]
+	mi := &file_replayring_v1_service_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1342,7 +1701,7 @@ func (x *InsertResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InsertResponse.ProtoReflect.Descriptor instead.
 func (*InsertResponse) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{23}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *InsertResponse) GetEpoch() uint64 {
@@ -1370,7 +1729,7 @@ type SampleRequest struct {
 	//	*SampleRequest_PadInt
 	//	*SampleRequest_PadFloat
 	PadValue isSampleRequest_PadValue `protobuf_oneof:"pad_value"`
-	// Default: the table's `priority_beta`.
+	// Default: the view's `priority_beta`.
 	PriorityBeta *float64 `protobuf:"fixed64,8,opt,name=priority_beta,json=priorityBeta,proto3,oneof" json:"priority_beta,omitempty"`
 	// For a shard's part of a batch: at most this many of the slices are fresh,
 	// unless there is no fallback, and the reply has an offer.
@@ -1378,15 +1737,25 @@ type SampleRequest struct {
 	// Leaves that are kept in one of these may be sent as they are.
 	AcceptedCodecs []Codec `protobuf:"varint,10,rep,packed,name=accepted_codecs,json=acceptedCodecs,proto3,enum=replayring.v1.Codec" json:"accepted_codecs,omitempty"`
 	// See ShareMemoryResponse. The serial must rise with each use of the buffer.
-	SharedBuffer  uint64 `protobuf:"fixed64,11,opt,name=shared_buffer,json=sharedBuffer,proto3" json:"shared_buffer,omitempty"`
-	SharedSerial  uint64 `protobuf:"fixed64,12,opt,name=shared_serial,json=sharedSerial,proto3" json:"shared_serial,omitempty"`
+	SharedBuffer uint64 `protobuf:"fixed64,11,opt,name=shared_buffer,json=sharedBuffer,proto3" json:"shared_buffer,omitempty"`
+	SharedSerial uint64 `protobuf:"fixed64,12,opt,name=shared_serial,json=sharedSerial,proto3" json:"shared_serial,omitempty"`
+	View         string `protobuf:"bytes,13,opt,name=view,proto3" json:"view,omitempty"`
+	// With FALLBACK_NONE: waits for this many slices, and returns up to `slices`.
+	AtLeast *int64 `protobuf:"varint,16,opt,name=at_least,json=atLeast,proto3,oneof" json:"at_least,omitempty"`
+	// With FALLBACK_EPOCH: draws from this epoch, counted from 1. It begins now if
+	// the view is at an earlier one. If it is over, the batch is empty. Default:
+	// the current epoch, or the next if that is over.
+	Epoch *uint64 `protobuf:"varint,17,opt,name=epoch,proto3,oneof" json:"epoch,omitempty"`
+	// For a shard's part of a batch of padded episodes: one more column than the
+	// longest needs, which the client can repeat to reach another part's width.
+	SparePadding  bool `protobuf:"varint,18,opt,name=spare_padding,json=sparePadding,proto3" json:"spare_padding,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SampleRequest) Reset() {
 	*x = SampleRequest{}
-	mi := &file_replayring_v1_service_proto_msgTypes[24]
+	mi := &file_replayring_v1_service_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1398,7 +1767,7 @@ func (x *SampleRequest) String() string {
 func (*SampleRequest) ProtoMessage() {}
 
 func (x *SampleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[24]
+	mi := &file_replayring_v1_service_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1411,7 +1780,7 @@ func (x *SampleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SampleRequest.ProtoReflect.Descriptor instead.
 func (*SampleRequest) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{24}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *SampleRequest) GetTable() string {
@@ -1509,6 +1878,34 @@ func (x *SampleRequest) GetSharedSerial() uint64 {
 	return 0
 }
 
+func (x *SampleRequest) GetView() string {
+	if x != nil {
+		return x.View
+	}
+	return ""
+}
+
+func (x *SampleRequest) GetAtLeast() int64 {
+	if x != nil && x.AtLeast != nil {
+		return *x.AtLeast
+	}
+	return 0
+}
+
+func (x *SampleRequest) GetEpoch() uint64 {
+	if x != nil && x.Epoch != nil {
+		return *x.Epoch
+	}
+	return 0
+}
+
+func (x *SampleRequest) GetSparePadding() bool {
+	if x != nil {
+		return x.SparePadding
+	}
+	return false
+}
+
 type isSampleRequest_PadValue interface {
 	isSampleRequest_PadValue()
 }
@@ -1543,14 +1940,17 @@ type Slices struct {
 	// Importance weights. Empty unless the table has priorities.
 	Weights []float32 `protobuf:"fixed32,6,rep,packed,name=weights,proto3" json:"weights,omitempty"`
 	// This many slices, at the front, are fresh.
-	FreshCount    int64 `protobuf:"varint,7,opt,name=fresh_count,json=freshCount,proto3" json:"fresh_count,omitempty"`
+	FreshCount int64 `protobuf:"varint,7,opt,name=fresh_count,json=freshCount,proto3" json:"fresh_count,omitempty"`
+	// With FALLBACK_EPOCH: the batch's epoch, and whether that is now over.
+	Epoch         uint64 `protobuf:"varint,8,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	EndsEpoch     bool   `protobuf:"varint,9,opt,name=ends_epoch,json=endsEpoch,proto3" json:"ends_epoch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Slices) Reset() {
 	*x = Slices{}
-	mi := &file_replayring_v1_service_proto_msgTypes[25]
+	mi := &file_replayring_v1_service_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1562,7 +1962,7 @@ func (x *Slices) String() string {
 func (*Slices) ProtoMessage() {}
 
 func (x *Slices) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[25]
+	mi := &file_replayring_v1_service_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1575,7 +1975,7 @@ func (x *Slices) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slices.ProtoReflect.Descriptor instead.
 func (*Slices) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{25}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Slices) GetStreamNames() []string {
@@ -1627,10 +2027,24 @@ func (x *Slices) GetFreshCount() int64 {
 	return 0
 }
 
+func (x *Slices) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *Slices) GetEndsEpoch() bool {
+	if x != nil {
+		return x.EndsEpoch
+	}
+	return false
+}
+
 type SampleResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The batch size is [slices, L]. It is [records] in a table of transitions
-	// and in one whose slices can be short and unpadded.
+	// The batch size is [slices, L]. It is [records] for transitions, and where
+	// slices or episodes can differ in length and are not padded.
 	Batch  *Layout `protobuf:"bytes,1,opt,name=batch,proto3" json:"batch,omitempty"`
 	Slices *Slices `protobuf:"bytes,2,opt,name=slices,proto3" json:"slices,omitempty"`
 	// What is left after this batch, if the request had `max_fresh`.
@@ -1645,7 +2059,7 @@ type SampleResponse struct {
 
 func (x *SampleResponse) Reset() {
 	*x = SampleResponse{}
-	mi := &file_replayring_v1_service_proto_msgTypes[26]
+	mi := &file_replayring_v1_service_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1657,7 +2071,7 @@ func (x *SampleResponse) String() string {
 func (*SampleResponse) ProtoMessage() {}
 
 func (x *SampleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[26]
+	mi := &file_replayring_v1_service_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1670,7 +2084,7 @@ func (x *SampleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SampleResponse.ProtoReflect.Descriptor instead.
 func (*SampleResponse) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{26}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *SampleResponse) GetBatch() *Layout {
@@ -1723,7 +2137,7 @@ type ShareMemoryRequest struct {
 
 func (x *ShareMemoryRequest) Reset() {
 	*x = ShareMemoryRequest{}
-	mi := &file_replayring_v1_service_proto_msgTypes[27]
+	mi := &file_replayring_v1_service_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1735,7 +2149,7 @@ func (x *ShareMemoryRequest) String() string {
 func (*ShareMemoryRequest) ProtoMessage() {}
 
 func (x *ShareMemoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[27]
+	mi := &file_replayring_v1_service_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1748,7 +2162,7 @@ func (x *ShareMemoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShareMemoryRequest.ProtoReflect.Descriptor instead.
 func (*ShareMemoryRequest) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{27}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{33}
 }
 
 // To lend the daemon a buffer, make a memfd, allocate all of it, map it, and
@@ -1770,7 +2184,7 @@ type ShareMemoryResponse struct {
 
 func (x *ShareMemoryResponse) Reset() {
 	*x = ShareMemoryResponse{}
-	mi := &file_replayring_v1_service_proto_msgTypes[28]
+	mi := &file_replayring_v1_service_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1782,7 +2196,7 @@ func (x *ShareMemoryResponse) String() string {
 func (*ShareMemoryResponse) ProtoMessage() {}
 
 func (x *ShareMemoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[28]
+	mi := &file_replayring_v1_service_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1795,7 +2209,7 @@ func (x *ShareMemoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShareMemoryResponse.ProtoReflect.Descriptor instead.
 func (*ShareMemoryResponse) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{28}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ShareMemoryResponse) GetSocket() string {
@@ -1819,13 +2233,16 @@ type CanSampleRequest struct {
 	Fresh  *bool                  `protobuf:"varint,3,opt,name=fresh,proto3,oneof" json:"fresh,omitempty"`
 	// If given, it waits until the answer is yes, or ends with TIMEOUT.
 	TimeoutSeconds *float64 `protobuf:"fixed64,4,opt,name=timeout_seconds,json=timeoutSeconds,proto3,oneof" json:"timeout_seconds,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	View           string   `protobuf:"bytes,5,opt,name=view,proto3" json:"view,omitempty"`
+	// As in SampleRequest, so this can begin an epoch.
+	Epoch         *uint64 `protobuf:"varint,6,opt,name=epoch,proto3,oneof" json:"epoch,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CanSampleRequest) Reset() {
 	*x = CanSampleRequest{}
-	mi := &file_replayring_v1_service_proto_msgTypes[29]
+	mi := &file_replayring_v1_service_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1837,7 +2254,7 @@ func (x *CanSampleRequest) String() string {
 func (*CanSampleRequest) ProtoMessage() {}
 
 func (x *CanSampleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[29]
+	mi := &file_replayring_v1_service_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1850,7 +2267,7 @@ func (x *CanSampleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CanSampleRequest.ProtoReflect.Descriptor instead.
 func (*CanSampleRequest) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{29}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *CanSampleRequest) GetTable() string {
@@ -1881,6 +2298,20 @@ func (x *CanSampleRequest) GetTimeoutSeconds() float64 {
 	return 0
 }
 
+func (x *CanSampleRequest) GetView() string {
+	if x != nil {
+		return x.View
+	}
+	return ""
+}
+
+func (x *CanSampleRequest) GetEpoch() uint64 {
+	if x != nil && x.Epoch != nil {
+		return *x.Epoch
+	}
+	return 0
+}
+
 type CanSampleResponse struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	CanSample bool                   `protobuf:"varint,1,opt,name=can_sample,json=canSample,proto3" json:"can_sample,omitempty"`
@@ -1893,7 +2324,7 @@ type CanSampleResponse struct {
 
 func (x *CanSampleResponse) Reset() {
 	*x = CanSampleResponse{}
-	mi := &file_replayring_v1_service_proto_msgTypes[30]
+	mi := &file_replayring_v1_service_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1905,7 +2336,7 @@ func (x *CanSampleResponse) String() string {
 func (*CanSampleResponse) ProtoMessage() {}
 
 func (x *CanSampleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[30]
+	mi := &file_replayring_v1_service_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1918,7 +2349,7 @@ func (x *CanSampleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CanSampleResponse.ProtoReflect.Descriptor instead.
 func (*CanSampleResponse) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{30}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *CanSampleResponse) GetCanSample() bool {
@@ -1946,22 +2377,25 @@ type ReadRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Table  string                 `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
 	Stream string                 `protobuf:"bytes,2,opt,name=stream,proto3" json:"stream,omitempty"`
-	// Positions, `stop` excluded. Defaults: the oldest record and the end. The
-	// reply has the part of this range that is held.
+	// Positions, `stop` excluded. Negative ones count from the end. Defaults: the
+	// oldest record and the end. The reply has the part of this range that is held.
 	Start *int64 `protobuf:"varint,3,opt,name=start,proto3,oneof" json:"start,omitempty"`
 	Stop  *int64 `protobuf:"varint,4,opt,name=stop,proto3,oneof" json:"stop,omitempty"`
 	Keys  []*Key `protobuf:"bytes,5,rep,name=keys,proto3" json:"keys,omitempty"`
-	// Also return the records' priorities, if the table has them.
+	// Also return the records' priorities, if `view` has them.
 	Priorities bool `protobuf:"varint,6,opt,name=priorities,proto3" json:"priorities,omitempty"`
 	// As in SampleRequest.
 	AcceptedCodecs []Codec `protobuf:"varint,7,rep,packed,name=accepted_codecs,json=acceptedCodecs,proto3,enum=replayring.v1.Codec" json:"accepted_codecs,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	View           string  `protobuf:"bytes,8,opt,name=view,proto3" json:"view,omitempty"`
+	// The reply has no records, but only says which they would be.
+	PositionsOnly bool `protobuf:"varint,9,opt,name=positions_only,json=positionsOnly,proto3" json:"positions_only,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReadRequest) Reset() {
 	*x = ReadRequest{}
-	mi := &file_replayring_v1_service_proto_msgTypes[31]
+	mi := &file_replayring_v1_service_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1973,7 +2407,7 @@ func (x *ReadRequest) String() string {
 func (*ReadRequest) ProtoMessage() {}
 
 func (x *ReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[31]
+	mi := &file_replayring_v1_service_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1986,7 +2420,7 @@ func (x *ReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadRequest.ProtoReflect.Descriptor instead.
 func (*ReadRequest) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{31}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ReadRequest) GetTable() string {
@@ -2038,12 +2472,27 @@ func (x *ReadRequest) GetAcceptedCodecs() []Codec {
 	return nil
 }
 
+func (x *ReadRequest) GetView() string {
+	if x != nil {
+		return x.View
+	}
+	return ""
+}
+
+func (x *ReadRequest) GetPositionsOnly() bool {
+	if x != nil {
+		return x.PositionsOnly
+	}
+	return false
+}
+
 type ReadResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The batch size is [records].
 	Records *Layout `protobuf:"bytes,1,opt,name=records,proto3" json:"records,omitempty"`
-	// The position of the first of them.
+	// The position of the first of them, and the one after the last.
 	Start    int64  `protobuf:"varint,2,opt,name=start,proto3" json:"start,omitempty"`
+	Stop     int64  `protobuf:"varint,5,opt,name=stop,proto3" json:"stop,omitempty"`
 	StreamId uint64 `protobuf:"fixed64,3,opt,name=stream_id,json=streamId,proto3" json:"stream_id,omitempty"`
 	// One for each record, if they were asked for, up to rounding. All are 1 in a
 	// table whose `priority_alpha` is 0.
@@ -2056,7 +2505,7 @@ type ReadResponse struct {
 
 func (x *ReadResponse) Reset() {
 	*x = ReadResponse{}
-	mi := &file_replayring_v1_service_proto_msgTypes[32]
+	mi := &file_replayring_v1_service_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2068,7 +2517,7 @@ func (x *ReadResponse) String() string {
 func (*ReadResponse) ProtoMessage() {}
 
 func (x *ReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[32]
+	mi := &file_replayring_v1_service_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2081,7 +2530,7 @@ func (x *ReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResponse.ProtoReflect.Descriptor instead.
 func (*ReadResponse) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{32}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ReadResponse) GetRecords() *Layout {
@@ -2094,6 +2543,13 @@ func (x *ReadResponse) GetRecords() *Layout {
 func (x *ReadResponse) GetStart() int64 {
 	if x != nil {
 		return x.Start
+	}
+	return 0
+}
+
+func (x *ReadResponse) GetStop() int64 {
+	if x != nil {
+		return x.Stop
 	}
 	return 0
 }
@@ -2126,6 +2582,186 @@ func (x *ReadResponse) GetData() []byte {
 	return nil
 }
 
+type ListEpisodesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Table string                 `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
+	// Its boundary keys say where episodes end. One that has none goes by the
+	// table's, or the default ones.
+	View string `protobuf:"bytes,2,opt,name=view,proto3" json:"view,omitempty"`
+	// A key of one real number, to sum over each episode.
+	Total *Key `protobuf:"bytes,3,opt,name=total,proto3" json:"total,omitempty"`
+	// The last reply's `next_page`.
+	Page          []byte `protobuf:"bytes,4,opt,name=page,proto3" json:"page,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListEpisodesRequest) Reset() {
+	*x = ListEpisodesRequest{}
+	mi := &file_replayring_v1_service_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListEpisodesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListEpisodesRequest) ProtoMessage() {}
+
+func (x *ListEpisodesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_replayring_v1_service_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListEpisodesRequest.ProtoReflect.Descriptor instead.
+func (*ListEpisodesRequest) Descriptor() ([]byte, []int) {
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *ListEpisodesRequest) GetTable() string {
+	if x != nil {
+		return x.Table
+	}
+	return ""
+}
+
+func (x *ListEpisodesRequest) GetView() string {
+	if x != nil {
+		return x.View
+	}
+	return ""
+}
+
+func (x *ListEpisodesRequest) GetTotal() *Key {
+	if x != nil {
+		return x.Total
+	}
+	return nil
+}
+
+func (x *ListEpisodesRequest) GetPage() []byte {
+	if x != nil {
+		return x.Page
+	}
+	return nil
+}
+
+// The episodes that are held, in order of stream name and position. Each
+// repeated field but the first has one entry an episode.
+type ListEpisodesResponse struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	StreamNames []string               `protobuf:"bytes,1,rep,name=stream_names,json=streamNames,proto3" json:"stream_names,omitempty"`
+	// Indexes into the list above.
+	Streams []uint32 `protobuf:"varint,2,rep,packed,name=streams,proto3" json:"streams,omitempty"`
+	// Of the part that is held.
+	Starts  []int64 `protobuf:"varint,3,rep,packed,name=starts,proto3" json:"starts,omitempty"`
+	Lengths []int64 `protobuf:"varint,4,rep,packed,name=lengths,proto3" json:"lengths,omitempty"`
+	// By an end flag or a change of trajectory id.
+	Finished []bool `protobuf:"varint,5,rep,packed,name=finished,proto3" json:"finished,omitempty"`
+	// Its first records may have been evicted.
+	Partial []bool `protobuf:"varint,6,rep,packed,name=partial,proto3" json:"partial,omitempty"`
+	// Empty unless the request has `total`.
+	Totals []float64 `protobuf:"fixed64,7,rep,packed,name=totals,proto3" json:"totals,omitempty"`
+	// Empty in the last reply.
+	NextPage      []byte `protobuf:"bytes,8,opt,name=next_page,json=nextPage,proto3" json:"next_page,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListEpisodesResponse) Reset() {
+	*x = ListEpisodesResponse{}
+	mi := &file_replayring_v1_service_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListEpisodesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListEpisodesResponse) ProtoMessage() {}
+
+func (x *ListEpisodesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_replayring_v1_service_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListEpisodesResponse.ProtoReflect.Descriptor instead.
+func (*ListEpisodesResponse) Descriptor() ([]byte, []int) {
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *ListEpisodesResponse) GetStreamNames() []string {
+	if x != nil {
+		return x.StreamNames
+	}
+	return nil
+}
+
+func (x *ListEpisodesResponse) GetStreams() []uint32 {
+	if x != nil {
+		return x.Streams
+	}
+	return nil
+}
+
+func (x *ListEpisodesResponse) GetStarts() []int64 {
+	if x != nil {
+		return x.Starts
+	}
+	return nil
+}
+
+func (x *ListEpisodesResponse) GetLengths() []int64 {
+	if x != nil {
+		return x.Lengths
+	}
+	return nil
+}
+
+func (x *ListEpisodesResponse) GetFinished() []bool {
+	if x != nil {
+		return x.Finished
+	}
+	return nil
+}
+
+func (x *ListEpisodesResponse) GetPartial() []bool {
+	if x != nil {
+		return x.Partial
+	}
+	return nil
+}
+
+func (x *ListEpisodesResponse) GetTotals() []float64 {
+	if x != nil {
+		return x.Totals
+	}
+	return nil
+}
+
+func (x *ListEpisodesResponse) GetNextPage() []byte {
+	if x != nil {
+		return x.NextPage
+	}
+	return nil
+}
+
 type UpdateRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Table string                 `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
@@ -2151,7 +2787,7 @@ type UpdateRequest struct {
 
 func (x *UpdateRequest) Reset() {
 	*x = UpdateRequest{}
-	mi := &file_replayring_v1_service_proto_msgTypes[33]
+	mi := &file_replayring_v1_service_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2163,7 +2799,7 @@ func (x *UpdateRequest) String() string {
 func (*UpdateRequest) ProtoMessage() {}
 
 func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[33]
+	mi := &file_replayring_v1_service_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2176,7 +2812,7 @@ func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateRequest.ProtoReflect.Descriptor instead.
 func (*UpdateRequest) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{33}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *UpdateRequest) GetTable() string {
@@ -2246,7 +2882,7 @@ type UpdateResponse struct {
 
 func (x *UpdateResponse) Reset() {
 	*x = UpdateResponse{}
-	mi := &file_replayring_v1_service_proto_msgTypes[34]
+	mi := &file_replayring_v1_service_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2258,7 +2894,7 @@ func (x *UpdateResponse) String() string {
 func (*UpdateResponse) ProtoMessage() {}
 
 func (x *UpdateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[34]
+	mi := &file_replayring_v1_service_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2271,7 +2907,7 @@ func (x *UpdateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateResponse.ProtoReflect.Descriptor instead.
 func (*UpdateResponse) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{34}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *UpdateResponse) GetOutcomes() []byte {
@@ -2289,6 +2925,7 @@ type UpdatePrioritiesRequest struct {
 	Handles *Tensor `protobuf:"bytes,2,opt,name=handles,proto3" json:"handles,omitempty"`
 	// float64 [n], finite and not negative.
 	Priorities    *Tensor `protobuf:"bytes,3,opt,name=priorities,proto3" json:"priorities,omitempty"`
+	View          string  `protobuf:"bytes,4,opt,name=view,proto3" json:"view,omitempty"`
 	Data          []byte  `protobuf:"bytes,15,opt,name=data,proto3" json:"data,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2296,7 +2933,7 @@ type UpdatePrioritiesRequest struct {
 
 func (x *UpdatePrioritiesRequest) Reset() {
 	*x = UpdatePrioritiesRequest{}
-	mi := &file_replayring_v1_service_proto_msgTypes[35]
+	mi := &file_replayring_v1_service_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2308,7 +2945,7 @@ func (x *UpdatePrioritiesRequest) String() string {
 func (*UpdatePrioritiesRequest) ProtoMessage() {}
 
 func (x *UpdatePrioritiesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[35]
+	mi := &file_replayring_v1_service_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2321,7 +2958,7 @@ func (x *UpdatePrioritiesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdatePrioritiesRequest.ProtoReflect.Descriptor instead.
 func (*UpdatePrioritiesRequest) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{35}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *UpdatePrioritiesRequest) GetTable() string {
@@ -2345,6 +2982,13 @@ func (x *UpdatePrioritiesRequest) GetPriorities() *Tensor {
 	return nil
 }
 
+func (x *UpdatePrioritiesRequest) GetView() string {
+	if x != nil {
+		return x.View
+	}
+	return ""
+}
+
 func (x *UpdatePrioritiesRequest) GetData() []byte {
 	if x != nil {
 		return x.Data
@@ -2363,7 +3007,7 @@ type UpdatePrioritiesResponse struct {
 
 func (x *UpdatePrioritiesResponse) Reset() {
 	*x = UpdatePrioritiesResponse{}
-	mi := &file_replayring_v1_service_proto_msgTypes[36]
+	mi := &file_replayring_v1_service_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2375,7 +3019,7 @@ func (x *UpdatePrioritiesResponse) String() string {
 func (*UpdatePrioritiesResponse) ProtoMessage() {}
 
 func (x *UpdatePrioritiesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[36]
+	mi := &file_replayring_v1_service_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2388,7 +3032,7 @@ func (x *UpdatePrioritiesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdatePrioritiesResponse.ProtoReflect.Descriptor instead.
 func (*UpdatePrioritiesResponse) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{36}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *UpdatePrioritiesResponse) GetOutcomes() []byte {
@@ -2416,7 +3060,7 @@ type PublishRequest struct {
 
 func (x *PublishRequest) Reset() {
 	*x = PublishRequest{}
-	mi := &file_replayring_v1_service_proto_msgTypes[37]
+	mi := &file_replayring_v1_service_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2428,7 +3072,7 @@ func (x *PublishRequest) String() string {
 func (*PublishRequest) ProtoMessage() {}
 
 func (x *PublishRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[37]
+	mi := &file_replayring_v1_service_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2441,7 +3085,7 @@ func (x *PublishRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PublishRequest.ProtoReflect.Descriptor instead.
 func (*PublishRequest) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{37}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *PublishRequest) GetName() string {
@@ -2476,7 +3120,7 @@ type PublishResponse struct {
 
 func (x *PublishResponse) Reset() {
 	*x = PublishResponse{}
-	mi := &file_replayring_v1_service_proto_msgTypes[38]
+	mi := &file_replayring_v1_service_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2488,7 +3132,7 @@ func (x *PublishResponse) String() string {
 func (*PublishResponse) ProtoMessage() {}
 
 func (x *PublishResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[38]
+	mi := &file_replayring_v1_service_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2501,7 +3145,7 @@ func (x *PublishResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PublishResponse.ProtoReflect.Descriptor instead.
 func (*PublishResponse) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{38}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *PublishResponse) GetVersion() int64 {
@@ -2522,7 +3166,7 @@ type FetchRequest struct {
 
 func (x *FetchRequest) Reset() {
 	*x = FetchRequest{}
-	mi := &file_replayring_v1_service_proto_msgTypes[39]
+	mi := &file_replayring_v1_service_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2534,7 +3178,7 @@ func (x *FetchRequest) String() string {
 func (*FetchRequest) ProtoMessage() {}
 
 func (x *FetchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[39]
+	mi := &file_replayring_v1_service_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2547,7 +3191,7 @@ func (x *FetchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchRequest.ProtoReflect.Descriptor instead.
 func (*FetchRequest) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{39}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *FetchRequest) GetName() string {
@@ -2583,7 +3227,7 @@ type FetchResponse struct {
 
 func (x *FetchResponse) Reset() {
 	*x = FetchResponse{}
-	mi := &file_replayring_v1_service_proto_msgTypes[40]
+	mi := &file_replayring_v1_service_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2595,7 +3239,7 @@ func (x *FetchResponse) String() string {
 func (*FetchResponse) ProtoMessage() {}
 
 func (x *FetchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[40]
+	mi := &file_replayring_v1_service_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2608,7 +3252,7 @@ func (x *FetchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchResponse.ProtoReflect.Descriptor instead.
 func (*FetchResponse) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{40}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *FetchResponse) GetParameters() *Layout {
@@ -2664,7 +3308,7 @@ type WriteRequest_Open struct {
 
 func (x *WriteRequest_Open) Reset() {
 	*x = WriteRequest_Open{}
-	mi := &file_replayring_v1_service_proto_msgTypes[41]
+	mi := &file_replayring_v1_service_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2676,7 +3320,7 @@ func (x *WriteRequest_Open) String() string {
 func (*WriteRequest_Open) ProtoMessage() {}
 
 func (x *WriteRequest_Open) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[41]
+	mi := &file_replayring_v1_service_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2689,7 +3333,7 @@ func (x *WriteRequest_Open) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteRequest_Open.ProtoReflect.Descriptor instead.
 func (*WriteRequest_Open) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{20, 0}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{26, 0}
 }
 
 func (x *WriteRequest_Open) GetTable() string {
@@ -2765,7 +3409,7 @@ type WriteRequest_Chunk struct {
 
 func (x *WriteRequest_Chunk) Reset() {
 	*x = WriteRequest_Chunk{}
-	mi := &file_replayring_v1_service_proto_msgTypes[42]
+	mi := &file_replayring_v1_service_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2777,7 +3421,7 @@ func (x *WriteRequest_Chunk) String() string {
 func (*WriteRequest_Chunk) ProtoMessage() {}
 
 func (x *WriteRequest_Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[42]
+	mi := &file_replayring_v1_service_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2790,7 +3434,7 @@ func (x *WriteRequest_Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteRequest_Chunk.ProtoReflect.Descriptor instead.
 func (*WriteRequest_Chunk) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{20, 1}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{26, 1}
 }
 
 func (x *WriteRequest_Chunk) GetSequence() uint64 {
@@ -2823,7 +3467,7 @@ type WriteRequest_Close struct {
 
 func (x *WriteRequest_Close) Reset() {
 	*x = WriteRequest_Close{}
-	mi := &file_replayring_v1_service_proto_msgTypes[43]
+	mi := &file_replayring_v1_service_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2835,7 +3479,7 @@ func (x *WriteRequest_Close) String() string {
 func (*WriteRequest_Close) ProtoMessage() {}
 
 func (x *WriteRequest_Close) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[43]
+	mi := &file_replayring_v1_service_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2848,7 +3492,7 @@ func (x *WriteRequest_Close) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteRequest_Close.ProtoReflect.Descriptor instead.
 func (*WriteRequest_Close) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{20, 2}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{26, 2}
 }
 
 // Asks for the chunks so far to be made durable now, and not within 0.2 s.
@@ -2860,7 +3504,7 @@ type WriteRequest_Sync struct {
 
 func (x *WriteRequest_Sync) Reset() {
 	*x = WriteRequest_Sync{}
-	mi := &file_replayring_v1_service_proto_msgTypes[44]
+	mi := &file_replayring_v1_service_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2872,7 +3516,7 @@ func (x *WriteRequest_Sync) String() string {
 func (*WriteRequest_Sync) ProtoMessage() {}
 
 func (x *WriteRequest_Sync) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[44]
+	mi := &file_replayring_v1_service_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2885,15 +3529,15 @@ func (x *WriteRequest_Sync) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteRequest_Sync.ProtoReflect.Descriptor instead.
 func (*WriteRequest_Sync) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{20, 3}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{26, 3}
 }
 
 type WriteResponse_Opened struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Orders the writers of a stream: the highest has it.
 	Epoch uint64 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// Stands for the table's options. A writer that comes back to a table with
-	// other options gets NOT_FOUND.
+	// Stands for the options that the table was created with. A writer that
+	// comes back to a table that was created with others gets NOT_FOUND.
 	TableFingerprint uint64     `protobuf:"fixed64,2,opt,name=table_fingerprint,json=tableFingerprint,proto3" json:"table_fingerprint,omitempty"`
 	Info             *TableInfo `protobuf:"bytes,3,opt,name=info,proto3" json:"info,omitempty"`
 	// In the order of `Open.streams`.
@@ -2906,7 +3550,7 @@ type WriteResponse_Opened struct {
 
 func (x *WriteResponse_Opened) Reset() {
 	*x = WriteResponse_Opened{}
-	mi := &file_replayring_v1_service_proto_msgTypes[45]
+	mi := &file_replayring_v1_service_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2918,7 +3562,7 @@ func (x *WriteResponse_Opened) String() string {
 func (*WriteResponse_Opened) ProtoMessage() {}
 
 func (x *WriteResponse_Opened) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[45]
+	mi := &file_replayring_v1_service_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2931,7 +3575,7 @@ func (x *WriteResponse_Opened) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteResponse_Opened.ProtoReflect.Descriptor instead.
 func (*WriteResponse_Opened) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{21, 0}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{27, 0}
 }
 
 func (x *WriteResponse_Opened) GetEpoch() uint64 {
@@ -2985,7 +3629,7 @@ type WriteResponse_Stream struct {
 
 func (x *WriteResponse_Stream) Reset() {
 	*x = WriteResponse_Stream{}
-	mi := &file_replayring_v1_service_proto_msgTypes[46]
+	mi := &file_replayring_v1_service_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2997,7 +3641,7 @@ func (x *WriteResponse_Stream) String() string {
 func (*WriteResponse_Stream) ProtoMessage() {}
 
 func (x *WriteResponse_Stream) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[46]
+	mi := &file_replayring_v1_service_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3010,7 +3654,7 @@ func (x *WriteResponse_Stream) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteResponse_Stream.ProtoReflect.Descriptor instead.
 func (*WriteResponse_Stream) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{21, 1}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{27, 1}
 }
 
 func (x *WriteResponse_Stream) GetId() uint64 {
@@ -3045,12 +3689,14 @@ var File_replayring_v1_service_proto protoreflect.FileDescriptor
 
 const file_replayring_v1_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1breplayring/v1/service.proto\x12\rreplayring.v1\x1a\x19replayring/v1/shard.proto\x1a\x19replayring/v1/table.proto\x1a\x1areplayring/v1/tensor.proto\"\xa4\x01\n" +
+	"\x1breplayring/v1/service.proto\x12\rreplayring.v1\x1a\x19replayring/v1/shard.proto\x1a\x19replayring/v1/table.proto\x1a\x1areplayring/v1/tensor.proto\"\x93\x02\n" +
 	"\x12CreateTableRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x125\n" +
 	"\aoptions\x18\x02 \x01(\v2\x1b.replayring.v1.TableOptionsR\aoptions\x12-\n" +
 	"\x06schema\x18\x03 \x01(\v2\x15.replayring.v1.LayoutR\x06schema\x12\x12\n" +
-	"\x04copy\x18\x04 \x01(\bR\x04copy\"C\n" +
+	"\x04copy\x18\x04 \x01(\bR\x04copy\x12>\n" +
+	"\fcreated_with\x18\x05 \x01(\v2\x1b.replayring.v1.TableOptionsR\vcreatedWith\x12-\n" +
+	"\x05views\x18\x06 \x03(\v2\x17.replayring.v1.ViewInfoR\x05views\"C\n" +
 	"\x13CreateTableResponse\x12,\n" +
 	"\x04info\x18\x01 \x01(\v2\x18.replayring.v1.TableInfoR\x04info\"\x85\x01\n" +
 	"\x14DescribeTableRequest\x12\x14\n" +
@@ -3080,7 +3726,29 @@ const file_replayring_v1_service_proto_rawDesc = "" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12-\n" +
 	"\x06schema\x18\x02 \x01(\v2\x15.replayring.v1.LayoutR\x06schema\"F\n" +
 	"\x15ProposeSchemaResponse\x12-\n" +
-	"\x06schema\x18\x01 \x01(\v2\x15.replayring.v1.LayoutR\x06schema\"$\n" +
+	"\x06schema\x18\x01 \x01(\v2\x15.replayring.v1.LayoutR\x06schema\"\x93\x01\n" +
+	"\x11CreateViewRequest\x12\x14\n" +
+	"\x05table\x18\x01 \x01(\tR\x05table\x12\x12\n" +
+	"\x04view\x18\x02 \x01(\tR\x04view\x125\n" +
+	"\aoptions\x18\x03 \x01(\v2\x1b.replayring.v1.TableOptionsR\aoptions\x12\x1d\n" +
+	"\n" +
+	"check_only\x18\x04 \x01(\bR\tcheckOnly\"B\n" +
+	"\x12CreateViewResponse\x12,\n" +
+	"\x04info\x18\x01 \x01(\v2\x18.replayring.v1.TableInfoR\x04info\";\n" +
+	"\x0fDropViewRequest\x12\x14\n" +
+	"\x05table\x18\x01 \x01(\tR\x05table\x12\x12\n" +
+	"\x04view\x18\x02 \x01(\tR\x04view\"\x12\n" +
+	"\x10DropViewResponse\"\xbe\x01\n" +
+	"\fAlterRequest\x12\x14\n" +
+	"\x05table\x18\x01 \x01(\tR\x05table\x12\x12\n" +
+	"\x04view\x18\x02 \x01(\tR\x04view\x125\n" +
+	"\aoptions\x18\x03 \x01(\v2\x1b.replayring.v1.TableOptionsR\aoptions\x12\x18\n" +
+	"\achanged\x18\x04 \x03(\tR\achanged\x12\x14\n" +
+	"\x05evict\x18\x05 \x01(\bR\x05evict\x12\x1d\n" +
+	"\n" +
+	"check_only\x18\x06 \x01(\bR\tcheckOnly\"=\n" +
+	"\rAlterResponse\x12,\n" +
+	"\x04info\x18\x01 \x01(\v2\x18.replayring.v1.TableInfoR\x04info\"$\n" +
 	"\fStatsRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\"\xdc\x01\n" +
 	"\rStatsResponse\x121\n" +
@@ -3151,7 +3819,7 @@ const file_replayring_v1_service_proto_rawDesc = "" +
 	"\x04data\x18\x0f \x01(\fR\x04dataB\x12\n" +
 	"\x10_timeout_seconds\"&\n" +
 	"\x0eInsertResponse\x12\x14\n" +
-	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\"\x88\x04\n" +
+	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\"\x93\x05\n" +
 	"\rSampleRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12\x16\n" +
 	"\x06slices\x18\x02 \x01(\x03R\x06slices\x12,\n" +
@@ -3165,13 +3833,19 @@ const file_replayring_v1_service_proto_rawDesc = "" +
 	"\x0faccepted_codecs\x18\n" +
 	" \x03(\x0e2\x14.replayring.v1.CodecR\x0eacceptedCodecs\x12#\n" +
 	"\rshared_buffer\x18\v \x01(\x06R\fsharedBuffer\x12#\n" +
-	"\rshared_serial\x18\f \x01(\x06R\fsharedSerialB\v\n" +
+	"\rshared_serial\x18\f \x01(\x06R\fsharedSerial\x12\x12\n" +
+	"\x04view\x18\r \x01(\tR\x04view\x12\x1e\n" +
+	"\bat_least\x18\x10 \x01(\x03H\x05R\aatLeast\x88\x01\x01\x12\x19\n" +
+	"\x05epoch\x18\x11 \x01(\x04H\x06R\x05epoch\x88\x01\x01\x12#\n" +
+	"\rspare_padding\x18\x12 \x01(\bR\fsparePaddingB\v\n" +
 	"\tpad_valueB\x12\n" +
 	"\x10_timeout_secondsB\b\n" +
 	"\x06_freshB\x10\n" +
 	"\x0e_priority_betaB\f\n" +
 	"\n" +
-	"_max_fresh\"\xd1\x01\n" +
+	"_max_freshB\v\n" +
+	"\t_at_leastB\b\n" +
+	"\x06_epoch\"\x86\x02\n" +
 	"\x06Slices\x12!\n" +
 	"\fstream_names\x18\x01 \x03(\tR\vstreamNames\x12\x1d\n" +
 	"\n" +
@@ -3181,7 +3855,10 @@ const file_replayring_v1_service_proto_rawDesc = "" +
 	"\alengths\x18\x05 \x03(\x03R\alengths\x12\x18\n" +
 	"\aweights\x18\x06 \x03(\x02R\aweights\x12\x1f\n" +
 	"\vfresh_count\x18\a \x01(\x03R\n" +
-	"freshCount\"\xe7\x01\n" +
+	"freshCount\x12\x14\n" +
+	"\x05epoch\x18\b \x01(\x04R\x05epoch\x12\x1d\n" +
+	"\n" +
+	"ends_epoch\x18\t \x01(\bR\tendsEpoch\"\xe7\x01\n" +
 	"\x0eSampleResponse\x12+\n" +
 	"\x05batch\x18\x01 \x01(\v2\x15.replayring.v1.LayoutR\x05batch\x12-\n" +
 	"\x06slices\x18\x02 \x01(\v2\x15.replayring.v1.SlicesR\x06slices\x12*\n" +
@@ -3193,20 +3870,23 @@ const file_replayring_v1_service_proto_rawDesc = "" +
 	"\x12ShareMemoryRequest\"E\n" +
 	"\x13ShareMemoryResponse\x12\x16\n" +
 	"\x06socket\x18\x01 \x01(\tR\x06socket\x12\x16\n" +
-	"\x06secret\x18\x02 \x01(\fR\x06secret\"\xa7\x01\n" +
+	"\x06secret\x18\x02 \x01(\fR\x06secret\"\xe0\x01\n" +
 	"\x10CanSampleRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12\x16\n" +
 	"\x06slices\x18\x02 \x01(\x03R\x06slices\x12\x19\n" +
 	"\x05fresh\x18\x03 \x01(\bH\x00R\x05fresh\x88\x01\x01\x12,\n" +
-	"\x0ftimeout_seconds\x18\x04 \x01(\x01H\x01R\x0etimeoutSeconds\x88\x01\x01B\b\n" +
+	"\x0ftimeout_seconds\x18\x04 \x01(\x01H\x01R\x0etimeoutSeconds\x88\x01\x01\x12\x12\n" +
+	"\x04view\x18\x05 \x01(\tR\x04view\x12\x19\n" +
+	"\x05epoch\x18\x06 \x01(\x04H\x02R\x05epoch\x88\x01\x01B\b\n" +
 	"\x06_freshB\x12\n" +
-	"\x10_timeout_seconds\"\x7f\n" +
+	"\x10_timeout_secondsB\b\n" +
+	"\x06_epoch\"\x7f\n" +
 	"\x11CanSampleResponse\x12\x1d\n" +
 	"\n" +
 	"can_sample\x18\x01 \x01(\bR\tcanSample\x12\x1f\n" +
 	"\vwaiting_for\x18\x02 \x01(\tR\n" +
 	"waitingFor\x12*\n" +
-	"\x05offer\x18\x03 \x01(\v2\x14.replayring.v1.OfferR\x05offer\"\x89\x02\n" +
+	"\x05offer\x18\x03 \x01(\v2\x14.replayring.v1.OfferR\x05offer\"\xc4\x02\n" +
 	"\vReadRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12\x16\n" +
 	"\x06stream\x18\x02 \x01(\tR\x06stream\x12\x19\n" +
@@ -3216,18 +3896,35 @@ const file_replayring_v1_service_proto_rawDesc = "" +
 	"\n" +
 	"priorities\x18\x06 \x01(\bR\n" +
 	"priorities\x12=\n" +
-	"\x0faccepted_codecs\x18\a \x03(\x0e2\x14.replayring.v1.CodecR\x0eacceptedCodecsB\b\n" +
+	"\x0faccepted_codecs\x18\a \x03(\x0e2\x14.replayring.v1.CodecR\x0eacceptedCodecs\x12\x12\n" +
+	"\x04view\x18\b \x01(\tR\x04view\x12%\n" +
+	"\x0epositions_only\x18\t \x01(\bR\rpositionsOnlyB\b\n" +
 	"\x06_startB\a\n" +
-	"\x05_stop\"\xc0\x01\n" +
+	"\x05_stop\"\xd4\x01\n" +
 	"\fReadResponse\x12/\n" +
 	"\arecords\x18\x01 \x01(\v2\x15.replayring.v1.LayoutR\arecords\x12\x14\n" +
-	"\x05start\x18\x02 \x01(\x03R\x05start\x12\x1b\n" +
+	"\x05start\x18\x02 \x01(\x03R\x05start\x12\x12\n" +
+	"\x04stop\x18\x05 \x01(\x03R\x04stop\x12\x1b\n" +
 	"\tstream_id\x18\x03 \x01(\x06R\bstreamId\x12\x1e\n" +
 	"\n" +
 	"priorities\x18\x04 \x03(\x01R\n" +
 	"priorities\x12\x18\n" +
 	"\apadding\x18\x0e \x01(\fR\apadding\x12\x12\n" +
-	"\x04data\x18\x0f \x01(\fR\x04data\"\xcf\x02\n" +
+	"\x04data\x18\x0f \x01(\fR\x04data\"}\n" +
+	"\x13ListEpisodesRequest\x12\x14\n" +
+	"\x05table\x18\x01 \x01(\tR\x05table\x12\x12\n" +
+	"\x04view\x18\x02 \x01(\tR\x04view\x12(\n" +
+	"\x05total\x18\x03 \x01(\v2\x12.replayring.v1.KeyR\x05total\x12\x12\n" +
+	"\x04page\x18\x04 \x01(\fR\x04page\"\xf0\x01\n" +
+	"\x14ListEpisodesResponse\x12!\n" +
+	"\fstream_names\x18\x01 \x03(\tR\vstreamNames\x12\x18\n" +
+	"\astreams\x18\x02 \x03(\rR\astreams\x12\x16\n" +
+	"\x06starts\x18\x03 \x03(\x03R\x06starts\x12\x18\n" +
+	"\alengths\x18\x04 \x03(\x03R\alengths\x12\x1a\n" +
+	"\bfinished\x18\x05 \x03(\bR\bfinished\x12\x18\n" +
+	"\apartial\x18\x06 \x03(\bR\apartial\x12\x16\n" +
+	"\x06totals\x18\a \x03(\x01R\x06totals\x12\x1b\n" +
+	"\tnext_page\x18\b \x01(\fR\bnextPage\"\xcf\x02\n" +
 	"\rUpdateRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12/\n" +
 	"\ahandles\x18\x02 \x01(\v2\x15.replayring.v1.TensorR\ahandles\x12+\n" +
@@ -3239,13 +3936,14 @@ const file_replayring_v1_service_proto_rawDesc = "" +
 	"\rrequire_newer\x18\a \x01(\bR\frequireNewer\x12\x12\n" +
 	"\x04data\x18\x0f \x01(\fR\x04data\",\n" +
 	"\x0eUpdateResponse\x12\x1a\n" +
-	"\boutcomes\x18\x01 \x01(\fR\boutcomes\"\xab\x01\n" +
+	"\boutcomes\x18\x01 \x01(\fR\boutcomes\"\xbf\x01\n" +
 	"\x17UpdatePrioritiesRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12/\n" +
 	"\ahandles\x18\x02 \x01(\v2\x15.replayring.v1.TensorR\ahandles\x125\n" +
 	"\n" +
 	"priorities\x18\x03 \x01(\v2\x15.replayring.v1.TensorR\n" +
 	"priorities\x12\x12\n" +
+	"\x04view\x18\x04 \x01(\tR\x04view\x12\x12\n" +
 	"\x04data\x18\x0f \x01(\fR\x04data\"b\n" +
 	"\x18UpdatePrioritiesResponse\x12\x1a\n" +
 	"\boutcomes\x18\x01 \x01(\fR\boutcomes\x12*\n" +
@@ -3271,7 +3969,7 @@ const file_replayring_v1_service_proto_rawDesc = "" +
 	"parameters\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x03R\aversion\x12\x18\n" +
 	"\apadding\x18\x0e \x01(\fR\apadding\x12\x12\n" +
-	"\x04data\x18\x0f \x01(\fR\x04data2\xbd\x0e\n" +
+	"\x04data\x18\x0f \x01(\fR\x04data2\xfa\x10\n" +
 	"\rReplayService\x12T\n" +
 	"\vCreateTable\x12!.replayring.v1.CreateTableRequest\x1a\".replayring.v1.CreateTableResponse\x12Z\n" +
 	"\rDescribeTable\x12#.replayring.v1.DescribeTableRequest\x1a$.replayring.v1.DescribeTableResponse\x12Q\n" +
@@ -3284,7 +3982,11 @@ const file_replayring_v1_service_proto_rawDesc = "" +
 	"DropStream\x12 .replayring.v1.DropStreamRequest\x1a!.replayring.v1.DropStreamResponse\x12Q\n" +
 	"\n" +
 	"EndStreams\x12 .replayring.v1.EndStreamsRequest\x1a!.replayring.v1.EndStreamsResponse\x12Z\n" +
-	"\rProposeSchema\x12#.replayring.v1.ProposeSchemaRequest\x1a$.replayring.v1.ProposeSchemaResponse\x12B\n" +
+	"\rProposeSchema\x12#.replayring.v1.ProposeSchemaRequest\x1a$.replayring.v1.ProposeSchemaResponse\x12Q\n" +
+	"\n" +
+	"CreateView\x12 .replayring.v1.CreateViewRequest\x1a!.replayring.v1.CreateViewResponse\x12K\n" +
+	"\bDropView\x12\x1e.replayring.v1.DropViewRequest\x1a\x1f.replayring.v1.DropViewResponse\x12B\n" +
+	"\x05Alter\x12\x1b.replayring.v1.AlterRequest\x1a\x1c.replayring.v1.AlterResponse\x12B\n" +
 	"\x05Stats\x12\x1b.replayring.v1.StatsRequest\x1a\x1c.replayring.v1.StatsResponse\x12Q\n" +
 	"\n" +
 	"Checkpoint\x12 .replayring.v1.CheckpointRequest\x1a!.replayring.v1.CheckpointResponse\x12F\n" +
@@ -3293,7 +3995,8 @@ const file_replayring_v1_service_proto_rawDesc = "" +
 	"\x06Sample\x12\x1c.replayring.v1.SampleRequest\x1a\x1d.replayring.v1.SampleResponse\x12N\n" +
 	"\tCanSample\x12\x1f.replayring.v1.CanSampleRequest\x1a .replayring.v1.CanSampleResponse\x12T\n" +
 	"\vShareMemory\x12!.replayring.v1.ShareMemoryRequest\x1a\".replayring.v1.ShareMemoryResponse\x12?\n" +
-	"\x04Read\x12\x1a.replayring.v1.ReadRequest\x1a\x1b.replayring.v1.ReadResponse\x12E\n" +
+	"\x04Read\x12\x1a.replayring.v1.ReadRequest\x1a\x1b.replayring.v1.ReadResponse\x12W\n" +
+	"\fListEpisodes\x12\".replayring.v1.ListEpisodesRequest\x1a#.replayring.v1.ListEpisodesResponse\x12E\n" +
 	"\x06Update\x12\x1c.replayring.v1.UpdateRequest\x1a\x1d.replayring.v1.UpdateResponse\x12c\n" +
 	"\x10UpdatePriorities\x12&.replayring.v1.UpdatePrioritiesRequest\x1a'.replayring.v1.UpdatePrioritiesResponse\x12H\n" +
 	"\aPublish\x12\x1d.replayring.v1.PublishRequest\x1a\x1e.replayring.v1.PublishResponse\x12B\n" +
@@ -3315,7 +4018,7 @@ func file_replayring_v1_service_proto_rawDescGZIP() []byte {
 	return file_replayring_v1_service_proto_rawDescData
 }
 
-var file_replayring_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 47)
+var file_replayring_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
 var file_replayring_v1_service_proto_goTypes = []any{
 	(*CreateTableRequest)(nil),       // 0: replayring.v1.CreateTableRequest
 	(*CreateTableResponse)(nil),      // 1: replayring.v1.CreateTableResponse
@@ -3333,142 +4036,166 @@ var file_replayring_v1_service_proto_goTypes = []any{
 	(*EndStreamsResponse)(nil),       // 13: replayring.v1.EndStreamsResponse
 	(*ProposeSchemaRequest)(nil),     // 14: replayring.v1.ProposeSchemaRequest
 	(*ProposeSchemaResponse)(nil),    // 15: replayring.v1.ProposeSchemaResponse
-	(*StatsRequest)(nil),             // 16: replayring.v1.StatsRequest
-	(*StatsResponse)(nil),            // 17: replayring.v1.StatsResponse
-	(*CheckpointRequest)(nil),        // 18: replayring.v1.CheckpointRequest
-	(*CheckpointResponse)(nil),       // 19: replayring.v1.CheckpointResponse
-	(*WriteRequest)(nil),             // 20: replayring.v1.WriteRequest
-	(*WriteResponse)(nil),            // 21: replayring.v1.WriteResponse
-	(*InsertRequest)(nil),            // 22: replayring.v1.InsertRequest
-	(*InsertResponse)(nil),           // 23: replayring.v1.InsertResponse
-	(*SampleRequest)(nil),            // 24: replayring.v1.SampleRequest
-	(*Slices)(nil),                   // 25: replayring.v1.Slices
-	(*SampleResponse)(nil),           // 26: replayring.v1.SampleResponse
-	(*ShareMemoryRequest)(nil),       // 27: replayring.v1.ShareMemoryRequest
-	(*ShareMemoryResponse)(nil),      // 28: replayring.v1.ShareMemoryResponse
-	(*CanSampleRequest)(nil),         // 29: replayring.v1.CanSampleRequest
-	(*CanSampleResponse)(nil),        // 30: replayring.v1.CanSampleResponse
-	(*ReadRequest)(nil),              // 31: replayring.v1.ReadRequest
-	(*ReadResponse)(nil),             // 32: replayring.v1.ReadResponse
-	(*UpdateRequest)(nil),            // 33: replayring.v1.UpdateRequest
-	(*UpdateResponse)(nil),           // 34: replayring.v1.UpdateResponse
-	(*UpdatePrioritiesRequest)(nil),  // 35: replayring.v1.UpdatePrioritiesRequest
-	(*UpdatePrioritiesResponse)(nil), // 36: replayring.v1.UpdatePrioritiesResponse
-	(*PublishRequest)(nil),           // 37: replayring.v1.PublishRequest
-	(*PublishResponse)(nil),          // 38: replayring.v1.PublishResponse
-	(*FetchRequest)(nil),             // 39: replayring.v1.FetchRequest
-	(*FetchResponse)(nil),            // 40: replayring.v1.FetchResponse
-	(*WriteRequest_Open)(nil),        // 41: replayring.v1.WriteRequest.Open
-	(*WriteRequest_Chunk)(nil),       // 42: replayring.v1.WriteRequest.Chunk
-	(*WriteRequest_Close)(nil),       // 43: replayring.v1.WriteRequest.Close
-	(*WriteRequest_Sync)(nil),        // 44: replayring.v1.WriteRequest.Sync
-	(*WriteResponse_Opened)(nil),     // 45: replayring.v1.WriteResponse.Opened
-	(*WriteResponse_Stream)(nil),     // 46: replayring.v1.WriteResponse.Stream
-	(*TableOptions)(nil),             // 47: replayring.v1.TableOptions
-	(*Layout)(nil),                   // 48: replayring.v1.Layout
-	(*TableInfo)(nil),                // 49: replayring.v1.TableInfo
-	(*StreamInfo)(nil),               // 50: replayring.v1.StreamInfo
-	(*TableStats)(nil),               // 51: replayring.v1.TableStats
-	(*Key)(nil),                      // 52: replayring.v1.Key
-	(Codec)(0),                       // 53: replayring.v1.Codec
-	(*Offer)(nil),                    // 54: replayring.v1.Offer
-	(*Tensor)(nil),                   // 55: replayring.v1.Tensor
-	(*DescribeShardRequest)(nil),     // 56: replayring.v1.DescribeShardRequest
-	(*DrainShardRequest)(nil),        // 57: replayring.v1.DrainShardRequest
-	(*LocateRequest)(nil),            // 58: replayring.v1.LocateRequest
-	(*DescribeShardResponse)(nil),    // 59: replayring.v1.DescribeShardResponse
-	(*DrainShardResponse)(nil),       // 60: replayring.v1.DrainShardResponse
-	(*LocateResponse)(nil),           // 61: replayring.v1.LocateResponse
+	(*CreateViewRequest)(nil),        // 16: replayring.v1.CreateViewRequest
+	(*CreateViewResponse)(nil),       // 17: replayring.v1.CreateViewResponse
+	(*DropViewRequest)(nil),          // 18: replayring.v1.DropViewRequest
+	(*DropViewResponse)(nil),         // 19: replayring.v1.DropViewResponse
+	(*AlterRequest)(nil),             // 20: replayring.v1.AlterRequest
+	(*AlterResponse)(nil),            // 21: replayring.v1.AlterResponse
+	(*StatsRequest)(nil),             // 22: replayring.v1.StatsRequest
+	(*StatsResponse)(nil),            // 23: replayring.v1.StatsResponse
+	(*CheckpointRequest)(nil),        // 24: replayring.v1.CheckpointRequest
+	(*CheckpointResponse)(nil),       // 25: replayring.v1.CheckpointResponse
+	(*WriteRequest)(nil),             // 26: replayring.v1.WriteRequest
+	(*WriteResponse)(nil),            // 27: replayring.v1.WriteResponse
+	(*InsertRequest)(nil),            // 28: replayring.v1.InsertRequest
+	(*InsertResponse)(nil),           // 29: replayring.v1.InsertResponse
+	(*SampleRequest)(nil),            // 30: replayring.v1.SampleRequest
+	(*Slices)(nil),                   // 31: replayring.v1.Slices
+	(*SampleResponse)(nil),           // 32: replayring.v1.SampleResponse
+	(*ShareMemoryRequest)(nil),       // 33: replayring.v1.ShareMemoryRequest
+	(*ShareMemoryResponse)(nil),      // 34: replayring.v1.ShareMemoryResponse
+	(*CanSampleRequest)(nil),         // 35: replayring.v1.CanSampleRequest
+	(*CanSampleResponse)(nil),        // 36: replayring.v1.CanSampleResponse
+	(*ReadRequest)(nil),              // 37: replayring.v1.ReadRequest
+	(*ReadResponse)(nil),             // 38: replayring.v1.ReadResponse
+	(*ListEpisodesRequest)(nil),      // 39: replayring.v1.ListEpisodesRequest
+	(*ListEpisodesResponse)(nil),     // 40: replayring.v1.ListEpisodesResponse
+	(*UpdateRequest)(nil),            // 41: replayring.v1.UpdateRequest
+	(*UpdateResponse)(nil),           // 42: replayring.v1.UpdateResponse
+	(*UpdatePrioritiesRequest)(nil),  // 43: replayring.v1.UpdatePrioritiesRequest
+	(*UpdatePrioritiesResponse)(nil), // 44: replayring.v1.UpdatePrioritiesResponse
+	(*PublishRequest)(nil),           // 45: replayring.v1.PublishRequest
+	(*PublishResponse)(nil),          // 46: replayring.v1.PublishResponse
+	(*FetchRequest)(nil),             // 47: replayring.v1.FetchRequest
+	(*FetchResponse)(nil),            // 48: replayring.v1.FetchResponse
+	(*WriteRequest_Open)(nil),        // 49: replayring.v1.WriteRequest.Open
+	(*WriteRequest_Chunk)(nil),       // 50: replayring.v1.WriteRequest.Chunk
+	(*WriteRequest_Close)(nil),       // 51: replayring.v1.WriteRequest.Close
+	(*WriteRequest_Sync)(nil),        // 52: replayring.v1.WriteRequest.Sync
+	(*WriteResponse_Opened)(nil),     // 53: replayring.v1.WriteResponse.Opened
+	(*WriteResponse_Stream)(nil),     // 54: replayring.v1.WriteResponse.Stream
+	(*TableOptions)(nil),             // 55: replayring.v1.TableOptions
+	(*Layout)(nil),                   // 56: replayring.v1.Layout
+	(*ViewInfo)(nil),                 // 57: replayring.v1.ViewInfo
+	(*TableInfo)(nil),                // 58: replayring.v1.TableInfo
+	(*StreamInfo)(nil),               // 59: replayring.v1.StreamInfo
+	(*TableStats)(nil),               // 60: replayring.v1.TableStats
+	(*Key)(nil),                      // 61: replayring.v1.Key
+	(Codec)(0),                       // 62: replayring.v1.Codec
+	(*Offer)(nil),                    // 63: replayring.v1.Offer
+	(*Tensor)(nil),                   // 64: replayring.v1.Tensor
+	(*DescribeShardRequest)(nil),     // 65: replayring.v1.DescribeShardRequest
+	(*DrainShardRequest)(nil),        // 66: replayring.v1.DrainShardRequest
+	(*LocateRequest)(nil),            // 67: replayring.v1.LocateRequest
+	(*DescribeShardResponse)(nil),    // 68: replayring.v1.DescribeShardResponse
+	(*DrainShardResponse)(nil),       // 69: replayring.v1.DrainShardResponse
+	(*LocateResponse)(nil),           // 70: replayring.v1.LocateResponse
 }
 var file_replayring_v1_service_proto_depIdxs = []int32{
-	47, // 0: replayring.v1.CreateTableRequest.options:type_name -> replayring.v1.TableOptions
-	48, // 1: replayring.v1.CreateTableRequest.schema:type_name -> replayring.v1.Layout
-	49, // 2: replayring.v1.CreateTableResponse.info:type_name -> replayring.v1.TableInfo
-	49, // 3: replayring.v1.DescribeTableRequest.expected:type_name -> replayring.v1.TableInfo
-	49, // 4: replayring.v1.DescribeTableResponse.info:type_name -> replayring.v1.TableInfo
-	50, // 5: replayring.v1.DescribeTableResponse.streams:type_name -> replayring.v1.StreamInfo
-	48, // 6: replayring.v1.ProposeSchemaRequest.schema:type_name -> replayring.v1.Layout
-	48, // 7: replayring.v1.ProposeSchemaResponse.schema:type_name -> replayring.v1.Layout
-	51, // 8: replayring.v1.StatsResponse.tables:type_name -> replayring.v1.TableStats
-	41, // 9: replayring.v1.WriteRequest.open:type_name -> replayring.v1.WriteRequest.Open
-	48, // 10: replayring.v1.WriteRequest.schema:type_name -> replayring.v1.Layout
-	42, // 11: replayring.v1.WriteRequest.chunk:type_name -> replayring.v1.WriteRequest.Chunk
-	43, // 12: replayring.v1.WriteRequest.close:type_name -> replayring.v1.WriteRequest.Close
-	44, // 13: replayring.v1.WriteRequest.sync:type_name -> replayring.v1.WriteRequest.Sync
-	45, // 14: replayring.v1.WriteResponse.opened:type_name -> replayring.v1.WriteResponse.Opened
-	48, // 15: replayring.v1.InsertRequest.records:type_name -> replayring.v1.Layout
-	52, // 16: replayring.v1.SampleRequest.keys:type_name -> replayring.v1.Key
-	53, // 17: replayring.v1.SampleRequest.accepted_codecs:type_name -> replayring.v1.Codec
-	48, // 18: replayring.v1.SampleResponse.batch:type_name -> replayring.v1.Layout
-	25, // 19: replayring.v1.SampleResponse.slices:type_name -> replayring.v1.Slices
-	54, // 20: replayring.v1.SampleResponse.offer:type_name -> replayring.v1.Offer
-	54, // 21: replayring.v1.CanSampleResponse.offer:type_name -> replayring.v1.Offer
-	52, // 22: replayring.v1.ReadRequest.keys:type_name -> replayring.v1.Key
-	53, // 23: replayring.v1.ReadRequest.accepted_codecs:type_name -> replayring.v1.Codec
-	48, // 24: replayring.v1.ReadResponse.records:type_name -> replayring.v1.Layout
-	55, // 25: replayring.v1.UpdateRequest.handles:type_name -> replayring.v1.Tensor
-	48, // 26: replayring.v1.UpdateRequest.patch:type_name -> replayring.v1.Layout
-	55, // 27: replayring.v1.UpdateRequest.mask:type_name -> replayring.v1.Tensor
-	52, // 28: replayring.v1.UpdateRequest.version_key:type_name -> replayring.v1.Key
-	55, // 29: replayring.v1.UpdateRequest.versions:type_name -> replayring.v1.Tensor
-	55, // 30: replayring.v1.UpdatePrioritiesRequest.handles:type_name -> replayring.v1.Tensor
-	55, // 31: replayring.v1.UpdatePrioritiesRequest.priorities:type_name -> replayring.v1.Tensor
-	54, // 32: replayring.v1.UpdatePrioritiesResponse.offer:type_name -> replayring.v1.Offer
-	48, // 33: replayring.v1.PublishRequest.parameters:type_name -> replayring.v1.Layout
-	48, // 34: replayring.v1.FetchResponse.parameters:type_name -> replayring.v1.Layout
-	49, // 35: replayring.v1.WriteResponse.Opened.info:type_name -> replayring.v1.TableInfo
-	46, // 36: replayring.v1.WriteResponse.Opened.streams:type_name -> replayring.v1.WriteResponse.Stream
-	0,  // 37: replayring.v1.ReplayService.CreateTable:input_type -> replayring.v1.CreateTableRequest
-	2,  // 38: replayring.v1.ReplayService.DescribeTable:input_type -> replayring.v1.DescribeTableRequest
-	4,  // 39: replayring.v1.ReplayService.ListTables:input_type -> replayring.v1.ListTablesRequest
-	6,  // 40: replayring.v1.ReplayService.ClearTable:input_type -> replayring.v1.ClearTableRequest
-	8,  // 41: replayring.v1.ReplayService.DropTable:input_type -> replayring.v1.DropTableRequest
-	10, // 42: replayring.v1.ReplayService.DropStream:input_type -> replayring.v1.DropStreamRequest
-	12, // 43: replayring.v1.ReplayService.EndStreams:input_type -> replayring.v1.EndStreamsRequest
-	14, // 44: replayring.v1.ReplayService.ProposeSchema:input_type -> replayring.v1.ProposeSchemaRequest
-	16, // 45: replayring.v1.ReplayService.Stats:input_type -> replayring.v1.StatsRequest
-	18, // 46: replayring.v1.ReplayService.Checkpoint:input_type -> replayring.v1.CheckpointRequest
-	20, // 47: replayring.v1.ReplayService.Write:input_type -> replayring.v1.WriteRequest
-	22, // 48: replayring.v1.ReplayService.Insert:input_type -> replayring.v1.InsertRequest
-	24, // 49: replayring.v1.ReplayService.Sample:input_type -> replayring.v1.SampleRequest
-	29, // 50: replayring.v1.ReplayService.CanSample:input_type -> replayring.v1.CanSampleRequest
-	27, // 51: replayring.v1.ReplayService.ShareMemory:input_type -> replayring.v1.ShareMemoryRequest
-	31, // 52: replayring.v1.ReplayService.Read:input_type -> replayring.v1.ReadRequest
-	33, // 53: replayring.v1.ReplayService.Update:input_type -> replayring.v1.UpdateRequest
-	35, // 54: replayring.v1.ReplayService.UpdatePriorities:input_type -> replayring.v1.UpdatePrioritiesRequest
-	37, // 55: replayring.v1.ReplayService.Publish:input_type -> replayring.v1.PublishRequest
-	39, // 56: replayring.v1.ReplayService.Fetch:input_type -> replayring.v1.FetchRequest
-	56, // 57: replayring.v1.ReplayService.DescribeShard:input_type -> replayring.v1.DescribeShardRequest
-	57, // 58: replayring.v1.ReplayService.DrainShard:input_type -> replayring.v1.DrainShardRequest
-	58, // 59: replayring.v1.ReplayService.Locate:input_type -> replayring.v1.LocateRequest
-	1,  // 60: replayring.v1.ReplayService.CreateTable:output_type -> replayring.v1.CreateTableResponse
-	3,  // 61: replayring.v1.ReplayService.DescribeTable:output_type -> replayring.v1.DescribeTableResponse
-	5,  // 62: replayring.v1.ReplayService.ListTables:output_type -> replayring.v1.ListTablesResponse
-	7,  // 63: replayring.v1.ReplayService.ClearTable:output_type -> replayring.v1.ClearTableResponse
-	9,  // 64: replayring.v1.ReplayService.DropTable:output_type -> replayring.v1.DropTableResponse
-	11, // 65: replayring.v1.ReplayService.DropStream:output_type -> replayring.v1.DropStreamResponse
-	13, // 66: replayring.v1.ReplayService.EndStreams:output_type -> replayring.v1.EndStreamsResponse
-	15, // 67: replayring.v1.ReplayService.ProposeSchema:output_type -> replayring.v1.ProposeSchemaResponse
-	17, // 68: replayring.v1.ReplayService.Stats:output_type -> replayring.v1.StatsResponse
-	19, // 69: replayring.v1.ReplayService.Checkpoint:output_type -> replayring.v1.CheckpointResponse
-	21, // 70: replayring.v1.ReplayService.Write:output_type -> replayring.v1.WriteResponse
-	23, // 71: replayring.v1.ReplayService.Insert:output_type -> replayring.v1.InsertResponse
-	26, // 72: replayring.v1.ReplayService.Sample:output_type -> replayring.v1.SampleResponse
-	30, // 73: replayring.v1.ReplayService.CanSample:output_type -> replayring.v1.CanSampleResponse
-	28, // 74: replayring.v1.ReplayService.ShareMemory:output_type -> replayring.v1.ShareMemoryResponse
-	32, // 75: replayring.v1.ReplayService.Read:output_type -> replayring.v1.ReadResponse
-	34, // 76: replayring.v1.ReplayService.Update:output_type -> replayring.v1.UpdateResponse
-	36, // 77: replayring.v1.ReplayService.UpdatePriorities:output_type -> replayring.v1.UpdatePrioritiesResponse
-	38, // 78: replayring.v1.ReplayService.Publish:output_type -> replayring.v1.PublishResponse
-	40, // 79: replayring.v1.ReplayService.Fetch:output_type -> replayring.v1.FetchResponse
-	59, // 80: replayring.v1.ReplayService.DescribeShard:output_type -> replayring.v1.DescribeShardResponse
-	60, // 81: replayring.v1.ReplayService.DrainShard:output_type -> replayring.v1.DrainShardResponse
-	61, // 82: replayring.v1.ReplayService.Locate:output_type -> replayring.v1.LocateResponse
-	60, // [60:83] is the sub-list for method output_type
-	37, // [37:60] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	55, // 0: replayring.v1.CreateTableRequest.options:type_name -> replayring.v1.TableOptions
+	56, // 1: replayring.v1.CreateTableRequest.schema:type_name -> replayring.v1.Layout
+	55, // 2: replayring.v1.CreateTableRequest.created_with:type_name -> replayring.v1.TableOptions
+	57, // 3: replayring.v1.CreateTableRequest.views:type_name -> replayring.v1.ViewInfo
+	58, // 4: replayring.v1.CreateTableResponse.info:type_name -> replayring.v1.TableInfo
+	58, // 5: replayring.v1.DescribeTableRequest.expected:type_name -> replayring.v1.TableInfo
+	58, // 6: replayring.v1.DescribeTableResponse.info:type_name -> replayring.v1.TableInfo
+	59, // 7: replayring.v1.DescribeTableResponse.streams:type_name -> replayring.v1.StreamInfo
+	56, // 8: replayring.v1.ProposeSchemaRequest.schema:type_name -> replayring.v1.Layout
+	56, // 9: replayring.v1.ProposeSchemaResponse.schema:type_name -> replayring.v1.Layout
+	55, // 10: replayring.v1.CreateViewRequest.options:type_name -> replayring.v1.TableOptions
+	58, // 11: replayring.v1.CreateViewResponse.info:type_name -> replayring.v1.TableInfo
+	55, // 12: replayring.v1.AlterRequest.options:type_name -> replayring.v1.TableOptions
+	58, // 13: replayring.v1.AlterResponse.info:type_name -> replayring.v1.TableInfo
+	60, // 14: replayring.v1.StatsResponse.tables:type_name -> replayring.v1.TableStats
+	49, // 15: replayring.v1.WriteRequest.open:type_name -> replayring.v1.WriteRequest.Open
+	56, // 16: replayring.v1.WriteRequest.schema:type_name -> replayring.v1.Layout
+	50, // 17: replayring.v1.WriteRequest.chunk:type_name -> replayring.v1.WriteRequest.Chunk
+	51, // 18: replayring.v1.WriteRequest.close:type_name -> replayring.v1.WriteRequest.Close
+	52, // 19: replayring.v1.WriteRequest.sync:type_name -> replayring.v1.WriteRequest.Sync
+	53, // 20: replayring.v1.WriteResponse.opened:type_name -> replayring.v1.WriteResponse.Opened
+	56, // 21: replayring.v1.InsertRequest.records:type_name -> replayring.v1.Layout
+	61, // 22: replayring.v1.SampleRequest.keys:type_name -> replayring.v1.Key
+	62, // 23: replayring.v1.SampleRequest.accepted_codecs:type_name -> replayring.v1.Codec
+	56, // 24: replayring.v1.SampleResponse.batch:type_name -> replayring.v1.Layout
+	31, // 25: replayring.v1.SampleResponse.slices:type_name -> replayring.v1.Slices
+	63, // 26: replayring.v1.SampleResponse.offer:type_name -> replayring.v1.Offer
+	63, // 27: replayring.v1.CanSampleResponse.offer:type_name -> replayring.v1.Offer
+	61, // 28: replayring.v1.ReadRequest.keys:type_name -> replayring.v1.Key
+	62, // 29: replayring.v1.ReadRequest.accepted_codecs:type_name -> replayring.v1.Codec
+	56, // 30: replayring.v1.ReadResponse.records:type_name -> replayring.v1.Layout
+	61, // 31: replayring.v1.ListEpisodesRequest.total:type_name -> replayring.v1.Key
+	64, // 32: replayring.v1.UpdateRequest.handles:type_name -> replayring.v1.Tensor
+	56, // 33: replayring.v1.UpdateRequest.patch:type_name -> replayring.v1.Layout
+	64, // 34: replayring.v1.UpdateRequest.mask:type_name -> replayring.v1.Tensor
+	61, // 35: replayring.v1.UpdateRequest.version_key:type_name -> replayring.v1.Key
+	64, // 36: replayring.v1.UpdateRequest.versions:type_name -> replayring.v1.Tensor
+	64, // 37: replayring.v1.UpdatePrioritiesRequest.handles:type_name -> replayring.v1.Tensor
+	64, // 38: replayring.v1.UpdatePrioritiesRequest.priorities:type_name -> replayring.v1.Tensor
+	63, // 39: replayring.v1.UpdatePrioritiesResponse.offer:type_name -> replayring.v1.Offer
+	56, // 40: replayring.v1.PublishRequest.parameters:type_name -> replayring.v1.Layout
+	56, // 41: replayring.v1.FetchResponse.parameters:type_name -> replayring.v1.Layout
+	58, // 42: replayring.v1.WriteResponse.Opened.info:type_name -> replayring.v1.TableInfo
+	54, // 43: replayring.v1.WriteResponse.Opened.streams:type_name -> replayring.v1.WriteResponse.Stream
+	0,  // 44: replayring.v1.ReplayService.CreateTable:input_type -> replayring.v1.CreateTableRequest
+	2,  // 45: replayring.v1.ReplayService.DescribeTable:input_type -> replayring.v1.DescribeTableRequest
+	4,  // 46: replayring.v1.ReplayService.ListTables:input_type -> replayring.v1.ListTablesRequest
+	6,  // 47: replayring.v1.ReplayService.ClearTable:input_type -> replayring.v1.ClearTableRequest
+	8,  // 48: replayring.v1.ReplayService.DropTable:input_type -> replayring.v1.DropTableRequest
+	10, // 49: replayring.v1.ReplayService.DropStream:input_type -> replayring.v1.DropStreamRequest
+	12, // 50: replayring.v1.ReplayService.EndStreams:input_type -> replayring.v1.EndStreamsRequest
+	14, // 51: replayring.v1.ReplayService.ProposeSchema:input_type -> replayring.v1.ProposeSchemaRequest
+	16, // 52: replayring.v1.ReplayService.CreateView:input_type -> replayring.v1.CreateViewRequest
+	18, // 53: replayring.v1.ReplayService.DropView:input_type -> replayring.v1.DropViewRequest
+	20, // 54: replayring.v1.ReplayService.Alter:input_type -> replayring.v1.AlterRequest
+	22, // 55: replayring.v1.ReplayService.Stats:input_type -> replayring.v1.StatsRequest
+	24, // 56: replayring.v1.ReplayService.Checkpoint:input_type -> replayring.v1.CheckpointRequest
+	26, // 57: replayring.v1.ReplayService.Write:input_type -> replayring.v1.WriteRequest
+	28, // 58: replayring.v1.ReplayService.Insert:input_type -> replayring.v1.InsertRequest
+	30, // 59: replayring.v1.ReplayService.Sample:input_type -> replayring.v1.SampleRequest
+	35, // 60: replayring.v1.ReplayService.CanSample:input_type -> replayring.v1.CanSampleRequest
+	33, // 61: replayring.v1.ReplayService.ShareMemory:input_type -> replayring.v1.ShareMemoryRequest
+	37, // 62: replayring.v1.ReplayService.Read:input_type -> replayring.v1.ReadRequest
+	39, // 63: replayring.v1.ReplayService.ListEpisodes:input_type -> replayring.v1.ListEpisodesRequest
+	41, // 64: replayring.v1.ReplayService.Update:input_type -> replayring.v1.UpdateRequest
+	43, // 65: replayring.v1.ReplayService.UpdatePriorities:input_type -> replayring.v1.UpdatePrioritiesRequest
+	45, // 66: replayring.v1.ReplayService.Publish:input_type -> replayring.v1.PublishRequest
+	47, // 67: replayring.v1.ReplayService.Fetch:input_type -> replayring.v1.FetchRequest
+	65, // 68: replayring.v1.ReplayService.DescribeShard:input_type -> replayring.v1.DescribeShardRequest
+	66, // 69: replayring.v1.ReplayService.DrainShard:input_type -> replayring.v1.DrainShardRequest
+	67, // 70: replayring.v1.ReplayService.Locate:input_type -> replayring.v1.LocateRequest
+	1,  // 71: replayring.v1.ReplayService.CreateTable:output_type -> replayring.v1.CreateTableResponse
+	3,  // 72: replayring.v1.ReplayService.DescribeTable:output_type -> replayring.v1.DescribeTableResponse
+	5,  // 73: replayring.v1.ReplayService.ListTables:output_type -> replayring.v1.ListTablesResponse
+	7,  // 74: replayring.v1.ReplayService.ClearTable:output_type -> replayring.v1.ClearTableResponse
+	9,  // 75: replayring.v1.ReplayService.DropTable:output_type -> replayring.v1.DropTableResponse
+	11, // 76: replayring.v1.ReplayService.DropStream:output_type -> replayring.v1.DropStreamResponse
+	13, // 77: replayring.v1.ReplayService.EndStreams:output_type -> replayring.v1.EndStreamsResponse
+	15, // 78: replayring.v1.ReplayService.ProposeSchema:output_type -> replayring.v1.ProposeSchemaResponse
+	17, // 79: replayring.v1.ReplayService.CreateView:output_type -> replayring.v1.CreateViewResponse
+	19, // 80: replayring.v1.ReplayService.DropView:output_type -> replayring.v1.DropViewResponse
+	21, // 81: replayring.v1.ReplayService.Alter:output_type -> replayring.v1.AlterResponse
+	23, // 82: replayring.v1.ReplayService.Stats:output_type -> replayring.v1.StatsResponse
+	25, // 83: replayring.v1.ReplayService.Checkpoint:output_type -> replayring.v1.CheckpointResponse
+	27, // 84: replayring.v1.ReplayService.Write:output_type -> replayring.v1.WriteResponse
+	29, // 85: replayring.v1.ReplayService.Insert:output_type -> replayring.v1.InsertResponse
+	32, // 86: replayring.v1.ReplayService.Sample:output_type -> replayring.v1.SampleResponse
+	36, // 87: replayring.v1.ReplayService.CanSample:output_type -> replayring.v1.CanSampleResponse
+	34, // 88: replayring.v1.ReplayService.ShareMemory:output_type -> replayring.v1.ShareMemoryResponse
+	38, // 89: replayring.v1.ReplayService.Read:output_type -> replayring.v1.ReadResponse
+	40, // 90: replayring.v1.ReplayService.ListEpisodes:output_type -> replayring.v1.ListEpisodesResponse
+	42, // 91: replayring.v1.ReplayService.Update:output_type -> replayring.v1.UpdateResponse
+	44, // 92: replayring.v1.ReplayService.UpdatePriorities:output_type -> replayring.v1.UpdatePrioritiesResponse
+	46, // 93: replayring.v1.ReplayService.Publish:output_type -> replayring.v1.PublishResponse
+	48, // 94: replayring.v1.ReplayService.Fetch:output_type -> replayring.v1.FetchResponse
+	68, // 95: replayring.v1.ReplayService.DescribeShard:output_type -> replayring.v1.DescribeShardResponse
+	69, // 96: replayring.v1.ReplayService.DrainShard:output_type -> replayring.v1.DrainShardResponse
+	70, // 97: replayring.v1.ReplayService.Locate:output_type -> replayring.v1.LocateResponse
+	71, // [71:98] is the sub-list for method output_type
+	44, // [44:71] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_replayring_v1_service_proto_init() }
@@ -3479,30 +4206,30 @@ func file_replayring_v1_service_proto_init() {
 	file_replayring_v1_shard_proto_init()
 	file_replayring_v1_table_proto_init()
 	file_replayring_v1_tensor_proto_init()
-	file_replayring_v1_service_proto_msgTypes[17].OneofWrappers = []any{}
-	file_replayring_v1_service_proto_msgTypes[18].OneofWrappers = []any{}
-	file_replayring_v1_service_proto_msgTypes[20].OneofWrappers = []any{
+	file_replayring_v1_service_proto_msgTypes[23].OneofWrappers = []any{}
+	file_replayring_v1_service_proto_msgTypes[24].OneofWrappers = []any{}
+	file_replayring_v1_service_proto_msgTypes[26].OneofWrappers = []any{
 		(*WriteRequest_Open_)(nil),
 		(*WriteRequest_Schema)(nil),
 		(*WriteRequest_Chunk_)(nil),
 		(*WriteRequest_Close_)(nil),
 		(*WriteRequest_Sync_)(nil),
 	}
-	file_replayring_v1_service_proto_msgTypes[22].OneofWrappers = []any{}
-	file_replayring_v1_service_proto_msgTypes[24].OneofWrappers = []any{
+	file_replayring_v1_service_proto_msgTypes[28].OneofWrappers = []any{}
+	file_replayring_v1_service_proto_msgTypes[30].OneofWrappers = []any{
 		(*SampleRequest_PadInt)(nil),
 		(*SampleRequest_PadFloat)(nil),
 	}
-	file_replayring_v1_service_proto_msgTypes[29].OneofWrappers = []any{}
-	file_replayring_v1_service_proto_msgTypes[31].OneofWrappers = []any{}
-	file_replayring_v1_service_proto_msgTypes[39].OneofWrappers = []any{}
+	file_replayring_v1_service_proto_msgTypes[35].OneofWrappers = []any{}
+	file_replayring_v1_service_proto_msgTypes[37].OneofWrappers = []any{}
+	file_replayring_v1_service_proto_msgTypes[47].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_replayring_v1_service_proto_rawDesc), len(file_replayring_v1_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   47,
+			NumMessages:   55,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -353,12 +353,12 @@ func (x *LocateResponse) GetScores() []uint64 {
 	return nil
 }
 
-// What a shard's part of a table has for samplers, at one instant.
+// What a shard's part of a view has for samplers, at one instant.
 type Offer struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	FreshQueued int64                  `protobuf:"varint,1,opt,name=fresh_queued,json=freshQueued,proto3" json:"fresh_queued,omitempty"`
 	// Its share of the fallback: its valid starts, or with priorities the sum of
-	// their (priority + 1e-8)^alpha.
+	// their (priority + 1e-8)^alpha. With epochs, the units that it holds.
 	FallbackWeight float64 `protobuf:"fixed64,2,opt,name=fallback_weight,json=fallbackWeight,proto3" json:"fallback_weight,omitempty"`
 	// With priorities, the smallest term of that sum. Otherwise, or if it has
 	// none, 0.
@@ -367,14 +367,18 @@ type Offer struct {
 	HeldBack bool `protobuf:"varint,4,opt,name=held_back,json=heldBack,proto3" json:"held_back,omitempty"`
 	// On a paced table, d + t: the records that may be sampled before it does.
 	Allowance *float64 `protobuf:"fixed64,5,opt,name=allowance,proto3,oneof" json:"allowance,omitempty"`
-	// Shards that agree on the table have the same two. The second is 0 until the
-	// table has a schema there.
+	// Parts of a batch can be joined if their shards have the same two. The second
+	// is 0 until the table has a schema there.
 	OptionsFingerprint uint64 `protobuf:"fixed64,6,opt,name=options_fingerprint,json=optionsFingerprint,proto3" json:"options_fingerprint,omitempty"`
 	SchemaFingerprint  uint64 `protobuf:"fixed64,7,opt,name=schema_fingerprint,json=schemaFingerprint,proto3" json:"schema_fingerprint,omitempty"`
 	// It changes whenever all handles go stale. Its upper 16 bits are the shard.
 	Generation uint64 `protobuf:"fixed64,8,opt,name=generation,proto3" json:"generation,omitempty"`
-	// The table's.
-	PriorityBeta  float64 `protobuf:"fixed64,9,opt,name=priority_beta,json=priorityBeta,proto3" json:"priority_beta,omitempty"`
+	// The view's.
+	PriorityBeta float64 `protobuf:"fixed64,9,opt,name=priority_beta,json=priorityBeta,proto3" json:"priority_beta,omitempty"`
+	// Only with FALLBACK_EPOCH: the number of the last epoch that has begun, which
+	// is 0 before the first, and the units that it has yet to serve.
+	Epoch         *uint64 `protobuf:"varint,10,opt,name=epoch,proto3,oneof" json:"epoch,omitempty"`
+	EpochLeft     int64   `protobuf:"varint,11,opt,name=epoch_left,json=epochLeft,proto3" json:"epoch_left,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -472,6 +476,20 @@ func (x *Offer) GetPriorityBeta() float64 {
 	return 0
 }
 
+func (x *Offer) GetEpoch() uint64 {
+	if x != nil && x.Epoch != nil {
+		return *x.Epoch
+	}
+	return 0
+}
+
+func (x *Offer) GetEpochLeft() int64 {
+	if x != nil {
+		return x.EpochLeft
+	}
+	return 0
+}
+
 var File_replayring_v1_shard_proto protoreflect.FileDescriptor
 
 const file_replayring_v1_shard_proto_rawDesc = "" +
@@ -497,7 +515,7 @@ const file_replayring_v1_shard_proto_rawDesc = "" +
 	"\x0eLocateResponse\x12:\n" +
 	"\x05shard\x18\x01 \x01(\v2$.replayring.v1.DescribeShardResponseR\x05shard\x12\x12\n" +
 	"\x04held\x18\x02 \x03(\bR\x04held\x12\x16\n" +
-	"\x06scores\x18\x03 \x03(\x06R\x06scores\"\xef\x02\n" +
+	"\x06scores\x18\x03 \x03(\x06R\x06scores\"\xb3\x03\n" +
 	"\x05Offer\x12!\n" +
 	"\ffresh_queued\x18\x01 \x01(\x03R\vfreshQueued\x12'\n" +
 	"\x0ffallback_weight\x18\x02 \x01(\x01R\x0efallbackWeight\x12'\n" +
@@ -509,9 +527,14 @@ const file_replayring_v1_shard_proto_rawDesc = "" +
 	"\n" +
 	"generation\x18\b \x01(\x06R\n" +
 	"generation\x12#\n" +
-	"\rpriority_beta\x18\t \x01(\x01R\fpriorityBetaB\f\n" +
+	"\rpriority_beta\x18\t \x01(\x01R\fpriorityBeta\x12\x19\n" +
+	"\x05epoch\x18\n" +
+	" \x01(\x04H\x01R\x05epoch\x88\x01\x01\x12\x1d\n" +
 	"\n" +
-	"_allowanceB\x1eP\x01Z\x1areplayring/v1;replayringv1b\x06proto3"
+	"epoch_left\x18\v \x01(\x03R\tepochLeftB\f\n" +
+	"\n" +
+	"_allowanceB\b\n" +
+	"\x06_epochB\x1eP\x01Z\x1areplayring/v1;replayringv1b\x06proto3"
 
 var (
 	file_replayring_v1_shard_proto_rawDescOnce sync.Once

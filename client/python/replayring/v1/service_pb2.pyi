@@ -8,17 +8,43 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class AlterRequest(_message.Message):
+    __slots__ = ["changed", "check_only", "evict", "options", "table", "view"]
+    CHANGED_FIELD_NUMBER: _ClassVar[int]
+    CHECK_ONLY_FIELD_NUMBER: _ClassVar[int]
+    EVICT_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    VIEW_FIELD_NUMBER: _ClassVar[int]
+    changed: _containers.RepeatedScalarFieldContainer[str]
+    check_only: bool
+    evict: bool
+    options: _table_pb2.TableOptions
+    table: str
+    view: str
+    def __init__(self, table: _Optional[str] = ..., view: _Optional[str] = ..., options: _Optional[_Union[_table_pb2.TableOptions, _Mapping]] = ..., changed: _Optional[_Iterable[str]] = ..., evict: bool = ..., check_only: bool = ...) -> None: ...
+
+class AlterResponse(_message.Message):
+    __slots__ = ["info"]
+    INFO_FIELD_NUMBER: _ClassVar[int]
+    info: _table_pb2.TableInfo
+    def __init__(self, info: _Optional[_Union[_table_pb2.TableInfo, _Mapping]] = ...) -> None: ...
+
 class CanSampleRequest(_message.Message):
-    __slots__ = ["fresh", "slices", "table", "timeout_seconds"]
+    __slots__ = ["epoch", "fresh", "slices", "table", "timeout_seconds", "view"]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
     FRESH_FIELD_NUMBER: _ClassVar[int]
     SLICES_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    VIEW_FIELD_NUMBER: _ClassVar[int]
+    epoch: int
     fresh: bool
     slices: int
     table: str
     timeout_seconds: float
-    def __init__(self, table: _Optional[str] = ..., slices: _Optional[int] = ..., fresh: bool = ..., timeout_seconds: _Optional[float] = ...) -> None: ...
+    view: str
+    def __init__(self, table: _Optional[str] = ..., slices: _Optional[int] = ..., fresh: bool = ..., timeout_seconds: _Optional[float] = ..., view: _Optional[str] = ..., epoch: _Optional[int] = ...) -> None: ...
 
 class CanSampleResponse(_message.Message):
     __slots__ = ["can_sample", "offer", "waiting_for"]
@@ -51,18 +77,40 @@ class ClearTableResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class CreateTableRequest(_message.Message):
-    __slots__ = ["copy", "options", "schema", "table"]
+    __slots__ = ["copy", "created_with", "options", "schema", "table", "views"]
     COPY_FIELD_NUMBER: _ClassVar[int]
+    CREATED_WITH_FIELD_NUMBER: _ClassVar[int]
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
+    VIEWS_FIELD_NUMBER: _ClassVar[int]
     copy: bool
+    created_with: _table_pb2.TableOptions
     options: _table_pb2.TableOptions
     schema: _tensor_pb2.Layout
     table: str
-    def __init__(self, table: _Optional[str] = ..., options: _Optional[_Union[_table_pb2.TableOptions, _Mapping]] = ..., schema: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ..., copy: bool = ...) -> None: ...
+    views: _containers.RepeatedCompositeFieldContainer[_table_pb2.ViewInfo]
+    def __init__(self, table: _Optional[str] = ..., options: _Optional[_Union[_table_pb2.TableOptions, _Mapping]] = ..., schema: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ..., copy: bool = ..., created_with: _Optional[_Union[_table_pb2.TableOptions, _Mapping]] = ..., views: _Optional[_Iterable[_Union[_table_pb2.ViewInfo, _Mapping]]] = ...) -> None: ...
 
 class CreateTableResponse(_message.Message):
+    __slots__ = ["info"]
+    INFO_FIELD_NUMBER: _ClassVar[int]
+    info: _table_pb2.TableInfo
+    def __init__(self, info: _Optional[_Union[_table_pb2.TableInfo, _Mapping]] = ...) -> None: ...
+
+class CreateViewRequest(_message.Message):
+    __slots__ = ["check_only", "options", "table", "view"]
+    CHECK_ONLY_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    VIEW_FIELD_NUMBER: _ClassVar[int]
+    check_only: bool
+    options: _table_pb2.TableOptions
+    table: str
+    view: str
+    def __init__(self, table: _Optional[str] = ..., view: _Optional[str] = ..., options: _Optional[_Union[_table_pb2.TableOptions, _Mapping]] = ..., check_only: bool = ...) -> None: ...
+
+class CreateViewResponse(_message.Message):
     __slots__ = ["info"]
     INFO_FIELD_NUMBER: _ClassVar[int]
     info: _table_pb2.TableInfo
@@ -105,6 +153,18 @@ class DropTableRequest(_message.Message):
     def __init__(self, table: _Optional[str] = ...) -> None: ...
 
 class DropTableResponse(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class DropViewRequest(_message.Message):
+    __slots__ = ["table", "view"]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    VIEW_FIELD_NUMBER: _ClassVar[int]
+    table: str
+    view: str
+    def __init__(self, table: _Optional[str] = ..., view: _Optional[str] = ...) -> None: ...
+
+class DropViewResponse(_message.Message):
     __slots__ = []
     def __init__(self) -> None: ...
 
@@ -166,6 +226,38 @@ class InsertResponse(_message.Message):
     epoch: int
     def __init__(self, epoch: _Optional[int] = ...) -> None: ...
 
+class ListEpisodesRequest(_message.Message):
+    __slots__ = ["page", "table", "total", "view"]
+    PAGE_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    VIEW_FIELD_NUMBER: _ClassVar[int]
+    page: bytes
+    table: str
+    total: _tensor_pb2.Key
+    view: str
+    def __init__(self, table: _Optional[str] = ..., view: _Optional[str] = ..., total: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., page: _Optional[bytes] = ...) -> None: ...
+
+class ListEpisodesResponse(_message.Message):
+    __slots__ = ["finished", "lengths", "next_page", "partial", "starts", "stream_names", "streams", "totals"]
+    FINISHED_FIELD_NUMBER: _ClassVar[int]
+    LENGTHS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_FIELD_NUMBER: _ClassVar[int]
+    PARTIAL_FIELD_NUMBER: _ClassVar[int]
+    STARTS_FIELD_NUMBER: _ClassVar[int]
+    STREAMS_FIELD_NUMBER: _ClassVar[int]
+    STREAM_NAMES_FIELD_NUMBER: _ClassVar[int]
+    TOTALS_FIELD_NUMBER: _ClassVar[int]
+    finished: _containers.RepeatedScalarFieldContainer[bool]
+    lengths: _containers.RepeatedScalarFieldContainer[int]
+    next_page: bytes
+    partial: _containers.RepeatedScalarFieldContainer[bool]
+    starts: _containers.RepeatedScalarFieldContainer[int]
+    stream_names: _containers.RepeatedScalarFieldContainer[str]
+    streams: _containers.RepeatedScalarFieldContainer[int]
+    totals: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, stream_names: _Optional[_Iterable[str]] = ..., streams: _Optional[_Iterable[int]] = ..., starts: _Optional[_Iterable[int]] = ..., lengths: _Optional[_Iterable[int]] = ..., finished: _Optional[_Iterable[bool]] = ..., partial: _Optional[_Iterable[bool]] = ..., totals: _Optional[_Iterable[float]] = ..., next_page: _Optional[bytes] = ...) -> None: ...
+
 class ListTablesRequest(_message.Message):
     __slots__ = []
     def __init__(self) -> None: ...
@@ -207,42 +299,50 @@ class PublishResponse(_message.Message):
     def __init__(self, version: _Optional[int] = ...) -> None: ...
 
 class ReadRequest(_message.Message):
-    __slots__ = ["accepted_codecs", "keys", "priorities", "start", "stop", "stream", "table"]
+    __slots__ = ["accepted_codecs", "keys", "positions_only", "priorities", "start", "stop", "stream", "table", "view"]
     ACCEPTED_CODECS_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
+    POSITIONS_ONLY_FIELD_NUMBER: _ClassVar[int]
     PRIORITIES_FIELD_NUMBER: _ClassVar[int]
     START_FIELD_NUMBER: _ClassVar[int]
     STOP_FIELD_NUMBER: _ClassVar[int]
     STREAM_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
+    VIEW_FIELD_NUMBER: _ClassVar[int]
     accepted_codecs: _containers.RepeatedScalarFieldContainer[_tensor_pb2.Codec]
     keys: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Key]
+    positions_only: bool
     priorities: bool
     start: int
     stop: int
     stream: str
     table: str
-    def __init__(self, table: _Optional[str] = ..., stream: _Optional[str] = ..., start: _Optional[int] = ..., stop: _Optional[int] = ..., keys: _Optional[_Iterable[_Union[_tensor_pb2.Key, _Mapping]]] = ..., priorities: bool = ..., accepted_codecs: _Optional[_Iterable[_Union[_tensor_pb2.Codec, str]]] = ...) -> None: ...
+    view: str
+    def __init__(self, table: _Optional[str] = ..., stream: _Optional[str] = ..., start: _Optional[int] = ..., stop: _Optional[int] = ..., keys: _Optional[_Iterable[_Union[_tensor_pb2.Key, _Mapping]]] = ..., priorities: bool = ..., accepted_codecs: _Optional[_Iterable[_Union[_tensor_pb2.Codec, str]]] = ..., view: _Optional[str] = ..., positions_only: bool = ...) -> None: ...
 
 class ReadResponse(_message.Message):
-    __slots__ = ["data", "padding", "priorities", "records", "start", "stream_id"]
+    __slots__ = ["data", "padding", "priorities", "records", "start", "stop", "stream_id"]
     DATA_FIELD_NUMBER: _ClassVar[int]
     PADDING_FIELD_NUMBER: _ClassVar[int]
     PRIORITIES_FIELD_NUMBER: _ClassVar[int]
     RECORDS_FIELD_NUMBER: _ClassVar[int]
     START_FIELD_NUMBER: _ClassVar[int]
+    STOP_FIELD_NUMBER: _ClassVar[int]
     STREAM_ID_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     padding: bytes
     priorities: _containers.RepeatedScalarFieldContainer[float]
     records: _tensor_pb2.Layout
     start: int
+    stop: int
     stream_id: int
-    def __init__(self, records: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ..., start: _Optional[int] = ..., stream_id: _Optional[int] = ..., priorities: _Optional[_Iterable[float]] = ..., padding: _Optional[bytes] = ..., data: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, records: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ..., start: _Optional[int] = ..., stop: _Optional[int] = ..., stream_id: _Optional[int] = ..., priorities: _Optional[_Iterable[float]] = ..., padding: _Optional[bytes] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class SampleRequest(_message.Message):
-    __slots__ = ["accepted_codecs", "fresh", "keys", "max_fresh", "pad_float", "pad_int", "priority_beta", "shared_buffer", "shared_serial", "slices", "table", "timeout_seconds"]
+    __slots__ = ["accepted_codecs", "at_least", "epoch", "fresh", "keys", "max_fresh", "pad_float", "pad_int", "priority_beta", "shared_buffer", "shared_serial", "slices", "spare_padding", "table", "timeout_seconds", "view"]
     ACCEPTED_CODECS_FIELD_NUMBER: _ClassVar[int]
+    AT_LEAST_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
     FRESH_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
     MAX_FRESH_FIELD_NUMBER: _ClassVar[int]
@@ -252,9 +352,13 @@ class SampleRequest(_message.Message):
     SHARED_BUFFER_FIELD_NUMBER: _ClassVar[int]
     SHARED_SERIAL_FIELD_NUMBER: _ClassVar[int]
     SLICES_FIELD_NUMBER: _ClassVar[int]
+    SPARE_PADDING_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    VIEW_FIELD_NUMBER: _ClassVar[int]
     accepted_codecs: _containers.RepeatedScalarFieldContainer[_tensor_pb2.Codec]
+    at_least: int
+    epoch: int
     fresh: bool
     keys: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Key]
     max_fresh: int
@@ -264,9 +368,11 @@ class SampleRequest(_message.Message):
     shared_buffer: int
     shared_serial: int
     slices: int
+    spare_padding: bool
     table: str
     timeout_seconds: float
-    def __init__(self, table: _Optional[str] = ..., slices: _Optional[int] = ..., timeout_seconds: _Optional[float] = ..., keys: _Optional[_Iterable[_Union[_tensor_pb2.Key, _Mapping]]] = ..., fresh: bool = ..., pad_int: _Optional[int] = ..., pad_float: _Optional[float] = ..., priority_beta: _Optional[float] = ..., max_fresh: _Optional[int] = ..., accepted_codecs: _Optional[_Iterable[_Union[_tensor_pb2.Codec, str]]] = ..., shared_buffer: _Optional[int] = ..., shared_serial: _Optional[int] = ...) -> None: ...
+    view: str
+    def __init__(self, table: _Optional[str] = ..., slices: _Optional[int] = ..., timeout_seconds: _Optional[float] = ..., keys: _Optional[_Iterable[_Union[_tensor_pb2.Key, _Mapping]]] = ..., fresh: bool = ..., pad_int: _Optional[int] = ..., pad_float: _Optional[float] = ..., priority_beta: _Optional[float] = ..., max_fresh: _Optional[int] = ..., accepted_codecs: _Optional[_Iterable[_Union[_tensor_pb2.Codec, str]]] = ..., shared_buffer: _Optional[int] = ..., shared_serial: _Optional[int] = ..., view: _Optional[str] = ..., at_least: _Optional[int] = ..., epoch: _Optional[int] = ..., spare_padding: bool = ...) -> None: ...
 
 class SampleResponse(_message.Message):
     __slots__ = ["batch", "data", "offer", "padding", "shared_size", "slices"]
@@ -297,7 +403,9 @@ class ShareMemoryResponse(_message.Message):
     def __init__(self, socket: _Optional[str] = ..., secret: _Optional[bytes] = ...) -> None: ...
 
 class Slices(_message.Message):
-    __slots__ = ["fresh_count", "lengths", "starts", "stream_ids", "stream_names", "streams", "weights"]
+    __slots__ = ["ends_epoch", "epoch", "fresh_count", "lengths", "starts", "stream_ids", "stream_names", "streams", "weights"]
+    ENDS_EPOCH_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
     FRESH_COUNT_FIELD_NUMBER: _ClassVar[int]
     LENGTHS_FIELD_NUMBER: _ClassVar[int]
     STARTS_FIELD_NUMBER: _ClassVar[int]
@@ -305,6 +413,8 @@ class Slices(_message.Message):
     STREAM_IDS_FIELD_NUMBER: _ClassVar[int]
     STREAM_NAMES_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    ends_epoch: bool
+    epoch: int
     fresh_count: int
     lengths: _containers.RepeatedScalarFieldContainer[int]
     starts: _containers.RepeatedScalarFieldContainer[int]
@@ -312,7 +422,7 @@ class Slices(_message.Message):
     stream_names: _containers.RepeatedScalarFieldContainer[str]
     streams: _containers.RepeatedScalarFieldContainer[int]
     weights: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, stream_names: _Optional[_Iterable[str]] = ..., stream_ids: _Optional[_Iterable[int]] = ..., streams: _Optional[_Iterable[int]] = ..., starts: _Optional[_Iterable[int]] = ..., lengths: _Optional[_Iterable[int]] = ..., weights: _Optional[_Iterable[float]] = ..., fresh_count: _Optional[int] = ...) -> None: ...
+    def __init__(self, stream_names: _Optional[_Iterable[str]] = ..., stream_ids: _Optional[_Iterable[int]] = ..., streams: _Optional[_Iterable[int]] = ..., starts: _Optional[_Iterable[int]] = ..., lengths: _Optional[_Iterable[int]] = ..., weights: _Optional[_Iterable[float]] = ..., fresh_count: _Optional[int] = ..., epoch: _Optional[int] = ..., ends_epoch: bool = ...) -> None: ...
 
 class StatsRequest(_message.Message):
     __slots__ = ["table"]
@@ -333,16 +443,18 @@ class StatsResponse(_message.Message):
     def __init__(self, tables: _Optional[_Iterable[_Union[_table_pb2.TableStats, _Mapping]]] = ..., memory_used: _Optional[int] = ..., memory_limit: _Optional[int] = ..., durability_lag_seconds: _Optional[float] = ...) -> None: ...
 
 class UpdatePrioritiesRequest(_message.Message):
-    __slots__ = ["data", "handles", "priorities", "table"]
+    __slots__ = ["data", "handles", "priorities", "table", "view"]
     DATA_FIELD_NUMBER: _ClassVar[int]
     HANDLES_FIELD_NUMBER: _ClassVar[int]
     PRIORITIES_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
+    VIEW_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     handles: _tensor_pb2.Tensor
     priorities: _tensor_pb2.Tensor
     table: str
-    def __init__(self, table: _Optional[str] = ..., handles: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., priorities: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
+    view: str
+    def __init__(self, table: _Optional[str] = ..., handles: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., priorities: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., view: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class UpdatePrioritiesResponse(_message.Message):
     __slots__ = ["offer", "outcomes"]

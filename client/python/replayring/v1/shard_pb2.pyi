@@ -54,8 +54,10 @@ class LocateResponse(_message.Message):
     def __init__(self, shard: _Optional[_Union[DescribeShardResponse, _Mapping]] = ..., held: _Optional[_Iterable[bool]] = ..., scores: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Offer(_message.Message):
-    __slots__ = ["allowance", "fallback_weight", "fresh_queued", "generation", "held_back", "options_fingerprint", "priority_beta", "schema_fingerprint", "smallest_weight"]
+    __slots__ = ["allowance", "epoch", "epoch_left", "fallback_weight", "fresh_queued", "generation", "held_back", "options_fingerprint", "priority_beta", "schema_fingerprint", "smallest_weight"]
     ALLOWANCE_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_LEFT_FIELD_NUMBER: _ClassVar[int]
     FALLBACK_WEIGHT_FIELD_NUMBER: _ClassVar[int]
     FRESH_QUEUED_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
@@ -65,6 +67,8 @@ class Offer(_message.Message):
     SCHEMA_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     SMALLEST_WEIGHT_FIELD_NUMBER: _ClassVar[int]
     allowance: float
+    epoch: int
+    epoch_left: int
     fallback_weight: float
     fresh_queued: int
     generation: int
@@ -73,4 +77,4 @@ class Offer(_message.Message):
     priority_beta: float
     schema_fingerprint: int
     smallest_weight: float
-    def __init__(self, fresh_queued: _Optional[int] = ..., fallback_weight: _Optional[float] = ..., smallest_weight: _Optional[float] = ..., held_back: bool = ..., allowance: _Optional[float] = ..., options_fingerprint: _Optional[int] = ..., schema_fingerprint: _Optional[int] = ..., generation: _Optional[int] = ..., priority_beta: _Optional[float] = ...) -> None: ...
+    def __init__(self, fresh_queued: _Optional[int] = ..., fallback_weight: _Optional[float] = ..., smallest_weight: _Optional[float] = ..., held_back: bool = ..., allowance: _Optional[float] = ..., options_fingerprint: _Optional[int] = ..., schema_fingerprint: _Optional[int] = ..., generation: _Optional[int] = ..., priority_beta: _Optional[float] = ..., epoch: _Optional[int] = ..., epoch_left: _Optional[int] = ...) -> None: ...

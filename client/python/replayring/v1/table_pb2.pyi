@@ -6,6 +6,7 @@ from google.protobuf import message as _message
 from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
+FALLBACK_EPOCH: Fallback
 FALLBACK_NONE: Fallback
 FALLBACK_PRIORITY: Fallback
 FALLBACK_TRAJECTORY: Fallback
@@ -27,17 +28,21 @@ class StreamInfo(_message.Message):
     def __init__(self, name: _Optional[str] = ..., id: _Optional[int] = ..., oldest: _Optional[int] = ..., end: _Optional[int] = ..., gaps: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class TableInfo(_message.Message):
-    __slots__ = ["name", "options", "schema"]
+    __slots__ = ["created_with", "name", "options", "schema", "views"]
+    CREATED_WITH_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    VIEWS_FIELD_NUMBER: _ClassVar[int]
+    created_with: TableOptions
     name: str
     options: TableOptions
     schema: _tensor_pb2.Layout
-    def __init__(self, name: _Optional[str] = ..., options: _Optional[_Union[TableOptions, _Mapping]] = ..., schema: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ...) -> None: ...
+    views: _containers.RepeatedCompositeFieldContainer[ViewInfo]
+    def __init__(self, name: _Optional[str] = ..., options: _Optional[_Union[TableOptions, _Mapping]] = ..., schema: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ..., created_with: _Optional[_Union[TableOptions, _Mapping]] = ..., views: _Optional[_Iterable[_Union[ViewInfo, _Mapping]]] = ...) -> None: ...
 
 class TableOptions(_message.Message):
-    __slots__ = ["compression", "cross_episodes", "end_key", "end_keys", "fallback", "fresh", "init_key", "max_bytes", "max_records", "min_size", "pad_output", "priority_alpha", "priority_beta", "priority_key", "ratio_tolerance", "samples_per_insert", "seed", "slice_len", "span_left", "span_right", "stream_capacity", "strict_length", "traj_key", "truncated_key"]
+    __slots__ = ["compression", "cross_episodes", "defaults", "end_key", "end_keys", "episodes", "fallback", "fresh", "init_key", "max_bytes", "max_records", "min_size", "pad_output", "priority_alpha", "priority_beta", "priority_key", "ratio_tolerance", "samples_per_insert", "seed", "slice_len", "span_left", "span_right", "stream_capacity", "strict_length", "traj_key", "truncated_key"]
     class Compression(_message.Message):
         __slots__ = ["codec", "key"]
         CODEC_FIELD_NUMBER: _ClassVar[int]
@@ -45,10 +50,23 @@ class TableOptions(_message.Message):
         codec: _tensor_pb2.Codec
         key: _tensor_pb2.Key
         def __init__(self, key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., codec: _Optional[_Union[_tensor_pb2.Codec, str]] = ...) -> None: ...
+    class Default(_message.Message):
+        __slots__ = ["dtype", "key", "shape", "value"]
+        DTYPE_FIELD_NUMBER: _ClassVar[int]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        SHAPE_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        dtype: _tensor_pb2.DType
+        key: _tensor_pb2.Key
+        shape: _containers.RepeatedScalarFieldContainer[int]
+        value: bytes
+        def __init__(self, key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., dtype: _Optional[_Union[_tensor_pb2.DType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., value: _Optional[bytes] = ...) -> None: ...
     COMPRESSION_FIELD_NUMBER: _ClassVar[int]
     CROSS_EPISODES_FIELD_NUMBER: _ClassVar[int]
+    DEFAULTS_FIELD_NUMBER: _ClassVar[int]
     END_KEYS_FIELD_NUMBER: _ClassVar[int]
     END_KEY_FIELD_NUMBER: _ClassVar[int]
+    EPISODES_FIELD_NUMBER: _ClassVar[int]
     FALLBACK_FIELD_NUMBER: _ClassVar[int]
     FRESH_FIELD_NUMBER: _ClassVar[int]
     INIT_KEY_FIELD_NUMBER: _ClassVar[int]
@@ -71,8 +89,10 @@ class TableOptions(_message.Message):
     TRUNCATED_KEY_FIELD_NUMBER: _ClassVar[int]
     compression: _containers.RepeatedCompositeFieldContainer[TableOptions.Compression]
     cross_episodes: bool
+    defaults: _containers.RepeatedCompositeFieldContainer[TableOptions.Default]
     end_key: _tensor_pb2.Key
     end_keys: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Key]
+    episodes: bool
     fallback: Fallback
     fresh: bool
     init_key: _tensor_pb2.Key
@@ -93,12 +113,14 @@ class TableOptions(_message.Message):
     strict_length: bool
     traj_key: _tensor_pb2.Key
     truncated_key: _tensor_pb2.Key
-    def __init__(self, stream_capacity: _Optional[int] = ..., slice_len: _Optional[int] = ..., end_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., end_keys: _Optional[_Iterable[_Union[_tensor_pb2.Key, _Mapping]]] = ..., traj_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., truncated_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., init_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., strict_length: bool = ..., pad_output: bool = ..., span_left: _Optional[int] = ..., span_right: _Optional[int] = ..., cross_episodes: bool = ..., fresh: bool = ..., fallback: _Optional[_Union[Fallback, str]] = ..., max_records: _Optional[int] = ..., max_bytes: _Optional[int] = ..., seed: _Optional[int] = ..., min_size: _Optional[int] = ..., samples_per_insert: _Optional[float] = ..., ratio_tolerance: _Optional[float] = ..., priority_alpha: _Optional[float] = ..., priority_beta: _Optional[float] = ..., priority_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., compression: _Optional[_Iterable[_Union[TableOptions.Compression, _Mapping]]] = ...) -> None: ...
+    def __init__(self, stream_capacity: _Optional[int] = ..., slice_len: _Optional[int] = ..., end_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., end_keys: _Optional[_Iterable[_Union[_tensor_pb2.Key, _Mapping]]] = ..., traj_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., truncated_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., init_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., strict_length: bool = ..., pad_output: bool = ..., span_left: _Optional[int] = ..., span_right: _Optional[int] = ..., cross_episodes: bool = ..., fresh: bool = ..., fallback: _Optional[_Union[Fallback, str]] = ..., max_records: _Optional[int] = ..., max_bytes: _Optional[int] = ..., seed: _Optional[int] = ..., min_size: _Optional[int] = ..., samples_per_insert: _Optional[float] = ..., ratio_tolerance: _Optional[float] = ..., priority_alpha: _Optional[float] = ..., priority_beta: _Optional[float] = ..., priority_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., compression: _Optional[_Iterable[_Union[TableOptions.Compression, _Mapping]]] = ..., episodes: bool = ..., defaults: _Optional[_Iterable[_Union[TableOptions.Default, _Mapping]]] = ...) -> None: ...
 
 class TableStats(_message.Message):
-    __slots__ = ["bytes", "capacity", "fallback_served", "fresh_dropped", "fresh_queued", "fresh_served", "inserted", "name", "sampled", "sampler_wait_seconds", "size", "streams", "waiting_samplers", "waiting_writers", "writer_wait_seconds", "writes_refused"]
+    __slots__ = ["bytes", "capacity", "epoch", "epoch_left", "fallback_served", "fresh_dropped", "fresh_queued", "fresh_served", "inserted", "name", "sampled", "sampler_wait_seconds", "size", "streams", "views", "waiting_samplers", "waiting_writers", "writer_wait_seconds", "writes_refused"]
     BYTES_FIELD_NUMBER: _ClassVar[int]
     CAPACITY_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_LEFT_FIELD_NUMBER: _ClassVar[int]
     FALLBACK_SERVED_FIELD_NUMBER: _ClassVar[int]
     FRESH_DROPPED_FIELD_NUMBER: _ClassVar[int]
     FRESH_QUEUED_FIELD_NUMBER: _ClassVar[int]
@@ -109,12 +131,15 @@ class TableStats(_message.Message):
     SAMPLER_WAIT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
     STREAMS_FIELD_NUMBER: _ClassVar[int]
+    VIEWS_FIELD_NUMBER: _ClassVar[int]
     WAITING_SAMPLERS_FIELD_NUMBER: _ClassVar[int]
     WAITING_WRITERS_FIELD_NUMBER: _ClassVar[int]
     WRITER_WAIT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     WRITES_REFUSED_FIELD_NUMBER: _ClassVar[int]
     bytes: int
     capacity: int
+    epoch: int
+    epoch_left: int
     fallback_served: int
     fresh_dropped: int
     fresh_queued: int
@@ -125,11 +150,22 @@ class TableStats(_message.Message):
     sampler_wait_seconds: float
     size: int
     streams: int
+    views: _containers.RepeatedCompositeFieldContainer[TableStats]
     waiting_samplers: int
     waiting_writers: int
     writer_wait_seconds: float
     writes_refused: int
-    def __init__(self, name: _Optional[str] = ..., size: _Optional[int] = ..., bytes: _Optional[int] = ..., inserted: _Optional[int] = ..., sampled: _Optional[int] = ..., fresh_served: _Optional[int] = ..., fallback_served: _Optional[int] = ..., fresh_queued: _Optional[int] = ..., fresh_dropped: _Optional[int] = ..., streams: _Optional[int] = ..., waiting_samplers: _Optional[int] = ..., waiting_writers: _Optional[int] = ..., sampler_wait_seconds: _Optional[float] = ..., writer_wait_seconds: _Optional[float] = ..., writes_refused: _Optional[int] = ..., capacity: _Optional[int] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., size: _Optional[int] = ..., bytes: _Optional[int] = ..., inserted: _Optional[int] = ..., sampled: _Optional[int] = ..., fresh_served: _Optional[int] = ..., fallback_served: _Optional[int] = ..., fresh_queued: _Optional[int] = ..., fresh_dropped: _Optional[int] = ..., streams: _Optional[int] = ..., waiting_samplers: _Optional[int] = ..., waiting_writers: _Optional[int] = ..., sampler_wait_seconds: _Optional[float] = ..., writer_wait_seconds: _Optional[float] = ..., writes_refused: _Optional[int] = ..., capacity: _Optional[int] = ..., views: _Optional[_Iterable[_Union[TableStats, _Mapping]]] = ..., epoch: _Optional[int] = ..., epoch_left: _Optional[int] = ...) -> None: ...
+
+class ViewInfo(_message.Message):
+    __slots__ = ["created_with", "name", "options"]
+    CREATED_WITH_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    created_with: TableOptions
+    name: str
+    options: TableOptions
+    def __init__(self, name: _Optional[str] = ..., options: _Optional[_Union[TableOptions, _Mapping]] = ..., created_with: _Optional[_Union[TableOptions, _Mapping]] = ...) -> None: ...
 
 class Fallback(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []
