@@ -33,7 +33,7 @@ class Scene:
         self.batches = self.source.batches(1, keys=["value"])
         self._witness = self.table.writer("witness")
         self._witnessed = 0
-        client.publish("weights", {"w": np.zeros(2)})
+        client.publish("interrupted", {"w": np.zeros(2)})
 
     def make_table(self, capacity, **options):
         return self.client.create_table(uuid.uuid4().hex, stream_capacity=capacity, **options)
@@ -108,7 +108,7 @@ CALLS = {
     "end_streams": lambda s: s.source.end_streams(),
     "create_table": lambda s: s.client.create_table("same", stream_capacity=1),
     "shards": lambda s: s.client.shards(),
-    "publish": lambda s: s.client.publish("weights", {"w": np.ones(2)}),
+    "publish": lambda s: s.client.publish("interrupted", {"w": np.ones(2)}),
     "fetch that times out": lambda s: times_out(lambda: s.client.fetch("none", timeout=0)),
     "unpickle and connect": lambda s: pickle.loads(pickle.dumps(s.client)).list_tables(),
     "close": lambda s: s.client.close(),
