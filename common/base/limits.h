@@ -23,6 +23,9 @@ inline constexpr int64_t kMaxSlices = 1'000'000;
 inline constexpr int64_t kMaxRecordsPerCall = int64_t{1} << 24;
 inline constexpr size_t kMaxStreams = 100'000;
 inline constexpr size_t kMaxTables = 1024;
+// In a table, with its default one.
+inline constexpr size_t kMaxViews = 64;
+inline constexpr size_t kMaxDefaultsBytes = size_t{1} << 20;
 inline constexpr size_t kMaxParameterSets = 1024;
 inline constexpr size_t kMaxShards = 1024;
 // The bits of a stream's id from this one up are its shard.

@@ -82,6 +82,24 @@ Bytes Rope::Copy() const {
   return std::move(buffer).Freeze();
 }
 
+Rope Rope::Repeated(size_t count) const {
+  constexpr size_t kTileBytes = size_t{64} << 10;
+  if (size() == 0 || count == 0) return {};
+  const size_t in_tile = size() < kMinSharedBytes ? std::min(count, kTileBytes / size()) : 1;
+  Rope tile = *this;
+  if (in_tile > 1) {
+    Buffer buffer(in_tile * size());
+    CopyTo(0, size(), buffer.data());
+    for (size_t i = 1; i < in_tile; ++i)
+      std::memcpy(buffer.data() + i * size(), buffer.data(), size());
+    tile = std::move(buffer).Freeze();
+  }
+  Rope repeated;
+  for (; count >= in_tile; count -= in_tile) repeated.Append(tile);
+  repeated.Append(tile.Slice(0, count * size()));
+  return repeated;
+}
+
 Bytes Rope::Flatten(size_t alignment) const {
   const bool is_flat =
       pieces_.size() == 1 && reinterpret_cast<uintptr_t>(pieces_[0].data) % alignment == 0;

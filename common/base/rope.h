@@ -56,6 +56,8 @@ class Rope {
   void CopyTo(size_t offset, size_t size, char* out) const;
 
   Bytes Copy() const;
+  // Its bytes `count` times over, in pieces that share a little memory.
+  Rope Repeated(size_t count) const;
   // The same, with the borrowed pieces copied.
   Rope Owned() const;
   // One piece at a multiple of `alignment`, copied only if it is not that already.

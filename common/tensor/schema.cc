@@ -74,6 +74,7 @@ absl::StatusOr<Schema> Schema::Create(std::vector<Field> fields, const TensorDic
     if (schema.record_bytes_ > kMaxRecordBytes) return RecordTooLarge(schema.record_bytes_);
   }
   schema.fields_ = std::move(fields);
+  schema.by_key_ = schema.AllFields();
   RR_ASSIGN_OR_RETURN(schema.structure_, structure.Empty({.recurse = true, .device = ""}));
   return schema;
 }
@@ -100,20 +101,41 @@ absl::StatusOr<Schema> Schema::Of(const TensorDict& records, size_t leading) {
   return Create(std::move(fields), structure);
 }
 
+absl::StatusOr<Schema> Schema::With(const std::vector<Field>& added) const {
+  std::vector<Field> fields = fields_;
+  fields.insert(fields.end(), added.begin(), added.end());
+  RR_ASSIGN_OR_RETURN(Schema schema, Create(fields, structure_));
+  schema.fields_ = std::move(fields);
+  std::ranges::sort(schema.by_key_, {},
+                    [&](size_t i) -> const Key& { return schema.fields_[i].key; });
+  return schema;
+}
+
 bool Schema::has_text() const {
   return std::ranges::any_of(fields_, [](const Field& field) { return IsText(field.dtype); });
 }
 
+std::vector<size_t>::const_iterator Schema::FirstFrom(const Key& key) const {
+  return std::ranges::lower_bound(by_key_, key, {},
+                                  [&](size_t i) -> const Key& { return fields_[i].key; });
+}
+
 std::optional<size_t> Schema::IndexOf(const Key& key) const {
-  const auto place = std::ranges::lower_bound(fields_, key, {}, &Field::key);
-  if (place == fields_.end() || place->key != key) return std::nullopt;
-  return place - fields_.begin();
+  const auto place = FirstFrom(key);
+  if (place == by_key_.end() || fields_[*place].key != key) return std::nullopt;
+  return *place;
+}
+
+std::span<const size_t> Schema::FieldsAt(const Key& key) const {
+  const auto first = FirstFrom(key);
+  return {first, std::find_if(first, by_key_.end(),
+                              [&](size_t i) { return !StartsWith(fields_[i].key, key); })};
 }
 
 std::vector<Key> Schema::keys() const {
   std::vector<Key> keys;
   keys.reserve(fields_.size());
-  for (const Field& field : fields_) keys.push_back(field.key);
+  for (const size_t index : by_key_) keys.push_back(fields_[index].key);
   return keys;
 }
 
@@ -179,18 +201,17 @@ absl::StatusOr<std::vector<Tensor>> Schema::Split(const Rope& data, int64_t rows
 
 absl::StatusOr<std::vector<Tensor>> Schema::Columns(const TensorDict& records,
                                                     const Shape& leading) const {
-  std::vector<Tensor> columns;
-  columns.reserve(fields_.size());
+  std::vector<Tensor> columns(fields_.size(), Tensor(DType::kBool, {0}, {}));
+  auto next = by_key_.begin();
   // Both are in order of key, so the first that differs is extra or shows a missing one.
   for (const auto& [key, leaf] : StoredLeaves(records, leading)) {
-    const size_t index = columns.size();
-    if (index == fields_.size() || fields_[index].key != key) {
-      return IndexOf(key) ? Missing(fields_[index]) : Unknown(key);
+    if (next == by_key_.end() || fields_[*next].key != key) {
+      return IndexOf(key) ? Missing(fields_[*next]) : Unknown(key);
     }
-    RR_ASSIGN_OR_RETURN(Tensor column, Column(index, leaf, leading));
-    columns.push_back(std::move(column));
+    RR_ASSIGN_OR_RETURN(columns[*next], Column(*next, leaf, leading));
+    ++next;
   }
-  if (columns.size() < fields_.size()) return Missing(fields_[columns.size()]);
+  if (next != by_key_.end()) return Missing(fields_[*next]);
   return columns;
 }
 

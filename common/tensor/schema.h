@@ -21,13 +21,16 @@ struct Field {
   bool operator==(const Field&) const = default;
 };
 
-// The keys, dtypes and shapes of a table's records. Fields are in order of key.
+// The keys, dtypes and shapes of a table's records. Fields are in order of key, except that
+// those which With has added come last.
 class Schema {
  public:
   // `structure` has the nested nodes of one record.
   static absl::StatusOr<Schema> Create(std::vector<Field> fields, const TensorDict& structure);
   // The schema of `records`, whose first `leading` dimensions count records.
   static absl::StatusOr<Schema> Of(const TensorDict& records, size_t leading);
+  // The same with more fields. The others keep their indexes.
+  absl::StatusOr<Schema> With(const std::vector<Field>& added) const;
 
   const std::vector<Field>& fields() const { return fields_; }
   const TensorDict& structure() const { return structure_; }
@@ -35,6 +38,9 @@ class Schema {
   bool has_text() const;
 
   std::optional<size_t> IndexOf(const Key& key) const;
+  // The field with this key, or the fields below it.
+  std::span<const size_t> FieldsAt(const Key& key) const;
+  // In order.
   std::vector<Key> keys() const;
 
   // An error that names the first field in which `other` differs. Nodes do not count, so that a
@@ -60,7 +66,11 @@ class Schema {
  private:
   Schema() = default;
 
+  std::vector<size_t>::const_iterator FirstFrom(const Key& key) const;
+
   std::vector<Field> fields_;
+  // Their indexes, in order of key.
+  std::vector<size_t> by_key_;
   TensorDict structure_;
   size_t record_bytes_ = 0;
 };

@@ -144,6 +144,13 @@ Tensor Tensor::Rows(int64_t first, int64_t count) const {
   return {dtype_, std::move(shape), bytes_.Slice(first * row_bytes, count * row_bytes)};
 }
 
+Tensor Tensor::Repeat(int64_t count) const {
+  const size_t before_texts = num_elements() * ItemSize(dtype_);
+  Rope bytes = bytes_.Slice(0, before_texts).Repeated(count);
+  bytes.Append(bytes_.Slice(before_texts, bytes_.size() - before_texts).Repeated(count));
+  return {dtype_, ReplaceLeading(shape_, 0, {count}), std::move(bytes)};
+}
+
 Tensor Tensor::Cast(DType dtype) const {
   if (dtype == dtype_) return *this;
   const Bytes source = bytes_.Flatten();

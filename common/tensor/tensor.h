@@ -83,6 +83,8 @@ class Tensor {
   Tensor Reshape(Shape shape) const;
   // `count` entries of the first dimension from `first`, which must exist.
   Tensor Rows(int64_t first, int64_t count) const;
+  // With a new first dimension, along which it stands `count` times.
+  Tensor Repeat(int64_t count) const;
   // Neither dtype may be text, unless they are the same.
   Tensor Cast(DType dtype) const;
 

@@ -59,15 +59,9 @@ absl::Status CheckTextSizes(const Schema& schema, const v1::TableOptions& option
 absl::Status CheckRecords(const Schema& schema, const v1::TableOptions& options,
                           const std::vector<Tensor>& columns) {
   RR_RETURN_IF_ERROR(CheckTextSizes(schema, options, columns));
-  return FirstWeights(schema, options, columns).status();
-}
-
-absl::StatusOr<std::vector<double>> FirstWeights(const Schema& schema,
-                                                 const v1::TableOptions& options,
-                                                 const std::vector<Tensor>& columns) {
   const std::optional<size_t> priority = schema.IndexOf(DecodeKey(options.priority_key()));
-  if (!priority || !IsOneNumber(schema.fields()[*priority])) return std::vector<double>();
-  return PriorityWeights(columns[*priority], options.priority_alpha());
+  if (!priority || !IsOneNumber(schema.fields()[*priority])) return absl::OkStatus();
+  return PriorityWeights(columns[*priority], options.priority_alpha()).status();
 }
 
 }  // namespace replayring

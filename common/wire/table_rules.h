@@ -25,9 +25,5 @@ absl::Status CheckTextSizes(const Schema& schema, const v1::TableOptions& option
 // Checks that, and the priorities, of records that fit the schema.
 absl::Status CheckRecords(const Schema& schema, const v1::TableOptions& options,
                           const std::vector<Tensor>& columns);
-// Their PriorityWeights, if the table has a priority_key.
-absl::StatusOr<std::vector<double>> FirstWeights(const Schema& schema,
-                                                 const v1::TableOptions& options,
-                                                 const std::vector<Tensor>& columns);
 
 }  // namespace replayring

@@ -85,18 +85,6 @@ absl::Status CheckShards(const ServeOptions& options) {
   return absl::OkStatus();
 }
 
-absl::Status CreateTables(const std::vector<v1::CreateTableRequest>& tables, Catalog& catalog) {
-  for (const v1::CreateTableRequest& table : tables) {
-    std::optional<Schema> schema;
-    if (table.has_schema()) {
-      RR_ASSIGN_OR_RETURN(schema, DecodeSchema(table.schema()));
-    }
-    const absl::Status status = catalog.Configure(table.table(), table.options(), schema);
-    RR_RETURN_IF_ERROR(WithContext(status, "cannot create a table of the configuration"));
-  }
-  return absl::OkStatus();
-}
-
 Server::Options ServerOptions(const ServeOptions& options, const Secrets& secrets) {
   return {options.listen, options.health_listen, options.metrics_listen, secrets.certificates(),
           options.allow_insecure || options.secrets.tokens || options.secrets.tls_client_ca};
@@ -139,7 +127,8 @@ absl::Status RunDaemon(const ServeOptions& options) {
     spdlog::info("memory only: without --data-dir, records are lost when the daemon stops");
   }
   spdlog::info("the memory limit is {}", FormatBytes(environment.pool.budget().limit()));
-  RR_RETURN_IF_ERROR(CreateTables(options.tables, daemon.catalog));
+  RR_RETURN_IF_ERROR(
+      WithContext(daemon.catalog.Configure(options.tables), "cannot apply the configuration"));
   daemon.SetStatus(absl::OkStatus());
   server->SetReady();
   for (const std::string& line : server->announcements()) std::cout << line << '\n';

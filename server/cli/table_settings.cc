@@ -16,6 +16,9 @@
 #include "common/wire/codec.h"
 #include "server/cli/json.h"
 #include "server/cli/text_file.h"
+#include "server/schema/definition.h"
+#include "server/schema/edits.h"
+#include "server/schema/option_text.h"
 #include "server/schema/options.h"
 #include "server/schema/table_schema.h"
 
@@ -218,7 +221,7 @@ absl::Status CheckWhole(const v1::CreateTableRequest& request) {
   RR_ASSIGN_OR_RETURN(const v1::TableOptions options, NormalizeOptions(request.options()));
   if (!request.has_schema()) return absl::OkStatus();
   RR_ASSIGN_OR_RETURN(const Schema schema, DecodeSchema(request.schema()));
-  return TableSchema::Create(schema, options).status();
+  return Definition::Create(FirstDefinition(options), &schema).status();
 }
 
 std::string WriteKey(const v1::Key& key) {

@@ -51,8 +51,7 @@ disk::Checkpoint Checkpointer::Snapshot() {
       live_[key] = {stream.oldest(), stream.end()};
       if (!saves_everything_) continue;
       unsaved_.records[key] = {live_[key]};
-      if (table->options().fallback() == v1::FALLBACK_PRIORITY)
-        unsaved_.weights[key] = {live_[key]};
+      unsaved_.weights[key] = {live_[key]};
     }
   }
   return checkpoint;
@@ -75,7 +74,9 @@ double Checkpointer::BytesOf(const StreamRanges& ranges, bool of_weights) const 
   for (const auto& [key, parts] : ranges) {
     bytes += kFrameBytes * static_cast<double>(parts.size());
     if (of_weights) {
-      for (const Range& part : parts) bytes += static_cast<double>(sizeof(double) * part.size());
+      const size_t each =
+          sizeof(double) * tables_.at(key.first)->definition()->PrioritySets().size();
+      for (const Range& part : parts) bytes += static_cast<double>(each * part.size());
     } else {
       bytes += static_cast<double>(MeasureRecords(*tables_.at(key.first), key.second, parts));
     }

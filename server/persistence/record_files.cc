@@ -20,8 +20,17 @@ class ImageWriter {
 
   absl::Status WriteAll(const StreamRanges& all, Part part) {
     for (const auto& [key, ranges] : all) {
-      for (Range rest : ranges) {
-        while (rest.size() > 0) RR_RETURN_IF_ERROR(WritePiece(key, part, rest));
+      const auto* fields = part == Part::kUpdatedFields ? &unsaved_.fields.at(key.first) : nullptr;
+      // All views' priorities are saved where any have changed.
+      const std::vector<uint64_t> sets = part == Part::kWeights
+                                             ? tables_.at(key.first)->definition()->PrioritySets()
+                                             : std::vector<uint64_t>{0};
+      for (const uint64_t set : sets) {
+        for (Range rest : ranges) {
+          while (rest.size() > 0)
+            RR_RETURN_IF_ERROR(
+                WritePiece(*tables_.at(key.first), {part, key.second, fields, set}, rest));
+        }
       }
     }
     return absl::OkStatus();
@@ -35,10 +44,9 @@ class ImageWriter {
 
  private:
   // Takes the piece off the front of `rest`.
-  absl::Status WritePiece(StreamKey key, Part part, Range& rest) {
+  absl::Status WritePiece(Table& table, const ImageRequest& request, Range& rest) {
     disk::Image image;
-    const auto* fields = part == Part::kUpdatedFields ? &unsaved_.fields.at(key.first) : nullptr;
-    const Rope data = CaptureImage(*tables_.at(key.first), {part, key.second, fields}, rest, image);
+    const Rope data = CaptureImage(table, request, rest, image);
     if (image.count() == 0) return absl::OkStatus();
     if (!writer_) {
       RR_ASSIGN_OR_RETURN(writer_, FrameWriter::Open(folder_, info_.name.ToString()));

@@ -108,10 +108,14 @@ absl::Status Recovery::CompleteStreams(const disk::Checkpoint& checkpoint) {
       if (stream->ring.size() > 0 && filled != std::vector{stream->held()}) {
         RR_RETURN_IF_ERROR(OnHoles(table, *stream, filled));
       } else if (stream->ring.oldest() < saved.end()) {
-        table.view.FindTrajectories(*stream);
+        for (const auto& view : table.views.all()) view->index().FindTrajectories(*stream);
       }
     }
-    table.store.ChargeIndexes();
+  }
+  // The log has made or altered views of records that had no values yet.
+  for (const auto& [id, table] : tables_) {
+    table->views.Settle();
+    table->TakeDiscarded();
   }
   return absl::OkStatus();
 }

@@ -4,24 +4,36 @@
 #include <utility>
 #include <vector>
 
-#include "common/wire/table_rules.h"
 #include "server/table/saved_records.h"
 
 namespace replayring {
 namespace {
 
-absl::StatusOr<std::vector<Tensor>> ColumnsOf(const disk::Event::Write& write, const Rope& data,
-                                              const TableState& table) {
-  if (table.store.schema() == nullptr) return absl::DataLossError("records have lost their schema");
-  const Schema& schema = table.store.schema()->stored;
-  return schema.Split(data, write.rows(), schema.AllFields());
+// Those that the table had at the time of the write.
+absl::StatusOr<std::vector<size_t>> FieldsOf(const disk::Event::Write& write,
+                                             const TableState& table) {
+  const TableSchema* schema = table.store.schema().get();
+  if (schema == nullptr || write.defaults() > schema->defaults.size()) {
+    return absl::DataLossError("records have lost their schema");
+  }
+  std::vector<size_t> fields = schema->stored.AllFields();
+  fields.resize(schema->required.fields().size() + write.defaults());
+  return fields;
+}
+
+absl::StatusOr<Chunk> ChunkOf(const disk::Event::Write& write, const Rope& data,
+                              const TableState& table) {
+  RR_ASSIGN_OR_RETURN(const std::vector<size_t> fields, FieldsOf(write, table));
+  RR_ASSIGN_OR_RETURN(std::vector<Tensor> columns,
+                      table.store.schema()->stored.Split(data, write.rows(), fields));
+  Chunk chunk(std::move(columns), {}, write.sequence());
+  RR_RETURN_IF_ERROR(chunk.AddDefaults(*table.store.schema()));
+  return chunk;
 }
 
 absl::Status ReplayWrite(const disk::Event& event, const Rope& data, TableState& table) {
   const disk::Event::Write& write = event.write();
-  RR_ASSIGN_OR_RETURN(std::vector<Tensor> columns, ColumnsOf(write, data, table));
-  RR_ASSIGN_OR_RETURN(Chunk chunk, Chunk::Create(*table.store.schema(), table.options,
-                                                 std::move(columns), {}, write.sequence()));
+  RR_ASSIGN_OR_RETURN(Chunk chunk, ChunkOf(write, data, table));
   chunk.imported = write.imported();
   std::vector<Placement> placements;
   for (int i = 0; i < write.streams_size(); ++i) {
@@ -49,7 +61,7 @@ absl::Status Replay(const disk::Event& event, const Rope& data, TableState& tabl
 }
 
 absl::Status FillFromWrite(const disk::Event::Write& write, const Rope& data, TableState& table) {
-  if (table.store.schema() == nullptr) return absl::DataLossError("records have lost their schema");
+  RR_ASSIGN_OR_RETURN(const std::vector<size_t> fields, FieldsOf(write, table));
   std::vector<SavedRows> rows;
   rows.reserve(write.streams_size());
   for (int i = 0; i < write.streams_size(); ++i) {
@@ -57,14 +69,18 @@ absl::Status FillFromWrite(const disk::Event::Write& write, const Rope& data, Ta
                     {write.positions(i), write.positions(i) + write.counts(i)},
                     write.first_rows(i)});
   }
-  const Schema& schema = table.store.schema()->stored;
-  RR_RETURN_IF_ERROR(FillRecords(table, schema.AllFields(), data, write.rows(), rows));
-  if (!table.options.has_priority_key()) return absl::OkStatus();
+  RR_RETURN_IF_ERROR(FillRecords(table, fields, data, write.rows(), rows));
   // Saved weights replace these later, but a checkpoint on a full disk has saved none.
-  RR_ASSIGN_OR_RETURN(const std::vector<Tensor> columns, ColumnsOf(write, data, table));
-  RR_ASSIGN_OR_RETURN(const std::vector<double> weights,
-                      FirstWeights(schema, table.options, columns));
-  for (const SavedRows& part : rows) RR_RETURN_IF_ERROR(FillWeights(table, weights, part));
+  for (const auto& view : table.views.all()) {
+    const ViewDefinition& indexed = view->index().definition();
+    if (!view->index().is_complete() || !indexed.schema->priority) continue;
+    RR_ASSIGN_OR_RETURN(const Chunk chunk, ChunkOf(write, data, table));
+    // The view may be younger than the write, and than an update that made its priorities valid.
+    const absl::StatusOr<std::vector<double>>& weights = chunk.WeightsOf(indexed);
+    for (size_t i = 0; weights.ok() && i < rows.size(); ++i) {
+      FillWeights(table, view->index(), *weights, indexed.options.priority_alpha(), rows[i]);
+    }
+  }
   return absl::OkStatus();
 }
 

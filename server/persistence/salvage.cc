@@ -77,9 +77,9 @@ class Salvager final : public Recovery {
         const auto gap = std::ranges::upper_bound(gaps, piece.stop);
         piece = {piece.stop,
                  std::min({piece.stop + step, range.stop, gap == gaps.end() ? range.stop : *gap})};
-        RR_ASSIGN_OR_RETURN(Chunk chunk, Copy(table, {stream.slot, piece}));
-        pieces.emplace_back(std::move(chunk), piece.start == range.start ||
-                                                  std::ranges::binary_search(gaps, piece.start));
+        pieces.emplace_back(
+            Copy(table, {stream.slot, piece}),
+            piece.start == range.start || std::ranges::binary_search(gaps, piece.start));
       }
     }
     const std::string name = stream.name;
@@ -99,13 +99,11 @@ class Salvager final : public Recovery {
     return absl::OkStatus();
   }
 
-  static absl::StatusOr<Chunk> Copy(TableState& table, const Slice& slice) {
+  static Chunk Copy(TableState& table, const Slice& slice) {
     const auto& schema = table.store.schema();
     RecordReader reader(schema, schema->stored.AllFields(), 1, slice.records.size());
     reader.Add(table.store, {&slice, 1});
-    RR_ASSIGN_OR_RETURN(Chunk chunk,
-                        Chunk::Create(*schema, table.options, std::move(reader).Finish(),
-                                      {{0, slice.records.size()}}, 0));
+    Chunk chunk(std::move(reader).Finish(), {{0, slice.records.size()}}, 0);
     chunk.imported = true;
     return chunk;
   }

@@ -11,9 +11,7 @@ disk::Checkpoint::Table TakeSnapshot(Table& table, const Journal& journal, Unsav
   for (int i = 0; i < snapshot.streams_size(); ++i) {
     const StreamKey key{table.id(), snapshot.streams(i).serial()};
     changed.patches[key] = changes.records[i].Ranges();
-    if (changes.weights.empty()) continue;
-    changed.weights[key] = changes.weights[i].updated.Ranges();
-    changed.weights[key].push_back({changes.weights[i].first_unsaved, snapshot.streams(i).end()});
+    changed.weights[key] = std::move(changes.weights[i]);
   }
   unsaved.Merge(changed);
   return snapshot;

@@ -8,6 +8,10 @@
 
 #include "common/base/limits.h"
 #include "server/persistence/inventory.h"
+#include "server/sampling/position_set.h"
+#include "server/schema/definition.h"
+#include "server/schema/edits.h"
+#include "server/schema/option_text.h"
 #include "server/schema/options.h"
 #include "server/storage/range.h"
 
@@ -58,23 +62,103 @@ int64_t CountQueued(const Numbers& entries, int64_t item_length, Range held, int
   return entries.size() % 4 == 0 ? records : -1;
 }
 
-bool IsValidStream(const disk::Checkpoint::Stream& stream, const disk::Checkpoint::Table& table) {
-  const v1::TableOptions& options = table.options();
-  const int64_t length = SliceLength(options);
-  const Range held{stream.oldest(), stream.end()};
-  if (!AreCounts(held.start, held.stop, stream.window_start(), stream.serial()) ||
-      stream.priority_slots() > kMaxPrioritySlots ||
-      (stream.priority_slots() != 0 && std::cmp_less(stream.priority_slots(), held.size())) ||
-      held.size() < 0 || held.size() > (table.has_schema() ? options.stream_capacity() : 0))
+bool AreWithin(const disk::Checkpoint::Positions& saved, Range held) {
+  if (saved.words().empty()) return true;
+  if (saved.first_word() < 0 || saved.first_word() > held.stop / PositionSet::kWordBits)
     return false;
+  const PositionSet positions(saved);
+  return positions.From(0).value_or(held.start) >= held.start && !positions.From(held.stop);
+}
+
+// Whether the units lie in order within the stream, and the queue and the epoch have only those.
+bool AreValidUnits(const disk::Checkpoint::Stream& saved, Range held,
+                   const v1::TableOptions& options) {
+  if (saved.unit_start() < -1 || saved.unit_start() > held.stop ||
+      !AreWithin(saved.unit_firsts(), held) || !AreWithin(saved.episode_lasts(), held) ||
+      !AreWithin(saved.epoch_left(), held) ||
+      (!options.episodes() && held.stop - saved.unit_start() >= SliceLength(options)))
+    return false;
+  const PositionSet firsts(saved.unit_firsts());
+  const PositionSet lasts(saved.episode_lasts());
+  const PositionSet left(saved.epoch_left());
+  int64_t stop = held.start;
+  int64_t known = 0;
+  for (auto first = firsts.From(0); first; first = firsts.From(*first + 1)) {
+    if (*first < stop) return false;
+    stop = options.episodes() ? lasts.From(*first).value_or(held.stop) + 1
+                              : *first + SliceLength(options);
+    known += left.Contains(*first) ? 1 : 0;
+  }
+  for (int i = 0; options.episodes() && i + 3 < saved.fresh_size(); i += 4) {
+    for (int64_t j = 0; j < saved.fresh(i + 1); ++j) {
+      if (!firsts.Contains(saved.fresh(i) + j)) return false;
+    }
+  }
+  // Later units are added after the last word.
+  const auto ends_in_time = [&](const PositionSet& set) {
+    return set.words().empty() ||
+           set.first_word() + std::ssize(set.words()) - 1 <=
+               std::max<int64_t>(saved.unit_start(), held.start) / PositionSet::kWordBits;
+  };
+  return known == left.size() && (firsts.size() == 0 || stop <= saved.unit_start()) &&
+         ends_in_time(firsts) && ends_in_time(lasts);
+}
+
+bool IsValidInView(const disk::Checkpoint::Stream& saved, Range held,
+                   const v1::TableOptions& options, int64_t arrivals) {
+  const int64_t length = SliceLength(options);
+  const int64_t unfinished = held.stop - saved.window_start();
+  const bool has_units = options.episodes() || options.fallback() == v1::FALLBACK_EPOCH;
+  return AreCounts(saved.window_start(), saved.served_to(), saved.priority_origin()) &&
+         saved.served_to() <= held.stop && saved.priority_origin() <= held.start &&
+         saved.priority_slots() <= kMaxPrioritySlots &&
+         (saved.priority_slots() == 0 ||
+          std::cmp_greater_equal(saved.priority_slots(), held.size())) &&
+         unfinished >= 0 && (!options.fresh() || unfinished < length) &&
+         CountQueued(saved.fresh(), length, held, options.episodes() ? 2 * arrivals : arrivals) >=
+             0 &&
+         (!has_units || AreValidUnits(saved, held, options));
+}
+
+bool IsValidStream(const disk::Checkpoint::Stream& stream, const disk::Checkpoint::Table& table,
+                   const disk::Definition& definition) {
+  const v1::TableOptions& options = definition.views(0).options();
+  const Range held{stream.oldest(), stream.end()};
+  if (!AreCounts(held.start, held.stop, stream.serial()) || held.size() < 0 ||
+      held.size() >
+          (table.has_schema() ? std::min(options.stream_capacity(), table.arrivals()) : 0) ||
+      stream.views_size() != table.views_size())
+    return false;
+  for (int i = 0; i < definition.views_size(); ++i) {
+    if (!IsValidInView(i == 0 ? stream : stream.views(i - 1), held, definition.views(i).options(),
+                       table.arrivals()))
+      return false;
+  }
   const Numbers& gaps = stream.gaps();
-  const int64_t unfinished = held.stop - stream.window_start();
-  const bool has_ages = options.has_max_records() || options.has_max_bytes();
   return std::ranges::is_sorted(gaps) &&
          (gaps.empty() || (gaps[0] > held.start && *gaps.rbegin() <= held.stop)) &&
-         unfinished >= 0 && (!options.fresh() || unfinished < length) &&
-         CountQueued(stream.fresh(), length, held, table.arrivals()) >= 0 &&
-         CountQueued(stream.ages(), 1, held, table.arrivals()) == (has_ages ? held.size() : 0);
+         CountQueued(stream.ages(), 1, held, table.arrivals()) ==
+             (HasTableLimit(options) ? held.size() : 0);
+}
+
+bool AreValidCounts(const disk::Checkpoint::Table& view) {
+  return AreCounts(view.inserted(), view.sampled(), view.fresh_served(), view.fallback_served(),
+                   view.fresh_dropped(), view.epoch()) &&
+         std::isfinite(view.waived()) && IsValidWeight(view.largest_weight());
+}
+
+bool IsValidDefinition(const disk::Definition& definition) {
+  const auto& views = definition.views();
+  if (views.empty() || std::cmp_greater(views.size(), kMaxViews) ||
+      views[0].name() != kDefaultView || !AreNormal(views[0].options()) ||
+      !AreDistinct(views, &disk::Definition::View::name))
+    return false;
+  return std::all_of(views.begin() + 1, views.end(), [&](const disk::Definition::View& view) {
+    const absl::StatusOr<v1::TableOptions> normal =
+        NormalizeView(view.options(), views[0].options());
+    return !view.name().empty() && normal.ok() &&
+           DescribeDifferences(view.options(), *normal).empty();
+  });
 }
 
 bool IsValidWrite(const disk::Event::Write& write) {
@@ -103,16 +187,17 @@ bool IsValid(const disk::Checkpoint::Table& table) {
   const auto is_stream_file = [](const std::string& name) {
     return FileName::Parse(name).value_or(FileName{}).kind == FileKind::kStreams;
   };
+  const disk::Definition definition = DefinitionOf(table);
   return table.stream_files_size() <= 2 &&
-         std::ranges::all_of(table.stream_files(), is_stream_file) && AreNormal(table.options()) &&
+         std::ranges::all_of(table.stream_files(), is_stream_file) &&
+         IsValidDefinition(definition) && table.views_size() == definition.views_size() - 1 &&
          AreDistinct(table.free_slots()) && std::ranges::all_of(table.free_slots(), is_slot) &&
-         AreCounts(table.next_serial(), table.arrivals(), table.inserted(), table.sampled(),
-                   table.fresh_served(), table.fallback_served(), table.fresh_dropped()) &&
-         std::isfinite(table.waived()) && IsValidWeight(table.largest_weight()) &&
+         AreCounts(table.next_serial(), table.arrivals()) && AreValidCounts(table) &&
+         std::ranges::all_of(table.views(), AreValidCounts) &&
          AreDistinct(table.streams(), &Stream::name) &&
          AreDistinct(table.streams(), &Stream::serial) &&
          std::ranges::all_of(table.streams(), [&](const Stream& stream) {
-           return stream.serial() < table.next_serial() && IsValidStream(stream, table);
+           return stream.serial() < table.next_serial() && IsValidStream(stream, table, definition);
          });
 }
 
@@ -131,13 +216,14 @@ bool IsValid(const disk::Event& event) {
   const disk::Event::Open& open = event.open();
   return AreCounts(event.number()) && IsValidWrite(event.write()) &&
          (!event.has_create() || AreNormal(event.create().options())) &&
+         (!event.has_define() || IsValidDefinition(event.define())) &&
          open.names_size() == open.streams_size() &&
          std::ranges::all_of(open.streams(), AreCounts<uint64_t>);
 }
 
 bool IsValid(const disk::Image& image) {
   return AreCounts(image.position()) && image.count() >= 0 && image.count() <= kMaxRecordsPerCall &&
-         AreDistinct(image.fields());
+         AreDistinct(image.fields()) && image.priority_alpha() >= 0;
 }
 
 bool IsValid(const disk::Parameters& parameters) {

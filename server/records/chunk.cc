@@ -6,25 +6,58 @@
 
 namespace replayring {
 
-absl::StatusOr<Chunk> Chunk::Create(const TableSchema& schema, const v1::TableOptions& options,
-                                    std::vector<Tensor> columns, std::vector<Run> runs,
-                                    uint64_t sequence) {
-  RR_ASSIGN_OR_RETURN(std::vector<double> weights, FirstWeights(schema.stored, options, columns));
-  std::vector<ColumnSource> sources;
+Chunk::Chunk(std::vector<Tensor> columns, std::vector<Run> runs, uint64_t sequence)
+    : sequence(sequence), runs(std::move(runs)) {
   sources.reserve(columns.size());
   for (Tensor& column : columns) sources.emplace_back(std::move(column));
-  Boundaries boundaries(schema.boundaries, sources[0].tensor().shape()[0],
-                        [&](size_t column) -> const ColumnSource& { return sources[column]; });
-  return Chunk{sequence, std::move(runs), std::move(sources), std::move(boundaries),
-               std::move(weights)};
 }
 
-absl::StatusOr<Chunk> Chunk::FromWriter(const TableSchema& schema, const v1::TableOptions& options,
+absl::StatusOr<Chunk> Chunk::FromWriter(const std::shared_ptr<const Definition>& table,
                                         std::vector<Tensor> columns, std::vector<Run> runs,
                                         uint64_t sequence) {
   // Before compression, which can make a record larger, and which a writer cannot foresee.
-  RR_RETURN_IF_ERROR(CheckTextSizes(schema.declared, options, columns));
-  return Create(schema, options, schema.Compress(std::move(columns)), std::move(runs), sequence);
+  RR_RETURN_IF_ERROR(CheckTextSizes(table->schema->declared, table->options(), columns));
+  Chunk chunk(table->schema->Compress(std::move(columns)), std::move(runs), sequence);
+  RR_RETURN_IF_ERROR(chunk.PrepareFor(table));
+  return chunk;
+}
+
+absl::Status Chunk::AddDefaults(const TableSchema& schema) {
+  for (size_t field = sources.size(); field < schema.stored.fields().size(); ++field) {
+    RR_ASSIGN_OR_RETURN(Tensor column, RepeatDefault(schema.StoredDefault(field), rows()));
+    sources.emplace_back(std::move(column));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Chunk::PrepareFor(const std::shared_ptr<const Definition>& table) {
+  RR_RETURN_IF_ERROR(AddDefaults(*table->schema));
+  for (const auto& view : table->views) {
+    BoundariesOf(*view);
+    RR_RETURN_IF_ERROR(InView(view->name, WeightsOf(*view).status()));
+  }
+  prepared_for_ = table;
+  return absl::OkStatus();
+}
+
+const Boundaries& Chunk::BoundariesOf(const ViewDefinition& view) const {
+  const BoundaryColumns& columns = view.schema->boundaries;
+  for (const auto& [known, boundaries] : boundaries_) {
+    if (known == columns) return boundaries;
+  }
+  const auto source_of = [&](size_t field) -> const ColumnSource& { return sources[field]; };
+  return boundaries_.emplace_back(columns, Boundaries(columns, rows(), source_of)).second;
+}
+
+const absl::StatusOr<std::vector<double>>& Chunk::WeightsOf(const ViewDefinition& view) const {
+  const std::optional<size_t> field = view.schema->priority;
+  const double alpha = view.options.priority_alpha();
+  for (const Weights& known : weights_) {
+    if (known.field == field && known.alpha == alpha) return known.values;
+  }
+  Weights& weights = weights_.emplace_back(Weights{field, alpha, std::vector<double>()});
+  if (field) weights.values = PriorityWeights(sources[*field].tensor(), alpha);
+  return weights.values;
 }
 
 size_t Chunk::bytes() const {

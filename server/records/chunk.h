@@ -1,17 +1,20 @@
 #pragma once
 
 #include <cstdint>
+#include <list>
+#include <memory>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "server/schema/boundaries.h"
-#include "server/schema/table_schema.h"
+#include "server/schema/definition.h"
 #include "server/storage/column_source.h"
 
 namespace replayring {
 
 // The records of one write, checked and read through before the table's lock is taken.
-struct Chunk {
+class Chunk {
+ public:
   // The next `count` rows belong to the writer's stream number `stream`.
   struct Run {
     uint32_t stream;
@@ -19,14 +22,24 @@ struct Chunk {
   };
 
   // `columns` are those of the schema's stored fields, and have as many rows as the runs.
-  static absl::StatusOr<Chunk> Create(const TableSchema& schema, const v1::TableOptions& options,
-                                      std::vector<Tensor> columns, std::vector<Run> runs,
-                                      uint64_t sequence);
-  // The same from columns of the declared fields, which it checks and compresses.
-  static absl::StatusOr<Chunk> FromWriter(const TableSchema& schema,
-                                          const v1::TableOptions& options,
+  Chunk(std::vector<Tensor> columns, std::vector<Run> runs, uint64_t sequence);
+  // The same from columns of the declared fields, which it checks, compresses and prepares.
+  static absl::StatusOr<Chunk> FromWriter(const std::shared_ptr<const Definition>& table,
                                           std::vector<Tensor> columns, std::vector<Run> runs,
                                           uint64_t sequence);
+
+  // For the keys that the table has gained since the chunk was made.
+  absl::Status AddDefaults(const TableSchema& schema);
+  // Does that, and reads what each of the table's views will ask for.
+  absl::Status PrepareFor(const std::shared_ptr<const Definition>& table);
+  bool IsPreparedFor(const std::shared_ptr<const Definition>& table) const {
+    return table == prepared_for_;
+  }
+
+  // Each is worked out once, and shared by the views that ask for the same.
+  const Boundaries& BoundariesOf(const ViewDefinition& view) const;
+  // The PriorityWeights of its priority_key. Empty if it has none.
+  const absl::StatusOr<std::vector<double>>& WeightsOf(const ViewDefinition& view) const;
 
   int64_t rows() const { return sources[0].tensor().shape()[0]; }
   size_t bytes() const;
@@ -35,11 +48,19 @@ struct Chunk {
   uint64_t sequence;
   std::vector<Run> runs;
   std::vector<ColumnSource> sources;
-  Boundaries boundaries;
-  // Empty unless the table has a priority_key.
-  std::vector<double> weights;
   // Its records are neither queued as fresh nor paced.
   bool imported = false;
+
+ private:
+  struct Weights {
+    std::optional<size_t> field;
+    double alpha;
+    absl::StatusOr<std::vector<double>> values;
+  };
+
+  std::shared_ptr<const Definition> prepared_for_;
+  mutable std::list<std::pair<BoundaryColumns, Boundaries>> boundaries_;
+  mutable std::list<Weights> weights_;
 };
 
 }  // namespace replayring

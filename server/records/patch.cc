@@ -67,10 +67,6 @@ absl::Status Patch::AddField(const Key& key, const Tensor& values) {
   const Schema& schema = schema_->declared;
   const std::optional<size_t> index = schema.IndexOf(key);
   if (!index) return schema.Unknown(key);
-  if (schema_->boundaries.Contains(*index)) {
-    return Error(Reason::kBadRequest, "key ", KeyName(key),
-                 " is a boundary key, which cannot be patched");
-  }
   RR_ASSIGN_OR_RETURN(Tensor column, schema.Column(*index, values, {std::ssize(handles_)}));
   const ColumnSource& source = sources_.emplace_back(std::move(column));
   fields_.push_back(*index);

@@ -46,6 +46,8 @@ class Patch {
   // That of creating and applying one, in bytes copied.
   static size_t WorkOf(const TableSchema& schema, const UpdateRequest& request);
 
+  const std::vector<size_t>& fields() const { return fields_; }
+
   // If it fails, no record has changed. It works in steps, between which records may be read but
   // not written or evicted.
   absl::StatusOr<Outcomes> ApplyTo(RecordStore& store, StepLock& lock) const;

@@ -6,8 +6,8 @@
 namespace replayring {
 
 RecordReader::RecordReader(std::shared_ptr<const TableSchema> schema, std::vector<size_t> fields,
-                           int64_t slices, int64_t length, bool pads)
-    : schema_(std::move(schema)), fields_(std::move(fields)), pad_to_(pads ? length : 0) {
+                           int64_t slices, int64_t length)
+    : schema_(std::move(schema)), fields_(std::move(fields)) {
   gathers_.reserve(fields_.size());
   for (const size_t field : fields_) {
     gathers_.emplace_back(schema_->stored.fields()[field], slices * length, length);
@@ -15,14 +15,14 @@ RecordReader::RecordReader(std::shared_ptr<const TableSchema> schema, std::vecto
 }
 
 size_t RecordReader::CostOfSlice(const Schema& stored, std::span<const size_t> fields,
-                                 int64_t length, bool pads) {
+                                 int64_t length) {
   constexpr size_t kUsualBlockBytes = size_t{64} << 10;
   size_t cost = 0;
   for (const size_t index : fields) {
     const Field& field = stored.fields()[index];
     const size_t blocks =
         IsText(field.dtype) ? length / 8 : length * field.bytes() / kUsualBlockBytes;
-    cost += 1 + blocks + (pads ? length / 8 : 0);
+    cost += 1 + blocks;
   }
   return cost;
 }
@@ -32,11 +32,7 @@ void RecordReader::Add(RecordStore& store, std::span<const Slice> slices) {
   for (size_t i = 0; i < fields_.size(); ++i) {
     for (const auto& [slot, records] : slices) {
       if (records.size() == 0) continue;
-      const Column& column = store.streams().AtSlot(slot).ring.column(fields_[i]);
-      column.Read(records, gathers_[i]);
-      for (int64_t row = records.size(); row < pad_to_; ++row) {
-        column.Read({records.stop - 1, records.stop}, gathers_[i]);
-      }
+      store.streams().AtSlot(slot).ring.column(fields_[i]).Read(records, gathers_[i]);
     }
   }
 }
@@ -60,13 +56,17 @@ std::vector<Tensor> RecordReader::Finish() && {
   return columns;
 }
 
-Boundaries ReadBoundaries(RecordStore& store, const Slice& slice) {
-  const BoundaryColumns& columns = store.schema()->boundaries;
-  const std::vector<size_t> fields = columns.All();
-  RecordReader reader(store.schema(), fields, 1, slice.records.size());
+Tensor ReadField(RecordStore& store, size_t field, const Slice& slice) {
+  RecordReader reader(store.schema(), {field}, 1, slice.records.size());
   reader.Add(store, {&slice, 1});
-  const std::vector<Tensor> tensors = std::move(reader).Finish();
-  const std::vector<ColumnSource> sources(tensors.begin(), tensors.end());
+  return std::move(reader).Finish()[0];
+}
+
+Boundaries ReadBoundaries(RecordStore& store, const BoundaryColumns& columns, const Slice& slice) {
+  const std::vector<size_t> fields = columns.All();
+  std::vector<ColumnSource> sources;
+  sources.reserve(fields.size());
+  for (const size_t field : fields) sources.emplace_back(ReadField(store, field, slice));
   return {columns, slice.records.size(), [&](size_t field) -> const ColumnSource& {
             return sources[std::ranges::find(fields, field) - fields.begin()];
           }};

@@ -15,14 +15,12 @@ namespace replayring {
 // what is short, in as many steps as its caller likes. It builds the tensors outside the lock.
 class RecordReader {
  public:
-  // For up to `slices` slices of up to `length` records. If `pads`, a shorter slice repeats its
-  // last.
+  // For about `slices` slices of up to `length` records.
   RecordReader(std::shared_ptr<const TableSchema> schema, std::vector<size_t> fields,
-               int64_t slices, int64_t length, bool pads = false);
+               int64_t slices, int64_t length);
 
   // What adding a slice costs, as StepLock counts it.
-  static size_t CostOfSlice(const Schema& stored, std::span<const size_t> fields, int64_t length,
-                            bool pads);
+  static size_t CostOfSlice(const Schema& stored, std::span<const size_t> fields, int64_t length);
 
   void Add(RecordStore& store, std::span<const Slice> slices);
 
@@ -35,11 +33,11 @@ class RecordReader {
  private:
   std::shared_ptr<const TableSchema> schema_;
   std::vector<size_t> fields_;
-  int64_t pad_to_;
   std::vector<Gather> gathers_;
 };
 
-// The boundaries of records that are held, which must be few enough for one write.
-Boundaries ReadBoundaries(RecordStore& store, const Slice& slice);
+// These are for records that are held, and few enough for one step.
+Boundaries ReadBoundaries(RecordStore& store, const BoundaryColumns& columns, const Slice& slice);
+Tensor ReadField(RecordStore& store, size_t field, const Slice& slice);
 
 }  // namespace replayring

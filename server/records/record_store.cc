@@ -3,21 +3,74 @@
 #include <algorithm>
 
 #include "server/records/overwrite.h"
+#include "server/schema/options.h"
 
 namespace replayring {
+namespace {
 
-RecordStore::RecordStore(const v1::TableOptions& options, BlockPool& pool, uint64_t first_id)
-    : options_(options), pool_(pool), streams_(first_id), index_charge_(pool.budget()) {}
+void PassGaps(Stream& stream) {
+  for (; !stream.gaps.empty() && stream.gaps.front() <= stream.ring.oldest();
+       stream.gaps.pop_front()) {
+    stream.last_passed_gap = stream.gaps.front();
+  }
+}
+
+}  // namespace
+
+RecordStore::RecordStore(std::shared_ptr<const Definition> definition, BlockPool& pool,
+                         uint64_t first_id)
+    : definition_(std::move(definition)),
+      pool_(pool),
+      streams_(first_id),
+      index_charge_(pool.budget()) {}
+
+std::optional<DefaultColumns> RecordStore::ColumnsFor(const Definition& next) const {
+  if (schema() == nullptr || next.schema->defaults.size() == schema()->defaults.size())
+    return std::nullopt;
+  return DefaultColumns(next.schema, schema()->stored.fields().size(), pool_);
+}
+
+ArrivalQueue RecordStore::GuessEvictionOrder() const {
+  ArrivalQueue order(1);
+  for (const Stream* stream : streams_.All()) {
+    order.Push({stream->slot, stream->ring.oldest(), stream->ring.size()},
+               arrivals_ - stream->ring.size());
+  }
+  return order;
+}
+
+void RecordStore::Redefine(std::shared_ptr<const Definition> next,
+                           std::optional<DefaultColumns> columns) {
+  const std::shared_ptr<const Definition> before = std::exchange(definition_, std::move(next));
+  if (columns) {
+    for (Stream* stream : streams_.All()) {
+      RR_CHECK(columns->MoveInto(stream->serial, stream->ring, MemoryUse::Admitted()).ok());
+    }
+    text_bytes_ += size_ * columns->text_bytes();
+  }
+  if (const int64_t capacity = options().stream_capacity();
+      capacity < before->options().stream_capacity()) {
+    for (Stream* stream : streams_.All()) {
+      if (stream->ring.size() > capacity) Evict(*stream, stream->ring.end() - capacity);
+    }
+  }
+  if (HasTableLimit(options()) != HasTableLimit(before->options())) {
+    eviction_order_ = HasTableLimit(options()) ? GuessEvictionOrder() : ArrivalQueue(1);
+  }
+  Trim();
+  ChargeIndexes();
+}
 
 int64_t RecordStore::bytes() const {
-  if (schema_ == nullptr) return 0;
-  return static_cast<int64_t>(size_ * schema_->stored.record_bytes() + text_bytes_);
+  if (schema() == nullptr) return 0;
+  return static_cast<int64_t>(size_ * schema()->stored.record_bytes() + text_bytes_);
 }
 
 size_t RecordStore::BytesPerStream() const {
-  // The stream, its name twice, and its places in the maps, the sampler and the queues.
-  constexpr size_t kFixed = 1024;
-  return kFixed + (schema_ != nullptr ? schema_->stored.fields().size() * sizeof(Column) : 0);
+  // The stream, its name twice, and its places in the maps and the eviction order.
+  constexpr size_t kFixed = 640;
+  return kFixed + observers_.size() * RecordObserver::kBytesPerStream +
+         (schema() != nullptr ? schema()->stored.fields().size() * sizeof(Column) : 0);
 }
 
 void RecordStore::ChargeIndexes() {
@@ -44,17 +97,18 @@ void RecordStore::LeaveGap(Stream& stream) {
   for (RecordObserver* observer : observers_) observer->OnGap(stream.slot);
   const int64_t last = stream.gaps.empty() ? stream.ring.oldest() : stream.gaps.back();
   if (last < stream.ring.end()) stream.gaps.push_back(stream.ring.end());
+  if (stream.ring.size() == 0) stream.last_passed_gap = stream.ring.end();
 }
 
 // How many more records the stream takes before each one evicts another.
 int64_t RecordStore::RoomToGrow(const Stream& stream) const {
-  int64_t room = options_.stream_capacity() - stream.ring.size();
-  if (options_.has_max_records()) room = std::min(room, options_.max_records() - size_);
-  if (options_.has_max_bytes() && size_ > 0 && bytes() > 0) {
+  int64_t room = options().stream_capacity() - stream.ring.size();
+  if (options().has_max_records()) room = std::min(room, options().max_records() - size_);
+  if (options().has_max_bytes() && size_ > 0 && bytes() > 0) {
     // Evicting records of varying size leaves a full table a little short of its limit.
     const int64_t shortfall =
-        std::max<int64_t>(options_.max_bytes() / 16, schema_->declared.record_bytes());
-    room = std::min(room, (options_.max_bytes() - shortfall - bytes()) / (bytes() / size_));
+        std::max<int64_t>(options().max_bytes() / 16, schema()->declared.record_bytes());
+    room = std::min(room, (options().max_bytes() - shortfall - bytes()) / (bytes() / size_));
   }
   return std::max<int64_t>(room - stream.ring.staged(), 0);
 }
@@ -64,7 +118,7 @@ absl::Status RecordStore::Stage(const Chunk& chunk, std::span<const Placement> p
   absl::Status status;
   const auto stage = [&](Ring& ring, int64_t first, int64_t count, MemoryUse use) {
     if (count == 0 || !status.ok()) return;
-    status = ring.Stage(schema_->stored, chunk.sources, first, count, pool_, use, copies);
+    status = ring.Stage(schema()->stored, chunk.sources, first, count, pool_, use, copies);
   };
   std::vector<Placement> by_stream(placements.begin(), placements.end());
   std::sort(by_stream.begin(), by_stream.end());
@@ -99,7 +153,7 @@ void RecordStore::Commit(const Chunk& chunk, std::span<const Placement> placemen
 void RecordStore::CommitRows(const Chunk& chunk, const Placement& rows) {
   const auto& [stream, first_row, count] = rows;
   Ring& ring = stream->ring;
-  if (options_.has_max_records() || options_.has_max_bytes()) {
+  if (HasTableLimit(options())) {
     eviction_order_.Push({stream->slot, ring.end(), count}, arrivals_);
   }
   for (RecordObserver* observer : observers_) {
@@ -112,7 +166,7 @@ void RecordStore::CommitRows(const Chunk& chunk, const Placement& rows) {
   for (const ColumnSource& source : chunk.sources)
     text_bytes_ += source.TextBytes(first_row, count);
   // Even if no record goes: a window that was just completed may have lost its start earlier.
-  Evict(*stream, std::max(ring.oldest(), ring.end() - options_.stream_capacity()));
+  Evict(*stream, std::max(ring.oldest(), ring.end() - options().stream_capacity()));
   Trim();
 }
 
@@ -122,33 +176,33 @@ void RecordStore::Evict(Stream& stream, int64_t position) {
   stream.ring.EvictBefore(position);
   for (RecordObserver* observer : observers_) observer->OnEvict(stream.slot, position);
   eviction_order_.DropBefore(stream.slot, position);
-  while (!stream.gaps.empty() && stream.gaps.front() <= position) stream.gaps.pop_front();
+  PassGaps(stream);
 }
 
-// At least this many records have to go for the table to be within its limits.
-int64_t RecordStore::Excess() const {
-  int64_t excess = options_.has_max_records() ? size_ - options_.max_records() : 0;
-  if (mode_ == Mode::kRecovering && EvictsByText()) return excess;
-  if (options_.has_max_bytes() && bytes() > options_.max_bytes()) {
-    const auto record_bytes = static_cast<int64_t>(schema_->stored.record_bytes());
-    const int64_t over = bytes() - options_.max_bytes();
+// At least this many records have to go for the table to be within the limits.
+int64_t RecordStore::ExcessOver(const v1::TableOptions& limits, size_t added) const {
+  int64_t excess = limits.has_max_records() ? size_ - limits.max_records() : 0;
+  if (!limits.has_max_bytes() || (mode_ == Mode::kRecovering && EvictsByText())) return excess;
+  if (const int64_t over = bytes() + size_ * static_cast<int64_t>(added) - limits.max_bytes();
+      over > 0) {
+    const auto record_bytes = static_cast<int64_t>(schema()->stored.record_bytes() + added);
     excess = std::max(excess, text_bytes_ > 0 ? 1 : (over - 1) / record_bytes + 1);
   }
   return excess;
 }
 
 void RecordStore::Trim() {
-  for (int64_t excess = Excess(); excess > 0; excess = Excess()) {
+  for (int64_t excess = ExcessOver(options()); excess > 0; excess = ExcessOver(options())) {
     for (const ArrivalQueue::Run& run : eviction_order_.Peek(excess)) {
       Evict(streams_.AtSlot(run.stream), run.position + run.count);
-      if (mode_ == Mode::kJournaled && EvictsByText()) evicted_by_text_.insert(run.stream);
+      if (mode_ == Mode::kJournaled && EvictsByText()) unlogged_evictions_.insert(run.stream);
     }
   }
 }
 
-std::vector<Stream*> RecordStore::TakeEvictedByText() {
+std::vector<Stream*> RecordStore::TakeUnloggedEvictions() {
   std::vector<Stream*> streams;
-  for (const size_t slot : std::exchange(evicted_by_text_, {})) {
+  for (const size_t slot : std::exchange(unlogged_evictions_, {})) {
     streams.push_back(&streams_.AtSlot(slot));
   }
   return streams;
@@ -158,13 +212,13 @@ void RecordStore::Empty(Stream& stream) {
   if (text_bytes_ > 0) text_bytes_ -= stream.ring.TextBytes(stream.held());
   size_ -= stream.ring.size();
   discarded_.push_back(stream.ring.TakeAll());
-  for (RecordObserver* observer : observers_) observer->OnReset(stream.slot, stream.ring.end());
   eviction_order_.DropBefore(stream.slot, stream.ring.end());
-  stream.gaps = {};
+  PassGaps(stream);
 }
 
 void RecordStore::Remove(Stream& stream) {
   Empty(stream);
+  for (RecordObserver* observer : observers_) observer->OnReset(stream.slot, stream.ring.end());
   former_owners_.Remember(stream.name, stream.owner);
   streams_.Remove(stream);
   ChargeIndexes();
@@ -193,6 +247,7 @@ void RecordStore::Save(disk::Checkpoint::Table& table) const {
     saved.set_oldest(stream->ring.oldest());
     saved.set_end(stream->ring.end());
     saved.mutable_gaps()->Add(stream->gaps.items().begin(), stream->gaps.items().end());
+    saved.set_oldest_follows_gap(stream->ring.oldest() > 0 && stream->oldest_follows_gap());
     saved.set_writer_id(stream->owner.writer_id);
     saved.set_epoch(stream->owner.epoch);
     saved.set_sequence(stream->owner.sequence);
@@ -208,10 +263,20 @@ absl::Status RecordStore::Restore(const disk::Checkpoint::Table& table) {
                    {table.free_slots().begin(), table.free_slots().end()});
   arrivals_ = table.arrivals();
   former_owners_.Restore(table);
+  // Files from before a key was added lack it, so it starts out with its default.
+  const size_t required = schema() != nullptr ? schema()->required.fields().size() : 0;
+  std::optional<DefaultColumns> defaults;
+  if (schema() != nullptr && !schema()->defaults.empty())
+    defaults.emplace(schema(), required, pool_);
   for (const disk::Checkpoint::Stream& saved : table.streams()) {
     Stream& stream = Add(saved.name(), saved.serial());
-    RR_RETURN_IF_ERROR(stream.ring.Reserve(schema_ != nullptr ? &schema_->stored : nullptr,
-                                           {saved.oldest(), saved.end()}, pool_));
+    RR_RETURN_IF_ERROR(stream.ring.Reserve(schema() != nullptr ? &schema()->stored : nullptr,
+                                           required, {saved.oldest(), saved.end()}, pool_));
+    if (defaults) {
+      RR_RETURN_IF_ERROR(defaults->MoveInto(stream.serial, stream.ring, MemoryUse::Growth()));
+      text_bytes_ += stream.ring.size() * defaults->text_bytes();
+    }
+    if (saved.oldest_follows_gap()) stream.last_passed_gap = saved.oldest();
     size_ += stream.ring.size();
     for (const int64_t gap : saved.gaps()) stream.gaps.push_back(gap);
     stream.owner = {saved.writer_id(), saved.epoch(), saved.sequence(), saved.closed()};

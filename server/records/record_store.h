@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
@@ -12,6 +13,7 @@
 #include "absl/status/status.h"
 #include "replayring/disk/format.pb.h"
 #include "server/records/chunk.h"
+#include "server/records/default_columns.h"
 #include "server/records/former_owners.h"
 #include "server/records/record_observer.h"
 #include "server/records/stream_index.h"
@@ -33,21 +35,30 @@ class RecordStore {
     kRecovering,
   };
 
-  RecordStore(const v1::TableOptions& options, BlockPool& pool, uint64_t first_id);
+  RecordStore(std::shared_ptr<const Definition> definition, BlockPool& pool, uint64_t first_id);
 
-  // Before there are any streams. It must outlive the store's last change.
+  // It is told nothing of the records that are held already.
   void AddObserver(RecordObserver& observer) { observers_.push_back(&observer); }
+  void RemoveObserver(RecordObserver& observer) { std::erase(observers_, &observer); }
   void SetMode(Mode mode) { mode_ = mode; }
+  bool is_journaled() const { return mode_ == Mode::kJournaled; }
 
-  // Null until it is set, once.
-  const std::shared_ptr<const TableSchema>& schema() const { return schema_; }
-  void SetSchema(std::shared_ptr<const TableSchema> schema) { schema_ = std::move(schema); }
+  const std::shared_ptr<const Definition>& definition() const { return definition_; }
+  const v1::TableOptions& options() const { return definition_->options(); }
+  // Null until the table has one.
+  const std::shared_ptr<const TableSchema>& schema() const { return definition_->schema; }
+  // The columns that the store lacks for a definition which follows its own, if any.
+  std::optional<DefaultColumns> ColumnsFor(const Definition& next) const;
+  // Takes these columns, and evicts down to the new limits. No records may be staged.
+  void Redefine(std::shared_ptr<const Definition> next, std::optional<DefaultColumns> columns);
 
   int64_t size() const { return size_; }
   int64_t bytes() const;
+  // The records that it has ever received.
+  int64_t arrivals() const { return arrivals_; }
   // The mean of those that are held, or what the schema says if there are none.
   size_t record_bytes() const {
-    return size_ > 0 ? bytes() / size_ : schema_->stored.record_bytes();
+    return size_ > 0 ? bytes() / size_ : schema()->stored.record_bytes();
   }
   const StreamIndex& streams() const { return streams_; }
   const FormerOwners& former_owners() const { return former_owners_; }
@@ -68,8 +79,9 @@ class RecordStore {
   void Evict(Stream& stream, int64_t position);
   // Evicts the table's oldest records until it is within its limits.
   void Trim();
-  // The streams from which max_bytes has evicted text since the last time.
-  std::vector<Stream*> TakeEvictedByText();
+  // The streams that have lost records since the last time, in a way that a replay of the events
+  // would not repeat.
+  std::vector<Stream*> TakeUnloggedEvictions();
 
   // Freeing many blocks takes long, so these two leave that to whoever calls TakeDiscarded.
   void Remove(Stream& stream);
@@ -90,29 +102,33 @@ class RecordStore {
 
  private:
   friend class Overwrite;
+  friend class Shrinking;
 
-  bool EvictsByText() const { return options_.has_max_bytes() && schema_->stored.has_text(); }
+  bool EvictsByText() const {
+    return options().has_max_bytes() && schema() != nullptr && schema()->stored.has_text();
+  }
   size_t BytesPerStream() const;
   int64_t RoomToGrow(const Stream& stream) const;
   void CommitRows(const Chunk& chunk, const Placement& rows);
-  int64_t Excess() const;
+  // With `added` bytes more in each record.
+  int64_t ExcessOver(const v1::TableOptions& limits, size_t added = 0) const;
+  // For records whose true order is not known: by their distance from their stream's newest.
+  ArrivalQueue GuessEvictionOrder() const;
   void Empty(Stream& stream);
 
-  const v1::TableOptions& options_;
+  std::shared_ptr<const Definition> definition_;
   BlockPool& pool_;
   std::vector<RecordObserver*> observers_;
-  std::shared_ptr<const TableSchema> schema_;
   StreamIndex streams_;
   FormerOwners former_owners_;
   // Every record, oldest first, if the table as a whole has a limit.
   ArrivalQueue eviction_order_{1};
-  // The records that the table has ever received.
   int64_t arrivals_ = 0;
   int64_t size_ = 0;
   size_t text_bytes_ = 0;
   Charge index_charge_;
   Mode mode_ = Mode::kMemoryOnly;
-  std::set<size_t> evicted_by_text_;
+  std::set<size_t> unlogged_evictions_;
   std::set<size_t> updated_fields_;
   std::vector<std::vector<Column>> discarded_;
   Overwrite* overwrite_in_progress_ = nullptr;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -25,6 +26,16 @@ struct Owner {
 
 struct Stream {
   Range held() const { return ring.held(); }
+  // The records from `start`, up to a gap and at most `count`.
+  Range PieceFrom(int64_t start, int64_t count) const {
+    const auto gap = std::ranges::upper_bound(gaps.items(), start);
+    return {start, std::min(start + count, gap != gaps.items().end() ? *gap : ring.end())};
+  }
+  bool HasGapAt(int64_t position) const {
+    return std::ranges::binary_search(gaps.items(), position);
+  }
+  // Whether no record that has gone came right before the oldest.
+  bool oldest_follows_gap() const { return last_passed_gap == ring.oldest(); }
 
   std::string name;
   // It counts the table's streams, so no other ever has it.
@@ -34,6 +45,8 @@ struct Stream {
   Ring ring;
   // The positions, above the oldest, that follow a gap.
   SlidingVector<int64_t> gaps;
+  // The last gap that is no longer among those. The stream's start counts as one.
+  int64_t last_passed_gap = 0;
   Owner owner;
   // The records that have been updated since the last checkpoint.
   ChangedPositions updated;

@@ -11,6 +11,18 @@ Pacer::Pacer(const v1::TableOptions& options)
   if (options.has_samples_per_insert()) options_.samples_per_insert = options.samples_per_insert();
 }
 
+void Pacer::Alter(const v1::TableOptions& options) {
+  const Options next = Pacer(options).options_;
+  if (next == options_) return;
+  const double surplus =
+      counts_.inserted >= options_.min_size && options_.samples_per_insert ? Surplus() : 0;
+  options_ = next;
+  const auto lacking = static_cast<double>(options_.min_size - counts_.inserted);
+  const double wanted = lacking > 0 ? -lacking * options_.samples_per_insert.value_or(0)
+                                    : std::clamp(surplus, -options_.tolerance, options_.tolerance);
+  counts_.waived += Surplus() - wanted;
+}
+
 double Pacer::Surplus() const {
   const auto counted = static_cast<double>(counts_.inserted - options_.min_size);
   return counted * options_.samples_per_insert.value_or(0) - static_cast<double>(counts_.sampled) -

@@ -22,6 +22,9 @@ class Pacer {
 
   explicit Pacer(const v1::TableOptions& options);
 
+  // The surplus stays as it is, within the new tolerance, so that neither side has a debt to pay.
+  void Alter(const v1::TableOptions& options);
+
   const Counts& counts() const { return counts_; }
   void Restore(const Counts& counts) { counts_ = counts; }
   void CountInserted(int64_t records) { counts_.inserted += records; }
@@ -43,6 +46,8 @@ class Pacer {
     int64_t min_size = 0;
     std::optional<double> samples_per_insert;
     double tolerance = 0;
+
+    bool operator==(const Options&) const = default;
   };
 
   // How many more records should have been sampled by now.

@@ -9,10 +9,10 @@ namespace replayring {
 
 void PriorityIndex::Resize(size_t slots) {
   const size_t old_slots = std::exchange(slots_, slots);
-  // Until the ring has wrapped around, a position is its own slot whatever the ring's size.
-  if (std::cmp_less_equal(held_.stop, old_slots)) return;
+  // Until the ring has wrapped around, a position has the same slot whatever the ring's size.
+  if (std::cmp_less_equal(held_.stop - origin_, old_slots)) return;
   const WeightTree old = std::exchange(tree_, {});
-  Change(held_, [&](int64_t position, double) { return old[position % old_slots]; });
+  Change(held_, [&](int64_t position, double) { return old[(position - origin_) % old_slots]; });
 }
 
 void PriorityIndex::Change(Range positions, absl::FunctionRef<double(int64_t, double)> change) {

@@ -16,8 +16,10 @@ class PriorityIndex {
   // A weight is 8 bytes, and the tree above it adds 2/7.
   static constexpr size_t kBytesPerSlot = 11;
 
-  // `slots` is the size of its ring, on which a seed's draws depend. It grows when it has to.
-  explicit PriorityIndex(int64_t end = 0, size_t slots = 0) : held_{end, end}, slots_(slots) {}
+  // `slots` is the size of its ring, which grows when it has to, and the position `origin` has the
+  // first slot. A seed's draws depend on both.
+  explicit PriorityIndex(int64_t end = 0, size_t slots = 0, int64_t origin = 0)
+      : held_{end, end}, slots_(slots), origin_(origin) {}
 
   // Over the valid starts.
   double total() const { return tree_.total(); }
@@ -32,17 +34,19 @@ class PriorityIndex {
   double Weight(int64_t position) const;
   Range held() const { return held_; }
   size_t slots() const { return slots_; }
+  int64_t origin() const { return origin_; }
 
   // The valid start in which `fraction`, from [0, 1), of the total falls.
   int64_t Find(double fraction) const;
 
  private:
-  size_t Slot(int64_t position) const { return position % slots_; }
+  size_t Slot(int64_t position) const { return (position - origin_) % slots_; }
   void Resize(size_t slots);
   void Change(Range positions, absl::FunctionRef<double(int64_t, double)> change);
 
   Range held_;
   size_t slots_;
+  int64_t origin_;
   // The slots that have been used. The weight of a record that is no valid start is stored negated.
   WeightTree tree_;
 };

@@ -3,14 +3,15 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "replayring/disk/format.pb.h"
+#include "server/sampling/epoch.h"
 #include "server/sampling/fresh_queue.h"
 #include "server/sampling/selectors/selector.h"
-#include "server/schema/boundaries.h"
+#include "server/sampling/stretch.h"
 
 namespace replayring {
 
@@ -24,10 +25,13 @@ struct Choice {
   // This many slices, at the front, are fresh windows.
   int64_t fresh = 0;
   FreshQueue::Runs taken;
+  // The one that the others are from, if there are epochs.
+  uint64_t epoch = 0;
 };
 
-// Chooses the slices of a table: fresh windows first, and then draws of a Selector. It is told of
-// records as they come and go, finds where their trajectories end, and never looks at stored data.
+// Chooses the slices of a view: fresh windows first, and then draws of a Selector or an Epoch. It
+// is told of records as they come and go, finds where their trajectories end, and never looks at
+// stored data.
 class StreamingSliceSampler {
  public:
   // Some rows of a write, all for one stream.
@@ -46,14 +50,32 @@ class StreamingSliceSampler {
 
   // Starts an empty stream, whose next record has the position `end`.
   void Reset(size_t slot, int64_t end);
+  // The same for a stream that has had records, and will now be shown those that it holds.
+  // `earlier` is a sampler with the same boundaries, or null.
+  void Resume(size_t slot, Range held, bool follows_gap, const StreamingSliceSampler* earlier);
   void Append(size_t slot, const Records& records);
   void LeaveGap(size_t slot);
   void EvictBefore(size_t slot, int64_t position);
+  // Takes the place of a sampler of the same records. It gets that one's queue if both cut the same
+  // windows, and otherwise leaves out what that one has served.
+  void Succeed(StreamingSliceSampler& earlier, bool cuts_alike);
+  // Its first epoch gets the number after that sampler's last.
+  void ContinueEpochs(const StreamingSliceSampler& earlier);
 
   const FreshQueue& fresh() const { return fresh_; }
-  double fallback_weight() const { return selector_->total_weight(); }
+  double fallback_weight() const;
   bool has_fallback() const { return fallback_weight() > 0; }
-  size_t index_bytes() const { return selector_->index_bytes() + fresh_.index_bytes(); }
+  size_t index_bytes() const;
+  // The most records that a slice has had.
+  int64_t longest() const { return longest_; }
+  // False if it does not know.
+  bool EpisodeBeginsAt(size_t slot, int64_t position) const;
+
+  // Null without epochs.
+  const Epoch* epoch() const { return epoch_ ? &*epoch_ : nullptr; }
+  // Begins this epoch if the current one is earlier. Without a number, begins the next if the
+  // current one is over. It does nothing without epochs.
+  void EnterEpoch(std::optional<uint64_t> number);
 
   // Null without priorities.
   const Priorities* priorities() const { return priorities_; }
@@ -63,33 +85,43 @@ class StreamingSliceSampler {
   void NoteWeight(double weight) { priorities_->Note(weight); }
 
   // Adds `count` slices: up to `max_fresh` windows, and then draws. Without a fallback all are
-  // windows, of which there must be enough.
+  // windows, of which there must be enough. It adds fewer if the choice's epoch ends.
   void Choose(int64_t count, int64_t max_fresh, double beta, Random& random, Choice& choice);
-  // Queues the windows of a batch that will not be served again.
-  void PutBack(const Choice& choice) { fresh_.PutBack(choice.taken); }
+  // Undoes the choice of a batch that will not be served.
+  void PutBack(const Choice& choice);
 
   // A checkpoint has neither weights nor trajectories here. Restore gives each record the largest
-  // weight, and takes them for one trajectory until Uncut and Recut have shown it their boundaries.
+  // weight. Unless it serves episodes, it takes them for one trajectory until Uncut and Recut have
+  // shown it their boundaries.
   void SaveTotals(disk::Checkpoint::Table& table) const;
   void RestoreTotals(const disk::Checkpoint::Table& table);
   void Save(size_t slot, disk::Checkpoint::Stream& saved) const;
-  void Restore(size_t slot, const disk::Checkpoint::Stream& saved);
+  void Restore(size_t slot, Range held, const disk::Checkpoint::Stream& saved);
 
-  // What the next record's boundary depends on.
-  struct LastRecord {
-    bool ended = false;
-    std::string id;
-  };
   void Uncut(size_t slot, int64_t oldest) { selector_->Uncut(slot, oldest); }
   // For the next `count` records of the stream, which a gap may follow.
   void Recut(size_t slot, const Boundaries& boundaries, int64_t count, bool before_gap,
              LastRecord& last);
 
  private:
+  // For the `length` records of a stretch, of which the first has the number `arrival`.
+  void AppendToWindows(size_t slot, const Stretch& stretch, int64_t length, int64_t arrival,
+                       bool is_fresh);
+  void AppendToEpisode(size_t slot, const Stretch& stretch, int64_t length, int64_t arrival,
+                       bool is_fresh);
+  void FinishEpisode(size_t slot, int64_t rank, bool is_fresh);
+  void CutOffEpisode(size_t slot);
+  void AddEpisode(size_t slot, Range episode);
+
   bool has_fresh_queue_;
+  bool serves_episodes_;
+  int64_t longest_;
   FreshQueue fresh_;
   std::unique_ptr<Selector> selector_;
   Priorities* priorities_;
+  // Kept for episodes and for epochs.
+  std::optional<Units> units_;
+  std::optional<Epoch> epoch_;
   // By slot.
   std::vector<LastRecord> last_records_;
 };

@@ -25,6 +25,10 @@ Range TrajectoryIndex::EvictBefore(int64_t position) {
   open_.start = std::max(open_.start, position);
   while (!entries_.empty() && entries_.front().records.stop <= position) entries_.pop_front();
   if (entries_.empty() || entries_.front().records.start >= position) return {};
+  if (rules_.episodes) {
+    entries_.pop_front();
+    return {};
+  }
 
   Entry& first = entries_.front();
   first.slices_before += Count(first);

@@ -24,6 +24,8 @@ class TrajectoryIndex {
 
   void Extend(int64_t records);
   void Cut() { open_.start = open_.stop; }
+  // The records up to there are in no trajectory.
+  void SkipTo(int64_t position) { open_ = {position, position}; }
   // Returns what is left of a trajectory that offered slices and lost its front, if any.
   Range EvictBefore(int64_t position);
 

@@ -19,6 +19,7 @@ struct BoundaryColumns {
 
   bool Contains(size_t column) const;
   std::vector<size_t> All() const;
+  bool operator==(const BoundaryColumns&) const = default;
 };
 
 // What the boundary columns of some rows say. A write works it out before it takes the table's

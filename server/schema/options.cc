@@ -1,25 +1,20 @@
 #include "server/schema/options.h"
 
-#include <google/protobuf/reflection.h>
-#include <google/protobuf/text_format.h>
 #include <xxhash.h>
 
 #include <algorithm>
 #include <cmath>
 #include <initializer_list>
 #include <map>
+#include <set>
 #include <utility>
 #include <vector>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/str_join.h"
 #include "common/base/limits.h"
 #include "common/wire/codec.h"
 
 namespace replayring {
 namespace {
-
-using google::protobuf::FieldDescriptor;
 
 constexpr int64_t kMaxCount = int64_t{1} << 56;
 constexpr double kMaxExponent = 16;
@@ -87,6 +82,41 @@ absl::Status NormalizeCompression(v1::TableOptions& o) {
   return absl::OkStatus();
 }
 
+absl::Status CheckDefaults(const v1::TableOptions& o) {
+  RR_RETURN_IF_ERROR(
+      CheckRange<size_t>("the number of defaults", o.defaults_size(), 0, kMaxLeaves));
+  std::set<Key> keys;
+  size_t bytes = 0;
+  for (const v1::TableOptions::Default& entry : o.defaults()) {
+    RR_RETURN_IF_ERROR(CheckKeyOption("defaults", true, entry.key()));
+    const Key key = DecodeKey(entry.key());
+    bytes += entry.value().size();
+    RR_RETURN_IF_ERROR(
+        CheckRange<size_t>("the bytes of all defaults", bytes, 0, kMaxDefaultsBytes));
+    if (const absl::Status status = ValueOf(entry).status(); !status.ok()) {
+      return Refuse("defaults: key ", KeyName(key), ": ", status.message());
+    }
+    if (!keys.insert(key).second) return Refuse("defaults: key ", KeyName(key), " is given twice");
+  }
+  return absl::OkStatus();
+}
+
+// Those that shape a slice within its episode.
+absl::Status RefuseSliceOptions(const v1::TableOptions& o, const char* because) {
+  return RefuseGiven({{"truncated_key", !o.truncated_key().path().empty()},
+                      {"init_key", !o.init_key().path().empty()},
+                      {"strict_length=False", o.has_strict_length() && !o.strict_length()},
+                      {"span", o.span_left() != 0 || o.span_right() != 0},
+                      {"cross_episodes", o.cross_episodes()}},
+                     because);
+}
+
+absl::Status CheckEpisodes(const v1::TableOptions& o) {
+  const char* const because = "contradicts episodes=True, with which a slice is one whole episode";
+  RR_RETURN_IF_ERROR(RefuseGiven({{"slice_len", o.has_slice_len()}}, because));
+  return RefuseSliceOptions(o, because);
+}
+
 absl::Status RefuseBoundaryKeys(const v1::TableOptions& o, const char* because) {
   return RefuseGiven({{"end_key", o.has_end_key()},
                       {"end_keys", !o.end_keys().empty()},
@@ -97,36 +127,12 @@ absl::Status RefuseBoundaryKeys(const v1::TableOptions& o, const char* because) 
 absl::Status CheckTransitions(const v1::TableOptions& o) {
   const char* const because = "needs slice_len: without it the table serves single transitions";
   RR_RETURN_IF_ERROR(RefuseBoundaryKeys(o, because));
-  return RefuseGiven({{"truncated_key", !o.truncated_key().path().empty()},
-                      {"init_key", !o.init_key().path().empty()},
-                      {"strict_length=False", o.has_strict_length() && !o.strict_length()},
-                      {"pad_output", o.pad_output()},
-                      {"span", o.span_left() != 0 || o.span_right() != 0},
-                      {"cross_episodes", o.cross_episodes()},
+  RR_RETURN_IF_ERROR(RefuseSliceOptions(o, because));
+  return RefuseGiven({{"pad_output", o.pad_output()},
                       {"fresh=True", o.fresh()},
                       {"fallback=\"trajectory\"", o.fallback() == v1::FALLBACK_TRAJECTORY},
                       {"fallback=\"none\"", o.fallback() == v1::FALLBACK_NONE}},
                      because);
-}
-
-void FillDefaults(v1::TableOptions& o) {
-  const bool by_episode = o.has_slice_len() && !o.cross_episodes();
-  if (!o.has_strict_length()) o.set_strict_length(true);
-  if (!o.has_fresh()) o.set_fresh(o.has_slice_len());
-  if (o.fallback() == v1::FALLBACK_UNSPECIFIED) {
-    o.set_fallback(by_episode ? v1::FALLBACK_TRAJECTORY : v1::FALLBACK_WINDOW);
-  }
-  if (!o.has_truncated_key()) {
-    *o.mutable_truncated_key() = EncodeKey(by_episode ? Key{"next", "truncated"} : Key{});
-  }
-  if (!o.has_init_key()) *o.mutable_init_key() = EncodeKey(by_episode ? Key{"is_init"} : Key{});
-  if (o.has_samples_per_insert() && !o.has_ratio_tolerance()) {
-    o.set_ratio_tolerance(kMaxPacedRecords * std::max(1.0, o.samples_per_insert()));
-  }
-  if (o.fallback() == v1::FALLBACK_PRIORITY) {
-    if (!o.has_priority_alpha()) o.set_priority_alpha(0.6);
-    if (!o.has_priority_beta()) o.set_priority_beta(0.4);
-  }
 }
 
 absl::Status CheckSizes(const v1::TableOptions& o) {
@@ -174,6 +180,11 @@ absl::Status CheckFallback(const v1::TableOptions& o) {
         {{"fresh=False", !o.fresh()}, {"pacing (samples_per_insert)", o.has_samples_per_insert()}},
         "contradicts fallback=\"none\", which serves each fresh window once and nothing else"));
   }
+  if (o.fallback() == v1::FALLBACK_EPOCH) {
+    RR_RETURN_IF_ERROR(RefuseGiven(
+        {{"strict_length=False", !o.strict_length()}, {"span", o.span_left() + o.span_right() > 0}},
+        "contradicts fallback=\"epoch\", which serves full windows only"));
+  }
   if (o.fallback() != v1::FALLBACK_PRIORITY) {
     return RefuseGiven({{"priority_alpha", o.has_priority_alpha()},
                         {"priority_beta", o.has_priority_beta()},
@@ -191,6 +202,26 @@ absl::Status CheckFallback(const v1::TableOptions& o) {
 
 }  // namespace
 
+void FillDefaults(v1::TableOptions& o) {
+  const bool has_marks = o.has_slice_len() && !o.cross_episodes();
+  if (!o.has_strict_length()) o.set_strict_length(true);
+  if (!o.has_fresh()) o.set_fresh(!ServesTransitions(o) && o.fallback() != v1::FALLBACK_EPOCH);
+  if (o.fallback() == v1::FALLBACK_UNSPECIFIED) {
+    o.set_fallback(HasBoundaries(o) ? v1::FALLBACK_TRAJECTORY : v1::FALLBACK_WINDOW);
+  }
+  if (!o.has_truncated_key()) {
+    *o.mutable_truncated_key() = EncodeKey(has_marks ? Key{"next", "truncated"} : Key{});
+  }
+  if (!o.has_init_key()) *o.mutable_init_key() = EncodeKey(has_marks ? Key{"is_init"} : Key{});
+  if (o.has_samples_per_insert() && !o.has_ratio_tolerance()) {
+    o.set_ratio_tolerance(kMaxPacedRecords * std::max(1.0, o.samples_per_insert()));
+  }
+  if (o.fallback() == v1::FALLBACK_PRIORITY) {
+    if (!o.has_priority_alpha()) o.set_priority_alpha(0.6);
+    if (!o.has_priority_beta()) o.set_priority_beta(0.4);
+  }
+}
+
 absl::StatusOr<v1::TableOptions> NormalizeOptions(v1::TableOptions options) {
   const auto& unknown = v1::TableOptions::GetReflection()->GetUnknownFields(options);
   if (!unknown.empty()) {
@@ -199,13 +230,15 @@ absl::StatusOr<v1::TableOptions> NormalizeOptions(v1::TableOptions options) {
   options.DiscardUnknownFields();
   RR_RETURN_IF_ERROR(CheckKeys(options));
   RR_RETURN_IF_ERROR(NormalizeCompression(options));
-  if (!options.has_slice_len()) RR_RETURN_IF_ERROR(CheckTransitions(options));
+  RR_RETURN_IF_ERROR(CheckDefaults(options));
+  if (options.episodes()) RR_RETURN_IF_ERROR(CheckEpisodes(options));
+  if (ServesTransitions(options)) RR_RETURN_IF_ERROR(CheckTransitions(options));
   if (options.cross_episodes()) {
     RR_RETURN_IF_ERROR(
         RefuseBoundaryKeys(options, "contradicts cross_episodes, with which only gaps cut slices"));
   }
   FillDefaults(options);
-  if (options.pad_output() && options.strict_length()) {
+  if (options.pad_output() && options.strict_length() && !options.episodes()) {
     return Refuse("pad_output needs strict_length=False");
   }
   RR_RETURN_IF_ERROR(CheckSizes(options));
@@ -214,51 +247,17 @@ absl::StatusOr<v1::TableOptions> NormalizeOptions(v1::TableOptions options) {
   return options;
 }
 
-const char* CodecName(v1::Codec codec) { return codec == v1::CODEC_LZ4 ? "lz4" : "zstd"; }
-
-std::string DescribeValue(const v1::TableOptions& options, const FieldDescriptor& field) {
-  const google::protobuf::Reflection& reflection = *v1::TableOptions::GetReflection();
-  if (field.number() == v1::TableOptions::kCompressionFieldNumber) {
-    const auto write = [](std::string* out, const v1::TableOptions::Compression& entry) {
-      absl::StrAppend(out, KeyName(DecodeKey(entry.key())), ": ", CodecName(entry.codec()));
-    };
-    return absl::StrCat("{", absl::StrJoin(options.compression(), ", ", write), "}");
-  }
-  if (field.is_repeated()) {
-    std::vector<Key> keys;
-    for (const v1::Key& key : reflection.GetRepeatedFieldRef<v1::Key>(options, &field)) {
-      keys.push_back(DecodeKey(key));
-    }
-    return absl::StrCat(
-        "[",
-        absl::StrJoin(keys, ", ", [](std::string* out, const Key& key) { *out += KeyName(key); }),
-        "]");
-  }
-  if (field.has_presence() && !reflection.HasField(options, &field)) return "unset";
-  if (field.message_type() != nullptr) {
-    const Key key = DecodeKey(static_cast<const v1::Key&>(reflection.GetMessage(options, &field)));
-    return key.empty() ? "off" : KeyName(key);
-  }
-  std::string text;
-  google::protobuf::TextFormat::PrintFieldValueToString(options, &field, -1, &text);
-  return field.enum_type() != nullptr ? absl::AsciiStrToLower(text.substr(text.find('_') + 1))
-                                      : text;
+absl::StatusOr<Tensor> ValueOf(const v1::TableOptions::Default& entry) {
+  v1::Tensor message;
+  message.set_dtype(entry.dtype());
+  *message.mutable_shape() = entry.shape();
+  message.set_size(entry.value().size());
+  return DecodeTensor(message, Bytes::Own(entry.value()));
 }
 
-std::string DescribeDifferences(const v1::TableOptions& actual, const v1::TableOptions& wanted) {
-  std::vector<std::string> differences;
-  const google::protobuf::Descriptor& type = *v1::TableOptions::descriptor();
-  for (int i = 0; i < type.field_count(); ++i) {
-    const std::string has = DescribeValue(actual, *type.field(i));
-    const std::string wants = DescribeValue(wanted, *type.field(i));
-    if (has != wants) {
-      differences.push_back(absl::StrCat(type.field(i)->name(), " is ", has, ", not ", wants));
-    }
-  }
-  return absl::StrJoin(differences, "; ");
-}
-
-uint64_t Fingerprint(const v1::TableOptions& options) {
+uint64_t Fingerprint(v1::TableOptions options) {
+  std::sort(options.mutable_defaults()->begin(), options.mutable_defaults()->end(),
+            [](const auto& a, const auto& b) { return DecodeKey(a.key()) < DecodeKey(b.key()); });
   const std::string bytes = options.SerializeAsString();
   return XXH3_64bits(bytes.data(), bytes.size());
 }

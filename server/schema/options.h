@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 
 #include "absl/status/statusor.h"
+#include "common/tensor/tensor.h"
 #include "replayring/v1/table.pb.h"
 
 namespace replayring {
@@ -12,20 +12,33 @@ namespace replayring {
 // functions take its result.
 absl::StatusOr<v1::TableOptions> NormalizeOptions(v1::TableOptions options);
 
-const char* CodecName(v1::Codec codec);
-std::string DescribeValue(const v1::TableOptions& options,
-                          const google::protobuf::FieldDescriptor& field);
-// Such as "slice_len is 4, not 8". Empty if there is none.
-std::string DescribeDifferences(const v1::TableOptions& actual, const v1::TableOptions& wanted);
+// Only the first part of that.
+void FillDefaults(v1::TableOptions& o);
 
-uint64_t Fingerprint(const v1::TableOptions& options);
+// Without a first dimension.
+absl::StatusOr<Tensor> ValueOf(const v1::TableOptions::Default& entry);
+
+uint64_t Fingerprint(v1::TableOptions options);
 
 // Leaving max_bytes aside.
 int64_t RecordsWhenFull(const v1::TableOptions& options, size_t streams);
 // The bytes of the records in a full table, or 1 PiB if they are more.
 int64_t BytesWhenFull(const v1::TableOptions& options, size_t streams, size_t record_bytes);
 
-// The records of a slice, which is 1 in a table of transitions.
+inline bool ServesTransitions(const v1::TableOptions& options) {
+  return !options.has_slice_len() && !options.episodes();
+}
+
+// Whether the ends of episodes cut its slices.
+inline bool HasBoundaries(const v1::TableOptions& options) {
+  return !ServesTransitions(options) && !options.cross_episodes();
+}
+
+inline bool HasTableLimit(const v1::TableOptions& options) {
+  return options.has_max_records() || options.has_max_bytes();
+}
+
+// The records of a slice: 1 for a transition, and the least for an episode.
 inline int64_t SliceLength(const v1::TableOptions& options) {
   return options.has_slice_len() ? options.slice_len() : 1;
 }

@@ -29,13 +29,9 @@ absl::StatusOr<Projection> Projection::Create(const Schema& schema, const std::v
   std::vector<bool> chosen(fields.size(), keys.empty());
   for (const Key& key : keys) {
     RR_RETURN_IF_ERROR(CheckKey(key));
-    bool found = schema.structure().Find(key) != nullptr;
-    for (auto field = std::ranges::lower_bound(fields, key, {}, &Field::key);
-         field != fields.end() && StartsWith(field->key, key); ++field) {
-      chosen[field - fields.begin()] = true;
-      found = true;
-    }
-    if (!found) return schema.Unknown(key);
+    const std::span<const size_t> found = schema.FieldsAt(key);
+    if (found.empty() && schema.structure().Find(key) == nullptr) return schema.Unknown(key);
+    for (const size_t index : found) chosen[index] = true;
   }
   for (size_t i = 0; i < fields.size(); ++i) {
     if (chosen[i]) projection.fields_.push_back(i);

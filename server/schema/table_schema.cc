@@ -6,174 +6,104 @@
 #include <utility>
 #include <vector>
 
+#include "common/base/limits.h"
 #include "common/wire/codec.h"
 #include "common/wire/compression.h"
-#include "common/wire/table_rules.h"
+#include "server/schema/options.h"
 
 namespace replayring {
 namespace {
 
-const Key kDone = {"next", "done"};
-const Key kIsInit = {"is_init"};
-const Key kMask = {"collector", "mask"};
-const Key kTrajectoryIds = {"collector", "traj_ids"};
-const Key kEpisode = {"episode"};
-
-absl::StatusOr<size_t> Require(const Schema& schema, const char* option, const v1::Key& key) {
-  if (const std::optional<size_t> index = schema.IndexOf(DecodeKey(key))) return *index;
-  return WithContext(schema.Unknown(DecodeKey(key)), option);
-}
-
-absl::Status CheckIsFlag(const Schema& schema, std::optional<size_t> index) {
-  if (!index || !IsText(schema.fields()[*index].dtype)) return absl::OkStatus();
-  const Field& field = schema.fields()[*index];
-  return Error(Reason::kSchemaMismatch, "key ", KeyName(field.key),
-               " serves as a flag, so it must be bool or a number, not ", DTypeName(field.dtype));
-}
-
-absl::StatusOr<std::vector<size_t>> FindEndFlags(const Schema& schema,
-                                                 const v1::TableOptions& options) {
-  if (options.has_end_key()) {
-    RR_ASSIGN_OR_RETURN(const size_t index, Require(schema, "end_key", options.end_key()));
-    return std::vector{index};
-  }
-  std::vector<Key> keys;
-  for (const v1::Key& key : options.end_keys()) keys.push_back(DecodeKey(key));
-  std::vector<size_t> found;
-  for (const Key& key : keys.empty() ? std::vector<Key>{kDone} : keys) {
-    if (const std::optional<size_t> index = schema.IndexOf(key)) found.push_back(*index);
-  }
-  if (found.empty() && !keys.empty()) {
-    return Error(Reason::kSchemaMismatch, "end_keys: none of ", KeyList(keys),
-                 " is in the schema, which has ", KeyList(schema.keys()));
-  }
-  return found;
-}
-
-absl::StatusOr<BoundaryColumns> FindBoundaries(const Schema& schema,
-                                               const v1::TableOptions& options) {
-  BoundaryColumns columns;
-  if (!options.has_slice_len() || options.cross_episodes()) return columns;
-  RR_ASSIGN_OR_RETURN(columns.end_flags, FindEndFlags(schema, options));
-  if (options.has_traj_key()) {
-    RR_ASSIGN_OR_RETURN(columns.trajectory_id, Require(schema, "traj_key", options.traj_key()));
-  } else if (!options.has_end_key() && options.end_keys().empty()) {
-    columns.trajectory_id = schema.IndexOf(kTrajectoryIds);
-    if (!columns.trajectory_id) columns.trajectory_id = schema.IndexOf(kEpisode);
-  }
-  if (!columns.trajectory_id && columns.end_flags.empty()) {
-    return Error(Reason::kSchemaMismatch, "the table needs a boundary key: one of ",
-                 KeyList({kDone, kTrajectoryIds, kEpisode}),
-                 ", or end_key or traj_key, or cross_episodes to do without. The schema has ",
-                 KeyList(schema.keys()));
-  }
-  // TorchRL cuts at this key whatever init_key says.
-  columns.init_flag = schema.IndexOf(kIsInit);
-  RR_RETURN_IF_ERROR(CheckIsFlag(schema, columns.init_flag));
-  for (const size_t index : columns.end_flags) RR_RETURN_IF_ERROR(CheckIsFlag(schema, index));
-  return columns;
-}
-
-// That of the innermost node above `key`, which is empty but in multi-agent records.
-Shape BatchSizeAbove(const Schema& schema, Key key) {
-  for (key.pop_back(); !key.empty(); key.pop_back()) {
-    if (const auto* node = std::get_if<TensorDict>(schema.structure().Find(key))) {
-      return node->batch_size();
-    }
-  }
-  return {};
-}
-
-absl::StatusOr<Schema> AddMarks(const Schema& stored, const v1::TableOptions& options) {
-  std::vector<Field> fields = stored.fields();
-  const auto add = [&](const Key& key, const Shape& shape) {
-    if (std::ranges::find(fields, key, &Field::key) != fields.end()) return;
-    fields.push_back({key, DType::kBool, ReplaceLeading(shape, 0, BatchSizeAbove(stored, key))});
-  };
-  if (const Key truncated = DecodeKey(options.truncated_key()); !truncated.empty()) {
-    for (const Key& key :
-         {truncated, Sibling(truncated, "done"), Sibling(truncated, "terminated")}) {
-      add(key, {1});
-    }
-  }
-  if (options.pad_output()) add(kMask, {});
-  absl::StatusOr<Schema> sampled = Schema::Create(std::move(fields), stored.structure());
-  if (sampled.ok()) return sampled;
-  return Error(Reason::kSchemaMismatch,
-               "the marks of a batch do not fit into the schema: ", sampled.status().message());
-}
-
-absl::StatusOr<TableSchema::Marks> FindMarks(const Schema& sampled,
-                                             const v1::TableOptions& options) {
-  TableSchema::Marks marks;
-  if (const Key truncated = DecodeKey(options.truncated_key()); !truncated.empty()) {
-    marks.truncated = sampled.IndexOf(truncated);
-    marks.done = sampled.IndexOf(Sibling(truncated, "done"));
-    marks.terminated = sampled.IndexOf(Sibling(truncated, "terminated"));
-  }
-  if (const Key init = DecodeKey(options.init_key()); init == kIsInit) {
-    marks.init = sampled.IndexOf(init);
-  } else if (!init.empty()) {
-    RR_ASSIGN_OR_RETURN(marks.init, Require(sampled, "init_key", options.init_key()));
-  }
-  if (options.pad_output()) marks.mask = sampled.IndexOf(kMask);
-  for (const std::optional<size_t> index : {marks.truncated, marks.done, marks.init, marks.mask}) {
-    RR_RETURN_IF_ERROR(CheckIsFlag(sampled, index));
-  }
-  return marks;
-}
-
-absl::Status CheckPriorityKey(const Schema& schema, const v1::TableOptions& options) {
-  if (!options.has_priority_key()) return absl::OkStatus();
-  RR_ASSIGN_OR_RETURN(const size_t index, Require(schema, "priority_key", options.priority_key()));
-  const Field& field = schema.fields()[index];
-  if (IsOneNumber(field)) return absl::OkStatus();
-  return Error(Reason::kSchemaMismatch, "priority_key: key ", KeyName(field.key),
-               " must be one real number, not ", TypeName(field.dtype, field.shape));
-}
-
 uint64_t Fingerprint(const Schema& schema) {
   std::string text;
-  for (const Field& field : schema.fields()) {
+  for (const size_t index : schema.FieldsAt({})) {
+    const Field& field = schema.fields()[index];
     absl::StrAppend(&text, KeyName(field.key), TypeName(field.dtype, field.shape));
   }
   return XXH3_64bits(text.data(), text.size()) | 1;
 }
 
+absl::StatusOr<Schema> WithoutKeysOf(const std::vector<Field>& optional, const Schema& schema) {
+  std::vector<Field> fields = schema.fields();
+  std::erase_if(fields, [&](const Field& field) {
+    return std::ranges::find(optional, field.key, &Field::key) != optional.end();
+  });
+  if (!fields.empty()) return Schema::Create(std::move(fields), schema.structure());
+  return Error(Reason::kSchemaMismatch, "a record needs at least one key without a default");
+}
+
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<const TableSchema>> TableSchema::Create(
-    const Schema& declared, const v1::TableOptions& options) {
-  const size_t slice_bytes = declared.record_bytes() * std::max<int64_t>(options.slice_len(), 1);
-  if (options.has_max_bytes() && std::cmp_less(options.max_bytes(), slice_bytes)) {
-    return Error(Reason::kSchemaMismatch, "max_bytes is ", options.max_bytes(),
-                 ", less than one slice of ", slice_bytes, " bytes");
-  }
-  RR_ASSIGN_OR_RETURN(BoundaryColumns boundaries, FindBoundaries(declared, options));
-  RR_RETURN_IF_ERROR(CheckPriorityKey(declared, options));
-  RR_ASSIGN_OR_RETURN(Schema sampled, AddMarks(declared, options));
-  RR_ASSIGN_OR_RETURN(const Marks marks, FindMarks(sampled, options));
+absl::StatusOr<size_t> RequireKey(const Schema& schema, const char* option, const v1::Key& key) {
+  if (const std::optional<size_t> index = schema.IndexOf(DecodeKey(key))) return *index;
+  return WithContext(schema.Unknown(DecodeKey(key)), option);
+}
 
-  std::vector<Field> fields = declared.fields();
+absl::Status CannotCompress(const Key& key) {
+  return Error(Reason::kSchemaMismatch, "compression: key ", KeyName(key),
+               " must be several numbers, and no boundary or mark");
+}
+
+absl::StatusOr<std::shared_ptr<const TableSchema>> TableSchema::Create(
+    const Schema& offered, const v1::TableOptions& options) {
+  std::vector<Tensor> defaults;
+  std::vector<Field> optional;
+  for (const v1::TableOptions::Default& entry : options.defaults()) {
+    RR_ASSIGN_OR_RETURN(Tensor value, ValueOf(entry));
+    optional.push_back({DecodeKey(entry.key()), value.dtype(), value.shape()});
+    defaults.push_back(std::move(value));
+  }
+  RR_ASSIGN_OR_RETURN(Schema required, WithoutKeysOf(optional, offered));
+  absl::StatusOr<Schema> declared = required.With(optional);
+  if (!declared.ok()) {
+    return Error(Reason::kSchemaMismatch,
+                 "the defaults do not fit into the schema: ", declared.status().message());
+  }
+
+  std::vector<Field> fields = declared->fields();
   std::vector<v1::Codec> codecs(fields.size());
   for (const v1::TableOptions::Compression& compression : options.compression()) {
-    RR_ASSIGN_OR_RETURN(const size_t index, Require(declared, "compression", compression.key()));
+    RR_ASSIGN_OR_RETURN(const size_t index,
+                        RequireKey(*declared, "compression", compression.key()));
     Field& field = fields[index];
-    const size_t in_batch = *sampled.IndexOf(field.key);
-    const bool is_mark = in_batch == marks.truncated || in_batch == marks.done ||
-                         in_batch == marks.init || in_batch == marks.mask;
-    if (IsText(field.dtype) || field.elements() <= 1 || is_mark || boundaries.Contains(index)) {
-      return Error(Reason::kSchemaMismatch, "compression: key ", KeyName(field.key),
-                   " must be several numbers, and no boundary or mark");
-    }
+    if (IsText(field.dtype) || field.elements() <= 1) return CannotCompress(field.key);
     codecs[index] = compression.codec();
     field = {field.key, DType::kBytes, {}};
   }
-  RR_ASSIGN_OR_RETURN(Schema stored,
-                      Schema::Create(std::move(fields), *declared.structure().Empty()));
-  return std::make_shared<const TableSchema>(
-      TableSchema{declared, std::move(stored), std::move(codecs), std::move(sampled), marks,
-                  std::move(boundaries), Fingerprint(declared)});
+  const auto first_optional = fields.begin() + std::ssize(required.fields());
+  RR_ASSIGN_OR_RETURN(Schema stored, Schema::Create({fields.begin(), first_optional},
+                                                    *offered.structure().Empty()));
+  RR_ASSIGN_OR_RETURN(stored, stored.With({first_optional, fields.end()}));
+  const uint64_t fingerprint = Fingerprint(*declared);
+  TableSchema schema{std::move(required), *std::move(declared), std::move(stored),
+                     std::move(codecs),   std::move(defaults),  fingerprint};
+  RR_RETURN_IF_ERROR(WithContext(schema.CheckFits(offered), "defaults"));
+  return std::make_shared<const TableSchema>(std::move(schema));
+}
+
+absl::Status TableSchema::CheckFits(const Schema& offered) const {
+  std::vector<Field> lacking;
+  for (const Field& field : std::span(declared.fields()).last(defaults.size())) {
+    if (!offered.IndexOf(field.key)) lacking.push_back(field);
+  }
+  if (lacking.empty()) return declared.CheckSame(offered);
+  RR_ASSIGN_OR_RETURN(const Schema completed, offered.With(lacking));
+  return declared.CheckSame(completed);
+}
+
+const Tensor& TableSchema::DefaultOf(size_t field) const {
+  return defaults[field - required.fields().size()];
+}
+
+Tensor TableSchema::StoredDefault(size_t field) const {
+  const Tensor row = Compress(field, DefaultOf(field).Repeat(1));
+  return row.Reshape(stored.fields()[field].shape);
+}
+
+absl::StatusOr<Tensor> RepeatDefault(const Tensor& value, int64_t rows) {
+  RR_RETURN_IF_ERROR(
+      CheckBatchBytes("a default of the write's records", rows * value.bytes().size()));
+  return value.Repeat(rows);
 }
 
 std::vector<Tensor> TableSchema::Compress(std::vector<Tensor> columns) const {

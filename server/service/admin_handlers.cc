@@ -1,4 +1,4 @@
-// The RPCs that create, describe and remove things.
+// The RPCs that describe and remove things.
 
 #include <optional>
 #include <tuple>
@@ -28,32 +28,13 @@ std::vector<std::shared_ptr<Table>> VisibleTables(const CallContext& context) {
   return tables;
 }
 
-template <typename Message>
-absl::StatusOr<std::optional<Schema>> SchemaOf(const Message& message) {
-  if (!message.has_schema()) return std::nullopt;
-  return DecodeSchema(message.schema());
-}
-
 }  // namespace
-
-Attempt<Answer> Serve(const v1::CreateTableRequest& request, CallContext& context) {
-  RR_ASSIGN_OR_RETURN(const std::optional<Schema> schema, SchemaOf(request));
-  Catalog& catalog = context.daemon.catalog;
-  RR_ASSIGN_OR_RETURN(const auto table,
-                      request.copy()
-                          ? catalog.CreateCopy(request.table(), request.options(), schema)
-                          : catalog.Create(request.table(), request.options(), schema));
-  v1::CreateTableResponse response;
-  *response.mutable_info() = table->Describe();
-  return Reply{Seal(response), table->defined()};
-}
 
 Attempt<Answer> Serve(const v1::DescribeTableRequest& request, CallContext& context) {
   if (request.list_streams() && context.caller.must_be_quick) return Waiting::ForThread();
   RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
   if (request.has_expected()) {
-    RR_ASSIGN_OR_RETURN(const std::optional<Schema> schema, SchemaOf(request.expected()));
-    RR_RETURN_IF_ERROR(CheckSameTable(*table, request.expected().options(), schema));
+    RR_RETURN_IF_ERROR(table->definition()->CheckSame(table->name(), request.expected()));
   }
   v1::DescribeTableResponse response;
   *response.mutable_info() = table->Describe();
@@ -96,7 +77,9 @@ Attempt<Answer> Serve(const v1::ProposeSchemaRequest& request, CallContext& cont
   RR_ASSIGN_OR_RETURN(const Schema proposed, DecodeSchema(request.schema()));
   RR_ASSIGN_OR_RETURN(const auto schema, table->ProposeSchema(proposed));
   v1::ProposeSchemaResponse response;
-  *response.mutable_schema() = EncodeSchema(schema->declared);
+  // A writer that knows nothing of defaults may then write the keys that have them.
+  *response.mutable_schema() = EncodeSchema(
+      schema->defaults.empty() || !schema->CheckFits(proposed).ok() ? schema->required : proposed);
   return Reply{Seal(response), table->defined()};
 }
 

@@ -9,6 +9,7 @@
 #include "common/wire/envelope.h"
 #include "server/service/handlers.h"
 #include "server/service/shared_buffers.h"
+#include "server/table/episodes.h"
 #include "server/table/reading.h"
 #include "server/table/sampling.h"
 #include "server/table/updating.h"
@@ -49,18 +50,26 @@ absl::StatusOr<int64_t> CountRecords(const TensorDict& records) {
 // Whatever is wrong with the records shows before they give the table its schema.
 absl::StatusOr<Chunk> MakeChunk(Table& table, const TensorDict& records, uint64_t sequence) {
   RR_ASSIGN_OR_RETURN(const int64_t count, CountRecords(records));
-  const auto make = [&](const TableSchema& schema) -> absl::StatusOr<Chunk> {
-    RR_ASSIGN_OR_RETURN(std::vector<Tensor> columns, schema.declared.Columns(records, {count}));
-    return Chunk::FromWriter(schema, table.options(), std::move(columns), {{0, count}}, sequence);
+  const auto make =
+      [&](const std::shared_ptr<const Definition>& definition) -> absl::StatusOr<Chunk> {
+    const TableSchema& schema = *definition->schema;
+    TensorDict whole = records;
+    for (size_t i = schema.required.fields().size(); i < schema.declared.fields().size(); ++i) {
+      const Key& key = schema.declared.fields()[i].key;
+      if (whole.Find(key) != nullptr) continue;
+      RR_ASSIGN_OR_RETURN(Tensor column, RepeatDefault(schema.DefaultOf(i), count));
+      RR_RETURN_IF_ERROR(whole.Set(key, std::move(column)));
+    }
+    RR_ASSIGN_OR_RETURN(std::vector<Tensor> columns, schema.declared.Columns(whole, {count}));
+    return Chunk::FromWriter(definition, std::move(columns), {{0, count}}, sequence);
   };
-  std::shared_ptr<const TableSchema> schema = table.schema();
-  if (schema == nullptr) {
+  if (const auto definition = table.definition(); definition->schema == nullptr) {
     RR_ASSIGN_OR_RETURN(const Schema proposed, Schema::Of(records, 1));
-    RR_ASSIGN_OR_RETURN(schema, TableSchema::Create(proposed, table.options()));
-    RR_RETURN_IF_ERROR(make(*schema).status());
-    RR_ASSIGN_OR_RETURN(schema, table.ProposeSchema(proposed));
+    RR_ASSIGN_OR_RETURN(const auto tried, Definition::Create(definition->saved, &proposed));
+    RR_RETURN_IF_ERROR(make(tried).status());
+    RR_RETURN_IF_ERROR(table.ProposeSchema(proposed).status());
   }
-  return make(*schema);
+  return make(table.definition());
 }
 
 void NoteCompressed(const CompressedLeaves& compressed, v1::Layout& layout) {
@@ -136,7 +145,11 @@ Attempt<Answer> Serve(const v1::SampleRequest& request, CallContext& context) {
   RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
   RR_ASSIGN_OR_RETURN(const std::optional<double> timeout, TimeoutOf(request));
   SampleRequest sample{.slices = request.slices(),
-                       .fresh = !request.has_fresh() || request.fresh()};
+                       .fresh = !request.has_fresh() || request.fresh(),
+                       .view = request.view(),
+                       .spare_padding = request.spare_padding()};
+  if (request.has_at_least()) sample.at_least = request.at_least();
+  if (request.has_epoch()) sample.epoch = request.epoch();
   RR_ASSIGN_OR_RETURN(sample.keys, DecodeKeys(request.keys()));
   if (request.has_pad_int()) sample.pad_value = request.pad_int();
   if (request.has_pad_float()) sample.pad_value = request.pad_float();
@@ -157,8 +170,10 @@ Attempt<Answer> Serve(const v1::SampleRequest& request, CallContext& context) {
 Attempt<Answer> Serve(const v1::CanSampleRequest& request, CallContext& context) {
   RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
   RR_ASSIGN_OR_RETURN(const std::optional<double> timeout, TimeoutOf(request));
-  const SampleRequest sample{.slices = request.slices(),
-                             .fresh = !request.has_fresh() || request.fresh()};
+  SampleRequest sample{.slices = request.slices(),
+                       .fresh = !request.has_fresh() || request.fresh(),
+                       .view = request.view()};
+  if (request.has_epoch()) sample.epoch = request.epoch();
   auto attempt = [table, sample,
                   waits = timeout.has_value()](const Caller& caller) -> Attempt<Reply> {
     Attempt<Done> admitted = AwaitSample(*table, sample, caller);
@@ -169,7 +184,7 @@ Attempt<Answer> Serve(const v1::CanSampleRequest& request, CallContext& context)
     v1::CanSampleResponse response;
     response.set_can_sample(!says_no);
     if (says_no) response.set_waiting_for(obstacle->what);
-    *response.mutable_offer() = table->Offer();
+    RR_ASSIGN_OR_RETURN(*response.mutable_offer(), table->Offer(sample.view));
     return Reply{Seal(response)};
   };
   return WaitingCall{std::move(attempt), std::bind_front(&Table::Unpark, table), timeout};
@@ -185,7 +200,9 @@ Attempt<Answer> Serve(const v1::ReadRequest& request, CallContext& context) {
   ReadRequest read{
       .stream = request.stream(),
       .priorities = request.priorities(),
-      .accepted_codecs = {request.accepted_codecs().begin(), request.accepted_codecs().end()}};
+      .accepted_codecs = {request.accepted_codecs().begin(), request.accepted_codecs().end()},
+      .view = request.view(),
+      .positions_only = request.positions_only()};
   if (request.has_start()) read.start = request.start();
   if (request.has_stop()) read.stop = request.stop();
   RR_ASSIGN_OR_RETURN(read.keys, DecodeKeys(request.keys()));
@@ -196,11 +213,19 @@ Attempt<Answer> Serve(const v1::ReadRequest& request, CallContext& context) {
     EncodeTensorDict(result.records, *response.mutable_records(), data);
     NoteCompressed(result.compressed, *response.mutable_records());
     response.mutable_priorities()->Add(result.priorities.begin(), result.priorities.end());
-    response.set_start(result.start);
+    response.set_start(result.positions.start);
+    response.set_stop(result.positions.stop);
     response.set_stream_id(result.stream_id);
     return Reply{Seal(response, data)};
   };
   return WaitingCall{std::move(attempt), std::bind_front(&Table::Unpark, table)};
+}
+
+Attempt<Answer> Serve(const v1::ListEpisodesRequest& request, CallContext& context) {
+  RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
+  RR_ASSIGN_OR_WAIT(const v1::ListEpisodesResponse response,
+                    ListEpisodes(*table, request, context.caller));
+  return Reply{Seal(response)};
 }
 
 Attempt<Answer> Serve(const v1::UpdateRequest& request, CallContext& context) {
@@ -240,8 +265,8 @@ Attempt<Answer> Serve(const v1::UpdatePrioritiesRequest& request, CallContext& c
                       DecodeNamed("priorities", request.priorities(), context.data));
   v1::UpdatePrioritiesResponse response;
   RR_ASSIGN_OR_WAIT(*response.mutable_outcomes(),
-                    UpdatePriorities(*table, handles, priorities, context.caller));
-  *response.mutable_offer() = table->Offer();
+                    UpdatePriorities(*table, request.view(), handles, priorities, context.caller));
+  RR_ASSIGN_OR_RETURN(*response.mutable_offer(), table->Offer(request.view()));
   return Reply{Seal(response)};
 }
 

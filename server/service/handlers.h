@@ -27,7 +27,6 @@ absl::StatusOr<std::optional<double>> TimeoutOf(const Request& request) {
                request.timeout_seconds());
 }
 
-Attempt<Answer> Serve(const v1::CreateTableRequest& request, CallContext& context);
 Attempt<Answer> Serve(const v1::DescribeTableRequest& request, CallContext& context);
 Attempt<Answer> Serve(const v1::ListTablesRequest& request, CallContext& context);
 Attempt<Answer> Serve(const v1::ClearTableRequest& request, CallContext& context);
@@ -38,11 +37,17 @@ Attempt<Answer> Serve(const v1::ProposeSchemaRequest& request, CallContext& cont
 Attempt<Answer> Serve(const v1::StatsRequest& request, CallContext& context);
 Attempt<Answer> Serve(const v1::CheckpointRequest& request, CallContext& context);
 
+Attempt<Answer> Serve(const v1::CreateTableRequest& request, CallContext& context);
+Attempt<Answer> Serve(const v1::CreateViewRequest& request, CallContext& context);
+Attempt<Answer> Serve(const v1::DropViewRequest& request, CallContext& context);
+Attempt<Answer> Serve(const v1::AlterRequest& request, CallContext& context);
+
 Attempt<Answer> Serve(const v1::InsertRequest& request, CallContext& context);
 Attempt<Answer> Serve(const v1::SampleRequest& request, CallContext& context);
 Attempt<Answer> Serve(const v1::CanSampleRequest& request, CallContext& context);
 Attempt<Answer> Serve(const v1::ShareMemoryRequest& request, CallContext& context);
 Attempt<Answer> Serve(const v1::ReadRequest& request, CallContext& context);
+Attempt<Answer> Serve(const v1::ListEpisodesRequest& request, CallContext& context);
 Attempt<Answer> Serve(const v1::UpdateRequest& request, CallContext& context);
 Attempt<Answer> Serve(const v1::UpdatePrioritiesRequest& request, CallContext& context);
 Attempt<Answer> Serve(const v1::PublishRequest& request, CallContext& context);

@@ -32,6 +32,7 @@ constexpr bool MustAlwaysAnswer() {
          std::is_same_v<Request, v1::DescribeShardRequest> ||
          std::is_same_v<Request, v1::ClearTableRequest> ||
          std::is_same_v<Request, v1::DropTableRequest> ||
+         std::is_same_v<Request, v1::DropViewRequest> ||
          std::is_same_v<Request, v1::DropStreamRequest>;
 }
 
@@ -58,6 +59,9 @@ constexpr UnaryMethod kMethods[] = {
     {"DropStream", Role::kAdmin, ParseAndServe<v1::DropStreamRequest>},
     {"EndStreams", Role::kLearner, ParseAndServe<v1::EndStreamsRequest>},
     {"ProposeSchema", Role::kActor, ParseAndServe<v1::ProposeSchemaRequest>},
+    {"CreateView", Role::kLearner, ParseAndServe<v1::CreateViewRequest>},
+    {"DropView", Role::kAdmin, ParseAndServe<v1::DropViewRequest>},
+    {"Alter", Role::kLearner, ParseAndServe<v1::AlterRequest>},
     {"Stats", Role::kActor, ParseAndServe<v1::StatsRequest>},
     {"Checkpoint", Role::kAdmin, ParseAndServe<v1::CheckpointRequest>},
     {"Insert", Role::kActor, ParseAndServe<v1::InsertRequest>},
@@ -65,6 +69,7 @@ constexpr UnaryMethod kMethods[] = {
     {"CanSample", Role::kLearner, ParseAndServe<v1::CanSampleRequest>},
     {"ShareMemory", Role::kLearner, ParseAndServe<v1::ShareMemoryRequest>},
     {"Read", Role::kLearner, ParseAndServe<v1::ReadRequest>},
+    {"ListEpisodes", Role::kLearner, ParseAndServe<v1::ListEpisodesRequest>},
     {"Update", Role::kLearner, ParseAndServe<v1::UpdateRequest>},
     {"UpdatePriorities", Role::kLearner, ParseAndServe<v1::UpdatePrioritiesRequest>},
     {"Publish", Role::kLearner, ParseAndServe<v1::PublishRequest>},

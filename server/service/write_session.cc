@@ -1,10 +1,13 @@
 #include "server/service/write_session.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "common/base/limits.h"
 #include "common/wire/codec.h"
 #include "common/wire/envelope.h"
+#include "server/schema/edits.h"
+#include "server/schema/options.h"
 
 namespace replayring {
 
@@ -64,7 +67,7 @@ Attempt<WriteSession::State> WriteSession::Open(const v1::WriteRequest::Open& op
   if (table_ == nullptr) {
     RR_ASSIGN_OR_RETURN(table_, daemon_.catalog.Find(open.table()));
   }
-  const uint64_t fingerprint = table_->fingerprint();
+  const uint64_t fingerprint = Fingerprint(CreatedWith(table_->definition()->saved.views(0)));
   if (open.table_fingerprint() != 0 && open.table_fingerprint() != fingerprint) {
     return Error(Reason::kNotFound, "table ", Quote(open.table()),
                  " has been replaced by one with other options");
@@ -100,18 +103,20 @@ absl::Status WriteSession::AgreeOnSchema(const v1::Layout& layout) {
   if (ReasonOf(schema.status()) == Reason::kNotFound) {
     return Error(Reason::kDropped, schema.status().message());
   }
-  RR_ASSIGN_OR_RETURN(schema_, std::move(schema));
-  RR_RETURN_IF_ERROR(schema_->declared.CheckSame(offered));
+  RR_RETURN_IF_ERROR(schema.status());
+  definition_ = table_->definition();
+  RR_RETURN_IF_ERROR(definition_->schema->CheckFits(offered));
   wire_order_.clear();
   for (const v1::Layout::Leaf& leaf : layout.leaves()) {
-    wire_order_.push_back(offered.IndexOf(DecodeKey(leaf.key())).value_or(0));
+    wire_order_.push_back(definition_->schema->declared.IndexOf(DecodeKey(leaf.key())).value_or(0));
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<Chunk> WriteSession::DecodeChunk(const v1::WriteRequest::Chunk& header,
                                                 const Rope& data) const {
-  if (schema_ == nullptr) return Error(Reason::kBadRequest, "`schema` must come before any chunk");
+  if (definition_ == nullptr)
+    return Error(Reason::kBadRequest, "`schema` must come before any chunk");
   if (header.sequence() == 0 || (accepted_ != 0 && header.sequence() != accepted_ + 1)) {
     return Error(Reason::kBadRequest, "chunk ", header.sequence(), " cannot follow chunk ",
                  accepted_);
@@ -126,8 +131,13 @@ absl::StatusOr<Chunk> WriteSession::DecodeChunk(const v1::WriteRequest::Chunk& h
     return Error(Reason::kTooLarge, "the chunk has ", rows, " records; the limit is ",
                  kMaxRecordsPerCall);
   }
-  RR_ASSIGN_OR_RETURN(std::vector<Tensor> sent, schema_->declared.Split(data, rows, wire_order_));
-  std::vector<Tensor> columns(sent.size(), Tensor(DType::kBool, {0}, {}));
+  const TableSchema& schema = *definition_->schema;
+  RR_ASSIGN_OR_RETURN(std::vector<Tensor> sent, schema.declared.Split(data, rows, wire_order_));
+  std::vector<Tensor> columns(schema.declared.fields().size(), Tensor(DType::kBool, {0}, {}));
+  for (size_t field = schema.required.fields().size(); field < columns.size(); ++field) {
+    if (std::ranges::count(wire_order_, field) > 0) continue;
+    RR_ASSIGN_OR_RETURN(columns[field], RepeatDefault(schema.DefaultOf(field), rows));
+  }
   for (size_t i = 0; i < sent.size(); ++i) columns[wire_order_[i]] = std::move(sent[i]);
   std::vector<Chunk::Run> runs;
   for (int i = 0; i < header.run_streams_size(); ++i) {
@@ -137,15 +147,17 @@ absl::StatusOr<Chunk> WriteSession::DecodeChunk(const v1::WriteRequest::Chunk& h
     }
     if (header.run_lengths(i) > 0) runs.push_back({header.run_streams(i), header.run_lengths(i)});
   }
-  return Chunk::FromWriter(*schema_, table_->options(), std::move(columns), std::move(runs),
-                           header.sequence());
+  return Chunk::FromWriter(definition_, std::move(columns), std::move(runs), header.sequence());
 }
 
 Attempt<WriteSession::State> WriteSession::Store(const v1::WriteRequest::Chunk& header,
                                                  const Caller& caller) {
   if (!chunk_) {
-    if (schema_ != nullptr && caller.MustMoveFor(schema_->WorkFor(data_.size(), 0)))
-      return Waiting::ForThread();
+    if (definition_ != nullptr) {
+      definition_ = table_->definition();
+      if (caller.MustMoveFor(definition_->schema->WorkFor(data_.size(), 0)))
+        return Waiting::ForThread();
+    }
     RR_ASSIGN_OR_RETURN(chunk_, DecodeChunk(header, std::exchange(data_, {})));
     chunk_->imported = imported_;
   }

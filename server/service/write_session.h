@@ -53,7 +53,8 @@ class WriteSession {
   std::shared_ptr<Table> table_;
   bool imported_ = false;
   Ownership ownership_;
-  std::shared_ptr<const TableSchema> schema_;
+  // As of the last message. Null until the writer has sent its schema.
+  std::shared_ptr<const Definition> definition_;
   // The schema's fields in the order in which the writer sends them.
   std::vector<size_t> wire_order_;
   // The message in hand, with its data until that has become a chunk.

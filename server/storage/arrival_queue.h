@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -43,11 +44,16 @@ class ArrivalQueue {
   size_t entry_count() const { return entry_count_; }
 
   // The first item has the number `arrival`, and each later one `item_length` more. The numbers
-  // must be higher than all earlier ones.
+  // must be higher than the stream's earlier ones.
   void Push(const Run& run, int64_t arrival);
   // Removes the stream's items that start before `position`, and returns how many they were.
   int64_t DropBefore(size_t stream, int64_t position);
 
+  // The position of the stream's first item, if it has one.
+  std::optional<int64_t> Front(size_t stream) const {
+    if (stream >= streams_.size() || streams_[stream].empty()) return std::nullopt;
+    return streams_[stream].front().position;
+  }
   // The oldest `count` items, or all if there are fewer.
   std::vector<Run> Peek(int64_t count) const;
 

@@ -8,7 +8,7 @@
 namespace replayring {
 
 Gather::Gather(const Field& field, int64_t max_rows, int64_t run_length)
-    : field_(&field), row_bytes_(field.bytes()) {
+    : field_(&field), row_bytes_(field.bytes()), max_copied_rows_(max_rows) {
   // Growing a long list would take as long as many steps of the sample that fills it.
   const size_t runs = max_rows / std::max<int64_t>(run_length, 1);
   if (IsText(field.dtype)) {
@@ -20,7 +20,14 @@ Gather::Gather(const Field& field, int64_t max_rows, int64_t run_length)
   }
 }
 
+void Gather::StopCopying() {
+  if (!copied_) return;
+  pinned_ = Rope(std::move(*copied_).Freeze()).Slice(0, rows_ * row_bytes_);
+  copied_.reset();
+}
+
 void Gather::Add(const Block& block, const char* data, int64_t rows) {
+  if (rows_ + rows > max_copied_rows_) StopCopying();
   if (copied_) {
     std::memcpy(copied_->data() + rows_ * row_bytes_, data, rows * row_bytes_);
   } else {
@@ -81,12 +88,8 @@ Rope Gather::JoinTexts() const {
 }
 
 Tensor Gather::Finish() && {
-  Rope bytes = std::move(pinned_);
-  if (IsText(field_->dtype)) {
-    bytes = JoinTexts();
-  } else if (copied_) {
-    bytes = Rope(std::move(*copied_).Freeze()).Slice(0, rows_ * row_bytes_);
-  }
+  StopCopying();
+  Rope bytes = IsText(field_->dtype) ? JoinTexts() : std::move(pinned_);
   return {field_->dtype, field_->ShapeUnder({rows_}), std::move(bytes)};
 }
 

@@ -16,7 +16,7 @@ namespace replayring {
 // only pins their blocks, unless they are so short that copying them is cheaper.
 class Gather {
  public:
-  // For up to `max_rows` rows, which come in runs of about `run_length`.
+  // For about `max_rows` rows at most, which come in runs of about `run_length`.
   Gather(const Field& field, int64_t max_rows, int64_t run_length);
 
   // Rows of numbers, at `data` in the block.
@@ -35,12 +35,14 @@ class Gather {
 
  private:
   Rope JoinTexts() const;
+  void StopCopying();
 
   const Field* field_;
   size_t row_bytes_;
   int64_t rows_ = 0;
-  // Only one of these three is used.
+  // Only one of the buffer, the rope and the pages is in use.
   std::optional<Buffer> copied_;
+  int64_t max_copied_rows_;
   Rope pinned_;
   std::vector<std::pair<Page, Range>> pages_;
   size_t text_bytes_ = 0;

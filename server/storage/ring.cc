@@ -19,14 +19,20 @@ absl::Status Ring::Stage(const Schema& schema, std::span<const ColumnSource> sou
   return absl::OkStatus();
 }
 
-absl::Status Ring::Reserve(const Schema* schema, Range positions, BlockPool& pool) {
+absl::Status Ring::Reserve(const Schema* schema, size_t fields, Range positions, BlockPool& pool) {
   oldest_ = positions.start;
   end_ = positions.stop;
   if (size() == 0) return absl::OkStatus();
-  for (const Field& field : schema->fields()) {
+  for (const Field& field : std::span(schema->fields()).first(fields)) {
     RR_RETURN_IF_ERROR(columns_.emplace_back(field).Reserve(positions, pool));
   }
   return absl::OkStatus();
+}
+
+void Ring::AddColumn(Column column) {
+  RR_CHECK(staged_ == 0);
+  if (columns_.empty()) return;
+  columns_.emplace_back(std::move(column)).DropBefore(oldest_);
 }
 
 void Ring::Commit(int64_t count) {

@@ -33,9 +33,11 @@ class Ring {
   void EvictBefore(int64_t position);
   // Evicts all records, and returns their memory for the caller to free. None may be staged.
   std::vector<Column> TakeAll();
-  // Makes a new ring hold these positions, whose values are to be overwritten. `schema` may be
-  // null if there are none.
-  absl::Status Reserve(const Schema* schema, Range positions, BlockPool& pool);
+  // Makes a new ring hold these positions, in its first `fields` fields, whose values are to be
+  // overwritten. `schema` may be null if there are none.
+  absl::Status Reserve(const Schema* schema, size_t fields, Range positions, BlockPool& pool);
+  // For the schema's next field. It has the records that are held, and none may be staged.
+  void AddColumn(Column column);
 
   // There are no columns until the first write.
   Column& column(size_t index) { return columns_[index]; }

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <utility>
 
-#include "server/schema/options.h"
+#include "server/table/padding.h"
 
 namespace replayring {
 namespace {
@@ -36,43 +36,29 @@ class FlagColumn {
 
 }  // namespace
 
-absl::StatusOr<BatchPlan> BatchPlan::Create(std::shared_ptr<const TableSchema> schema,
-                                            const v1::TableOptions& options,
+absl::StatusOr<BatchPlan> BatchPlan::Create(std::shared_ptr<const ViewDefinition> view,
                                             const SampleRequest& request) {
-  RR_ASSIGN_OR_RETURN(Projection projection, Projection::Create(schema->sampled, request.keys));
-  BatchPlan plan(std::move(schema), std::move(projection));
-  const bool can_be_short =
-      !options.strict_length() || options.span_left() > 0 || options.span_right() > 0;
-  plan.length_ = SliceLength(options);
-  plan.padded_ = options.pad_output();
-  plan.flat_ = !options.has_slice_len() || (can_be_short && !plan.padded_);
-  RR_RETURN_IF_ERROR(plan.projection_.CheckSize(request.slices * plan.length_));
-
-  // A slice's place in the choice, in the reply's header, and in that header's bytes.
-  constexpr size_t kBytesPerSlice = 80;
-  plan.copied_bytes_ = request.slices * kBytesPerSlice;
+  const ViewSchema& schema = *view->schema;
+  RR_ASSIGN_OR_RETURN(Projection projection, Projection::Create(schema.sampled, request.keys));
+  BatchPlan plan(std::move(view), std::move(projection));
+  plan.is_filled_ = request.pad_value && plan.padded();
+  plan.is_copied_ = request.is_copied;
+  plan.spare_padding_ = request.spare_padding;
   for (const size_t index : plan.projection_.fields()) {
-    const Field& field = plan.schema_->sampled.fields()[index];
+    const Field& field = schema.sampled.fields()[index];
     v1::Codec codec = v1::CODEC_UNSPECIFIED;
-    if (const std::optional<size_t> stored = plan.schema_->stored.IndexOf(field.key)) {
+    if (const std::optional<size_t> stored = schema.table->stored.IndexOf(field.key)) {
       plan.stored_fields_.push_back(*stored);
-      codec = plan.schema_->codecs[*stored];
+      codec = schema.table->codecs[*stored];
     }
     const bool is_compressed = codec != v1::CODEC_UNSPECIFIED;
-    const bool is_filled = request.pad_value && plan.padded_;
-    const size_t slice_bytes = plan.length_ * field.bytes();
-    if (is_compressed && !is_filled && std::ranges::count(request.accepted_codecs, codec) > 0) {
+    if (is_compressed && !plan.is_filled_ &&
+        std::ranges::count(request.accepted_codecs, codec) > 0) {
       plan.compressed_[field.key] = DescribeCompressed(field, codec);
-    } else if (is_compressed || is_filled || slice_bytes < kMinSharedBytes) {
-      plan.copied_bytes_ += request.slices * slice_bytes;
+    } else {
+      plan.outputs_.push_back({field.bytes(), is_compressed});
     }
-    if (is_compressed && !plan.compressed_.contains(field.key)) {
-      plan.work_ += plan.schema_->WorkFor(request.slices * slice_bytes, 0);
-    } else if (!is_compressed &&
-               (request.is_copied || is_filled || slice_bytes < kMinSharedBytes)) {
-      plan.work_ += request.slices * slice_bytes;
-    }
-    if (!request.pad_value || !plan.padded_ || !plan.TakesPadValue(index)) continue;
+    if (!plan.is_filled_ || !plan.TakesPadValue(index)) continue;
     if (!request.pad_value->Fits(field.dtype)) {
       return Error(Reason::kBadRequest, "the pad_value ", request.pad_value->ToString(),
                    " does not fit key ", KeyName(field.key), ", which is ", DTypeName(field.dtype));
@@ -81,6 +67,34 @@ absl::StatusOr<BatchPlan> BatchPlan::Create(std::shared_ptr<const TableSchema> s
         plan.pad_values_.Set(field.key, Tensor::Full(field.dtype, {}, *request.pad_value)));
   }
   return plan;
+}
+
+BatchShape BatchPlan::ShapeOf(int64_t slices, int64_t records, int64_t longest) const {
+  if (!padded()) return {slices, records};
+  const v1::TableOptions& options = view_->options;
+  const int64_t width =
+      options.episodes() ? longest + (spare_padding_ ? 1 : 0) : options.slice_len();
+  return {slices, slices * width, width};
+}
+
+BatchPlan::Cost BatchPlan::CostOf(const BatchShape& shape) const {
+  // A slice's place in the choice, in the reply's header, and in that header's bytes.
+  constexpr size_t kBytesPerSlice = 80;
+  Cost cost{.memory = shape.slices * kBytesPerSlice};
+  for (const auto& [row_bytes, is_expanded] : outputs_) {
+    const size_t bytes = shape.rows * row_bytes;
+    // Long runs are sent from where they are. Episodes and padding make some short ones among them.
+    const bool has_short_runs = bytes < shape.slices * kMinSharedBytes;
+    const bool is_copied =
+        is_expanded || is_filled_ || has_short_runs || (padded() && row_bytes < kMinSharedBytes);
+    cost.memory += is_copied                   ? bytes
+                   : view_->options.episodes() ? shape.slices * kMinSharedBytes
+                                               : 0;
+    cost.work += is_expanded               ? table_schema()->WorkFor(bytes, 0)
+                 : is_copied || is_copied_ ? bytes
+                                           : 0;
+  }
+  return cost;
 }
 
 v1::Layout::Compressed DescribeCompressed(const Field& field, v1::Codec codec) {
@@ -92,26 +106,27 @@ v1::Layout::Compressed DescribeCompressed(const Field& field, v1::Codec codec) {
 }
 
 bool BatchPlan::TakesPadValue(size_t field) const {
-  const auto& [key, dtype, shape] = schema_->sampled.fields()[field];
-  const TableSchema::Marks& marks = schema_->marks;
-  const std::optional<size_t> stored = schema_->stored.IndexOf(key);
+  const auto& [key, dtype, shape] = schema().sampled.fields()[field];
+  const ViewSchema::Marks& marks = schema().marks;
+  const std::optional<size_t> stored = table_schema()->stored.IndexOf(key);
   const bool is_mark = field == marks.truncated || field == marks.done ||
                        field == marks.terminated || field == marks.init || field == marks.mask;
   const bool is_id = key == Key{"collector", "traj_ids"} || key == Key{"episode"};
   return dtype != DType::kBool && !IsText(dtype) && !is_mark && !is_id && stored &&
-         !schema_->boundaries.Contains(*stored);
+         !schema().boundaries.Contains(*stored);
 }
 
-Tensor BatchPlan::Mark(size_t field, const Tensor& column, const std::vector<Slice>& slices) const {
-  const TableSchema::Marks& marks = schema_->marks;
+Tensor BatchPlan::Mark(size_t field, const Tensor& column, const std::vector<Slice>& slices,
+                       int64_t width) const {
+  const ViewSchema::Marks& marks = schema().marks;
   const bool marks_last = field == marks.truncated || field == marks.done;
   if (!marks_last && field != marks.init && field != marks.mask) return column;
 
-  FlagColumn flags(schema_->sampled.fields()[field], column);
+  FlagColumn flags(schema().sampled.fields()[field], column);
   int64_t row = 0;
   for (const Slice& slice : slices) {
     const int64_t real = slice.records.size();
-    const int64_t padding = padded_ ? length_ - real : 0;
+    const int64_t padding = padded() ? width - real : 0;
     if (field == marks.init) flags.Set(row);
     if (marks_last) flags.Set(row + real - 1);
     for (int64_t i = 0; field == marks.mask && i < real; ++i) flags.Set(row + i);
@@ -121,12 +136,13 @@ Tensor BatchPlan::Mark(size_t field, const Tensor& column, const std::vector<Sli
   return std::move(flags).Finish();
 }
 
-void BatchPlan::ApplyPadValue(const std::vector<Slice>& slices, TensorDict& records) const {
-  const auto is_short = [&](const Slice& slice) { return slice.records.size() < length_; };
+void BatchPlan::ApplyPadValue(const std::vector<Slice>& slices, int64_t width,
+                              TensorDict& records) const {
+  const auto is_short = [&](const Slice& slice) { return slice.records.size() < width; };
   if (pad_values_.entries().empty() || std::ranges::none_of(slices, is_short)) return;
   std::string real;
   for (const Slice& slice : slices) {
-    real.append(slice.records.size(), 1).append(length_ - slice.records.size(), 0);
+    real.append(slice.records.size(), 1).append(width - slice.records.size(), 0);
   }
   const Tensor mask(DType::kBool, records.batch_size(), Bytes::Own(std::move(real)));
   TensorDict data = *records.Empty({.recurse = true});
@@ -136,29 +152,34 @@ void BatchPlan::ApplyPadValue(const std::vector<Slice>& slices, TensorDict& reco
 }
 
 absl::StatusOr<TensorDict> BatchPlan::Build(std::vector<Tensor> stored,
-                                            const std::vector<Slice>& slices) const {
-  int64_t rows = 0;
-  for (const Slice& slice : slices) rows += padded_ ? length_ : slice.records.size();
-
+                                            const std::vector<Slice>& slices,
+                                            const BatchShape& shape) const {
+  const auto [count, rows, width] = shape;
   std::vector<Tensor> columns;
   columns.reserve(projection_.fields().size());
   size_t next = 0;
   for (const size_t index : projection_.fields()) {
-    const Field& field = schema_->sampled.fields()[index];
-    const bool is_stored =
-        next < stored.size() && schema_->stored.fields()[stored_fields_[next]].key == field.key;
+    const Field& field = schema().sampled.fields()[index];
+    const bool is_stored = next < stored.size() &&
+                           table_schema()->stored.fields()[stored_fields_[next]].key == field.key;
     if (is_stored && !compressed_.contains(field.key)) {
-      RR_ASSIGN_OR_RETURN(stored[next],
-                          schema_->Decompress(stored_fields_[next], std::move(stored[next])));
+      RR_ASSIGN_OR_RETURN(
+          stored[next], table_schema()->Decompress(stored_fields_[next], std::move(stored[next])));
     }
+    if (is_stored && padded()) stored[next] = PadSlices(stored[next], slices, width);
     columns.push_back(Mark(index,
                            is_stored ? std::move(stored[next++])
                                      : Tensor::Full(field.dtype, field.ShapeUnder({rows}), false),
-                           slices));
+                           slices, width));
   }
+  const v1::TableOptions& options = view_->options;
+  const bool are_all_full = options.has_slice_len() && options.strict_length() &&
+                            options.span_left() == 0 && options.span_right() == 0;
   TensorDict records =
-      projection_.Assemble(columns, flat_ ? Shape{rows} : Shape{std::ssize(slices), length_});
-  ApplyPadValue(slices, records);
+      projection_.Assemble(columns, padded()       ? Shape{count, width}
+                                    : are_all_full ? Shape{count, options.slice_len()}
+                                                   : Shape{rows});
+  ApplyPadValue(slices, width, records);
   return records;
 }
 

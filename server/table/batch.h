@@ -8,8 +8,8 @@
 
 #include "absl/status/statusor.h"
 #include "replayring/v1/service.pb.h"
+#include "server/schema/definition.h"
 #include "server/schema/projection.h"
-#include "server/schema/table_schema.h"
 #include "server/storage/memory_budget.h"
 #include "server/storage/range.h"
 
@@ -26,6 +26,10 @@ struct SampleRequest {
   std::vector<int> accepted_codecs;
   // All of the batch will be copied, into memory that the caller has lent.
   bool is_copied = false;
+  std::string view;
+  std::optional<int64_t> at_least;
+  std::optional<uint64_t> epoch;
+  bool spare_padding = false;
 };
 
 // Leaves that are sent still compressed, for the client to expand.
@@ -42,47 +46,70 @@ struct Batch {
   CompressedLeaves compressed;
 };
 
-// How stored columns become the batch that a request asks for. All that can fail is checked when
-// the plan is made, which is before anything is consumed.
+// The slices of a batch, and the rows that they take in it.
+struct BatchShape {
+  int64_t slices = 0;
+  int64_t rows = 0;
+  // Of each slice, where they are padded.
+  int64_t width = 0;
+};
+
+// How stored columns become the batch that a request asks for. Nothing can fail once the plan has
+// been made and its size checked, which is before anything is consumed.
 class BatchPlan {
  public:
-  static absl::StatusOr<BatchPlan> Create(std::shared_ptr<const TableSchema> schema,
-                                          const v1::TableOptions& options,
+  // The view has a schema.
+  static absl::StatusOr<BatchPlan> Create(std::shared_ptr<const ViewDefinition> view,
                                           const SampleRequest& request);
 
+  const std::shared_ptr<const TableSchema>& table_schema() const { return schema().table; }
   // The stored fields to gather.
   const std::vector<size_t>& stored_fields() const { return stored_fields_; }
-  // Whether a short slice is to be gathered with its last record repeated.
-  bool padded() const { return padded_; }
-
   const CompressedLeaves& compressed() const { return compressed_; }
+  bool padded() const { return view_->options.pad_output(); }
 
-  // Roughly, the bytes of a reply that will be copies.
-  size_t copied_bytes() const { return copied_bytes_; }
-  // That of building and sending it, in bytes copied.
-  size_t work() const { return work_; }
+  // For slices that have `records` in all, and `longest` in one.
+  BatchShape ShapeOf(int64_t slices, int64_t records, int64_t longest) const;
+  absl::Status CheckSize(const BatchShape& shape) const {
+    return projection_.CheckSize(shape.rows);
+  }
+  // In bytes copied: roughly, the memory and the work that building and sending it take.
+  struct Cost {
+    size_t memory = 0;
+    size_t work = 0;
+  };
+  Cost CostOf(const BatchShape& shape) const;
 
-  // Adds the marks and the pad value to the gathered columns.
-  absl::StatusOr<TensorDict> Build(std::vector<Tensor> stored,
-                                   const std::vector<Slice>& slices) const;
+  // Adds the padding, the marks and the pad value to the gathered columns.
+  absl::StatusOr<TensorDict> Build(std::vector<Tensor> stored, const std::vector<Slice>& slices,
+                                   const BatchShape& shape) const;
 
  private:
-  BatchPlan(std::shared_ptr<const TableSchema> schema, Projection projection)
-      : schema_(std::move(schema)), projection_(std::move(projection)) {}
+  // What becomes of one field of the batch.
+  struct Output {
+    size_t row_bytes;
+    // It is expanded here, and not by the client.
+    bool is_expanded;
+  };
 
+  BatchPlan(std::shared_ptr<const ViewDefinition> view, Projection projection)
+      : view_(std::move(view)), projection_(std::move(projection)) {}
+
+  const ViewSchema& schema() const { return *view_->schema; }
   bool TakesPadValue(size_t field) const;
-  Tensor Mark(size_t field, const Tensor& column, const std::vector<Slice>& slices) const;
-  void ApplyPadValue(const std::vector<Slice>& slices, TensorDict& records) const;
+  Tensor Mark(size_t field, const Tensor& column, const std::vector<Slice>& slices,
+              int64_t width) const;
+  void ApplyPadValue(const std::vector<Slice>& slices, int64_t width, TensorDict& records) const;
 
-  std::shared_ptr<const TableSchema> schema_;
+  std::shared_ptr<const ViewDefinition> view_;
   Projection projection_;
   std::vector<size_t> stored_fields_;
   CompressedLeaves compressed_;
-  int64_t length_ = 1;
-  bool padded_ = false;
-  bool flat_ = false;
-  size_t copied_bytes_ = 0;
-  size_t work_ = 0;
+  // All but those that are sent compressed.
+  std::vector<Output> outputs_;
+  bool is_filled_ = false;
+  bool is_copied_ = false;
+  bool spare_padding_ = false;
   // For each field that takes the pad value, that value in its dtype.
   TensorDict pad_values_;
 };

@@ -4,63 +4,110 @@
 #include <utility>
 
 #include "common/base/limits.h"
+#include "common/wire/codec.h"
+#include "server/schema/edits.h"
 #include "server/schema/options.h"
+#include "server/table/changing.h"
 
 namespace replayring {
 
-absl::Status CheckSameTable(Table& table, const v1::TableOptions& options,
-                            const std::optional<Schema>& schema) {
-  RR_ASSIGN_OR_RETURN(const v1::TableOptions normalized, NormalizeOptions(options));
-  std::string difference = DescribeDifferences(table.options(), normalized);
-  if (const auto actual = table.schema(); difference.empty() && schema && actual != nullptr) {
-    difference = std::string(WithContext(actual->declared.CheckSame(*schema), "schema").message());
-  }
-  if (difference.empty()) return absl::OkStatus();
-  return Error(Reason::kOptionsDiffer, "table ", Quote(table.name()),
-               " exists with other options: ", difference);
+namespace {
+
+v1::TableInfo ExpectedOf(const v1::CreateTableRequest& request) {
+  v1::TableInfo expected;
+  *expected.mutable_options() = request.options();
+  if (request.has_created_with()) *expected.mutable_created_with() = request.created_with();
+  if (request.has_schema()) *expected.mutable_schema() = request.schema();
+  return expected;
 }
+
+}  // namespace
 
 absl::StatusOr<std::shared_ptr<Table>> Catalog::Create(const std::string& name,
                                                        const v1::TableOptions& options,
                                                        const std::optional<Schema>& schema) {
+  v1::TableInfo expected;
+  *expected.mutable_options() = options;
+  if (schema) *expected.mutable_schema() = EncodeSchema(*schema);
   const MutexLock lock(mutex_);
   RR_RETURN_IF_ERROR(status_);
-  return CreateLocked(name, options, schema);
+  return CreateLocked(name, expected);
 }
 
-absl::Status Catalog::Configure(const std::string& name, const v1::TableOptions& options,
-                                const std::optional<Schema>& schema) {
-  const MutexLock lock(mutex_);
-  return CreateLocked(name, options, schema).status();
-}
-
-absl::StatusOr<std::shared_ptr<Table>> Catalog::CreateCopy(const std::string& name,
-                                                           const v1::TableOptions& options,
-                                                           const std::optional<Schema>& schema) {
+absl::StatusOr<std::shared_ptr<Table>> Catalog::CreateCopy(const v1::CreateTableRequest& copy) {
   const MutexLock lock(mutex_);
   RR_RETURN_IF_ERROR(status_);
-  if (!tables_.contains(name) && std::ranges::count(dropped_, name) > 0) {
-    return Error(Reason::kNotFound, "table ", Quote(name), " was dropped");
+  if (!tables_.contains(copy.table()) && std::ranges::count(dropped_, copy.table()) > 0) {
+    return Error(Reason::kNotFound, "table ", Quote(copy.table()), " was dropped");
   }
-  return CreateLocked(name, options, schema);
+  return CreateLocked(copy.table(), ExpectedOf(copy));
+}
+
+absl::Status Catalog::ConfigureTable(const v1::CreateTableRequest& file, bool check_only) {
+  v1::TableInfo expected = ExpectedOf(file);
+  const auto found = tables_.find(file.table());
+  if (found == tables_.end() && check_only) return CheckTable(file);
+  const auto edit = [&](disk::Definition& table) { return FollowFile(table, file); };
+  const auto change = [&](Table& table) {
+    return TableChange(table, {.edit = edit, .check_only = check_only})
+        .Run({})
+        .OrTimeout()
+        .status();
+  };
+  if (found == tables_.end()) {
+    RR_ASSIGN_OR_RETURN(const auto table, CreateLocked(file.table(), expected));
+    return change(*table);
+  }
+  // Its options may differ, but not its schema, apart from keys that the file gives defaults.
+  Table& table = *found->second;
+  RR_RETURN_IF_ERROR(change(table));
+  if (!file.has_schema()) return absl::OkStatus();
+  RR_ASSIGN_OR_RETURN(const Schema offered, DecodeSchema(file.schema()));
+  disk::Definition edited = table.definition()->saved;
+  RR_RETURN_IF_ERROR(edit(edited));
+  RR_ASSIGN_OR_RETURN(const auto next, table.definition()->Become(std::move(edited)));
+  if (next->schema == nullptr) {
+    return check_only ? Definition::Create(next->saved, &offered).status()
+                      : table.ProposeSchema(offered).status();
+  }
+  *expected.mutable_options() = next->options();
+  return next->CheckSame(file.table(), expected);
+}
+
+absl::Status Catalog::Configure(std::span<const v1::CreateTableRequest> tables) {
+  const MutexLock lock(mutex_);
+  for (const bool check_only : {true, false}) {
+    for (const v1::CreateTableRequest& file : tables) {
+      RR_RETURN_IF_ERROR(
+          WithContext(ConfigureTable(file, check_only), "table " + Quote(file.table())));
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::shared_ptr<Table>> Catalog::CreateLocked(const std::string& name,
-                                                             const v1::TableOptions& options,
-                                                             const std::optional<Schema>& schema) {
+                                                             const v1::TableInfo& expected) {
   RR_RETURN_IF_ERROR(CheckName("table name", name));
-  RR_ASSIGN_OR_RETURN(const v1::TableOptions normalized, NormalizeOptions(options));
+  RR_ASSIGN_OR_RETURN(
+      const v1::TableOptions normalized,
+      NormalizeOptions(expected.has_created_with() ? expected.created_with() : expected.options()));
+  std::optional<Schema> schema;
+  if (expected.has_schema()) {
+    RR_ASSIGN_OR_RETURN(schema, DecodeSchema(expected.schema()));
+  }
   if (const auto found = tables_.find(name); found != tables_.end()) {
     Table& table = *found->second;
-    RR_RETURN_IF_ERROR(CheckSameTable(table, normalized, std::nullopt));
+    RR_RETURN_IF_ERROR(table.definition()->CheckSame(name, expected));
     if (schema) RR_RETURN_IF_ERROR(table.ProposeSchema(*schema).status());
-    RR_RETURN_IF_ERROR(CheckSameTable(table, normalized, schema));
+    // Another schema may have come first.
+    RR_RETURN_IF_ERROR(table.definition()->CheckSame(name, expected));
     return found->second;
   }
   if (tables_.size() >= kMaxTables) {
     return Error(Reason::kTooMany, "the daemon has ", kMaxTables, " tables, which is the limit");
   }
-  if (schema) RR_RETURN_IF_ERROR(TableSchema::Create(*schema, normalized).status());
+  if (schema)
+    RR_RETURN_IF_ERROR(Definition::Create(FirstDefinition(normalized), &*schema).status());
   uint64_t id = 0;
   if (Journal* journal = environment_.journal) {
     RR_RETURN_IF_ERROR(journal->AdmitChange());

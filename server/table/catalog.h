@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -21,17 +22,16 @@ class Catalog {
   // `environment` must outlive the catalog and its tables.
   explicit Catalog(const Environment& environment) : environment_(environment) {}
 
-  // Returns the table that exists, if it has the same options and schema.
+  // Returns the table that exists, if it has the same schema, and these options now or at first.
   absl::StatusOr<std::shared_ptr<Table>> Create(const std::string& name,
                                                 const v1::TableOptions& options,
                                                 const std::optional<Schema>& schema);
-  // The same before the daemon serves, whatever the status.
-  absl::Status Configure(const std::string& name, const v1::TableOptions& options,
-                         const std::optional<Schema>& schema);
-  // The same for a table that other shards have, unless it was dropped here since the start.
-  absl::StatusOr<std::shared_ptr<Table>> CreateCopy(const std::string& name,
-                                                    const v1::TableOptions& options,
-                                                    const std::optional<Schema>& schema);
+  // The same for a table that other shards have, unless it was dropped here since the start. A new
+  // one is as they were created.
+  absl::StatusOr<std::shared_ptr<Table>> CreateCopy(const v1::CreateTableRequest& copy);
+  // Before the daemon serves, whatever the status: creates the tables of the configuration file,
+  // and makes the changes that it has had. One that is refused is found before any is made.
+  absl::Status Configure(std::span<const v1::CreateTableRequest> tables);
   absl::StatusOr<std::shared_ptr<Table>> Find(const std::string& name) const;
   // In order of name.
   std::vector<std::shared_ptr<Table>> List() const;
@@ -53,11 +53,14 @@ class Catalog {
   void SetDraining(bool draining) { draining_ = draining; }
 
  private:
+  // One that exists must be as `expected`.
   absl::StatusOr<std::shared_ptr<Table>> CreateLocked(const std::string& name,
-                                                      const v1::TableOptions& options,
-                                                      const std::optional<Schema>& schema)
+                                                      const v1::TableInfo& expected)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::StatusOr<std::shared_ptr<Table>> FindLocked(const std::string& name) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  absl::Status ConfigureTable(const v1::CreateTableRequest& file, bool check_only)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Environment& environment_;
@@ -68,9 +71,5 @@ class Catalog {
   std::deque<std::string> dropped_ ABSL_GUARDED_BY(mutex_);
   std::atomic<bool> draining_ = false;
 };
-
-// OPTIONS_DIFFER unless the table has these options, and no schema but this one.
-absl::Status CheckSameTable(Table& table, const v1::TableOptions& options,
-                            const std::optional<Schema>& schema);
 
 }  // namespace replayring

@@ -18,7 +18,7 @@ void Forecast::Update(const TableState& table, bool is_dropped) {
   const size_t record_bytes = store.size() >= kTellingRecords
                                   ? store.record_bytes()
                                   : store.schema()->stored.record_bytes();
-  const int64_t full = is_dropped ? 0 : BytesWhenFull(table.options, streams, record_bytes);
+  const int64_t full = is_dropped ? 0 : BytesWhenFull(store.options(), streams, record_bytes);
   if (full == bytes_) return;
   MemoryBudget& budget = environment_.pool.budget();
   const int64_t all = budget.Forecast(full - std::exchange(bytes_, full));

@@ -41,9 +41,6 @@ absl::Status BuildRecords(const TableSchema& schema, const Projection& projectio
 }  // namespace
 
 Attempt<ReadResult> ReadStream(Table& table, const ReadRequest& request, const Caller& caller) {
-  if (request.start.value_or(0) < 0 || request.stop.value_or(0) < 0) {
-    return Error(Reason::kBadRequest, "start and stop are positions, which are not negative");
-  }
   const std::shared_ptr<const TableSchema> schema = table.schema();
   std::optional<Projection> projection;
   if (schema != nullptr) {
@@ -51,7 +48,8 @@ Attempt<ReadResult> ReadStream(Table& table, const ReadRequest& request, const C
   }
   ReadResult result{TensorDict({0})};
   std::optional<RecordReader> reader;
-  Range range;
+  Range& range = result.positions;
+  double alpha = 0;
   {
     const Table::Lock lock(table);
     RR_RETURN_IF_ERROR(lock.retired());
@@ -59,9 +57,15 @@ Attempt<ReadResult> ReadStream(Table& table, const ReadRequest& request, const C
     if (stream == nullptr) return table.NoStream(request.stream);
     const Ring& ring = stream->ring;
     result.stream_id = lock->store.streams().IdOf(*stream);
-    result.start = range.start = std::clamp(request.start.value_or(0), ring.oldest(), ring.end());
-    range.stop = std::clamp(request.stop.value_or(ring.end()), range.start, ring.end());
-    if (!projection) return result;
+    const auto position = [&](int64_t given) { return given < 0 ? ring.end() + given : given; };
+    range.start = std::clamp(position(request.start.value_or(0)), ring.oldest(), ring.end());
+    range.stop = std::clamp(position(request.stop.value_or(ring.end())), range.start, ring.end());
+    if (request.positions_only) return result;
+    // The table had no schema, and so no records, when the call began.
+    if (!projection) {
+      range.stop = range.start;
+      return result;
+    }
     RR_RETURN_IF_ERROR(projection->CheckSize(range.size()));
     const size_t record_bytes =
         std::max(schema->declared.record_bytes(), lock->store.record_bytes());
@@ -72,12 +76,13 @@ Attempt<ReadResult> ReadStream(Table& table, const ReadRequest& request, const C
     }
     const Slice slice{stream->slot, range};
     reader.emplace(schema, projection->fields(), 1, range.size()).Add(lock->store, {&slice, 1});
-    if (request.priorities && lock->view.sampler().priorities() != nullptr) {
-      result.priorities = lock->view.Weights(slice);
+    RR_ASSIGN_OR_RETURN(View * view, lock->FindView(request.view));
+    if (request.priorities && view->definition()->has_priorities()) {
+      result.priorities = view->index().Weights(slice);
+      alpha = view->options().priority_alpha();
     }
   }
-  for (double& weight : result.priorities)
-    weight = PriorityOf(weight, table.options().priority_alpha());
+  for (double& weight : result.priorities) weight = PriorityOf(weight, alpha);
   RR_RETURN_IF_ERROR(BuildRecords(*schema, *projection, *std::move(reader), range.size(), request,
                                   table.environment().pool.budget(), result));
   return result;

@@ -17,11 +17,13 @@ struct ReadRequest {
   std::vector<Key> keys;
   bool priorities = false;
   std::vector<int> accepted_codecs;
+  std::string view;
+  bool positions_only = false;
 };
 
 struct ReadResult {
   TensorDict records;
-  int64_t start = 0;
+  Range positions;
   uint64_t stream_id = 0;
   std::vector<double> priorities;
   CompressedLeaves compressed;

@@ -9,7 +9,7 @@ namespace replayring {
 // outside it. One that fails or has to wait has consumed nothing.
 Attempt<Batch> SampleBatch(Table& table, const SampleRequest& request, const Caller& caller);
 
-// Waits as SampleBatch would, and takes nothing.
+// Waits as SampleBatch would, and takes nothing. It begins the request's epoch at once.
 Attempt<Done> AwaitSample(Table& table, const SampleRequest& request, const Caller& caller);
 
 }  // namespace replayring

@@ -8,6 +8,7 @@
 #include "common/base/limits.h"
 #include "server/records/overwrite.h"
 #include "server/records/record_reader.h"
+#include "server/schema/edits.h"
 
 namespace replayring {
 namespace {
@@ -25,6 +26,16 @@ std::vector<size_t> FieldsToSave(RecordStore& store, const ImageRequest& request
   return fields;
 }
 
+// Null if those priorities have been forgotten, or in recovery are yet to be indexed.
+ViewIndex* FindPrioritySet(const TableState& table, uint64_t set) {
+  for (const auto& view : table.views.all()) {
+    const ViewDefinition& indexed = view->index().definition();
+    if (view->index().is_complete() && indexed.has_priorities() && indexed.priority_set == set)
+      return &view->index();
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 Rope CaptureImage(Table& table, const ImageRequest& request, Range& rest, disk::Image& image) {
@@ -38,7 +49,14 @@ Rope CaptureImage(Table& table, const ImageRequest& request, Range& rest, disk::
     int64_t count = std::min(rest.size(), kMaxImageRecords);
     if (request.part == ImageRequest::Part::kWeights) {
       const Slice slice{stream->slot, {rest.start, rest.start + count}};
-      columns.push_back(Tensor::Of<double>(lock->view.Weights(slice), {count}));
+      const ViewIndex* index = FindPrioritySet(*lock, request.priority_set);
+      if (index == nullptr) {
+        rest = {};
+        return {};
+      }
+      image.set_priority_set(request.priority_set);
+      image.set_priority_alpha(index->definition().options.priority_alpha());
+      columns.push_back(Tensor::Of<double>(index->Weights(slice), {count}));
     } else {
       count = std::min<int64_t>(count, 1 + kImageBytes / (lock->store.record_bytes() + 1));
       // These records may have far longer texts than most.
@@ -102,18 +120,13 @@ absl::Status FillRecords(TableState& table, std::span<const size_t> fields, cons
   return Overwrite(store, fields, sources, targets).Run(no_lock);
 }
 
-absl::Status FillWeights(TableState& table, std::span<const double> weights,
-                         const SavedRows& rows) {
+void FillWeights(TableState& table, ViewIndex& index, std::span<const double> weights, double alpha,
+                 const SavedRows& rows) {
   const Stream* stream = table.store.streams().FindBySerial(rows.serial);
   const Range held = stream != nullptr ? rows.positions.Within(stream->held()) : Range{};
-  if (held.size() == 0) return absl::OkStatus();
-  if (table.view.sampler().priorities() == nullptr ||
-      !std::ranges::all_of(weights, IsValidWeight)) {
-    return absl::DataLossError("saved priorities do not fit their table");
-  }
+  if (held.size() == 0) return;
   const int64_t first = rows.first_row + held.start - rows.positions.start;
-  table.view.RestoreWeights(stream->slot, held.start, weights.subspan(first, held.size()));
-  return absl::OkStatus();
+  index.RestoreWeights(stream->slot, held.start, weights.subspan(first, held.size()), alpha);
 }
 
 absl::Status FillFromImage(TableState& table, const disk::Image& image, const Bytes& data) {
@@ -122,8 +135,18 @@ absl::Status FillFromImage(TableState& table, const disk::Image& image, const By
     const std::vector<size_t> fields(image.fields().begin(), image.fields().end());
     return FillRecords(table, fields, data, image.count(), {&rows, 1});
   }
-  RR_ASSIGN_OR_RETURN(const Tensor weights, Tensor::Create(DType::kFloat64, {image.count()}, data));
-  return FillWeights(table, weights.Contiguous().values<double>(), rows);
+  RR_ASSIGN_OR_RETURN(Tensor weights, Tensor::Create(DType::kFloat64, {image.count()}, data));
+  weights = weights.Contiguous();
+  if (!std::ranges::all_of(weights.values<double>(), IsValidWeight)) {
+    return absl::DataLossError("saved priorities make no sense");
+  }
+  const double alpha = image.has_priority_alpha()
+                           ? image.priority_alpha()
+                           : CreatedWith(table.definition()->saved.views(0)).priority_alpha();
+  if (ViewIndex* index = FindPrioritySet(table, image.priority_set())) {
+    FillWeights(table, *index, weights.values<double>(), alpha, rows);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace replayring

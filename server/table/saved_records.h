@@ -19,6 +19,8 @@ struct ImageRequest {
   uint64_t serial;
   // For kUpdatedFields: those that were updated before the checkpoint began.
   const std::set<size_t>* earlier_fields = nullptr;
+  // For kWeights.
+  uint64_t priority_set = 0;
 };
 
 // Takes a piece off the front of `rest`, describes it in `image`, and returns its data. The piece
@@ -39,7 +41,9 @@ struct SavedRows {
 // of the fields.
 absl::Status FillRecords(TableState& table, std::span<const size_t> fields, const Rope& data,
                          int64_t count, std::span<const SavedRows> rows);
-absl::Status FillWeights(TableState& table, std::span<const double> weights, const SavedRows& rows);
+// The weights are for `alpha`.
+void FillWeights(TableState& table, ViewIndex& index, std::span<const double> weights, double alpha,
+                 const SavedRows& rows);
 absl::Status FillFromImage(TableState& table, const disk::Image& image, const Bytes& data);
 
 }  // namespace replayring

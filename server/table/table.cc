@@ -15,12 +15,13 @@ namespace {
 // that changed nothing.
 std::optional<Rope> DescribeWrite(RecordStore& store, const StagedRows* rows,
                                   disk::Event::Write& write) {
-  for (const Stream* stream : store.TakeEvictedByText()) {
+  for (const Stream* stream : store.TakeUnloggedEvictions()) {
     write.add_evicted_streams(stream->serial);
     write.add_evicted_before(stream->ring.oldest());
   }
   if (rows == nullptr)
     return write.evicted_streams().empty() ? std::nullopt : std::optional(Rope());
+  write.set_defaults(store.schema()->defaults.size());
   write.set_sequence(rows->chunk.sequence);
   write.set_imported(rows->chunk.imported);
   write.set_rows(rows->chunk.rows());
@@ -50,17 +51,25 @@ uint64_t Table::Lock::Commit(disk::Event event, const StagedRows* rows) const {
   TableState& state = *table_.state_;
   RR_CHECK(state.Apply(event, rows).ok());
   table_.forecast_.Update(state, event.has_drop_table());
-  WaitingCalls& waiting = state.view.waiting();
   // A writer that has been fenced or dropped need not wait for pacing to learn of it.
-  if (event.has_open() || event.has_drop_stream()) waiting.WakeWrites();
-  event.has_drop_table() ? waiting.WakeAll() : waiting.WakeAdmitted();
+  if (event.has_open() || event.has_drop_stream()) state.views.waiting_writes().WakeAll();
+  const bool defines = event.has_schema() || event.has_define();
+  (defines || event.has_drop_table()) ? state.views.WakeAll() : state.views.WakeAdmitted();
 
   Journal* const journal = table_.environment_.journal;
   if (journal == nullptr) return 0;
   event.set_table(state.id);
   std::optional<Rope> data =
       event.has_write() ? DescribeWrite(state.store, rows, *event.mutable_write()) : Rope();
-  return data ? journal->Append(std::move(event), *std::move(data)) : 0;
+  const uint64_t number = data ? journal->Append(std::move(event), *std::move(data)) : 0;
+  if (defines) table_.defined_ = number;
+  return number;
+}
+
+uint64_t Table::Lock::CommitEvictions() const {
+  disk::Event no_rows;
+  no_rows.mutable_write();
+  return Commit(std::move(no_rows));
 }
 
 void Table::Lock::FreeDiscarded() {
@@ -82,31 +91,17 @@ Table::Table(std::unique_ptr<TableState> state, const Environment& environment)
   }
 }
 
-std::shared_ptr<const TableSchema> Table::schema() { return Lock(*this)->store.schema(); }
-
 absl::StatusOr<std::shared_ptr<const TableSchema>> Table::ProposeSchema(const Schema& schema) {
-  if (auto existing = this->schema()) return existing;
-  disk::Event event;
-  *event.mutable_schema() = EncodeSchema(schema);
-  RR_ASSIGN_OR_RETURN(const Schema as_logged, DecodeSchema(event.schema()));
-  RR_RETURN_IF_ERROR(TableSchema::Create(as_logged, options()).status());
-  const Lock lock(*this);
-  RR_RETURN_IF_ERROR(lock.retired());
-  if (lock->store.schema() == nullptr) defined_ = lock.Commit(std::move(event));
-  return lock->store.schema();
-}
-
-uint64_t Table::defined() {
-  const Lock lock(*this);
-  return defined_;
-}
-
-v1::TableInfo Table::Describe() {
-  v1::TableInfo info;
-  info.set_name(name());
-  *info.mutable_options() = options();
-  if (const auto known = schema()) *info.mutable_schema() = EncodeSchema(known->declared);
-  return info;
+  for (auto checked = definition(); checked->schema == nullptr; checked = definition()) {
+    disk::Event event;
+    *event.mutable_schema() = EncodeSchema(schema);
+    RR_ASSIGN_OR_RETURN(const Schema as_logged, DecodeSchema(event.schema()));
+    RR_RETURN_IF_ERROR(Definition::Create(checked->saved, &as_logged).status());
+    const Lock lock(*this);
+    RR_RETURN_IF_ERROR(lock.retired());
+    if (lock->definition() == checked) lock.Commit(std::move(event));
+  }
+  return this->schema();
 }
 
 std::vector<v1::StreamInfo> Table::ListStreams() {
@@ -143,21 +138,36 @@ std::vector<bool> Table::Holds(const std::vector<std::string>& streams) {
 }
 
 v1::TableStats Table::Stats() {
-  v1::TableStats stats;
-  stats.set_name(name());
   const Lock lock(*this);
-  stats.set_size(lock->store.size());
-  stats.set_bytes(lock->store.bytes());
-  stats.set_streams(static_cast<int64_t>(lock->store.streams().size()));
-  stats.set_capacity(RecordsWhenFull(options(), stats.streams()));
-  stats.set_writes_refused(writes_refused_);
-  lock->view.AddStats(stats);
-  return stats;
+  v1::TableStats shared;
+  shared.set_size(lock->store.size());
+  shared.set_bytes(lock->store.bytes());
+  shared.set_streams(static_cast<int64_t>(lock->store.streams().size()));
+  shared.set_capacity(RecordsWhenFull(lock->store.options(), shared.streams()));
+  shared.set_writes_refused(writes_refused_);
+  lock->views.waiting_writes().AddStats(shared);
+  v1::TableStats table = shared;
+  for (const auto& view : lock->views.all()) {
+    const bool is_default = IsDefaultView(view->name());
+    v1::TableStats& stats = is_default ? table : *table.add_views() = shared;
+    stats.set_name(is_default ? name() : view->name());
+    view->AddStats(stats);
+  }
+  return table;
 }
 
-v1::Offer Table::Offer() { return Lock(*this)->Offer(); }
+absl::StatusOr<v1::Offer> Table::Offer(const std::string& view) {
+  const Lock lock(*this);
+  RR_ASSIGN_OR_RETURN(const View* found, lock->FindView(view));
+  return lock->Offer(*found);
+}
 
-AgeHistogram Table::SampledAges() { return Lock(*this)->view.sampled_ages(); }
+std::map<std::string, AgeHistogram> Table::SampledAges() {
+  std::map<std::string, AgeHistogram> ages;
+  const Lock lock(*this);
+  for (const auto& view : lock->views.all()) ages[view->name()] = view->sampled_ages();
+  return ages;
+}
 
 absl::Status Table::NoStream(const std::string& stream) const {
   RR_RETURN_IF_ERROR(CheckName("stream name", stream));
@@ -220,7 +230,7 @@ void Table::Empty() {
 void Table::Retire(absl::Status why) {
   const Lock lock(*this);
   if (ReasonOf(retired_) != Reason::kNotFound) retired_ = std::move(why);
-  lock->view.waiting().WakeAll();
+  lock->views.WakeAll();
 }
 
 disk::Checkpoint::Table Table::Save(const Journal& journal, TableState::Changes& changes) {
@@ -235,7 +245,8 @@ void Table::Unpark(const Waiter& waiter) {
   if (environment_.journal != nullptr) environment_.journal->Unpark(waiter);
   const Lock lock(*this);
   turns_.Unpark(&waiter);
-  lock->view.waiting().Unpark(&waiter);
+  changes_.Unpark(&waiter);
+  lock->views.Unpark(&waiter);
 }
 
 }  // namespace replayring

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -14,7 +15,7 @@
 namespace replayring {
 
 // A TableState behind one lock. Thread-safe. The calls that move records have files of their own:
-// writing.h, sampling.h, reading.h and updating.h.
+// writing.h, sampling.h, reading.h and updating.h. So do changing.h and episodes.h.
 //
 // A call that fails has changed nothing. One that returns a number is durable once the journal's
 // events up to that one are.
@@ -34,13 +35,23 @@ class Table {
     absl::Status AdmitChange() const;
 
     // Writes that copy outside the lock, and long samples and reads, share their turns. Updates,
-    // clearing and dropping have theirs alone. A short sample or read needs none.
+    // clearing, dropping and the last step of a change have theirs alone. A short sample or read
+    // needs none.
     Attempt<Turns::Turn> TakeTurn(Turns::Kind kind, const Caller& caller) const {
       return table_.turns_.Take(kind, caller);
     }
 
+    // Changes to the definition take theirs one after another, from the first step to the last.
+    Attempt<Turns::Turn> TakeTurnToChange(const Caller& caller) const {
+      return table_.changes_.Take(Turns::Kind::kExclusive, caller);
+    }
+
     // Applies an event that has been checked, gives it to the journal, and returns its number.
     uint64_t Commit(disk::Event event, const StagedRows* rows = nullptr) const;
+    // Evicts down to the table's limits, and logs the evictions that recovery would not repeat.
+    uint64_t CommitEvictions() const;
+    // The journal's number for its creation, its schema or its definition, whichever came last.
+    uint64_t defined() const { return table_.defined_; }
     // Frees what events have taken out of the table, without the lock.
     void FreeDiscarded();
     void CountRefusedWrite() const { ++table_.writes_refused_; }
@@ -53,23 +64,22 @@ class Table {
 
   uint64_t id() const { return state_->id; }
   const std::string& name() const { return state_->name; }
-  const v1::TableOptions& options() const { return state_->options; }
-  uint64_t fingerprint() const { return state_->fingerprint; }
   const Environment& environment() const { return environment_; }
 
+  std::shared_ptr<const Definition> definition() { return Lock(*this)->definition(); }
   // Null until one is proposed.
-  std::shared_ptr<const TableSchema> schema();
+  std::shared_ptr<const TableSchema> schema() { return Lock(*this)->store.schema(); }
   // Takes `schema` unless the table has one, and returns the one that it has now.
   absl::StatusOr<std::shared_ptr<const TableSchema>> ProposeSchema(const Schema& schema);
-  // The journal's number for its creation or its schema, whichever came last.
-  uint64_t defined();
+  uint64_t defined() { return Lock(*this).defined(); }
 
-  v1::TableInfo Describe();
+  v1::TableInfo Describe() { return definition()->Describe(name()); }
   std::vector<v1::StreamInfo> ListStreams();
   std::vector<bool> Holds(const std::vector<std::string>& streams);
   v1::TableStats Stats();
-  v1::Offer Offer();
-  AgeHistogram SampledAges();
+  absl::StatusOr<v1::Offer> Offer(const std::string& view);
+  // By view.
+  std::map<std::string, AgeHistogram> SampledAges();
 
   Attempt<uint64_t> Clear(const Caller& caller);
   Attempt<uint64_t> DropStream(const std::string& stream, const Caller& caller);
@@ -95,6 +105,7 @@ class Table {
   // Its const members may be read without the lock.
   const std::unique_ptr<TableState> state_;
   Turns turns_;
+  Turns changes_;
   Forecast forecast_;
   absl::Status retired_;
   uint64_t defined_;

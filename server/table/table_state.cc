@@ -4,24 +4,50 @@
 
 #include "common/wire/codec.h"
 #include "server/records/fencing.h"
-#include "server/schema/options.h"
+#include "server/schema/edits.h"
 
 namespace replayring {
 
-TableState::TableState(uint64_t id, std::string name, v1::TableOptions options,
+TableState::TableState(uint64_t id, std::string name, std::shared_ptr<const Definition> definition,
                        const Environment& environment)
     : id(id),
       name(std::move(name)),
-      options(std::move(options)),
-      fingerprint(Fingerprint(this->options)),
-      store(this->options, environment.pool, FirstStreamId(environment)),
-      view(this->options, store, environment) {}
+      store(std::move(definition), environment.pool, FirstStreamId(environment)),
+      views(store, environment) {}
+
+TableState::TableState(uint64_t id, std::string name, const v1::TableOptions& options,
+                       const Environment& environment)
+    : TableState(id, std::move(name), *Definition::Create(FirstDefinition(options), nullptr),
+                 environment) {}
+
+absl::StatusOr<View*> TableState::FindView(const std::string& view) const {
+  if (View* found = views.Find(view)) return found;
+  return WithContext(NoView(definition()->saved, view), "table " + Quote(name));
+}
 
 absl::Status TableState::SetSchema(const v1::Layout& layout) {
   if (store.schema() != nullptr) return absl::DataLossError("a table is given a second schema");
-  RR_ASSIGN_OR_RETURN(const Schema declared, DecodeSchema(layout));
-  RR_ASSIGN_OR_RETURN(auto schema, TableSchema::Create(declared, options));
-  store.SetSchema(std::move(schema));
+  RR_ASSIGN_OR_RETURN(const Schema offered, DecodeSchema(layout));
+  RR_ASSIGN_OR_RETURN(auto next, Definition::Create(definition()->saved, &offered));
+  store.Redefine(std::move(next), std::nullopt);
+  views.Redefine();
+  return absl::OkStatus();
+}
+
+absl::Status TableState::Define(const disk::Definition& saved) {
+  std::shared_ptr<const Definition> next = views.next();
+  std::optional<DefaultColumns> columns = std::exchange(prepared_columns, {});
+  // In recovery nothing has been prepared.
+  if (next == nullptr) {
+    RR_ASSIGN_OR_RETURN(next, definition()->Become(saved));
+    if (std::optional<DefaultColumns> unfilled = store.ColumnsFor(*next)) {
+      RR_RETURN_IF_ERROR(
+          store.budget().CheckRoom(store.size() * unfilled->bytes(), MemoryUse::Growth()));
+      columns = std::move(unfilled);
+    }
+  }
+  store.Redefine(std::move(next), std::move(columns));
+  views.Redefine();
   return absl::OkStatus();
 }
 
@@ -30,7 +56,7 @@ void TableState::ApplyWrite(const disk::Event::Write& write, const StagedRows* r
     store.Commit(rows->chunk, rows->placements);
     int64_t records = 0;
     for (const Placement& placement : rows->placements) records += placement.count;
-    view.CountWritten(records, rows->is_paced);
+    for (const auto& view : views.all()) view->CountWritten(records, rows->is_paced);
   }
   store.Trim();
   for (int i = 0; i < write.evicted_streams_size(); ++i) {
@@ -46,6 +72,8 @@ absl::Status TableState::Apply(const disk::Event& event, const StagedRows* rows)
   switch (event.kind_case()) {
     case disk::Event::kSchema:
       return SetSchema(event.schema());
+    case disk::Event::kDefine:
+      return Define(event.define());
     case disk::Event::kOpen:
       TakeStreams(store, event.open());
       break;
@@ -59,8 +87,8 @@ absl::Status TableState::Apply(const disk::Event& event, const StagedRows* rows)
       break;
     case disk::Event::kClear:
       ++clears_;
-      discarded_sampler_ = view.Clear();
       store.Clear();
+      views.Clear();
       break;
     case disk::Event::kEndStreams:
       for (Stream* stream : streams.All()) store.LeaveGap(*stream);
@@ -78,7 +106,8 @@ absl::Status TableState::Apply(const disk::Event& event, const StagedRows* rows)
 }
 
 void TableState::Empty() {
-  discarded_sampler_ = view.Clear();
+  store.Clear();
+  views.Clear();
   for (Stream* stream : store.streams().All()) store.Remove(*stream);
 }
 
@@ -86,10 +115,10 @@ disk::Checkpoint::Table TableState::Save() const {
   disk::Checkpoint::Table saved;
   saved.set_id(id);
   saved.set_name(name);
-  *saved.mutable_options() = options;
-  if (store.schema() != nullptr) *saved.mutable_schema() = EncodeSchema(store.schema()->declared);
+  *saved.mutable_definition() = definition()->saved;
+  if (store.schema() != nullptr) *saved.mutable_schema() = EncodeSchema(store.schema()->required);
   store.Save(saved);
-  view.Save(saved);
+  views.Save(saved);
   return saved;
 }
 
@@ -97,27 +126,30 @@ TableState::Changes TableState::TakeChanges() {
   Changes changes{std::exchange(store.updated_fields(), {})};
   for (Stream* stream : store.streams().All()) {
     changes.records.push_back(std::exchange(stream->updated, {}));
-    if (view.sampler().priorities() != nullptr)
-      changes.weights.push_back(view.TakeChangedWeights(*stream));
+    std::vector<Range>& weights = changes.weights.emplace_back();
+    for (const auto& view : views.all()) {
+      if (!view->definition()->has_priorities()) continue;
+      std::ranges::copy(view->index().TakeChangedWeights(*stream), std::back_inserter(weights));
+    }
   }
   return changes;
 }
 
 absl::StatusOr<std::unique_ptr<TableState>> TableState::Restore(
     const disk::Checkpoint::Table& saved, const Environment& environment) {
-  auto state = std::make_unique<TableState>(saved.id(), saved.name(), saved.options(), environment);
+  RR_ASSIGN_OR_RETURN(auto definition, Definition::Create(DefinitionOf(saved), nullptr));
+  auto state =
+      std::make_unique<TableState>(saved.id(), saved.name(), std::move(definition), environment);
   if (saved.has_schema()) RR_RETURN_IF_ERROR(state->SetSchema(saved.schema()));
   RR_RETURN_IF_ERROR(state->store.Restore(saved));
-  RR_RETURN_IF_ERROR(state->view.Restore(saved));
-  state->store.ChargeIndexes();
+  RR_RETURN_IF_ERROR(state->views.Restore(saved));
   return state;
 }
 
-v1::Offer TableState::Offer() const {
+v1::Offer TableState::Offer(const View& view) const {
   v1::Offer offer;
   view.AddOffer(offer);
   offer.set_generation(store.streams().first_id() + clears_);
-  offer.set_options_fingerprint(fingerprint);
   if (store.schema() != nullptr) offer.set_schema_fingerprint(store.schema()->fingerprint);
   return offer;
 }

@@ -10,7 +10,7 @@
 
 #include "replayring/disk/format.pb.h"
 #include "server/records/record_store.h"
-#include "server/table/view.h"
+#include "server/table/views.h"
 
 namespace replayring {
 
@@ -21,36 +21,41 @@ struct StagedRows {
   bool is_paced;
 };
 
-// All that a table is, without its lock: one store and its view. Calls and recovery both change its
-// streams and records through Apply, with the same events, so the two cannot come to differ.
+// All that a table is, without its lock: one store and its views. Calls and recovery both change
+// its streams and records through Apply, with the same events, so the two cannot come to differ.
 class TableState {
  public:
   // What an event has taken out of the table. Freeing it can take long, so it is done unlocked.
   struct Discarded {
     std::vector<std::vector<Column>> columns;
-    std::optional<StreamingSliceSampler> sampler;
+    Views::Discarded views;
   };
 
   // What has been updated since the last checkpoint. The lists are in order of slot.
   struct Changes {
     std::set<size_t> fields;
     std::vector<ChangedPositions> records;
-    // Empty without priorities.
-    std::vector<ChangedWeights> weights;
+    // Those of any view.
+    std::vector<std::vector<Range>> weights;
   };
 
-  // `options` come from NormalizeOptions. `id` is the journal's number for its creation.
-  TableState(uint64_t id, std::string name, v1::TableOptions options,
+  // `id` is the journal's number for its creation.
+  TableState(uint64_t id, std::string name, std::shared_ptr<const Definition> definition,
              const Environment& environment);
+  // `options` come from NormalizeOptions.
+  TableState(uint64_t id, std::string name, const v1::TableOptions& options,
+             const Environment& environment);
+
+  const std::shared_ptr<const Definition>& definition() const { return store.definition(); }
+  // NOT_FOUND if there is none.
+  absl::StatusOr<View*> FindView(const std::string& view) const;
 
   // A call checks first that its event can be applied. DATA_LOSS is for one from a damaged log.
   absl::Status Apply(const disk::Event& event, const StagedRows* rows = nullptr);
   // For a table that has been dropped. Its streams' owners stay, so that a writer which had been
   // fenced learns of that.
   void Empty();
-  Discarded TakeDiscarded() {
-    return {store.TakeDiscarded(), std::exchange(discarded_sampler_, {})};
-  }
+  Discarded TakeDiscarded() { return {store.TakeDiscarded(), views.TakeDiscarded()}; }
 
   // All but the records' values and weights.
   disk::Checkpoint::Table Save() const;
@@ -59,21 +64,21 @@ class TableState {
   static absl::StatusOr<std::unique_ptr<TableState>> Restore(const disk::Checkpoint::Table& saved,
                                                              const Environment& environment);
 
-  v1::Offer Offer() const;
+  v1::Offer Offer(const View& view) const;
 
   const uint64_t id;
   const std::string name;
-  const v1::TableOptions options;
-  const uint64_t fingerprint;
   RecordStore store;
-  View view;
+  Views views;
+  // Columns that are filled already, for the definition that the views have prepared.
+  std::optional<DefaultColumns> prepared_columns;
 
  private:
   absl::Status SetSchema(const v1::Layout& layout);
+  absl::Status Define(const disk::Definition& saved);
   void ApplyWrite(const disk::Event::Write& write, const StagedRows* rows);
 
   uint64_t clears_ = 0;
-  std::optional<StreamingSliceSampler> discarded_sampler_;
 };
 
 }  // namespace replayring

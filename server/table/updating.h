@@ -10,7 +10,7 @@ namespace replayring {
 // Writes wait while it is applied. Short samples go on, and see all of it or none.
 Attempt<Outcomes> ApplyPatch(Table& table, const Patch& patch, const Caller& caller);
 
-Attempt<Outcomes> UpdatePriorities(Table& table, const Tensor& handles, const Tensor& priorities,
-                                   const Caller& caller);
+Attempt<Outcomes> UpdatePriorities(Table& table, const std::string& view, const Tensor& handles,
+                                   const Tensor& priorities, const Caller& caller);
 
 }  // namespace replayring

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "common/base/limits.h"
-#include "server/records/record_reader.h"
 #include "server/schema/options.h"
 
 namespace replayring {
@@ -20,83 +19,143 @@ uint64_t SeedOf(const v1::TableOptions& options, const Environment& environment)
 
 }  // namespace
 
-View::View(const v1::TableOptions& options, RecordStore& store, const Environment& environment)
-    : options_(options),
+View::View(std::shared_ptr<const ViewDefinition> definition, RecordStore& store,
+           const Environment& environment)
+    : definition_(std::move(definition)),
       store_(store),
       environment_(environment),
-      sampler_(options),
-      pacer_(options),
-      waiting_(sampler_, pacer_, environment.now_micros, [this] { return MaxWindows(); }),
-      random_(SeedOf(options, environment)) {
-  store.AddObserver(*this);
-}
+      index_(definition_, store),
+      pacer_(options()),
+      waiting_(index_.sampler(), pacer_, environment.now_micros, [this] { return MaxWindows(); }),
+      random_(SeedOf(options(), environment)) {}
 
 void View::OnReset(size_t slot, int64_t end) {
-  sampler_.Reset(slot, end);
-  if (sampler_.priorities() == nullptr) return;
-  if (slot >= changed_weights_.size()) changed_weights_.resize(slot + 1);
-  changed_weights_[slot] = {.first_unsaved = end};
+  index_.OnReset(slot, end);
+  if (next_) next_->OnReset(slot, end);
 }
 
 void View::OnAppend(size_t slot, const Chunk& chunk, int64_t first_row, int64_t count,
                     int64_t arrival) {
-  sampler_.Append(slot,
-                  {chunk.boundaries, chunk.weights, first_row, count, arrival, !chunk.imported});
+  index_.OnAppend(slot, chunk, first_row, count, arrival);
+  if (next_) next_->OnAppend(slot, chunk, first_row, count, arrival);
 }
 
+void View::OnGap(size_t slot) {
+  index_.OnGap(slot);
+  if (next_) next_->OnGap(slot);
+}
+
+void View::OnEvict(size_t slot, int64_t position) {
+  index_.OnEvict(slot, position);
+  if (next_) next_->OnEvict(slot, position);
+}
+
+size_t View::index_bytes() const {
+  return index_.index_bytes() + (next_ ? next_->index_bytes() : 0);
+}
+
+void View::Prepare(const std::shared_ptr<const ViewDefinition>& next) {
+  if (!index_.Serves(*next)) next_.emplace(next, store_);
+}
+
+void View::CancelPreparation(OldIndexes& old) {
+  if (next_) old.push_back(*std::exchange(next_, {}));
+}
+
+void View::SwitchToNext(OldIndexes& old) {
+  next_->Succeed(index_);
+  old.push_back(std::exchange(index_, *std::exchange(next_, {})));
+}
+
+void View::Redefine(std::shared_ptr<const ViewDefinition> next, OldIndexes& old) {
+  if (next->options.has_seed() != options().has_seed() ||
+      next->options.seed() != options().seed()) {
+    random_.seed(SeedOf(next->options, environment_));
+  }
+  definition_ = std::move(next);
+  pacer_.Alter(options());
+  if (next_) SwitchToNext(old);
+  if (index_.Serves(*definition_)) index_.Redefine(definition_);
+  if (store_.size() == 0) Settle(old);
+}
+
+void View::Settle(OldIndexes& old) {
+  if (!index_.is_complete()) index_ = ViewIndex(definition_, store_);
+  Prepare(definition_);
+  while (!is_built()) Build();
+  if (next_) SwitchToNext(old);
+}
+
+void View::Clear(OldIndexes& old) {
+  pacer_.Restore({});
+  fresh_served_ = fallback_served_ = 0;
+  ViewIndex empty(definition_, store_);
+  empty.StartOver(index_);
+  old.push_back(std::exchange(index_, std::move(empty)));
+  if (next_) old.push_back(std::exchange(*next_, ViewIndex(next_->shared_definition(), store_)));
+}
+
+std::string View::Place() const { return IsDefaultView(name()) ? "" : " in view " + Quote(name()); }
+
 int64_t View::MaxWindows() const {
-  const int64_t length = SliceLength(options_);
+  const v1::TableOptions& limits = store_.options();
+  const int64_t length = SliceLength(options());
   const size_t streams = std::max<size_t>(store_.streams().size(), 1);
   // A window lies within one stream.
-  const int64_t in_each = options_.stream_capacity() / length;
+  const int64_t in_each = limits.stream_capacity() / length;
   const double in_streams = static_cast<double>(in_each) * static_cast<double>(streams);
-  int64_t records = RecordsWhenFull(options_, streams);
-  if (options_.has_max_bytes() && store_.bytes() > 0) {
-    records = std::min<int64_t>(records,
-                                options_.max_bytes() / std::max<size_t>(store_.record_bytes(), 1));
+  int64_t records = RecordsWhenFull(limits, streams);
+  if (limits.has_max_bytes() && store_.bytes() > 0) {
+    records =
+        std::min<int64_t>(records, limits.max_bytes() / std::max<size_t>(store_.record_bytes(), 1));
   }
   return std::min(records / length, static_cast<int64_t>(std::min(in_streams, 1e18)));
 }
 
 void View::Promise(int64_t windows, int64_t slices) {
   waiting_.Promise(windows);
-  pacer_.CountSampled(slices * SliceLength(options_));
+  pacer_.CountSampled(slices * SliceLength(options()));
 }
 
 std::string View::DescribeLack(int64_t slices) const {
-  if (options_.fallback() == v1::FALLBACK_NONE) {
-    std::string lack =
-        absl::StrCat(slices, " fresh windows; ", sampler_.fresh().size(), " are queued");
-    if (options_.strict_length()) return lack;
-    return absl::StrCat(lack, ". Only full windows of ", options_.slice_len(),
-                        " records are queued, even with strict_length=False");
+  const char* const units = options().episodes() ? "episodes" : "windows";
+  if (options().fallback() == v1::FALLBACK_NONE) {
+    std::string lack = absl::StrCat(slices, " fresh ", units, Place(), "; ",
+                                    sampler().fresh().size(), " are queued");
+    if (options().strict_length()) return lack;
+    return absl::StrCat(lack, ". Only full windows of ", options().slice_len(),
+                        " records are queued, even with strict_length=False; episodes=True queues "
+                        "whole episodes of any length");
   }
   if (store_.size() == 0) return "records; the table is empty";
-  return absl::StrCat("a trajectory of at least ", options_.slice_len(), " records; the table has ",
-                      store_.size(), " records, all in shorter ones");
+  if (options().episodes()) {
+    return absl::StrCat("a finished episode", Place(), "; the table has ", store_.size(),
+                        " records, all in episodes that are unfinished or cut off");
+  }
+  return absl::StrCat("a trajectory of at least ", options().slice_len(), " records", Place(),
+                      "; the table has ", store_.size(), " records, all in shorter ones");
 }
 
-Attempt<Done> View::AdmitSample(int64_t slices, bool fresh, bool takes, const Caller& caller) {
-  switch (waiting_.AdmitSample({slices, fresh, takes}, caller.waiter)) {
-    case WaitingCalls::Obstacle::kNone:
+Attempt<Done> View::AdmitSample(const SampleNeed& need, const Caller& caller) {
+  switch (waiting_.Admit(need, caller.waiter)) {
+    case WaitingSamples::Obstacle::kNone:
       return Done();
-    case WaitingCalls::Obstacle::kPacing:
-      return Waiting::For(pacer_.DescribeSampleWait());
-    case WaitingCalls::Obstacle::kTooFewSlices:
-      return Waiting::For(DescribeLack(slices));
-    case WaitingCalls::Obstacle::kEarlierCall:
-      return Waiting::For("an earlier call, which needs more than the ", sampler_.fresh().size(),
-                          " fresh windows that are queued");
+    case WaitingSamples::Obstacle::kPacing:
+      return Waiting::For(pacer_.DescribeSampleWait(), Place());
+    case WaitingSamples::Obstacle::kTooFewSlices:
+      return Waiting::For(DescribeLack(need.slices));
+    case WaitingSamples::Obstacle::kEarlierCall:
+      return Waiting::For("an earlier call", Place(), ", which needs more than the ",
+                          sampler().fresh().size(), " fresh windows that are queued");
     default:
       return Waiting::ForTurn();
   }
 }
 
-Attempt<Done> View::AdmitWrite(const Caller& caller) {
-  const WaitingCalls::Obstacle obstacle = waiting_.AdmitWrite(caller.waiter);
-  if (obstacle == WaitingCalls::Obstacle::kNone) return Done();
-  return obstacle == WaitingCalls::Obstacle::kPacing ? Waiting::For(pacer_.DescribeWriteWait())
-                                                     : Waiting::ForTurn();
+void View::EnterEpoch(std::optional<uint64_t> number) {
+  if (sampler().epoch() == nullptr) return;
+  index_.sampler().EnterEpoch(number);
+  store_.ChargeIndexes();
 }
 
 void View::ObserveAges(const Choice& choice) {
@@ -125,25 +184,16 @@ void View::CountWritten(int64_t records, bool is_paced) {
 }
 
 void View::SetWeight(size_t slot, int64_t position, double weight) {
-  constexpr int64_t kWeightsPerGroup = 512;
-  sampler_.SetWeights(slot, position, {&weight, 1});
-  sampler_.NoteWeight(weight);
-  if (environment_.journal == nullptr) return;
-  changed_weights_[slot].updated.Add({position, position + 1}, kWeightsPerGroup);
+  index_.SetWeight(slot, position, weight, options().priority_alpha());
+  if (next_ && next_->SharesPriorities(*definition_)) {
+    next_->SetWeight(slot, position, weight, options().priority_alpha());
+  }
 }
 
-std::vector<double> View::Weights(const Slice& slice) const {
-  const PriorityIndex& stream = sampler_.priorities()->streams[slice.slot];
-  std::vector<double> weights(slice.records.size());
-  for (int64_t i = 0; i < slice.records.size(); ++i)
-    weights[i] = stream.Weight(slice.records.start + i);
-  return weights;
-}
-
-StreamingSliceSampler View::Clear() {
-  pacer_.Restore({});
-  fresh_served_ = fallback_served_ = 0;
-  return std::exchange(sampler_, StreamingSliceSampler(options_));
+void View::NoteWeight(double weight) {
+  index_.NoteWeight(weight, options().priority_alpha());
+  if (next_ && next_->SharesPriorities(*definition_))
+    next_->NoteWeight(weight, options().priority_alpha());
 }
 
 void View::AddStats(v1::TableStats& stats) const {
@@ -151,20 +201,29 @@ void View::AddStats(v1::TableStats& stats) const {
   stats.set_sampled(pacer_.counts().sampled);
   stats.set_fresh_served(fresh_served_);
   stats.set_fallback_served(fallback_served_);
-  stats.set_fresh_queued(sampler_.fresh().size());
-  stats.set_fresh_dropped(sampler_.fresh().dropped());
+  stats.set_fresh_queued(sampler().fresh().size());
+  stats.set_fresh_dropped(sampler().fresh().dropped());
   waiting_.AddStats(stats);
+  if (const Epoch* epoch = sampler().epoch()) {
+    stats.set_epoch(epoch->number());
+    stats.set_epoch_left(epoch->left());
+  }
 }
 
 void View::AddOffer(v1::Offer& offer) const {
-  offer.set_fresh_queued(sampler_.fresh().size());
-  offer.set_fallback_weight(sampler_.fallback_weight());
-  if (sampler_.priorities() != nullptr && sampler_.has_fallback()) {
-    offer.set_smallest_weight(sampler_.priorities()->smallest_by_stream.smallest());
+  offer.set_fresh_queued(sampler().fresh().size());
+  offer.set_fallback_weight(sampler().fallback_weight());
+  if (sampler().priorities() != nullptr && sampler().has_fallback()) {
+    offer.set_smallest_weight(sampler().priorities()->smallest_by_stream.smallest());
   }
   offer.set_held_back(waiting_.HoldsBackSamples());
   if (const std::optional<double> allowance = pacer_.Allowance()) offer.set_allowance(*allowance);
-  offer.set_priority_beta(options_.priority_beta());
+  offer.set_priority_beta(options().priority_beta());
+  offer.set_options_fingerprint(definition_->fingerprint);
+  if (const Epoch* epoch = sampler().epoch()) {
+    offer.set_epoch(epoch->number());
+    offer.set_epoch_left(epoch->left());
+  }
 }
 
 void View::Save(disk::Checkpoint::Table& table) const {
@@ -173,49 +232,16 @@ void View::Save(disk::Checkpoint::Table& table) const {
   table.set_waived(pacer_.counts().waived);
   table.set_fresh_served(fresh_served_);
   table.set_fallback_served(fallback_served_);
-  if (options_.has_seed()) table.set_random((std::ostringstream() << random_).str());
-  sampler_.SaveTotals(table);
-  for (disk::Checkpoint::Stream& saved : *table.mutable_streams()) {
-    sampler_.Save(store_.streams().FindBySerial(saved.serial())->slot, saved);
-  }
+  if (options().has_seed()) table.set_random((std::ostringstream() << random_).str());
+  sampler().SaveTotals(table);
 }
 
-absl::Status View::Restore(const disk::Checkpoint::Table& table) {
+void View::Restore(const disk::Checkpoint::Table& table) {
   pacer_.Restore({table.inserted(), table.sampled(), table.waived()});
   fresh_served_ = table.fresh_served();
   fallback_served_ = table.fallback_served();
   if (!table.random().empty()) std::istringstream(table.random()) >> random_;
-  sampler_.RestoreTotals(table);
-  for (const disk::Checkpoint::Stream& saved : table.streams()) {
-    const Stream& stream = *store_.streams().FindBySerial(saved.serial());
-    if (sampler_.priorities() != nullptr) {
-      const size_t slots = std::max<size_t>(saved.priority_slots(), stream.ring.size());
-      RR_RETURN_IF_ERROR(
-          store_.budget().CheckRoom(slots * PriorityIndex::kBytesPerSlot, MemoryUse::Growth()));
-      changed_weights_[stream.slot].first_unsaved = saved.end();
-    }
-    sampler_.Restore(stream.slot, saved);
-  }
-  return absl::OkStatus();
-}
-
-ChangedWeights View::TakeChangedWeights(const Stream& stream) {
-  return std::exchange(changed_weights_[stream.slot], {.first_unsaved = stream.ring.end()});
-}
-
-void View::FindTrajectories(const Stream& stream) {
-  constexpr int64_t kPieceRecords = 1 << 16;
-  const std::span<const int64_t> gaps = stream.gaps.items();
-  StreamingSliceSampler::LastRecord last;
-  sampler_.Uncut(stream.slot, stream.ring.oldest());
-  for (int64_t start = stream.ring.oldest(); start < stream.ring.end();) {
-    const auto gap = std::ranges::upper_bound(gaps, start);
-    const int64_t stop =
-        std::min(start + kPieceRecords, gap != gaps.end() ? *gap : stream.ring.end());
-    sampler_.Recut(stream.slot, ReadBoundaries(store_, {stream.slot, {start, stop}}), stop - start,
-                   gap != gaps.end() && *gap == stop, last);
-    start = stop;
-  }
+  index_.sampler().RestoreTotals(table);
 }
 
 }  // namespace replayring

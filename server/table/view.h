@@ -2,95 +2,117 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <span>
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "replayring/v1/shard.pb.h"
-#include "server/records/record_store.h"
 #include "server/table/age_histogram.h"
 #include "server/table/environment.h"
-#include "server/table/waiting_calls.h"
+#include "server/table/view_index.h"
+#include "server/table/waiting_samples.h"
 
 namespace replayring {
 
-// One way of sampling a store's records: a sampler, its pacing, its counts and the calls that wait
-// for it. It holds no lock: Table does.
+// One way of sampling a store's records: an index of them, its pacing, its counts and the samples
+// that wait for it. It holds no lock: Table does.
+//
+// It changes in three moves. Prepare starts the index that a definition needs, Build fills that in
+// steps while the old one serves, and Redefine switches. Recovery only has the last, and builds
+// once the records have their values.
 class View final : public RecordObserver {
  public:
-  // All three must outlive it. The store has no streams yet.
-  View(const v1::TableOptions& options, RecordStore& store, const Environment& environment);
+  // Indexes that have been replaced. Freeing one can take long, so it is done unlocked.
+  using OldIndexes = std::vector<ViewIndex>;
+
+  // It is not ready until it has been built. Its owner makes it an observer of the store.
+  View(std::shared_ptr<const ViewDefinition> definition, RecordStore& store,
+       const Environment& environment);
   View(const View&) = delete;
   View& operator=(const View&) = delete;
 
   void OnReset(size_t slot, int64_t end) override;
   void OnAppend(size_t slot, const Chunk& chunk, int64_t first_row, int64_t count,
                 int64_t arrival) override;
-  void OnGap(size_t slot) override { sampler_.LeaveGap(slot); }
-  void OnEvict(size_t slot, int64_t position) override { sampler_.EvictBefore(slot, position); }
-  size_t index_bytes() const override { return sampler_.index_bytes(); }
+  void OnGap(size_t slot) override;
+  void OnEvict(size_t slot, int64_t position) override;
+  size_t index_bytes() const override;
 
-  const StreamingSliceSampler& sampler() const { return sampler_; }
-  WaitingCalls& waiting() { return waiting_; }
+  const std::shared_ptr<const ViewDefinition>& definition() const { return definition_; }
+  const std::string& name() const { return definition_->name; }
+  const v1::TableOptions& options() const { return definition_->options; }
+  ViewIndex& index() { return index_; }
+  const StreamingSliceSampler& sampler() const { return index_.sampler(); }
+  WaitingSamples& waiting() { return waiting_; }
 
-  // `takes` is false for a call that only asks.
-  Attempt<Done> AdmitSample(int64_t slices, bool fresh, bool takes, const Caller& caller);
-  Attempt<Done> AdmitWrite(const Caller& caller);
+  // Starts the index that `next` needs, unless the present one serves it.
+  void Prepare(const std::shared_ptr<const ViewDefinition>& next);
+  void CancelPreparation(OldIndexes& old);
+  bool is_built() const { return index_.is_complete() && (!next_ || next_->is_complete()); }
+  // Returns the cost of the step.
+  size_t Build() { return next_ ? next_->CatchUp(&index_) : index_.CatchUp(nullptr); }
+  // Null unless one is being prepared.
+  const ViewIndex* next_index() const { return next_ ? &*next_ : nullptr; }
+  void Redefine(std::shared_ptr<const ViewDefinition> next, OldIndexes& old);
+  // Builds, in one go, whatever its definition still needs.
+  void Settle(OldIndexes& old);
+  // For a new view: the records that are held count towards min_size, and earn no samples.
+  void CountHeld() { pacer_.CountUnpaced(store_.size()); }
 
+  Attempt<Done> AdmitSample(const SampleNeed& need, const Caller& caller);
+  // Holding back writes while nothing can be sampled would block both sides for good.
+  bool HoldsBackWrites() const { return !pacer_.AdmitsWrite() && sampler().has_fallback(); }
+  std::string DescribeWriteWait() const { return pacer_.DescribeWriteWait() + Place(); }
+
+  void EnterEpoch(std::optional<uint64_t> number);
   // As the sampler's. A choice ends with PutBack, or if it is served, with CountServed.
   void Choose(int64_t count, int64_t max_fresh, double beta, Choice& choice) {
-    sampler_.Choose(count, max_fresh, beta, random_, choice);
+    index_.sampler().Choose(count, max_fresh, beta, random_, choice);
   }
-  void PutBack(const Choice& choice) { sampler_.PutBack(choice); }
+  void PutBack(const Choice& choice) { index_.sampler().PutBack(choice); }
   void CountServed(const Choice& choice, int64_t records);
   // While a sample of `slices` lets other calls in, it keeps the windows that it has yet to take,
   // and counts for pacing. Negative numbers undo that.
   void Promise(int64_t windows, int64_t slices);
   void CountWritten(int64_t records, bool is_paced);
 
-  // These need priorities. The records must be held.
+  // These need priorities. The record must be held.
   void SetWeight(size_t slot, int64_t position, double weight);
   // For the weight of a record on another shard.
-  void NoteWeight(double weight) { sampler_.NoteWeight(weight); }
-  std::vector<double> Weights(const Slice& slice) const;
+  void NoteWeight(double weight);
 
-  // Forgets all counts, as its store is about to be cleared. Returns the old index for the caller
-  // to free.
-  StreamingSliceSampler Clear();
+  // Starts over once its store has been cleared.
+  void Clear(OldIndexes& old);
 
   void AddStats(v1::TableStats& stats) const;
   void AddOffer(v1::Offer& offer) const;
   // Empty unless the environment tracks ages.
   const AgeHistogram& sampled_ages() const { return sampled_ages_; }
 
-  // Adds to what the store has saved in `table`, and restores from it after the store.
+  // Its part of a checkpoint, but for that of each stream, which its index has.
   void Save(disk::Checkpoint::Table& table) const;
-  absl::Status Restore(const disk::Checkpoint::Table& table);
-  // The weights that have changed since the last time. Only call it with priorities.
-  ChangedWeights TakeChangedWeights(const Stream& stream);
-  void RestoreWeights(size_t slot, int64_t position, std::span<const double> weights) {
-    sampler_.SetWeights(slot, position, weights);
-  }
-  // Finds the trajectories of restored records, once those have their values.
-  void FindTrajectories(const Stream& stream);
+  void Restore(const disk::Checkpoint::Table& table);
 
  private:
+  // Such as ` in view "eval"`, and empty for the default one.
+  std::string Place() const;
   int64_t MaxWindows() const;
   std::string DescribeLack(int64_t slices) const;
   void ObserveAges(const Choice& choice);
+  void SwitchToNext(OldIndexes& old);
 
-  const v1::TableOptions& options_;
+  std::shared_ptr<const ViewDefinition> definition_;
   RecordStore& store_;
   const Environment& environment_;
-  StreamingSliceSampler sampler_;
+  ViewIndex index_;
+  std::optional<ViewIndex> next_;
   Pacer pacer_;
-  WaitingCalls waiting_;
+  WaitingSamples waiting_;
   Random random_;
   int64_t fresh_served_ = 0;
   int64_t fallback_served_ = 0;
   AgeHistogram sampled_ages_;
-  // By slot, if there are priorities and a journal.
-  std::vector<ChangedWeights> changed_weights_;
 };
 
 }  // namespace replayring

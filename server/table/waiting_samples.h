@@ -10,6 +10,7 @@
 #include "server/runtime/wait_list.h"
 #include "server/sampling/pacer.h"
 #include "server/sampling/streaming_slice_sampler.h"
+#include "server/table/stopwatch.h"
 
 namespace replayring {
 
@@ -20,20 +21,19 @@ struct SampleNeed {
   bool fresh = true;
   // False for a call that only asks.
   bool takes = true;
+  // The one that it asks for. It does not wait for an epoch that is over.
+  std::optional<uint64_t> epoch;
 };
 
-// Decides which samples and writes a view admits, and keeps the others waiting. They are served in
+// Decides which samples a view admits, and keeps the others waiting. They are served in
 // the order in which they came, except that later calls pass a sample which wants more windows than
 // the table can hold, or during whose wait windows have been overwritten.
-class WaitingCalls {
+class WaitingSamples {
  public:
   // The first three must outlive it. `max_windows` gives the most that the table can hold now.
-  WaitingCalls(const StreamingSliceSampler& sampler, const Pacer& pacer,
-               const std::function<int64_t()>& now_micros, std::function<int64_t()> max_windows)
-      : sampler_(sampler),
-        pacer_(pacer),
-        now_micros_(now_micros),
-        max_windows_(std::move(max_windows)) {}
+  WaitingSamples(const StreamingSliceSampler& sampler, const Pacer& pacer,
+                 const std::function<int64_t()>& now_micros, std::function<int64_t()> max_windows)
+      : sampler_(sampler), pacer_(pacer), max_windows_(std::move(max_windows)), time_(now_micros) {}
 
   enum class Obstacle : uint8_t {
     kNone,
@@ -43,32 +43,25 @@ class WaitingCalls {
     kEarlierCallLeaving
   };
 
-  // Each parks the waiter if there is an obstacle, and otherwise unparks it.
-  Obstacle AdmitSample(const SampleNeed& need, const std::shared_ptr<Waiter>& waiter);
-  Obstacle AdmitWrite(const std::shared_ptr<Waiter>& waiter);
+  // Parks the waiter if there is an obstacle, and otherwise unparks it.
+  Obstacle Admit(const SampleNeed& need, const std::shared_ptr<Waiter>& waiter);
   // Whether samples that take fresh windows must wait, however few they want.
   bool HoldsBackSamples() const { return !pacer_.AdmitsSample() || FirstInLine() != nullptr; }
 
   // Sets aside windows that an admitted sample has yet to take, or with a negative count frees
   // them.
   void Promise(int64_t windows) { promised_ += windows; }
+  int64_t unpromised() const { return sampler_.fresh().size() - promised_; }
 
   // Call it after a change to the sampler or the pacer.
   void WakeAdmitted();
   // For changes that may fail these calls.
-  void WakeWrites() { writes_.WakeAll(); }
-  void WakeAll();
+  void WakeAll() { samples_.WakeAll(); }
   void Unpark(const Waiter* waiter);
 
   void AddStats(v1::TableStats& stats) const;
 
  private:
-  // For how long a list has had a waiter, in all.
-  struct Stopwatch {
-    int64_t micros = 0;
-    std::optional<int64_t> started;
-  };
-
   struct ParkedSample {
     SampleNeed need;
     // The queue's count of dropped windows when it began to wait.
@@ -81,20 +74,14 @@ class WaitingCalls {
   Obstacle ObstacleInView(const SampleNeed& need) const;
   // `first` is the first in line, or null.
   Obstacle ObstacleTo(const SampleNeed& need, const Waiter* waiter, const SampleEntry* first) const;
-  bool AdmitsAnyWrite() const;
   const SampleEntry* FirstInLine() const;
-  void KeepTime();
 
   const StreamingSliceSampler& sampler_;
   const Pacer& pacer_;
-  const std::function<int64_t()>& now_micros_;
   const std::function<int64_t()> max_windows_;
   WaitList<ParkedSample> samples_;
-  // Each with what it was last told.
-  WaitList<Obstacle> writes_;
   int64_t promised_ = 0;
-  Stopwatch sample_time_;
-  Stopwatch write_time_;
+  Stopwatch time_;
 };
 
 }  // namespace replayring

@@ -31,7 +31,7 @@ uint64_t EventOfRepeat(const RecordStore& store, const Ownership& ownership, con
 Attempt<Done> AwaitPacingAndDisk(const Table& table, const Table::Lock& lock, const Chunk& chunk,
                                  const Caller& caller) {
   if (!chunk.imported) {
-    if (Attempt<Done> paced = lock->view.AdmitWrite(caller); !paced.is_done()) return paced;
+    if (Attempt<Done> paced = lock->views.AdmitWrite(caller); !paced.is_done()) return paced;
   }
   Journal* const journal = table.environment().journal;
   return journal != nullptr ? journal->AdmitRecords(chunk.bytes(), caller) : Done();
@@ -90,10 +90,16 @@ Attempt<Ownership> OpenStreams(Table& table, const Claim& claim, const Caller& c
   return ownership;
 }
 
-Attempt<uint64_t> WriteChunk(Table& table, const Ownership& ownership, const Chunk& chunk,
+Attempt<uint64_t> WriteChunk(Table& table, const Ownership& ownership, Chunk& chunk,
                              const Caller& caller) {
   if (caller.MustMoveFor(WorkOfCopying(chunk.bytes(), chunk.rows()))) return Waiting::ForThread();
   Table::Lock lock(table);
+  while (!chunk.IsPreparedFor(lock->definition())) {
+    const std::shared_ptr<const Definition> definition = lock->definition();
+    absl::Status prepared;
+    lock.Unlocked([&] { prepared = chunk.PrepareFor(definition); });
+    RR_RETURN_IF_ERROR(prepared);
+  }
   RR_RETURN_IF_ERROR(CheckStillOwns(lock, ownership));
   RR_ASSIGN_OR_RETURN(const std::vector<Placement> placements,
                       PlaceChunk(lock->store, ownership, chunk));
@@ -109,7 +115,7 @@ Attempt<uint64_t> WriteChunk(Table& table, const Ownership& ownership, const Chu
   if (Attempt<Done> staged = Stage(table, lock, rows, caller, copies); !staged.is_done()) {
     if (staged.waiting() == nullptr) lock.CountRefusedWrite();
     // It may have left its place in line.
-    lock->view.waiting().WakeAdmitted();
+    lock->views.WakeAdmitted();
     return std::move(staged).unfinished();
   }
   if (!copies.empty()) lock.Unlocked([&] { copies.Run(); });

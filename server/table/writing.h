@@ -12,7 +12,7 @@ namespace replayring {
 Attempt<Ownership> OpenStreams(Table& table, const Claim& claim, const Caller& caller);
 
 // Its large copies are made outside the lock.
-Attempt<uint64_t> WriteChunk(Table& table, const Ownership& ownership, const Chunk& chunk,
+Attempt<uint64_t> WriteChunk(Table& table, const Ownership& ownership, Chunk& chunk,
                              const Caller& caller);
 
 absl::StatusOr<uint64_t> CloseStreams(Table& table, const Ownership& ownership);

@@ -87,9 +87,10 @@ void AddTable(Table& table, Figures& figures) {
   add("table_replay_ratio", "Records sampled for each one written, since the table was empty.",
       static_cast<double>(stats.sampled()) /
           static_cast<double>(std::max<int64_t>(stats.inserted(), 1)));
-  if (table.options().has_samples_per_insert()) {
+  if (const v1::TableOptions options = table.Describe().options();
+      options.has_samples_per_insert()) {
     add("table_target_replay_ratio", "The table's samples_per_insert.",
-        table.options().samples_per_insert());
+        options.samples_per_insert());
   }
   add_pair("table_slices_total", "Slices served.", "kind", "fresh", stats.fresh_served(),
            "fallback", stats.fallback_served());
@@ -102,8 +103,8 @@ void AddTable(Table& table, Figures& figures) {
   add("table_refused_writes_total", "Writes refused for lack of memory or disk.",
       stats.writes_refused());
   figures.AddAges("table_sampled_age_seconds",
-                  "Time since the last record of a sampled slice arrived.", table.SampledAges(),
-                  labels);
+                  "Time since the last record of a sampled slice arrived.",
+                  table.SampledAges()[kDefaultView], labels);
 }
 
 // Reads the daemon when it is scraped, so a dropped table leaves no series behind.

@@ -8,6 +8,7 @@
 #include "server/cli/config_file.h"
 #include "server/cli/table_settings.h"
 #include "server/cli/text_file.h"
+#include "server/schema/option_text.h"
 #include "server/schema/options.h"
 #include "server/service/access.h"
 #include "tests/fuzz/world.h"

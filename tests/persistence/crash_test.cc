@@ -104,13 +104,14 @@ class CrashRun {
     const Tensor handle =
         Tensor::Of<int64_t>({static_cast<int64_t>(stream.id()), position}).Reshape({1, 2});
     // The model would evict by the texts as they were before a lost update.
-    if (daemon_->table().options().has_max_bytes()) return;
+    if (daemon_->table().definition()->options().has_max_bytes()) return;
     const int64_t value = -++values_;
     Ok(replayring::Update(daemon_->table(), {handle, MakeValues({value})}));
     // Below the largest so far, so that the first priorities of later records do not depend on it.
     const double priority = static_cast<double>(1 + Below(8)) / 8;
     const bool prioritized =
-        UpdatePriorities(daemon_->table(), handle, Tensor::Of<double>({priority}), {}).is_done();
+        UpdatePriorities(daemon_->table(), "", handle, Tensor::Of<double>({priority}), {})
+            .is_done();
     history_.push_back({Needs::kCompleteCheckpoint, 0, [=, name = stream.name()](Model& model) {
                           model.Find(name, position)->step.value = value;
                           if (prioritized) model.SetPriority(*model.Find(name, position), priority);
@@ -161,7 +162,7 @@ class CrashRun {
     const TestDaemon recovered(folder);
     ASSERT_TRUE(recovered.started.ok()) << recovered.started.status();
     ASSERT_GE(recovered.started->log.last_event, daemon_->log.durable());
-    Model model(recovered.table().options());
+    Model model(recovered.table().definition()->options());
     for (size_t i = 0; i < history_.size(); ++i) {
       if (Survives(i, *recovered.started)) history_[i].apply(model);
     }

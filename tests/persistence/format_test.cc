@@ -37,11 +37,12 @@ std::string DescribeContents(const FakeFolder::Files& files) {
     for (const v1::StreamInfo& stream : table->ListStreams()) {
       const ReadResult read =
           Ok(ReadStream(*table, {.stream = stream.name(), .priorities = true}, {}).OrTimeout());
-      absl::StrAppend(&text, stream.name(), read.start, absl::StrJoin(read.priorities, ","),
-                      absl::StrJoin(stream.gaps(), ","));
+      absl::StrAppend(&text, stream.name(), read.positions.start,
+                      absl::StrJoin(read.priorities, ","), absl::StrJoin(stream.gaps(), ","));
       add(read.records);
     }
-    if (table->options().has_seed()) add(Ok(SampleBatch(*table, {30}, {}).OrTimeout()).records);
+    if (table->definition()->options().has_seed())
+      add(Ok(SampleBatch(*table, {30}, {}).OrTimeout()).records);
   }
   for (const auto& [name, set] : daemon.parameters.List())
     absl::StrAppend(&text, name, set->data.view());

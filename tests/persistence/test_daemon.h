@@ -33,7 +33,7 @@ struct TestDaemon {
   }
   absl::StatusOr<uint64_t> Write(const Ownership& owned, uint32_t stream,
                                  const std::vector<Step>& steps, uint64_t sequence = 0) const {
-    const Chunk chunk = MakeChunk(table(), steps, {{stream, std::ssize(steps)}}, sequence);
+    Chunk chunk = MakeChunk(table(), steps, {{stream, std::ssize(steps)}}, sequence);
     return Finish(table(),
                   [&](const Caller& caller) { return WriteChunk(table(), owned, chunk, caller); });
   }

@@ -1,5 +1,7 @@
 #include "server/schema/options.h"
 
+#include "server/schema/definition.h"
+#include "server/schema/edits.h"
 #include "server/table/catalog.h"
 #include "tests/table/test_table.h"
 
@@ -49,8 +51,8 @@ TEST(Options, KeysThatTheSchemaLacksAreRefusedWithThoseThatItHas) {
                              "fallback: FALLBACK_PRIORITY priority_key"}) {
     const v1::TableOptions options = Ok(NormalizeOptions(
         ParseOptions(absl::StrCat("stream_capacity: 8 slice_len: 2 ", option, " { path: 'x' }"))));
-    EXPECT_TRUE(Fails(TableSchema::Create(schema, options), Reason::kSchemaMismatch,
-                      R"(which has "id", "is_init", ("next", "done"))"))
+    EXPECT_TRUE(Fails(Definition::Create(FirstDefinition(options), &schema),
+                      Reason::kSchemaMismatch, R"(which has "id", "is_init", ("next", "done"))"))
         << option;
   }
 }

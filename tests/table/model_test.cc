@@ -46,7 +46,7 @@ std::string RandomOptions(Dice& dice) {
 class Simulation {
  public:
   Simulation(Dice& dice, const std::string& options)
-      : dice_(dice), table_(options), model_(table_->options()) {
+      : dice_(dice), table_(options), model_(table_->definition()->options()) {
     Reopen();
   }
 
@@ -121,7 +121,7 @@ class Simulation {
   }
 
   void CheckContents(const Batch& batch) {
-    const v1::TableOptions& options = table_->options();
+    const v1::TableOptions& options = table_->definition()->options();
     const bool marked = !options.init_key().path().empty();
     std::vector<replayring::Step> expected;
     std::vector<bool> real;
@@ -147,7 +147,7 @@ class Simulation {
   // With the handles of the last batch, which may have gone stale since.
   void Update() {
     const Tensor handles = HandlesOf({{}, last_});
-    const bool prioritized = table_->options().fallback() == v1::FALLBACK_PRIORITY;
+    const bool prioritized = table_->definition()->options().fallback() == v1::FALLBACK_PRIORITY;
     const std::vector<int64_t> pairs = Values<int64_t>(handles);
     std::vector<int64_t> values;
     std::vector<double> priorities;
@@ -168,7 +168,7 @@ class Simulation {
     model_.Evict();
     const Tensor numbers = Tensor::Of<double>(priorities, {std::ssize(priorities)});
     ASSERT_EQ(Ok(of_values ? replayring::Update(*table_, {handles, MakeValues(values)})
-                           : UpdatePriorities(*table_, handles, numbers, {}).OrTimeout()),
+                           : UpdatePriorities(*table_, "", handles, numbers, {}).OrTimeout()),
               expected);
   }
 

@@ -91,7 +91,7 @@ TEST(Waiting, AQueueServesItsLearnersInTheOrderInWhichTheyCame) {
   Ok(table.Write("a", Steps(4)));
   EXPECT_FALSE(table.Sample({3}, first).ok());
   EXPECT_TRUE(Fails(table.Sample({1}, second), Reason::kTimeout, "an earlier call"));
-  EXPECT_TRUE(table->Offer().held_back());
+  EXPECT_TRUE(Ok(table->Offer("")).held_back());
   Ok(table.Write("a", Steps(12, 4)));
   EXPECT_EQ(std::pair(first->wakes, second->wakes), std::pair(1, 0));
   EXPECT_THAT(Ok(table.Sample({3}, first)).slices.starts(), ElementsAre(0, 4, 8));

@@ -72,9 +72,8 @@ std::vector<Step> Steps(int count, int64_t first) {
 Chunk MakeChunk(Table& table, const std::vector<Step>& steps, std::vector<Chunk::Run> runs,
                 uint64_t sequence) {
   const auto schema = table.schema();
-  return Ok(Chunk::Create(*schema, table.options(),
-                          Ok(schema->stored.Columns(MakeRecords(steps), {std::ssize(steps)})),
-                          std::move(runs), sequence));
+  return {Ok(schema->required.Columns(MakeRecords(steps), {std::ssize(steps)})), std::move(runs),
+          sequence};
 }
 
 v1::TableOptions ParseOptions(const std::string& text) {
@@ -114,7 +113,7 @@ Chunk TestTable::MakeChunk(const std::vector<Step>& steps, std::vector<Chunk::Ru
   return replayring::MakeChunk(table_, steps, std::move(runs), sequence);
 }
 
-absl::Status TestTable::Write(const Ownership& owned, const Chunk& chunk,
+absl::Status TestTable::Write(const Ownership& owned, Chunk chunk,
                               const std::shared_ptr<Waiter>& waiter) {
   return Finish(
              table_, [&](const Caller& caller) { return WriteChunk(table_, owned, chunk, caller); },

@@ -96,7 +96,7 @@ class TestTable {
   const Ownership& Reopen(const std::string& stream, bool resume = false);
   Chunk MakeChunk(const std::vector<Step>& steps, std::vector<Chunk::Run> runs,
                   uint64_t sequence = 0);
-  absl::Status Write(const Ownership& owned, const Chunk& chunk,
+  absl::Status Write(const Ownership& owned, Chunk chunk,
                      const std::shared_ptr<Waiter>& waiter = {});
   absl::Status Write(const std::string& stream, const std::vector<Step>& steps);
 

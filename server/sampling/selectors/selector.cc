@@ -22,6 +22,11 @@ void Selector::Extend(size_t slot, int64_t count) {
   OnExtend(slot, before, trajectories_[slot].open());
 }
 
+void Selector::AddEpisode(size_t slot, Range episode) {
+  trajectories_[slot].SkipTo(episode.start);
+  Extend(slot, episode.size());
+}
+
 void Selector::EvictBefore(size_t slot, int64_t position) {
   OnEvict(slot, position, trajectories_[slot].EvictBefore(position));
 }

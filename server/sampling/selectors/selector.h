@@ -32,6 +32,8 @@ class Selector {
   virtual void Add(size_t /*slot*/, int64_t /*count*/, std::span<const double> /*weights*/) {}
   void Extend(size_t slot, int64_t count);
   void Cut(size_t slot) { trajectories_[slot].Cut(); }
+  // In place of those two, where only whole episodes are drawn.
+  void AddEpisode(size_t slot, Range episode);
   void EvictBefore(size_t slot, int64_t position);
   // Takes the records from `oldest` out of their trajectories, for Extend and Cut to start over.
   void Uncut(size_t slot, int64_t oldest);

@@ -1,0 +1,82 @@
+// The RPCs that create and alter tables and views.
+
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "common/wire/codec.h"
+#include "common/wire/envelope.h"
+#include "server/schema/edits.h"
+#include "server/service/handlers.h"
+#include "server/table/changing.h"
+
+namespace replayring {
+namespace {
+
+template <typename Response>
+Reply DescribeInReply(Table& table, uint64_t event) {
+  Response response;
+  if constexpr (requires { response.info(); }) *response.mutable_info() = table.Describe();
+  return {Seal(response), event};
+}
+
+template <typename Response>
+WaitingCall CallToChange(const std::shared_ptr<Table>& table, TableChange::Request request) {
+  // The change may still need the table while it is destroyed.
+  const std::shared_ptr<TableChange> change(new TableChange(*table, std::move(request)),
+                                            [table](const TableChange* ended) { delete ended; });
+  auto attempt = [table, change](const Caller& caller) -> Attempt<Reply> {
+    RR_ASSIGN_OR_WAIT(const uint64_t event, change->Run(caller));
+    return DescribeInReply<Response>(*table, event);
+  };
+  return {std::move(attempt), std::bind_front(&Table::Unpark, table)};
+}
+
+}  // namespace
+
+Attempt<Answer> Serve(const v1::CreateTableRequest& request, CallContext& context) {
+  Catalog& catalog = context.daemon.catalog;
+  if (request.copy()) {
+    RR_ASSIGN_OR_RETURN(const auto table, catalog.CreateCopy(request));
+    return CallToChange<v1::CreateTableResponse>(
+        table, {[request](disk::Definition& saved) { return FollowCopy(saved, request); }});
+  }
+  if (request.has_created_with() || !request.views().empty()) {
+    return Error(Reason::kBadRequest, "only a copy has created_with and views: use CreateView");
+  }
+  std::optional<Schema> schema;
+  if (request.has_schema()) {
+    RR_ASSIGN_OR_RETURN(schema, DecodeSchema(request.schema()));
+  }
+  RR_ASSIGN_OR_RETURN(const auto table, catalog.Create(request.table(), request.options(), schema));
+  return DescribeInReply<v1::CreateTableResponse>(*table, table->defined());
+}
+
+Attempt<Answer> Serve(const v1::CreateViewRequest& request, CallContext& context) {
+  RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
+  const auto edit = [request](disk::Definition& saved) {
+    return AddView(saved, request.view(), request.options());
+  };
+  return CallToChange<v1::CreateViewResponse>(table,
+                                              {.edit = edit, .check_only = request.check_only()});
+}
+
+Attempt<Answer> Serve(const v1::DropViewRequest& request, CallContext& context) {
+  RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
+  return CallToChange<v1::DropViewResponse>(
+      table,
+      {[view = request.view()](disk::Definition& saved) { return RemoveView(saved, view); }});
+}
+
+Attempt<Answer> Serve(const v1::AlterRequest& request, CallContext& context) {
+  if (request.evict())
+    RR_RETURN_IF_ERROR(context.grant.CheckRole(Role::kAdmin, "Alter with evict"));
+  RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
+  const auto edit = [request](disk::Definition& saved) {
+    return AlterView(saved, request.view(), request.options(),
+                     {request.changed().begin(), request.changed().end()});
+  };
+  return CallToChange<v1::AlterResponse>(table, {edit, request.evict(), request.check_only()});
+}
+
+}  // namespace replayring
