@@ -111,10 +111,12 @@ create_environment() {
     touch "$folder/.complete"
 }
 
-# Prints the folder of an environment: "demo", "test", "package" or "reverb".
+# Prints the folder of an environment: "demo", "test", "package", "bench" or "reverb".
 python_environment() {
   local requirements=$root/scripts/requirements-$1.txt folder
-  folder=$cache/$1-$(cat "$root/scripts/requirements-demo.txt" "$requirements" | sha256sum | cut -c1-12)
+  local included=("$root/scripts/requirements-demo.txt")
+  [[ $1 != bench ]] || included+=("$root/scripts/requirements-test.txt")
+  folder=$cache/$1-$(cat "${included[@]}" "$requirements" | sha256sum | cut -c1-12)
   exclusively "$cache/python.lock" create_environment "$folder" "$requirements" && echo "$folder"
 }
 

@@ -30,6 +30,7 @@ target_link_libraries(tensordict_driver PRIVATE replayring_wire)
 
 add_executable(bench_peer bench/bare_grpc.cc bench/peer.cc)
 target_link_libraries(bench_peer PRIVATE replayring::client replayring_stubs replayring_grpc_bytes)
+add_executable(bench_limit bench/limit.cc)
 
 add_executable(interop_peer scenarios/peer.cc)
 target_link_libraries(interop_peer PRIVATE replayring::client nlohmann_json::nlohmann_json)

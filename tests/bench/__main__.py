@@ -1,47 +1,76 @@
-"""Measures replayring and its baselines side by side. Run it while nothing else does."""
+"""Measures replayring and its peers side by side. Run it while nothing else does."""
 
 import argparse
-import os
+import importlib
+import sys
+import time
+import traceback
+from pathlib import Path
 
 import replayring
-from tests.bench import compression, crowds, distance, durability, operating, sampling, writing
 from tests.bench.chart import save_chart
-from tests.bench.growth import growth
-from tests.bench.measuring import Report
-from tests.bench.stalls import stalls
-from tests.bench.versus_reverb import reverb
+from tests.bench.groups import GROUPS
+from tests.bench.report import Report, marker, paste
+from tests.bench.workloads import WORKLOADS
 
-GROUPS = {
-    group.__name__: group
-    for group in (
-        *(sampling.sample, reverb, sampling.scale, writing.append, writing.extend, writing.memory),
-        *(sampling.tensordict, sampling.prefetch, sampling.priorities, sampling.write_back),
-        *(durability.durable_extend, durability.checkpoint, durability.recovery),
-        *(compression.compression, crowds.mixed, crowds.writers, distance.distance, growth),
-        *(operating.shards, operating.metrics, stalls),
+
+def _parse():
+    parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"default: {' '.join(GROUPS)}")
+    parser.add_argument(
+        "--only", nargs="+", choices=WORKLOADS, help="the measurements that take these workloads"
     )
-}
+    parser.add_argument("--chart", metavar="FILE", help="draw the overview")
+    parser.add_argument("--page", metavar="FILE", type=Path, help="replace its marked tables")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.groups) - GROUPS.keys():
+        parser.error(f"there is no group {min(unknown)}")
+    arguments.plan = list(_plan(arguments.groups or GROUPS, arguments.only))
+    if not arguments.plan:
+        parser.error("those groups do not take those workloads")
+    return arguments
+
+
+def _plan(groups, only):
+    for group in groups:
+        for name, workloads in GROUPS[group].items():
+            wanted = [workload for workload in workloads if not only or workload.name in only]
+            if wanted or not only:
+                yield group, name, [wanted] if workloads else []
+
+
+def _measure(report, name, extra):
+    module, function = name.split(".")
+    measure = getattr(importlib.import_module(f"{__package__}.{module}"), function)
+    with (
+        replayring.LocalServer() as server,
+        replayring.Client(server.address, shared_memory=False) as client,
+    ):
+        measure(report, server, client, *extra)
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
-    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"default: {' '.join(GROUPS)}")
-    parser.add_argument("--chart", metavar="FILE", help="draw the groups sample and reverb")
-    arguments = parser.parse_args()
-    names = arguments.groups or list(GROUPS)
-    if unknown := set(names) - GROUPS.keys():
-        parser.error(f"there is no group {min(unknown)}")
-    print(f"Medians, over loopback TCP, on {os.cpu_count()} cores.\n")
-    report = Report()
-    for name in names:
-        with (
-            replayring.LocalServer() as server,
-            replayring.Client(server.address, shared_memory=False) as client,
-        ):
-            GROUPS[name](report, server, client)
-    print(f"\n{report.misses} targets missed.")
-    if arguments.chart:
-        save_chart(report.batch_seconds, arguments.chart)
+    arguments, report, failed = _parse(), Report(), []
+    try:
+        for report.group, name, extra in arguments.plan:
+            started = time.monotonic()
+            try:
+                _measure(report, name, extra)
+            except Exception:
+                # One failure should not cost the rest of a long run.
+                traceback.print_exc()
+                failed.append(name)
+            print(f"{name}: {time.monotonic() - started:.0f} s", file=sys.stderr)
+    finally:
+        for name, table in report.tables().items():
+            print(marker(name), table, sep="\n")
+    print(f"{report.misses} targets missed.")
+    if arguments.chart and report.batch_seconds:
+        save_chart(report, arguments.chart)
+    if arguments.page:
+        arguments.page.write_text(paste(report.tables(), arguments.page.read_text()))
+    if failed:
+        sys.exit(f"These failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -1,53 +1,12 @@
-"""TorchRL and NumPy in process, and gRPC with nothing behind it."""
+"""gRPC with nothing behind it, and the measurements that C++ and Go programs make."""
 
 import contextlib
-import logging
 import subprocess
 from collections import defaultdict
 
 import grpc
-import numpy as np
-from tensordict import TensorDict
-from torchrl.data import (
-    LazyTensorStorage,
-    ReplayBufferEnsemble,
-    SliceSampler,
-    TensorDictReplayBuffer,
-)
 
-from tests.bench.workloads import EPISODE, LENGTH, SLICES, STREAMS
 from tests.support.processes import BIN
-from tests.support.records import leaves
-
-logging.getLogger("torchrl").setLevel(logging.WARNING)
-
-
-def torchrl_ring(workload, capacity, fill=True):
-    sampler = SliceSampler(slice_len=LENGTH, end_key=("next", "done"))
-    ring = TensorDictReplayBuffer(storage=LazyTensorStorage(capacity), sampler=sampler)
-    for part in workload.episodes(capacity if fill else 1):
-        ring.extend(TensorDict(part, len(part["action"])))
-    return ring
-
-
-def torchrl_ensemble(workload):
-    members = [torchrl_ring(workload, workload.records_held // STREAMS) for _ in range(STREAMS)]
-    return ReplayBufferEnsemble(*members, p="sampleable", num_buffer_sampled=SLICES)
-
-
-def numpy_gather(workload):
-    """One array for each key, and one indexing of each."""
-    episodes = [leaves(episode) for episode in workload.episodes(workload.records_held)]
-    columns = {key: np.concatenate([episode[key] for episode in episodes]) for key in episodes[0]}
-    random, steps = np.random.default_rng(0), np.arange(LENGTH)
-
-    def gather():
-        episode, step = np.divmod(random.integers(len(episodes) * starts, size=SLICES), starts)
-        index = (episode * EPISODE + step)[:, None] + steps
-        return {key: column[index] for key, column in columns.items()}
-
-    starts = EPISODE - LENGTH + 1
-    return gather
 
 
 @contextlib.contextmanager

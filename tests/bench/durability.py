@@ -12,7 +12,7 @@ import numpy as np
 
 import replayring
 from tests.bench.baselines import bare_server, peer_times
-from tests.bench.measuring import distance, duration
+from tests.bench.measuring import duration
 from tests.bench.workloads import LATENT, PIXELS, SLICES
 
 
@@ -52,7 +52,6 @@ def durable_extend(report, *_):
         times["ours"],
         slower,
         0.7,
-        distance(times["ours"], plain, "a synced file"),
     )
 
 

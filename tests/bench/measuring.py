@@ -1,4 +1,4 @@
-"""Timing, and the table of results."""
+"""Timing, and how times are written."""
 
 import time
 from collections import defaultdict
@@ -47,46 +47,13 @@ def rate(seconds_per_byte):
     return f"{1e-9 / np.median(seconds_per_byte):.3g} GB/s"
 
 
+def median(times):
+    return duration(np.median(times))
+
+
 def spread(times):
-    return f"{duration(np.median(times))} (p99 {duration(np.percentile(times, 99))})"
+    return f"{median(times)} (p99 {duration(np.percentile(times, 99))})"
 
 
 def ratio(times, others):
     return np.median(times) / np.median(others)
-
-
-class Report:
-    """Prints a Markdown table, a line at a time."""
-
-    def __init__(self):
-        self.misses = 0
-        # For the chart: by workload and contender.
-        self.batch_seconds = defaultdict(dict)
-        print("| measure | replayring | baseline | result | target | against its limit |")
-        print("|---|---|---|---|---|---|")
-
-    def line(self, measure, ours, baseline, result, target="none", met=True, limit=""):
-        self.misses += not met
-        verdict = target if met else f"{target}: **missed**"
-        print(f"| {measure} | {ours} | {baseline} | {result} | {verdict} | {limit} |", flush=True)
-
-    def faster(self, measure, ours, baseline, times, limit=""):
-        speedup = ratio(baseline, ours)
-        figures = spread(ours), spread(baseline), f"{speedup:.1f}x faster"
-        self.line(measure, *figures, f"{times}x", speedup >= times, limit)
-
-    def within(self, measure, ours, baseline, most=None, limit=""):
-        cost = ratio(ours, baseline)
-        target = "none" if most is None else f"at most {most}x"
-        figures = spread(ours), spread(baseline), f"{cost:.2f}x the time"
-        self.line(measure, *figures, target, most is None or cost <= most, limit)
-
-    def share(self, measure, ours, baseline, least, limit=""):
-        """Both are seconds a byte."""
-        part = ratio(baseline, ours)
-        figures = rate(ours), rate(baseline), f"{part:.0%}"
-        self.line(measure, *figures, f"{least:.0%}" if least else "none", part >= least, limit)
-
-
-def distance(times, floor, name):
-    return f"{ratio(times, floor):.1f}x {name}"

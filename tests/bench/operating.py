@@ -44,7 +44,7 @@ def shards(report, *_):
                     times[count].append(time.perf_counter() - started)
                 between = _cpu_seconds(servers)
                 for writer in writers:
-                    for part in PIXELS.episodes(2000, first + 2000 * round_):
+                    for part in PIXELS.pieces(2000, first + 2000 * round_):
                         writer.extend(part)
                     writer.flush()
                 costs["sampled", count].append((between - before) / (40 * PIXELS.batch_bytes))
@@ -89,10 +89,7 @@ def metrics(report, *_):
             }
             scraper = threading.Thread(target=scrape, args=[announced(on, "metrics")])
             scraper.start()
-            calls = {
-                name: (lambda t=t: t.sample(SLICES).data, VECTOR.check)
-                for name, t in tables.items()
-            }
+            calls = {name: VECTOR.sampling(table) for name, table in tables.items()}
             for name, measured in interleave(calls, rounds=150, seconds=0.01).items():
                 times[name] += measured
             stop.set()

@@ -9,7 +9,7 @@ import numpy as np
 
 import replayring
 from tests.bench.measuring import records_a_second
-from tests.bench.workloads import LENGTH, SLICES, WORKLOADS
+from tests.bench.workloads import LENGTH, SLICES
 
 _MEASURES = {
     ("sample", "sample"): "sampling",
@@ -22,7 +22,7 @@ _MEASURES = {
 def _start_peer(workload, log):
     """Reverb listens on every interface, so it gets a network of its own."""
     isolated = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    program = [os.environ["REVERB_PYTHON"], "-m", "tests.bench.reverb_peer", workload.name]
+    program = [os.environ["REVERB_PYTHON"], "-m", "tests.bench.peers.reverb", workload.name]
     pipe = subprocess.PIPE
     return subprocess.Popen([*isolated, *program], stdin=pipe, stdout=pipe, stderr=log, text=True)
 
@@ -50,8 +50,8 @@ def _our_jobs(workload, table, near):
     }
 
 
-def reverb(report, server, client):
-    for workload in WORKLOADS:
+def reverb(report, server, client, workloads):
+    for workload in workloads:
         ours, theirs = defaultdict(list), defaultdict(list)
         with tempfile.TemporaryFile("w+") as log, _start_peer(workload, log) as peer:
             table = workload.fill(client, "t", fresh=False)

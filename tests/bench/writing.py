@@ -1,4 +1,4 @@
-"""How fast records go in, and the memory that they take."""
+"""How fast records go in."""
 
 import time
 
@@ -6,11 +6,10 @@ import numpy as np
 from tensordict import TensorDict
 
 import replayring
-from tests.bench.baselines import bare_server, peer_times, torchrl_ring
-from tests.bench.measuring import distance, interleave
-from tests.bench.raw_tcp import raw_exchange, raw_server
-from tests.bench.workloads import EPISODE, LENGTH, PIXELS, VECTOR, WORKLOADS, rows
-from tests.support.processes import resident_bytes
+from tests.bench.baselines import bare_server, peer_times
+from tests.bench.measuring import interleave
+from tests.bench.peers import cpprb, torchrl
+from tests.bench.workloads import EPISODE, LENGTH, PIXELS, VECTOR, rows
 
 
 def append(report, server, client):
@@ -18,7 +17,7 @@ def append(report, server, client):
     episode = VECTOR.records(0, EPISODE)
     records = [rows(episode, step) for step in range(EPISODE)]
     tensordicts = list(TensorDict(episode, EPISODE).unbind(0))
-    ring = torchrl_ring(VECTOR, 100_000, fill=False)
+    ring = torchrl.ring(VECTOR, 100_000)
     table = client.create_table("t", stream_capacity=100_000, slice_len=LENGTH)
     ours, theirs = [], []
     with table.writer("env") as writer:
@@ -38,34 +37,35 @@ def append(report, server, client):
 
 def extend(report, server, client):
     table = PIXELS.fill(client, "t")
-    with bare_server() as bare, raw_server() as raw:
+    with bare_server() as bare:
         cpp = peer_times("extend", server.address, bare, table.name)
         go = peer_times(server.address, "", "", "extend", program="go_peer")
-        exchange, size = raw_exchange(raw), 470 << 20
-        floor = np.divide(interleave({"raw": lambda: exchange(size, 1)}, rounds=3)["raw"], size)
     for measure, ours, baseline, least in (
         ("C++ `Extend` against a bare gRPC stream", cpp["ours"], cpp["bare"], 0.85),
-        ("the same from borrowed memory, which is copied", cpp["borrowed"], cpp["bare"], 0),
+        ("the same from borrowed memory, which is copied", cpp["borrowed"], cpp["bare"], None),
         ("Go `Extend`, which copies, against C++ that does", go["ours"], cpp["borrowed"], 0.7),
         ("the same against C++ that does not", go["ours"], cpp["ours"], 0.7),
     ):
-        report.share(f"pixels: {measure}", ours, baseline, least, distance(ours, floor, "raw TCP"))
+        report.share(f"pixels: {measure}", ours, baseline, least)
 
 
-def memory(report, server, client):
-    """The daemon's peak resident size, with its rings filled and then overwritten 10 times."""
-    for workload in WORKLOADS:
-        with replayring.LocalServer() as own:
-            table = workload.fill(replayring.Client(own.address), "t", laps=11)
-            workload.check(table.sample(16).data)
-            peak = resident_bytes(own.process.pid, "VmHWM") / 2**20
-            held = table.stats().bytes / 2**20
-        result = f"{peak / held:.2f}x, or {peak - held:.0f} MiB more"
-        report.line(
-            f"{workload.name}: resident memory against record bytes",
-            f"{peak:.0f} MiB",
-            f"{held:.0f} MiB",
-            result,
-            "1.05x + 64 MiB",
-            peak <= 1.05 * held + 64,
-        )
+def vector_append(report, server, client, workloads):
+    """A step of all streams at once, into full rings. Ours is timed until it can be sampled."""
+    for workload in workloads:
+        _vector_append(report, replayring.Client(server.address), workload)
+
+
+def _vector_append(report, near, workload):
+    table, buffer = workload.fill(near, workload.name), cpprb.filled(workload)
+    step = workload.vector_step(0)
+    columns = cpprb.columns(step)
+    with workload.vector_writer(table) as writer:
+
+        def write():
+            writer.append(step)
+            writer.flush()
+
+        times = interleave({"ours": write, "cpprb": lambda: buffer.add(**columns)}, seconds=0.05)
+    np.testing.assert_equal(rows(table.read("7", -1), 0), rows(step, 7))
+    measure = f"`append` and `flush` of {workload.streams:,} streams against cpprb's `add`"
+    report.within(f"{workload.name}, same host: {measure}", times["ours"], times["cpprb"])

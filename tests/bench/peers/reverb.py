@@ -75,7 +75,7 @@ def sampler(workload, window):
 
 def main(name, role="client"):
     assert [link for _, link in socket.if_nameindex() if link.startswith("e")] == []
-    workload = next(workload for workload in WORKLOADS if workload.name == name)
+    workload = WORKLOADS[name]
     if role == "server":
         return serve(workload)
     # In one process, Reverb would leave out gRPC.
