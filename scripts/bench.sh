@@ -17,12 +17,25 @@ build_commit() {
   ninja -C "$folder/build" -j "$(nproc)" replayring
 }
 
+groups=" "
+for argument in "$@"; do
+  [[ $argument != -* ]] || break
+  groups+="$argument "
+done
+
+# Whether a group is to run. What only some groups need is installed only for them.
+runs() { [[ $groups == " " || $groups == *" $1 "* ]]; }
+
 build_preset release replayring bench_peer bench_limit
 need_packages iproute2 git
-if use_go; then go -C client/go build -o "$root/build/bin/" ./internal/go_peer; fi
-if git cat-file -e "$first_release" 2>/dev/null; then
+if runs writing && use_go; then go -C client/go build -o "$root/build/bin/" ./internal/go_peer; fi
+if { runs cpu || runs durability; } && git cat-file -e "$first_release" 2>/dev/null; then
   export FIRST_RELEASE=$cache/release-${first_release:0:12}
   exclusively "$cache/release.lock" build_commit "$first_release" "$FIRST_RELEASE"
 fi
+if runs reverb; then
+  REVERB_PYTHON=$(python_environment reverb)/bin/python
+  export REVERB_PYTHON
+fi
 use_python bench
-REVERB_PYTHON=$(python_environment reverb)/bin/python exec python -m tests.bench "$@"
+exec python -m tests.bench "$@"
