@@ -83,7 +83,7 @@ def test_kept_slices_do_not_outlive_a_clear(start_shards):
     batch = write(table, steps(1), names_on(table)[1]).sample(1)
     with paused(cluster.servers[1].process), pytest.raises(replayring.Timeout):
         table.sample(1, timeout=0)
-    eventually(lambda: any(table._session.gatherers["t"]._kept.values()))
+    eventually(lambda: any(table._session.gatherers["t", "default"].ledger._kept.values()))
     cluster.client().table("t").clear()
     assert not table.can_sample(1)
     table.client.drop_table("t")

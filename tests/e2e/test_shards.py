@@ -40,7 +40,8 @@ def make_sharded(cluster):
 )
 def test_the_split_follows_the_shared_vectors(case):
     offers, uniforms = [Offer(**offer) for offer in case["offers"]], np.array(case["uniforms"])
-    shares = split(offers, case["slices"], case["fresh"], lambda count: uniforms[:count])
+    limits = case.get("at_least"), case.get("epoch")
+    shares = split(offers, case["slices"], case["fresh"], lambda count: uniforms[:count], *limits)
     assert shares == (case["shares"] and [tuple(share) for share in case["shares"]])
 
 

@@ -12,16 +12,19 @@ from replayring._base.errors import (
     Unavailable,
 )
 from replayring._client import Client
+from replayring._cluster.episodes import Episode
 from replayring._cluster.shards import ShardInfo
 from replayring._cluster.stats import StreamInfo, TableStats
 from replayring._local_server import LocalServer
 from replayring._moved import register_old_paths as _register_old_paths
 from replayring._records.batch import Batch
 from replayring._records.handles import HANDLE
+from replayring._records.key_info import KeyInfo
 from replayring._sample.prefetch import Batches
 from replayring._table import Table
 from replayring._transport.credentials import Tls
 from replayring._update.requests import UpdateResult
+from replayring._view import View
 from replayring._write.writer import VectorWriter, Writer
 
 __version__ = "0.1.0"
@@ -32,9 +35,11 @@ __all__ = [
     "Batch",
     "Batches",
     "Client",
+    "Episode",
     "Error",
     "Fenced",
     "InvalidArgument",
+    "KeyInfo",
     "LocalServer",
     "NotFound",
     "PermissionDenied",
@@ -48,6 +53,7 @@ __all__ = [
     "Unavailable",
     "UpdateResult",
     "VectorWriter",
+    "View",
     "Writer",
 ]
 

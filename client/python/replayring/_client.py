@@ -103,7 +103,7 @@ class Client:
         return Table(self, RemoteTable(self._session, info), self._updates)
 
     def create_table(self, name: str, *, schema: Any = None, **options: Any) -> Table:
-        """Creates a table, or returns the one that exists with the same options.
+        """Creates a table, or returns the one that has these options or was created with them.
 
         `stream_capacity` is required: each stream keeps its newest this many records. `slice_len`
         is the length of a slice; without it the table serves single transitions. `schema` is an
@@ -145,7 +145,7 @@ class Client:
     def drop_table(self, name: str) -> None:
         request = pb.DropTableRequest(table=as_name("table name", name))
         self._shards.command("DropTable", request.SerializeToString(), self._session.deadline())
-        self._session.gatherers.pop(name, None)
+        self._session.forget_gatherers(name)
 
     def shards(self) -> list[ShardInfo]:
         """In order. One daemon is a list of one."""
@@ -201,12 +201,15 @@ class Client:
 
 
 def _creation(name: str, schema: Any, options: dict[str, Any]) -> pb.CreateTableRequest:
+    name, inferred = as_name("table name", name), None
+    if schema is not None:
+        example = flatten(schema)
+        inferred = infer_schema(example, leading_shape(example, 0))
     request = pb.CreateTableRequest(
-        table=as_name("table name", name), options=encode_options(options)
+        table=name,
+        options=encode_options(options, inferred),
+        schema=None if inferred is None else inferred.layout,
     )
     if options.get("stream_capacity") is None:
         raise InvalidArgument("a table needs a stream_capacity", "BAD_OPTIONS")
-    if schema is not None:
-        example = flatten(schema)
-        request.schema.CopyFrom(infer_schema(example, leading_shape(example, 0)).layout)
     return request

@@ -2,46 +2,47 @@
 
 from __future__ import annotations
 
-import functools
-import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from replayring._base.arguments import Deadline, KeyLike, as_bool, as_int, as_keys, as_name
-from replayring._base.errors import InvalidArgument, Timeout
+import numpy as np
+
+from replayring._base.arguments import Key, KeyLike, as_bool, as_int, as_keys, as_name
+from replayring._base.errors import InvalidArgument
 from replayring._cluster.remote_table import RemoteTable
+from replayring._cluster.remote_view import RemoteView
 from replayring._cluster.shards import Need
-from replayring._cluster.stats import StreamInfo, TableStats
-from replayring._records.batch import Batch
-from replayring._records.options import decode_options
+from replayring._cluster.stats import StreamInfo
+from replayring._records.dtypes import Array
+from replayring._records.handles import make_handles
+from replayring._records.key_info import KeyInfo, describe_keys
+from replayring._records.table_info import DEFAULT_VIEW, options_by_view
+from replayring._records.tree import flatten
 from replayring._records.wire import open_reply, parse_reply
-from replayring._sample.out import OutArrays
-from replayring._sample.prefetch import Batches
-from replayring._sample.sampler import Sampler, may_pipeline
 from replayring._update.queue import UpdateQueue
 from replayring._update.requests import UpdateResult
 from replayring._update.updater import Updater
+from replayring._view import View, _Sampling
 from replayring._write.writer import MAX_BYTES, MAX_DELAY, VectorWriter, Writer
 from replayring.v1 import service_pb2 as pb
 from replayring.v1 import table_pb2
 
 
-class Table:
+class Table(_Sampling):
     """Get one from `Client.create_table` or `Client.table`. It is thread-safe and can be pickled.
 
-    A `timeout` is in seconds. None means the client's, and `math.inf` waits for ever.
+    It samples as its view "default". A `timeout` is in seconds. None means the client's, and
+    `math.inf` waits for ever.
     """
 
     def __init__(self, client: Any, remote: RemoteTable, updates: UpdateQueue) -> None:
+        super().__init__(RemoteView(remote, DEFAULT_VIEW), Updater(remote, updates))
         # The `Client` that made it, for users and pickles. Its type would need an import circle.
         self.client = client
         self.name = remote.name
-        self._remote, self._session = remote, remote.session
-        self._updater = Updater(remote, updates)
-        self._usual_sampler: tuple[int, Sampler] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self.client, self._remote.info.SerializeToString())
@@ -50,9 +51,10 @@ class Table:
         return f"<Table {self.name!r} at {self.client.address}>"
 
     @property
-    def options(self) -> dict[str, Any]:
-        """As `create_table` takes them."""
-        return decode_options(self._remote.info.options)
+    def schema(self) -> dict[str | Key, KeyInfo] | None:
+        """Each key's dtype and shape in one record. None until the table has a schema."""
+        schema = self._remote.fetch_schema(self._session.deadline())
+        return None if schema is None else describe_keys(schema)
 
     def writer(
         self,
@@ -101,81 +103,35 @@ class Table:
             timeout=timeout,
         )
 
-    def sample(
-        self,
-        slices: int,
-        timeout: float | None = None,
-        keys: Iterable[KeyLike] | None = None,
-        fresh: bool = True,
-        *,
-        pad_value: float | None = None,
-        beta: float | None = None,
-        out: Any = None,
-    ) -> Batch:
-        """Returns fresh windows and then fallback slices, waiting until it can serve them all.
+    def view(self, name: str, *, timeout: float | None = None, **options: Any) -> View:
+        """Creates a named way of sampling the records, or joins it if its options agree.
 
-        `keys` selects leaves or whole nodes. `fresh=False` leaves the fresh queue and the pacing
-        alone. `pad_value` replaces the data of padded records. `beta` overrides `priority_beta`.
-
-        `out` is a TensorDict or nested dict of arrays, such as pinned ones. Its keys are sampled
-        and copied into them, and the batch's data are views of them.
+        It takes every option that is not about storage, and starts with the records that are
+        held. With no options it only joins, and raises NotFound if there is no such view.
         """
-        deadline = self._session.deadline(timeout)
-        if out is not None:
-            if keys is not None:
-                raise InvalidArgument("out selects the keys, so keys must not be given too")
-            return self._sample_into(OutArrays(out), slices, deadline, fresh, pad_value, beta)
-        if keys is not None or pad_value is not None or beta is not None or fresh is not True:
-            return Sampler(self._remote, slices, keys, fresh, pad_value, beta)(deadline, None)
-        # Most learners ask for the same each time.
-        usual = self._usual_sampler
-        if (
-            usual is None
-            or usual[0] != slices
-            or type(slices) is not int
-            or usual[1].info is not self._remote.info
-        ):
-            usual = self._usual_sampler = slices, Sampler(self._remote, slices)
-        return usual[1](deadline, None)
+        view, deadline = View(self, as_name("view name", name)), self._session.deadline(timeout)
+        if options:
+            view._view.create(options, deadline)
+        else:
+            view._view.fetch_options(deadline)
+        return view
 
-    def _sample_into(self, out: OutArrays, slices: int, deadline: Deadline, *options: Any) -> Batch:
-        sampler = Sampler(self._remote, slices, list(out.arrays), *options)
-        while (schema := self._remote.known_schema or self._remote.fetch_schema(deadline)) is None:
-            if deadline.passed():
-                raise Timeout("timed out waiting for records; the table is empty", "TIMEOUT")
-            time.sleep(deadline.clip(0.02))
-        out.check(schema, self._remote.info.options, slices)
-        return out.fill(sampler(deadline, None))
+    def views(self) -> list[str]:
+        """Their names: "default", which is the table's own, and then the others in order."""
+        return list(options_by_view(self._remote.refresh(self._session.deadline())))
 
-    def batches(
-        self,
-        slices: int,
-        prefetch: int = 2,
-        timeout: float | None = None,
-        keys: Iterable[KeyLike] | None = None,
-        fresh: bool = True,
-        *,
-        pad_value: float | None = None,
-        beta: float | None = None,
-    ) -> Batches[Batch]:
-        """Calls `sample` without end, staying up to `prefetch` batches ahead."""
-        return Batches(
-            Sampler(self._remote, slices, keys, fresh, pad_value, beta),
-            functools.partial(may_pipeline, self._remote),
-            as_int("prefetch", prefetch, low=0),
-            self._session.seconds(timeout),
-        )
+    def drop_view(self, name: str) -> None:
+        """The records stay. Learners that wait on the view get NotFound."""
+        RemoteView(self._remote, as_name("view name", name)).drop(self._session.deadline())
 
-    def can_sample(self, slices: int, fresh: bool = True) -> bool:
-        """Whether `sample` would be served now."""
-        slices, fresh = as_int("the number of slices", slices), as_bool("fresh", fresh)
-        request = pb.CanSampleRequest(table=self.name, slices=slices, fresh=fresh)
-        deadline = self._session.deadline()
-        reply = self._session.shards.call_only("CanSample", request.SerializeToString(), deadline)
-        if reply is not None:
-            return parse_reply(pb.CanSampleResponse, reply).can_sample
-        sample = pb.SampleRequest(table=self.name, slices=slices, fresh=fresh)
-        return self._session.gatherer_of(self._remote.info).can_sample(sample, deadline)
+    def add_keys(self, values: Any, evict: bool = False, timeout: float | None = None) -> None:
+        """Gives `values` to the records that are held, and to later writes that lack the keys.
+
+        `values` is like one record. If the larger records would pass `max_bytes`, it needs `evict`.
+        """
+        if not flatten(values).leaves:
+            raise InvalidArgument("add_keys needs at least one key and its value")
+        self.alter(defaults=values, evict=evict, timeout=timeout)
 
     def read(
         self,
@@ -186,17 +142,29 @@ class Table:
         keys: Iterable[KeyLike] | None = None,
         as_tensordict: bool = False,
     ) -> Any:
-        """The records that are held from position `start` up to `stop`, without marks."""
+        """The records that are held from position `start` up to `stop`, without marks.
+
+        Negative positions count from the stream's end.
+        """
+        paths = [] if keys is None else [{"path": key} for key in as_keys("keys", keys)]
+        records, plan, _ = open_reply(self._read(stream, start, stop, keys=paths))
+        return plan.to_tensordict(records) if as_tensordict else records
+
+    def handles(self, stream: str, start: int | None = None, stop: int | None = None) -> Array:
+        """Those of the records that `read` would return now."""
+        reply = parse_reply(pb.ReadResponse, self._read(stream, start, stop, positions_only=True))
+        stream_id = np.array(reply.stream_id, np.uint64).view(np.int64)
+        return make_handles(stream_id, np.arange(reply.start, reply.stop))
+
+    def _read(self, stream: str, start: int | None, stop: int | None, **fields: Any) -> bytes:
         request = pb.ReadRequest(
             table=self.name,
             stream=as_name("stream name", stream),
             start=None if start is None else as_int("start", start),
             stop=None if stop is None else as_int("stop", stop),
-            keys=[] if keys is None else [{"path": key} for key in as_keys("keys", keys)],
+            **fields,
         )
-        reply = next(iter(self._remote.ask("Read", request, Need.ONE).any().values()))
-        records, plan, _ = open_reply(reply)
-        return plan.to_tensordict(records) if as_tensordict else records
+        return next(iter(self._remote.ask("Read", request, Need.ONE).any().values()))
 
     def export_memmap(
         self, path: str | PathLike[str], progress: bool = True, *, compressed: bool = False
@@ -268,26 +236,9 @@ class Table:
             self._updater.encode_patch(deadline, handles, *arguments), timeout
         )
 
-    def update_priorities(
-        self, handles: Any, priorities: Any, timeout: float | None = None
-    ) -> UpdateResult:
-        """A slice is drawn by the priority of its first record."""
-        update = self._updater.encode_priorities(handles, priorities)
-        return self._updater.apply(update, self._session.deadline(timeout))
-
-    def update_priorities_async(
-        self, handles: Any, priorities: Any, timeout: float | None = None
-    ) -> Future[UpdateResult]:
-        """See `update_async`."""
-        return self._updater.submit(self._updater.encode_priorities(handles, priorities), timeout)
-
     def flush_updates(self, timeout: float | None = None) -> None:
         """Returns once the client's background updates so far are applied."""
         self._updater.flush(self._session.deadline(timeout))
-
-    def stats(self) -> TableStats:
-        """The sums over the shards that are there."""
-        return self._remote.stats()
 
     def streams(self) -> list[StreamInfo]:
         """In order of name."""
@@ -303,7 +254,7 @@ class Table:
     def clear(self) -> None:
         """Removes the records and resets the counts. Streams keep their positions and writers."""
         self._remote.command("ClearTable", pb.ClearTableRequest(table=self.name))
-        self._session.gatherers.pop(self.name, None)
+        self._session.forget_gatherers(self.name)
 
     def drop_stream(self, stream: str) -> None:
         self._remote.drop_stream(stream)

@@ -20,11 +20,11 @@ class InvalidArgument(Error, ValueError):
 
 
 class NotFound(Error):
-    """There is no such table or stream."""
+    """There is no such table, view or stream."""
 
 
 class AlreadyExists(Error):
-    """The table exists with other options."""
+    """The table or view exists with other options."""
 
 
 class Fenced(Error):
@@ -32,7 +32,7 @@ class Fenced(Error):
 
 
 class ResourceExhausted(Error):
-    """The daemon is out of memory or disk, has too many tables or streams, or is draining."""
+    """The daemon is out of memory or disk, has too many tables, views or streams, or drains."""
 
 
 class PermissionDenied(Error):

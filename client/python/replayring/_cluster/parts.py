@@ -9,8 +9,9 @@ import numpy as np
 from replayring._records.batch import Batch, join_ranges, parse_header
 from replayring._records.dtypes import Array
 from replayring._records.tree import Records
-from replayring._records.wire import malformed, open_reply
+from replayring._records.wire import Plan, malformed, open_reply
 from replayring.v1 import service_pb2 as pb
+from replayring.v1.tensor_pb2 import Layout
 
 
 class Part:
@@ -31,12 +32,22 @@ class Part:
         return range(first, self.taken)
 
 
+def empty_batch(epoch: int, missing_shards: tuple[int, ...]) -> Batch:
+    """The answer to a request for an epoch that is over."""
+    plan = Plan(Layout(nodes=[{"batch_size": [0]}]).SerializeToString())
+    header = pb.SampleResponse(slices={"epoch": epoch, "ends_epoch": True})
+    return Batch({}, plan, header.SerializeToString(), missing_shards)
+
+
 def join(
     parts: list[Part],
     slices: int,
+    random: np.random.Generator,
+    *,
     smallest_weight: float,
     beta: float,
-    random: np.random.Generator,
+    has_spare_padding: bool,
+    ends_epoch: bool,
     missing_shards: tuple[int, ...],
 ) -> Batch:
     """Takes fresh slices first, and the others in a random order."""
@@ -69,14 +80,21 @@ def join(
         described.add(part.slices, source, targets, len(first), scale)
         moves.append((part, source, targets))
 
-    header = pb.SampleResponse(slices=described.finish(fresh_count)).SerializeToString()
-    first_part = moves[0][0]
-    if is_whole:
+    first_part, message = moves[0][0], described.finish(fresh_count)
+    message.epoch, message.ends_epoch = first_part.slices.epoch, ends_epoch
+    header = pb.SampleResponse(slices=message).SerializeToString()
+    if is_whole and not has_spare_padding:
         return Batch(first_part.data, first_part.plan, header, missing_shards)
-    rows, copies = slices, [(p.data, slice(s.start, s.stop), t) for p, s, t in moves]
-    if len(first_part.plan.batch_size) == 1:
+    leading: tuple[int, ...] = (slices,)
+    copies = [(p.data, slice(s.start, s.stop), t) for p, s, t in moves]
+    if has_spare_padding:
+        leading = slices, int(described.lengths.max())
+        copies = [(_with_width(data, leading[1]), s, t) for data, s, t in copies]
+    elif len(first_part.plan.batch_size) == 1:
         rows, copies = _by_record(moves, described.lengths)
-    return Batch(_scatter(copies, rows), first_part.plan.with_rows(rows), header, missing_shards)
+        leading = (rows,)
+    plan = first_part.plan.with_leading(leading)
+    return Batch(_scatter(copies, leading[0]), plan, header, missing_shards)
 
 
 class _Description:
@@ -116,6 +134,15 @@ def _by_record(
         start = sum(part.slices.lengths[: source.start])
         copies.append((part.data, slice(start, start + len(rows)), rows))
     return int(lengths.sum()), copies
+
+
+def _with_width(data: Any, width: int) -> Any:
+    """Cuts padded episodes to `width` columns, or repeats their last, which is all padding."""
+    if isinstance(data, dict):
+        return {name: _with_width(child, width) for name, child in data.items()}
+    if width <= data.shape[1]:
+        return data[:, :width]
+    return data.take(np.arange(width), axis=1, mode="clip")
 
 
 def _scatter(copies: list[tuple[Any, slice, Array]], rows: int) -> Any:

@@ -3,37 +3,91 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from replayring._base.arguments import Deadline
-from replayring._base.errors import AlreadyExists, NotFound, PermissionDenied, ResourceExhausted
-from replayring._cluster.shards import Need, Shards
+from replayring._base.errors import (
+    AlreadyExists,
+    Error,
+    NotFound,
+    PermissionDenied,
+    ResourceExhausted,
+)
+from replayring._cluster.shards import Need, Replies, Shards
 from replayring._records.wire import parse_reply
 from replayring.v1 import service_pb2 as pb
 from replayring.v1 import shard_pb2
-from replayring.v1.table_pb2 import TableInfo
+from replayring.v1.table_pb2 import TableInfo, ViewInfo
 
 
 def describe_table(shards: Shards, name: str, deadline: Deadline) -> TableInfo:
-    """Raises if the shards disagree. Those that lack the table get it, if the token allows."""
+    """Raises if the shards disagree, and returns all that any of them knows of the table.
+
+    Those that lack the table, a view or a first alteration get it, if the token allows.
+    """
     request = pb.DescribeTableRequest(table=name).SerializeToString()
     replies = shards.ask("DescribeTable", request, deadline, Need.ONE)
     infos = {s: parse_reply(pb.DescribeTableResponse, r).info for s, r in replies.any().items()}
     first, info = max(infos.items(), key=lambda entry: entry[1].HasField("schema"))
     for shard, other in infos.items():
-        if other.options != info.options or (other.HasField("schema") and other != info):
+        is_alike = other.options == info.options and other.views == info.views
+        if not is_alike or (other.HasField("schema") and other != info):
             _compare(shards, first, info, shard, deadline)
+    info = _merged(info, list(infos.values()))
+    behind = [shard for shard, other in infos.items() if _history(other) != _history(info)]
     if replies.lacking:
-        copy = pb.CreateTableRequest(table=name, options=info.options, copy=True)
-        if info.HasField("schema"):
-            copy.schema.CopyFrom(info.schema)
-        requests = dict.fromkeys(replies.lacking, copy.SerializeToString())
-        with contextlib.suppress(PermissionDenied):
-            for dropped in shards.ask(
-                "CreateTable", requests.get, deadline, Need.NONE
-            ).lacking.values():
-                raise dropped
+        for dropped in _copy(shards, info, replies.lacking, deadline, waits_for_room=True):
+            raise dropped
+    if behind:
+        # The table works without this, so a shard that has no room must not fail the caller.
+        with contextlib.suppress(ResourceExhausted):
+            _copy(shards, info, behind, deadline, waits_for_room=False)
     return info
+
+
+def _merged(with_schema: TableInfo, infos: list[TableInfo]) -> TableInfo:
+    """Of shards that have been altered, the first counts, since changes reach it first."""
+    if all(info == with_schema for info in infos):
+        return with_schema
+    merged = TableInfo()
+    merged.CopyFrom(max(infos, key=lambda info: info.HasField("created_with")))
+    if with_schema.HasField("schema"):
+        merged.schema.CopyFrom(with_schema.schema)
+    views: dict[str, ViewInfo] = {}
+    for view in (view for info in infos for view in info.views):
+        known = views.get(view.name, view)
+        views[view.name] = max(known, view, key=lambda one: one.HasField("created_with"))
+    del merged.views[:]
+    merged.views.extend(views[name] for name in sorted(views))
+    return merged
+
+
+def _history(info: TableInfo) -> dict[str, bool]:
+    """For the table and each of its views, whether it has been altered."""
+    views = {view.name: view.HasField("created_with") for view in info.views}
+    return views | {"": info.HasField("created_with")}
+
+
+def _copy(
+    shards: Shards, info: TableInfo, to: Iterable[int], deadline: Deadline, waits_for_room: bool
+) -> list[Error]:
+    """Returns the NotFound of each shard where the table has been dropped."""
+    copy = pb.CreateTableRequest(
+        table=info.name,
+        options=info.options,
+        schema=info.schema if info.HasField("schema") else None,
+        created_with=info.created_with if info.HasField("created_with") else None,
+        views=info.views,
+        copy=True,
+    )
+    requests = dict.fromkeys(to, copy.SerializeToString())
+    try:
+        replies = shards.ask(
+            "CreateTable", requests.get, deadline, Need.NONE, waits_for_room=waits_for_room
+        )
+    except PermissionDenied:
+        return []
+    return list(replies.lacking.values())
 
 
 def _compare(shards: Shards, first: int, info: TableInfo, other: int, deadline: Deadline) -> None:
@@ -51,22 +105,30 @@ def create_table(shards: Shards, request: pb.CreateTableRequest, deadline: Deadl
     if (reply := shards.call_only("CreateTable", message, deadline)) is not None:
         return parse_reply(pb.CreateTableResponse, reply).info
     try:
-        check_table(shards, request, deadline)
+        if check_table(shards, request, deadline).lacking:
+            # A copy has the table's history too, which `request` may not tell.
+            with contextlib.suppress(NotFound):
+                describe_table(shards, request.table, deadline)
         need = Need.ONE
     except NotFound:
         # Of two clients with different options, the one that wins here wins everywhere.
         shards.call(0, "CreateTable", message, deadline)
     found = shards.ask("CreateTable", message, deadline, need).any()
-    return parse_reply(pb.CreateTableResponse, next(iter(found.values()))).info
+    first, *others = (parse_reply(pb.CreateTableResponse, reply).info for reply in found.values())
+    if any(_history(other) != _history(first) for other in others):
+        return describe_table(shards, request.table, deadline)
+    return first
 
 
-def check_table(shards: Shards, request: pb.CreateTableRequest, deadline: Deadline) -> None:
+def check_table(shards: Shards, request: pb.CreateTableRequest, deadline: Deadline) -> Replies:
     """Raises unless the table exists as the request would make it."""
     expected = TableInfo(options=request.options)
     if request.HasField("schema"):
         expected.schema.CopyFrom(request.schema)
     message = pb.DescribeTableRequest(table=request.table, expected=expected).SerializeToString()
-    shards.ask("DescribeTable", message, deadline, Need.ONE).any()
+    replies = shards.ask("DescribeTable", message, deadline, Need.ONE)
+    replies.any()
+    return replies
 
 
 def locate(

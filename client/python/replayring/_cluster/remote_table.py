@@ -5,10 +5,12 @@ from __future__ import annotations
 from google.protobuf.message import Message
 
 from replayring._base.arguments import Deadline, as_name
+from replayring._cluster.changes import change_table
 from replayring._cluster.placement import describe_table
 from replayring._cluster.session import Session
 from replayring._cluster.shards import Need, Replies
 from replayring._cluster.stats import TableStats, table_stats
+from replayring._records.defaults import decode_defaults, whole_schema
 from replayring._records.schema import Schema
 from replayring._records.wire import parse_reply
 from replayring.v1 import service_pb2 as pb
@@ -25,28 +27,39 @@ class RemoteTable:
 
     def _remember(self, info: table_pb2.TableInfo) -> None:
         self.info = info
-        self.known_schema = Schema(info.schema) if info.HasField("schema") else None
+        self.known_schema = whole_schema(info)
 
     @property
     def has_priorities(self) -> bool:
         return self.info.options.fallback == table_pb2.FALLBACK_PRIORITY
 
+    def refresh(self, deadline: Deadline) -> table_pb2.TableInfo:
+        """Asks the daemon, since the table may have been altered, or dropped and made anew."""
+        info = describe_table(self.session.shards, self.name, deadline)
+        self._remember(info)
+        return info
+
     def fetch_schema(self, deadline: Deadline) -> Schema | None:
-        """Asks the daemon, since the table may have been dropped and made anew."""
-        self._remember(describe_table(self.session.shards, self.name, deadline))
+        self.refresh(deadline)
         return self.known_schema
+
+    def change(self, request: pb.CreateViewRequest | pb.AlterRequest, deadline: Deadline) -> None:
+        try:
+            self._remember(change_table(self.session.shards, request, deadline))
+        finally:
+            self.note_change()
 
     def propose_schema(self, schema: Schema, deadline: Deadline) -> Schema:
         """Returns the schema that holds. Shard 0 decides, and writers tell the other shards."""
         request = pb.ProposeSchemaRequest(table=self.name, schema=schema.layout)
         reply = self.session.shards.call(0, "ProposeSchema", request.SerializeToString(), deadline)
-        self.known_schema = Schema(parse_reply(pb.ProposeSchemaResponse, reply).schema)
-        return self.known_schema
+        answer = Schema(parse_reply(pb.ProposeSchemaResponse, reply).schema)
+        self.known_schema = whole = answer.with_defaults(decode_defaults(self.info.options))
+        return whole
 
     def note_change(self) -> None:
         """Lets this client's next sample see a change that it has made."""
-        if gatherer := self.session.gatherers.get(self.name):
-            gatherer.expire()
+        self.session.expire_offers(self.name)
 
     def ask(self, method: str, request: Message, need: Need) -> Replies:
         message = request.SerializeToString()

@@ -6,7 +6,6 @@ from replayring._base.arguments import Deadline, as_seconds
 from replayring._cluster.gatherer import Gatherer
 from replayring._cluster.shards import Shards
 from replayring._transport.shared_memory import SharedMemory
-from replayring.v1.table_pb2 import TableInfo
 
 
 class Session:
@@ -16,8 +15,8 @@ class Session:
         self.shards = shards
         self.timeout = timeout
         self.shared_memory = shared_memory
-        # By table name, for the tables that have been sampled from several shards.
-        self.gatherers: dict[str, Gatherer] = {}
+        # By the names of table and view, for those that have been sampled from several shards.
+        self.gatherers: dict[tuple[str, str], Gatherer] = {}
 
     def seconds(self, timeout: float | None) -> float:
         """A caller's `timeout`, checked; for None, the client's."""
@@ -26,10 +25,17 @@ class Session:
     def deadline(self, timeout: float | None = None) -> Deadline:
         return Deadline(self.seconds(timeout))
 
-    def gatherer_of(self, table: TableInfo) -> Gatherer:
-        return self.gatherers.get(table.name) or self.gatherers.setdefault(
-            table.name, Gatherer(self.shards, table.options)
-        )
+    def expire_offers(self, table: str) -> None:
+        """Lets this client's next sample see a change that it has made."""
+        for (name, _), gatherer in self.gatherers.copy().items():
+            if name == table:
+                gatherer.ledger.expire()
+
+    def forget_gatherers(self, table: str) -> None:
+        """For when the table's records are gone, so that no kept slice outlives them."""
+        for key in list(self.gatherers):
+            if key[0] == table:
+                self.gatherers.pop(key, None)
 
     def close(self) -> None:
         self.shards.close()

@@ -164,12 +164,18 @@ class Shards:
         deadline: Deadline,
         timeout_field: int = 0,
         canceller: Canceller | None = None,
+        waits_for_room: bool = True,
     ) -> bytes | None:
         """The reply of the only shard, or None if there are, or turn out to be, several."""
         while len(connections := self.connections) == 1:
             try:
                 return connections[0].call(
-                    method, request, deadline, timeout_field=timeout_field, canceller=canceller
+                    method,
+                    request,
+                    deadline,
+                    timeout_field=timeout_field,
+                    canceller=canceller,
+                    waits_for_room=waits_for_room,
                 )
             except Error as error:
                 if error.reason != CHANGED:
@@ -184,6 +190,7 @@ class Shards:
         deadline: Deadline,
         need: Need,
         timeout_field: int = 0,
+        waits_for_room: bool = True,
     ) -> Replies:
         """Calls all shards at once, or those for which `request` gives a message.
 
@@ -192,11 +199,15 @@ class Shards:
         request_for = request if callable(request) else lambda _: request
         if len(self) == 1 and (message := request_for(0)) is not None:
             try:
-                if (reply := self.call_only(method, message, deadline, timeout_field)) is not None:
+                reply = self.call_only(
+                    method, message, deadline, timeout_field, None, waits_for_room
+                )
+                if reply is not None:
                     return Replies({0: reply})
             except NotFound as error:
                 return Replies(lacking={0: error})
-        replies = _Broadcast(self, method, request_for, timeout_field).run(deadline, need)
+        broadcast = _Broadcast(self, method, request_for, timeout_field, waits_for_room)
+        replies = broadcast.run(deadline, need)
         if replies.away and method != _DESCRIBE:
             self.reconsider()
         return replies
@@ -219,12 +230,14 @@ class _Broadcast:
         method: str,
         request_for: Callable[[int], bytes | None],
         timeout_field: int,
+        waits_for_room: bool,
     ) -> None:
         self._shards = shards
         self._calls = FanOut()
         self._method = method
         self._request_for = request_for
         self._timeout_field = timeout_field
+        self._waits_for_room = waits_for_room
         self._replies = Replies()
         # Why each shard that has yet to answer has not.
         self._obstacles: dict[int, Error] = {}
@@ -291,7 +304,7 @@ class _Broadcast:
                 self._replies.lacking[shard] = outcome
             elif outcome.reason == CHANGED:
                 has_grown = True
-            elif is_transient(outcome) or is_absence(outcome):
+            elif is_transient(outcome, self._waits_for_room) or is_absence(outcome):
                 self._obstacles[shard] = outcome
             else:
                 raise outcome

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import defaultdict
 from dataclasses import dataclass
+from typing import Any
 
 from replayring.v1 import table_pb2
 
 
 @dataclass(frozen=True)
 class TableStats:
-    """Counts run from when the table was created or last cleared."""
+    """Counts run from when the table was created or last cleared.
+
+    Those of sampling are one view's: in a table's own figures, the view "default".
+    """
 
     # Records held, and their bytes.
     size: int
@@ -29,6 +34,15 @@ class TableStats:
     waiting_writers: int
     # The shards that were away, and are not counted.
     missing_shards: tuple[int, ...] = ()
+    # With epochs: the last one that has begun, or 0, and the units that it has yet to serve.
+    epoch: int | None = None
+    epoch_left: int = 0
+    # The same figures for each of a table's other views.
+    views: dict[str, TableStats] = dataclasses.field(default_factory=dict, hash=False)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle of release 0.1.0 has no views."""
+        vars(self).update({"views": {}} | state)
 
 
 @dataclass(frozen=True)
@@ -43,7 +57,20 @@ class StreamInfo:
     shard: int = 0
 
 
+_NOT_SUMMED = ("missing_shards", "epoch", "epoch_left", "views")
+_SUMMED = [f.name for f in dataclasses.fields(TableStats) if f.name not in _NOT_SUMMED]
+
+
 def table_stats(shards: list[table_pb2.TableStats], missing_shards: list[int]) -> TableStats:
-    summed = [field.name for field in dataclasses.fields(TableStats)][:-1]
-    sums = {name: sum(getattr(shard, name) for shard in shards) for name in summed}
-    return TableStats(**sums, missing_shards=tuple(missing_shards))
+    by_view = defaultdict(list)
+    for shard in shards:
+        for view in shard.views:
+            by_view[view.name].append(view)
+    epoch = max((shard.epoch for shard in shards if shard.HasField("epoch")), default=None)
+    return TableStats(
+        **{name: sum(getattr(shard, name) for shard in shards) for name in _SUMMED},
+        missing_shards=tuple(missing_shards),
+        epoch=epoch,
+        epoch_left=sum(shard.epoch_left for shard in shards if shard.epoch == epoch),
+        views={name: table_stats(by_view[name], missing_shards) for name in sorted(by_view)},
+    )

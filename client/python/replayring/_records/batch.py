@@ -20,6 +20,10 @@ def parse_header(header: bytes, plan: Plan) -> service_pb2.SampleResponse:
     response = parse_reply(service_pb2.SampleResponse, header)
     slices, size = response.slices, plan.batch_size if plan.nodes else ()
     lengths = slices.lengths[:]
+    is_empty = not (lengths or slices.starts or slices.streams or slices.weights)
+    if is_empty and slices.ends_epoch and size[:1] == (0,):
+        # The epoch that the request named is over.
+        return response
     if not (
         len(size) in (1, 2)
         and math.prod(size) <= MAX_BATCH_RECORDS
@@ -45,8 +49,8 @@ class Batch:
 
     `data` is nested dicts of writable NumPy arrays shaped [slices, L, ...]. In a table of
     transitions, or one whose slices can be short and unpadded, they are [records, ...] and
-    `lengths` divides them. The other attributes have one entry a slice, except for `handles`, and
-    `missing_shards`, which lists the shards that were away and so have no part in the batch.
+    `lengths` divides them. So are episodes, unless they are padded. The other arrays have one entry
+    a slice, except for `handles`. `missing_shards` were away, and so have no part in the batch.
     """
 
     def __init__(
@@ -94,6 +98,16 @@ class Batch:
     def weights(self) -> Array:
         """Importance weights: 1 for a fresh slice, and in a table without priorities."""
         return np.array(self._slices.weights[:] or np.ones(len(self)), np.float32)
+
+    @property
+    def epoch(self) -> int | None:
+        """The number of its epoch, counted from 1. None without `fallback="epoch"`."""
+        return self._slices.epoch or None
+
+    @property
+    def ends_epoch(self) -> bool:
+        """Whether its epoch has nothing more to serve."""
+        return self._slices.ends_epoch
 
     @cached_property
     def handles(self) -> Array:

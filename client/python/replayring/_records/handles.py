@@ -10,7 +10,7 @@ from replayring._records.dtypes import Array
 # The position of a padded record is -1.
 HANDLE = np.dtype([("stream", "<i8"), ("position", "<i8")])
 SHARD_SHIFT = 48
-_MAX_SHARDS = 1024
+MAX_SHARDS = 1024
 
 
 def as_handles(handles: object) -> Array:
@@ -39,5 +39,5 @@ def rows_by_shard(pairs: Array) -> dict[int, Array | slice]:
     shards = pairs[:, 0].view(np.uint64) >> np.uint64(SHARD_SHIFT)
     if not shards.any():
         return {0: slice(None)}
-    shards[shards >= _MAX_SHARDS] = 0
+    shards[shards >= MAX_SHARDS] = 0
     return {shard: np.flatnonzero(shards == shard) for shard in np.unique(shards).tolist()}

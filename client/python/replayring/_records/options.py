@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from replayring._base.arguments import Key, as_bool, as_float, as_int, as_key, as_keys
 from replayring._base.errors import InvalidArgument
+from replayring._records.defaults import decode_defaults, encode_defaults, plain_value
 from replayring._records.dtypes import Shape
+from replayring._records.schema import Schema
 from replayring.v1 import table_pb2, tensor_pb2
 
 _CONVERTERS: dict[str, Any] = {
     **dict.fromkeys(("stream_capacity", "slice_len", "max_records", "max_bytes"), as_int),
-    **dict.fromkeys(("strict_length", "pad_output", "cross_episodes", "fresh"), as_bool),
+    **dict.fromkeys(
+        ("strict_length", "pad_output", "cross_episodes", "fresh", "episodes"), as_bool
+    ),
     **dict.fromkeys(("samples_per_insert", "ratio_tolerance"), as_float),
     **dict.fromkeys(("priority_alpha", "priority_beta"), as_float),
     "min_size": as_int,
@@ -23,12 +27,14 @@ _CONVERTERS: dict[str, Any] = {
 }
 _KEYS = ("end_key", "traj_key", "priority_key")
 _MARKS = ("truncated_key", "init_key")
-_FALLBACKS = ("trajectory", "window", "priority", "none")
+_FALLBACKS = ("trajectory", "window", "priority", "none", "epoch")
 _CODECS = ("lz4", "zstd")
-_NAMES = (*_CONVERTERS, *_KEYS, *_MARKS, "end_keys", "span", "fallback", "compression")
+_NAMES = (*_CONVERTERS, *_KEYS, *_MARKS, "end_keys", "span", "fallback", "compression", "defaults")
 
 
-def encode_options(options: Mapping[str, Any]) -> table_pb2.TableOptions:
+def encode_options(
+    options: Mapping[str, Any], schema: Schema | None = None
+) -> table_pb2.TableOptions:
     """None turns a mark off, and leaves any other option at its default."""
     fields: dict[str, Any] = {}
     for name, value in options.items():
@@ -46,6 +52,8 @@ def encode_options(options: Mapping[str, Any]) -> table_pb2.TableOptions:
             fields["span_left"], fields["span_right"] = _span(value, options.get("slice_len"))
         elif name == "compression":
             fields[name] = list(_compression(value, ()))
+        elif name == "defaults":
+            fields[name] = list(encode_defaults(value, schema))
         elif name == "fallback":
             if value not in _FALLBACKS:
                 raise InvalidArgument(f"fallback must be one of {_FALLBACKS}, not {value!r}")
@@ -53,6 +61,12 @@ def encode_options(options: Mapping[str, Any]) -> table_pb2.TableOptions:
         else:
             fields[name] = tensor_pb2.Key(path=() if value is None else as_key(value))
     return table_pb2.TableOptions(**fields)
+
+
+def changed_fields(names: Iterable[str]) -> list[str]:
+    """The fields of TableOptions that these options set."""
+    sides = ("span_left", "span_right")
+    return [field for name in names for field in (sides if name == "span" else (name,))]
 
 
 def _compression(codecs: Any, parent: Key) -> Iterator[dict[str, Any]]:
@@ -97,6 +111,8 @@ def decode_options(message: table_pb2.TableOptions) -> dict[str, Any]:
             options[field.name] = [tuple(key.path) for key in value]
         elif field.name == "compression":
             options[field.name] = {tuple(e.key.path): _CODECS[e.codec - 1] for e in value}
+        elif field.name == "defaults":
+            options[field.name] = {k: plain_value(d) for k, d in decode_defaults(message).items()}
         elif field.name.startswith("span_"):
             options["span"] = (message.span_left, message.span_right)
         elif field.name == "fallback":

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from replayring._base.arguments import Key, key_name
 from replayring._base.errors import InvalidArgument
@@ -71,9 +73,20 @@ class Field:
         )
 
 
+@dataclass(frozen=True)
+class Default:
+    """What a record gets if its write lacks the field."""
+
+    field: Field
+    value: Array
+
+
 class Schema:
-    def __init__(self, layout: tensor_pb2.Layout) -> None:
+    def __init__(
+        self, layout: tensor_pb2.Layout, defaults: Mapping[Key, Default] | None = None
+    ) -> None:
         self.layout = layout
+        self.defaults = defaults or {}
         self.fields = [
             Field(tuple(leaf.key.path), BY_WIRE[leaf.tensor.dtype], tuple(leaf.tensor.shape))
             for leaf in layout.leaves
@@ -93,18 +106,39 @@ class Schema:
             )
         return self._by_key[key]
 
+    def with_defaults(self, defaults: Mapping[Key, Default]) -> Schema:
+        """A schema that has these keys too, as the defaults describe them, in order of key."""
+        nodes = {tuple(node.key.path): node for node in self.layout.nodes}
+        fields = self._by_key | {key: default.field for key, default in defaults.items()}
+        layout = tensor_pb2.Layout(nodes=self.layout.nodes)
+        for key in sorted(fields):
+            tensor = {"dtype": fields[key].dtype.wire, "shape": fields[key].shape}
+            layout.leaves.add(key={"path": key}, tensor=tensor)
+        for parent in sorted({key[:depth] for key in defaults for depth in range(1, len(key))}):
+            if parent not in nodes:
+                size = nodes[parent[:-1]].batch_size if parent[:-1] in nodes else ()
+                nodes[parent] = layout.nodes.add(key={"path": parent}, batch_size=size)
+        return Schema(layout, {**self.defaults, **defaults})
+
     def columns(self, tree: Tree, leading: Shape) -> list[Array]:
         """Whole records, with one array for each field."""
-        if tree.leaves.keys() != self._by_key.keys():
-            for key in tree.leaves:
-                self.field(key)
-            absent = next(field for field in self.fields if field.key not in tree.leaves)
+        if tree.leaves.keys() == self._by_key.keys():
+            return [field.convert(tree.leaves[field.key], leading) for field in self.fields]
+        for key in tree.leaves:
+            self.field(key)
+        absent = {f.key: self._filler(f, leading) for f in self.fields if f.key not in tree.leaves}
+        return [
+            absent[f.key] if f.key in absent else f.convert(tree.leaves[f.key], leading)
+            for f in self.fields
+        ]
+
+    def _filler(self, field: Field, leading: Shape) -> Array:
+        if field.key not in self.defaults:
+            expected = field.dtype.describe(field.shape)
             raise InvalidArgument(
-                f"key {key_name(absent.key)} is missing: "
-                f"expected {absent.dtype.describe(absent.shape)}",
-                _MISMATCH,
+                f"key {key_name(field.key)} is missing: expected {expected}", _MISMATCH
             )
-        return [field.convert(tree.leaves[field.key], leading) for field in self.fields]
+        return np.broadcast_to(self.defaults[field.key].value, leading + field.shape)
 
 
 def leading_shape(tree: Tree, rank: int) -> Shape:

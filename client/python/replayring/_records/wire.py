@@ -151,11 +151,11 @@ class Plan:
             dicts[parent][name] = load_json(text)
         return dicts[0]
 
-    def with_rows(self, rows: int) -> Plan:
-        """A copy whose `to_tensordict` takes data with `rows` as its first dimension."""
+    def with_leading(self, leading: Shape) -> Plan:
+        """A copy whose `to_tensordict` takes data with these as its first dimensions."""
         plan = copy.copy(self)
         plan.nodes = {
-            key: Node((rows, *node.batch_size[1:]), node.names, node.device)
+            key: Node(leading + node.batch_size[len(leading) :], node.names, node.device)
             for key, node in self.nodes.items()
         }
         return plan

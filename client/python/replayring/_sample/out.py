@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import time
 from typing import Any
 
 import numpy as np
 
-from replayring._base.arguments import Key
-from replayring._base.errors import InvalidArgument
+from replayring._base.arguments import Deadline, Key, key_name
+from replayring._base.errors import InvalidArgument, Timeout
 from replayring._records.batch import Batch
-from replayring._records.dtypes import BY_NAME, Array
+from replayring._records.dtypes import BY_NAME, Array, Shape
 from replayring._records.leaves import as_array
 from replayring._records.options import largest_batch_size
 from replayring._records.schema import Field, Schema, blaming
 from replayring._records.tree import Records, flatten
+from replayring._sample.sampler import Sampler
 from replayring.v1.table_pb2 import TableOptions
 
 
 class OutArrays:
     def __init__(self, out: Any) -> None:
-        self.arrays: dict[Key, Array] = {}
+        self._arrays: dict[Key, Array] = {}
         for key, leaf in flatten(out).leaves.items():
             with blaming(key):
                 is_ours = isinstance(leaf, np.ndarray) or getattr(leaf, "is_cpu", False)
@@ -28,12 +30,37 @@ class OutArrays:
                     raise InvalidArgument(
                         "out needs writable NumPy arrays or torch tensors on the CPU"
                     )
-                self.arrays[key] = array
+                self._arrays[key] = array
+        self.keys = list(self._arrays)
 
-    def check(self, schema: Schema, options: TableOptions, slices: int) -> None:
-        """Call it before sampling, since a batch that did not fit would lose fresh windows."""
-        leading = largest_batch_size(options, slices)
-        for key, array in self.arrays.items():
+    def sample(self, sampler: Sampler, deadline: Deadline) -> Batch:
+        """Checks the arrays first, since a batch that did not fit would lose fresh windows."""
+        view, table = sampler.view, sampler.view.table
+        while (schema := table.known_schema or table.fetch_schema(deadline)) is None:
+            if deadline.passed():
+                raise Timeout("timed out waiting for records; the table is empty", "TIMEOUT")
+            time.sleep(deadline.clip(0.02))
+        options = view.known_options(deadline)
+        try:
+            self._check(schema, options, sampler.slices)
+        except InvalidArgument:
+            # The table may have gained keys, or the view other options.
+            options = view.fetch_options(deadline)
+            self._check(table.known_schema or schema, options, sampler.slices)
+        batch = sampler(deadline, None)
+        try:
+            self._fill(
+                batch.data, (), free_rank=2 if options.episodes and options.pad_output else 1
+            )
+        except InvalidArgument:
+            # So that the next call is refused before it samples, if the view has been altered.
+            table.refresh(deadline)
+            raise
+        return batch
+
+    def _check(self, schema: Schema, options: TableOptions, slices: int) -> None:
+        leading = self._leading(options, slices)
+        for key, array in self._arrays.items():
             # The daemon refuses any key but a mark that the schema lacks.
             mark = Field(key, BY_NAME["bool"], () if key == ("collector", "mask") else (1,))
             field = schema.field(key) if key in schema or array.dtype != bool else mark
@@ -44,17 +71,29 @@ class OutArrays:
                         f"out must be {expected}, not {array.dtype}{list(array.shape)}"
                     )
 
-    def fill(self, batch: Batch) -> Batch:
-        def copy(records: Records, parent: Key) -> None:
-            for name, value in records.items():
-                if isinstance(value, dict):
-                    copy(value, (*parent, name))
-                else:
-                    records[name] = self.arrays[(*parent, name)][: len(value)]
-                    records[name][...] = value
+    def _leading(self, options: TableOptions, slices: int) -> Shape:
+        """Episodes have any length, so there the first array says how much room they get."""
+        if not options.episodes:
+            return largest_batch_size(options, slices)
+        shape = (*next(iter(self._arrays.values())).shape, 1, 1)
+        return (slices, shape[1]) if options.pad_output else (max(shape[0], slices),)
 
-        copy(batch.data, ())
-        return batch
+    def _fill(self, records: Records, parent: Key, free_rank: int) -> None:
+        """The batch may be smaller than the arrays in its first `free_rank` dimensions."""
+        for name, value in records.items():
+            key = (*parent, name)
+            if isinstance(value, dict):
+                self._fill(value, key, free_rank)
+                continue
+            room = self._arrays[key]
+            target = room[tuple(slice(size) for size in value.shape[:free_rank])]
+            if (target.dtype, target.shape) != (value.dtype, value.shape):
+                raise InvalidArgument(
+                    f"key {key_name(key)}: the batch has {value.dtype}{list(value.shape)}, which "
+                    f"does not fit into out's {room.dtype}{list(room.shape)}; that batch is lost"
+                )
+            target[...] = value
+            records[name] = target
 
 
 def _is_view_of(array: Array, leaf: Any) -> bool:

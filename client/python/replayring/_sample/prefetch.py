@@ -1,4 +1,4 @@
-"""An endless iterator of batches, which can fetch ahead on a thread."""
+"""An iterator of batches, which can fetch ahead on a thread."""
 
 from __future__ import annotations
 
@@ -163,7 +163,10 @@ class Batches(Generic[T]):
     def __init__(
         self, fetch: Fetch[T], may_pipeline: Callable[[], bool], prefetch: int, timeout: float
     ) -> None:
-        """After the first batch, `may_pipeline` says whether to ask for several at once."""
+        """After the first batch, `may_pipeline` says whether to ask for several at once.
+
+        It ends only if `fetch` raises StopIteration.
+        """
         self._closed = False
         self._fetch = fetch
         self._timeout = timeout

@@ -1,17 +1,21 @@
-"""One kind of sample of a table, ready to be fetched any number of times."""
+"""One kind of sample of a view, ready to be fetched any number of times."""
 
 from __future__ import annotations
 
+import copy
 import numbers
 from collections.abc import Iterable
 
 from replayring._base.arguments import Deadline, KeyLike, as_bool, as_float, as_int, as_keys
-from replayring._cluster.remote_table import RemoteTable
+from replayring._base.errors import InvalidArgument
+from replayring._cluster.remote_view import RemoteView
 from replayring._records.batch import Batch
 from replayring._records.compression import accepted_codecs
+from replayring._records.table_info import options_by_view
 from replayring._records.wire import open_reply
 from replayring._transport.connection import Canceller
 from replayring.v1 import service_pb2 as pb
+from replayring.v1.table_pb2 import FALLBACK_EPOCH
 
 _TIMEOUT_FIELD = pb.SampleRequest.TIMEOUT_SECONDS_FIELD_NUMBER
 
@@ -19,15 +23,18 @@ _TIMEOUT_FIELD = pb.SampleRequest.TIMEOUT_SECONDS_FIELD_NUMBER
 class Sampler:
     def __init__(
         self,
-        table: RemoteTable,
+        view: RemoteView,
         slices: int,
         keys: Iterable[KeyLike] | None = None,
         fresh: bool = True,
         pad_value: float | None = None,
         beta: float | None = None,
+        at_least: int | None = None,
     ) -> None:
+        table = view.table
         request = pb.SampleRequest(
             table=table.name,
+            view=view.wire_name,
             slices=as_int("the number of slices", slices),
             fresh=as_bool("fresh", fresh),
         )
@@ -39,11 +46,23 @@ class Sampler:
             request.pad_float = as_float("pad_value", pad_value)
         if beta is not None:
             request.priority_beta = as_float("beta", beta)
+        if at_least is not None:
+            request.at_least = as_int("at_least", at_least, low=1)
+            if request.at_least > request.slices:
+                raise InvalidArgument(f"at_least is {at_least}, more than the {slices} slices")
         if table.info.options.compression:
             request.accepted_codecs.extend(accepted_codecs())
         # A table's info is replaced whenever it is fetched again, and the request depends on it.
         self._session, self.info = table.session, table.info
+        self.view, self.slices = view, request.slices
         self._request, self._message = request, request.SerializeToString()
+
+    def in_epoch(self, number: int) -> Sampler:
+        """A copy that draws from that epoch, and gets an empty batch once it is over."""
+        pinned = copy.copy(self)
+        pinned._message += pb.SampleRequest(epoch=number).SerializeToString()
+        pinned._request = pb.SampleRequest.FromString(pinned._message)
+        return pinned
 
     def __call__(self, deadline: Deadline, canceller: Canceller | None) -> Batch:
         shards, memory = self._session.shards, self._session.shared_memory
@@ -51,18 +70,20 @@ class Sampler:
         message = self._message + loan.fields if loan else self._message
         reply = shards.call_only("Sample", message, deadline, _TIMEOUT_FIELD, canceller)
         if reply is None:
-            return self._session.gatherer_of(self.info).sample(self._request, deadline, canceller)
+            return self.view.gatherer(deadline).sample(self._request, deadline, canceller)
         data, plan, header = open_reply(reply, loan)
         if memory is not None and not (loan and loan.is_filled):
             memory.prepare(loan, plan.size, shards.connections[0])
         return Batch(data, plan, header)
 
 
-def may_pipeline(table: RemoteTable) -> bool:
+def may_pipeline(view: RemoteView) -> bool:
     """Whether a prefetcher should keep several requests in flight, which hides a long round trip.
 
-    Not with a seed, since requests that overlap may be served in any order. Not with several
-    shards, since one whose replies queued up would be taken for one that is away.
+    Not with a seed or epochs, since requests that overlap may be served in any order. Not with
+    several shards, since one whose replies queued up would be taken for one that is away.
     """
-    first, *others = table.session.shards.connections
-    return not table.info.options.HasField("seed") and not others and first.is_far()
+    first, *others = view.table.session.shards.connections
+    options = options_by_view(view.table.info).get(view.name)
+    is_ordered = options is None or options.HasField("seed") or options.fallback == FALLBACK_EPOCH
+    return not is_ordered and not others and first.is_far()

@@ -69,7 +69,9 @@ def pauses() -> Iterator[float]:
         pause = min(pause * 2, 0.25)
 
 
-def is_transient(error: Error) -> bool:
+def is_transient(error: Error, waits_for_room: bool = True) -> bool:
+    if error.reason == "NO_ROOM" and not waits_for_room:
+        return False
     # With no reason, it is gRPC in the daemon that ran out of memory.
     is_full = isinstance(error, ResourceExhausted) and error.reason in ("NO_ROOM", "")
     return is_full or isinstance(error, Unavailable)
@@ -223,8 +225,9 @@ class Connection:
         *,
         timeout_field: int = 0,
         canceller: Canceller | None = None,
+        waits_for_room: bool = True,
     ) -> bytes:
-        """Retries while the daemon is away or out of room.
+        """Retries while the daemon is away, and with `waits_for_room` while it is out of room.
 
         `timeout_field` is the number of the request's `timeout_seconds`, if it has one.
         """
@@ -244,7 +247,7 @@ class Connection:
                     raise
                 may_replace_token = False
             except Error as error:
-                if not is_transient(error) or deadline.passed():
+                if not is_transient(error, waits_for_room) or deadline.passed():
                     raise
             sleep(deadline.clip(next(waits)))
 

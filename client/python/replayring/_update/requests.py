@@ -17,6 +17,7 @@ from replayring._records.dtypes import BY_NAME, Array, Shape
 from replayring._records.handles import rows_by_shard, to_pairs
 from replayring._records.leaves import as_array, fit, is_array
 from replayring._records.schema import Field, Schema, blaming
+from replayring._records.table_info import view_options
 from replayring._records.tree import flatten
 from replayring._records.wire import Payload, malformed, parse_reply
 from replayring.v1 import service_pb2
@@ -47,6 +48,8 @@ class Update:
     shares: dict[int, tuple[bytes, Array | slice]]
     # What the other shards get, if anything.
     default: tuple[bytes, slice] | None = None
+    # Whose priorities it sets, as the request names it.
+    view: str = ""
 
     @property
     def size(self) -> int:
@@ -63,8 +66,8 @@ class Update:
             shards.refresh(deadline)
         replies = shards.ask(self.method, self._message_for, deadline, Need.NONE)
         if replies.lacking and not replies.found:
-            # Raises NotFound if the table is gone, and not only missing from these shards.
-            describe_table(shards, self.table, deadline)
+            # Raises NotFound if the table or view is gone, and not only missing from these shards.
+            view_options(describe_table(shards, self.table, deadline), self.view)
         codes, offers = np.zeros(math.prod(self.shape), np.uint8), {}
         for shard, reply in replies.found.items():
             # This parses an UpdateResponse too, whose fields are the first of this message's.
@@ -160,13 +163,13 @@ def as_priorities(priorities: Any) -> Array:
     return values
 
 
-def encode_priorities(table: str, handles: Array, priorities: Any) -> Update:
+def encode_priorities(table: str, view: str, handles: Array, priorities: Any) -> Update:
     """Every shard gets the whole request, so that all learn of the largest priority."""
-    request = service_pb2.UpdatePrioritiesRequest(table=table)
+    request = service_pb2.UpdatePrioritiesRequest(table=table, view=view)
     values = _one_for_each("priorities", as_priorities(priorities), handles.shape)
     payload = Payload()
     payload.add(request.handles, BY_NAME["int64"], to_pairs(handles))
     payload.add(request.priorities, BY_NAME["float64"], values)
     return Update(
-        "UpdatePriorities", table, handles.shape, {}, (payload.seal(request), slice(None))
+        "UpdatePriorities", table, handles.shape, {}, (payload.seal(request), slice(None)), view
     )

@@ -10,6 +10,7 @@ from replayring._base.errors import InvalidArgument
 from replayring._cluster.remote_table import RemoteTable
 from replayring._records.handles import as_handles
 from replayring._records.schema import Schema
+from replayring._records.table_info import DEFAULT_VIEW
 from replayring._update.queue import UpdateQueue
 from replayring._update.requests import Update, UpdateResult, encode_priorities, encode_update
 from replayring.v1 import tensor_pb2
@@ -36,8 +37,8 @@ class Updater:
             return encode_update(table.name, Schema(tensor_pb2.Layout()), handles, {})
         return encode_update(table.name, schema, handles, *arguments)
 
-    def encode_priorities(self, handles: Any, priorities: Any) -> Update:
-        return encode_priorities(self._table.name, as_handles(handles), priorities)
+    def encode_priorities(self, handles: Any, priorities: Any, view: str = "") -> Update:
+        return encode_priorities(self._table.name, view, as_handles(handles), priorities)
 
     def apply(self, update: Update, deadline: Deadline) -> UpdateResult:
         """Sends it from this thread, after the background updates so far."""
@@ -57,6 +58,6 @@ class Updater:
     def _send(self, update: Update, deadline: Deadline) -> UpdateResult:
         session = self._table.session
         result, offers = update.send(session.shards, deadline)
-        if gatherer := session.gatherers.get(self._table.name):
-            gatherer.note(offers)
+        if gatherer := session.gatherers.get((update.table, update.view or DEFAULT_VIEW)):
+            gatherer.ledger.note(offers)
         return result

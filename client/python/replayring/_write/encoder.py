@@ -12,6 +12,7 @@ from replayring._base.errors import InvalidArgument
 from replayring._base.limits import MAX_RECORD_BYTES, check_size
 from replayring._records.dtypes import Array, Shape, encode_texts
 from replayring._records.schema import Field, Schema, blaming
+from replayring._records.table_info import options_by_view
 from replayring.v1 import table_pb2
 
 # For each entry of a dict: its name, and either its children or how to pack it.
@@ -23,13 +24,17 @@ _FORMATS = {"bool": "?", "int32": "i", "int64": "q", "float32": "f", "float64": 
 
 
 class Encoder:
-    def __init__(self, schema: Schema, options: table_pb2.TableOptions, leading: Shape) -> None:
+    def __init__(self, schema: Schema, info: table_pb2.TableInfo, leading: Shape) -> None:
         """`leading` is the batch shape of one `append`: () or (streams,)."""
         self.schema = schema
-        self._priority_key = tuple(options.priority_key.path)
-        self._priority_alpha = options.priority_alpha
-        self._max_record_bytes = min(MAX_RECORD_BYTES, options.max_bytes or MAX_RECORD_BYTES)
-        needs_full_check = schema.has_text or self._priority_key
+        # For each key that gives some view its priorities, the largest alpha.
+        self._priority_alphas = {
+            tuple(options.priority_key.path): options.priority_alpha
+            for options in sorted(options_by_view(info).values(), key=lambda o: o.priority_alpha)
+            if options.priority_key.path
+        }
+        self._max_record_bytes = min(MAX_RECORD_BYTES, info.options.max_bytes or MAX_RECORD_BYTES)
+        needs_full_check = schema.has_text or self._priority_alphas
         self._root = None if needs_full_check else _branch(schema.fields, 0, leading)
         # For `extend`: the last number of steps, and how to pack that many.
         self._for_steps = 0, self._root
@@ -53,9 +58,9 @@ class Encoder:
         encoded: list[Array | _Texts] = []
         sizes = None
         for field, column in zip(self.schema.fields, columns, strict=True):
-            if field.key == self._priority_key:
+            if (alpha := self._priority_alphas.get(field.key)) is not None:
                 with blaming(field.key):
-                    self._check_priorities(column.astype(np.float64))
+                    self._check_priorities(column.astype(np.float64), alpha)
             if field.dtype.is_text:
                 texts = _Texts(field, column)
                 sizes = (self.schema.record_bytes if sizes is None else sizes) + texts.row_sizes()
@@ -66,9 +71,10 @@ class Encoder:
             check_size("a record", int(sizes.max()), self._max_record_bytes)
         return encoded, sizes
 
-    def _check_priorities(self, priorities: Array) -> None:
+    @staticmethod
+    def _check_priorities(priorities: Array, alpha: float) -> None:
         with np.errstate(all="ignore"):
-            usable = (priorities >= 0) & (priorities**self._priority_alpha < 1e289)
+            usable = (priorities >= 0) & (priorities**alpha < 1e289)
         bad = priorities[~(usable & np.isfinite(priorities))]
         if bad.size:
             raise InvalidArgument(

@@ -43,10 +43,18 @@ class _Load:
         self.size = self.count * record_bytes if sizes is None else int(sizes.sum())
         largest = record_bytes if sizes is None else int(sizes.max(initial=0))
         step = min(CHUNK_BYTES, outbox.max_bytes) // max(largest, 1)
-        self.step = int(max(min(step, CHUNK_RECORDS, outbox.max_unaccepted), 1))
+        # Read once: if pacing began during the write, its pieces would be too large for ever.
+        self._max_unaccepted = outbox.max_unaccepted
+        self.step = int(max(min(step, CHUNK_RECORDS, self._max_unaccepted), 1))
 
     def fits(self) -> bool:
-        return self.size <= self.outbox.max_bytes and self.count <= self.outbox.max_unaccepted
+        return self.size <= self.outbox.max_bytes and self.count <= self._max_unaccepted
+
+    def await_room(self, size: int, records: int, deadline: Deadline) -> None:
+        self.outbox.await_room(size, records, self._max_unaccepted, deadline)
+
+    def try_put(self, parts: list[bytes], size: int, streams: list[int], count: int) -> bool:
+        return self.outbox.try_put(parts, size, streams, count, self._max_unaccepted)
 
     def piece(self, start: int, stop: int) -> tuple[list[bytes], int, list[int], int]:
         """The arguments of `try_put` for this lane's share of the write's rows [start, stop)."""
@@ -161,21 +169,21 @@ class Lanes:
         if all(load.fits() for load in loads):
             # A call that fits into the buffer is taken whole or not at all.
             for load in loads:
-                load.outbox.await_room(load.size, load.count, deadline)
+                load.await_room(load.size, load.count, deadline)
         for start in range(0, count, step):
-            pieces = [(load.outbox, load.piece(start, min(start + step, count))) for load in loads]
-            pieces = [(outbox, piece) for outbox, piece in pieces if piece[2]]
+            pieces = [(load, load.piece(start, min(start + step, count))) for load in loads]
+            pieces = [(load, piece) for load, piece in pieces if piece[2]]
             try:
-                for outbox, (_, size, numbers, repeats) in pieces:
-                    outbox.await_room(size, len(numbers) * repeats, deadline)
+                for load, (_, size, numbers, repeats) in pieces:
+                    load.await_room(size, len(numbers) * repeats, deadline)
             except Timeout as error:
                 error.records_taken = start
                 if start:
                     error.args = (f"{error} (the first {start} of {count} records were taken)",)
                 raise
-            for outbox, piece in pieces:
-                while not outbox.try_put(*piece):
-                    outbox.await_room(piece[1], len(piece[2]) * piece[3], deadline)
+            for load, piece in pieces:
+                while not load.try_put(*piece):
+                    load.await_room(piece[1], len(piece[2]) * piece[3], deadline)
 
     def next_handles(self) -> tuple[Array, Array]:
         """Each stream's id, and the position that its next record will have."""

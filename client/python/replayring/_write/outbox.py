@@ -21,7 +21,7 @@ from replayring._base.malloc import expect_in_use
 from replayring._base.shelter import sheltered
 from replayring._records.dtypes import Array
 from replayring._records.wire import seal
-from replayring.v1 import service_pb2
+from replayring.v1 import service_pb2, tensor_pb2
 
 CHUNK_BYTES = 1 << 20
 CHUNK_RECORDS = 1 << 15
@@ -46,6 +46,8 @@ class Chunk:
     run_streams: list[int]
     run_lengths: list[int]
     message: bytes
+    # The message with the schema that it was encoded with, which the daemon must have seen last.
+    schema_message: bytes
     # Running totals over all chunks so far, this one included.
     total_bytes: int
     total_records: int
@@ -101,6 +103,9 @@ class Outbox:
         self._puts: list[_Put] = [(0, 0, 0.0, [], (), 0)]
         self._is_sender_idle = self._wants_sending = self._wants_sync = False
         self._sealed: deque[Chunk] = deque()
+        # That of the puts which are not sealed yet. It is set before the first.
+        self.schema = tensor_pb2.Layout()
+        self._schema_message = b""
         self._accepted_records = self._durable_records = self._durable_bytes = 0
         # Each stream's id, each stream's end after the sealed chunks, and the records in those.
         self._places = np.zeros(streams, np.int64), np.zeros(streams, np.int64), 0
@@ -110,17 +115,28 @@ class Outbox:
     def unconfirmed_records(self) -> int:
         return self._puts[-1][_RECORDS] - self._durable_records
 
-    def _has_room(self, size: int, records: int) -> bool:
+    def _has_room(self, size: int, records: int, max_unaccepted: float) -> bool:
         newest = self._puts[-1]
         held = newest[_BYTES] - self._durable_bytes
         return (held + size <= self.max_bytes or not held) and (
-            newest[_RECORDS] - self._accepted_records + records <= self.max_unaccepted
+            newest[_RECORDS] - self._accepted_records + records <= max_unaccepted
         )
 
-    def try_put(self, parts: list[bytes], size: int, streams: Sequence[int], count: int) -> bool:
-        """Takes `count` records for each of `streams`, unless it would have to wait."""
+    def try_put(
+        self,
+        parts: list[bytes],
+        size: int,
+        streams: Sequence[int],
+        count: int,
+        max_unaccepted: float = 0,
+    ) -> bool:
+        """Takes `count` records for each of `streams`, unless it would have to wait.
+
+        `max_unaccepted` replaces the outbox's own, for a write that began before that was lowered.
+        """
         puts, records = self._puts, len(streams) * count
-        if self.error is not None or not self._has_room(size, records):
+        limit = max_unaccepted or self.max_unaccepted
+        if self.error is not None or not self._has_room(size, records, limit):
             return False
         newest = puts[-1]
         put = (
@@ -166,13 +182,16 @@ class Outbox:
         if not is_met:
             raise Timeout(f"timed out waiting for {goal}: {self.obstacle}", "TIMEOUT")
 
-    def await_room(self, size: int, records: int, deadline: Deadline) -> None:
+    def await_room(
+        self, size: int, records: int, max_unaccepted: float, deadline: Deadline
+    ) -> None:
+        def has_room() -> bool:
+            return self._has_room(size, records, max_unaccepted)
+
         self.check()
-        if not self._has_room(size, records):
-            self.hurry(durably=not self._has_room(size, 0))
-            self.wait_until(
-                lambda: self._has_room(size, records), deadline, "room in the writer's buffer"
-            )
+        if not has_room():
+            self.hurry(durably=not self._has_room(size, 0, math.inf))
+            self.wait_until(has_room, deadline, "room in the writer's buffer")
 
     def await_stored(
         self, records: int, durable: bool, deadline: Deadline, gives_up: Callable[[Outbox], bool]
@@ -203,6 +222,13 @@ class Outbox:
             self.error = self.error or error
         self.changed.ring()
 
+    def use_schema(self, schema: tensor_pb2.Layout) -> None:
+        """Later puts have these columns. Earlier ones go into chunks first. Call it sheltered."""
+        with self.lock:
+            self._seal_all()
+            self.schema = schema
+            self._schema_message = service_pb2.WriteRequest(schema=schema).SerializeToString()
+
     @sheltered
     def _seal_all(self) -> None:
         with self.lock:
@@ -227,7 +253,9 @@ class Outbox:
         message = seal(
             service_pb2.WriteRequest(chunk=header), columns, total_bytes - before[_BYTES]
         )
-        self._sealed.append(Chunk(sequence, *runs, message, total_bytes, total_records))
+        self._sealed.append(
+            Chunk(sequence, *runs, message, self._schema_message, total_bytes, total_records)
+        )
         self.last_sequence = sequence
         ids, ends, _ = self._places
         self._places = ids, _advanced(ends, *runs), total_records

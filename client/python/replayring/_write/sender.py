@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import math
 import threading
@@ -19,10 +20,13 @@ from replayring._base.shelter import block, sheltered
 from replayring._cluster.fan_out import is_absence
 from replayring._cluster.placement import describe_table
 from replayring._cluster.shards import CHANGED, Shards
+from replayring._records.defaults import whole_schema
+from replayring._records.schema import Schema
+from replayring._records.table_info import is_paced, options_at_creation
 from replayring._records.wire import malformed, parse_reply
 from replayring._transport.connection import Canceller, is_transient, pauses
 from replayring._write.outbox import Outbox
-from replayring.v1 import service_pb2, table_pb2, tensor_pb2
+from replayring.v1 import service_pb2, table_pb2
 
 _log = logging.getLogger("replayring")
 
@@ -31,6 +35,13 @@ _log = logging.getLogger("replayring")
 class _Call:
     opened: bool = False
     over: bool = False
+
+
+def _is_only_newer(written: Schema, table: Schema) -> bool:
+    """Whether records fit the table, and have keys that a shard may not have been given yet."""
+    fits = set(written.fields) <= set(table.fields)
+    is_whole = all(field.key in written or field.key in table.defaults for field in table.fields)
+    return fits and is_whole and any(key in written for key in table.defaults)
 
 
 class Sender:
@@ -56,8 +67,7 @@ class Sender:
         outbox.obstacle = self._silence
         # Known once the streams are open.
         self.info: table_pb2.TableInfo | None = None
-        # Must be set before the first record is put.
-        self.schema: tensor_pb2.Layout | None = None
+        self._asked_about_pacing_at = -math.inf
         self.last_error: Error | None = None
         self.finishing = False
         self.finished = False
@@ -134,8 +144,15 @@ class Sender:
                 return Unavailable(str(error))
             if error.reason == "NOT_FOUND" and len(shards) > 1:
                 info = describe_table(shards, self._open.table, deadline)
-                if self.info is None or info.options == self.info.options:
+                if self.info is None or options_at_creation(info) == options_at_creation(self.info):
                     return Unavailable(f"on shard {self._shard}, {error} yet")
+            if error.reason == "SCHEMA_MISMATCH" and len(shards) > 1:
+                whole = whole_schema(describe_table(shards, self._open.table, deadline))
+                if whole is not None and _is_only_newer(Schema(self.outbox.schema), whole):
+                    return Unavailable(
+                        f"shard {self._shard} lacks keys that were added on others; if add_keys "
+                        f"was interrupted, repeating it finishes it ({error})"
+                    )
         except Error as failure:
             return Unavailable(str(failure)) if is_absence(failure) else failure
         if isinstance(error, Unavailable):
@@ -156,6 +173,8 @@ class Sender:
                 response = parse_reply(service_pb2.WriteResponse, message)
                 if max(response.accepted, response.durable) > outbox.last_sequence:
                     raise malformed("it confirms records that were never sent")
+                if response.waiting_for:
+                    self._look_for_pacing()
                 with outbox.lock:
                     if response.HasField("opened"):
                         self._note_opened(response.opened)
@@ -165,8 +184,8 @@ class Sender:
                     elif response.accepted > outbox.accepted or not self._was_out_of_room():
                         self.last_error = None
                         outbox.obstacle = self._silence
-                    is_paced = bool(response.waiting_for) and outbox.max_unaccepted < math.inf
-                    outbox.held_back = is_paced or self._was_out_of_room()
+                    is_held = bool(response.waiting_for) and outbox.max_unaccepted < math.inf
+                    outbox.held_back = is_held or self._was_out_of_room()
                     outbox.confirm(response.accepted, response.durable)
         except grpc.RpcError as cause:
             raise connection.diagnose(cause, responses.token) from None
@@ -176,6 +195,23 @@ class Sender:
             outbox.changed.ring()
         if not self.finishing or outbox.unconfirmed_records():
             raise Unavailable(f"the daemon at {connection.address} ended the writer's call early")
+
+    def _look_for_pacing(self) -> None:
+        """The daemon is waiting for something. The table may have become paced since it opened."""
+        if self.outbox.max_unaccepted < math.inf or self._open.imported:
+            return
+        if time.monotonic() < self._asked_about_pacing_at + 1:
+            return
+        self._asked_about_pacing_at = time.monotonic()
+        request = service_pb2.DescribeTableRequest(table=self._open.table).SerializeToString()
+        with contextlib.suppress(Error):
+            reply = self._shards.call(self._shard, "DescribeTable", request, Deadline(0))
+            self._note_pacing(parse_reply(service_pb2.DescribeTableResponse, reply).info)
+
+    def _note_pacing(self, info: table_pb2.TableInfo) -> None:
+        limit = max(int(MAX_PACED_RECORDS * self._share), 1)
+        is_limited = is_paced(info) and not self._open.imported
+        self.outbox.max_unaccepted = limit if is_limited else math.inf
 
     def _was_out_of_room(self) -> bool:
         return self.last_error is not None and self.last_error.reason == "NO_ROOM"
@@ -198,8 +234,7 @@ class Sender:
         self._open.epoch = opened.epoch
         self._open.table_fingerprint = opened.table_fingerprint
         self._persistent = opened.persistent
-        if opened.info.options.HasField("samples_per_insert") and not self._open.imported:
-            self.outbox.max_unaccepted = max(int(MAX_PACED_RECORDS * self._share), 1)
+        self._note_pacing(opened.info)
         self.outbox.locate(opened.streams)
         # Last, since the user's thread starts to write once it sees this.
         self.info = opened.info
@@ -209,6 +244,7 @@ class Sender:
         outbox = self.outbox
         yield service_pb2.WriteRequest(open=self._open).SerializeToString()
         sent = synced = 0
+        schema_message = b""
         while True:
             alarm = outbox.changed.listen()
             with outbox.lock:
@@ -224,8 +260,9 @@ class Sender:
                 synced = sent
                 yield service_pb2.WriteRequest(sync={}).SerializeToString()
             if chunk is not None:
-                if sent == 0:
-                    yield service_pb2.WriteRequest(schema=self.schema).SerializeToString()
+                if chunk.schema_message is not schema_message:
+                    schema_message = chunk.schema_message
+                    yield schema_message
                 sent = chunk.sequence
                 yield chunk.message
         if self._clean:

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from types import TracebackType
 from typing import Any, TypeVar
 
 import numpy as np
 
-from replayring._base.arguments import Deadline, as_bool, as_int, as_name, as_seconds
+from replayring._base.arguments import Deadline, Key, as_bool, as_int, as_name, as_seconds
 from replayring._base.errors import Error, InvalidArgument
 from replayring._base.fork import check_not_forked
+from replayring._base.shelter import sheltered
 from replayring._cluster.remote_table import RemoteTable
+from replayring._records.defaults import decode_defaults
 from replayring._records.dtypes import Array, Shape
 from replayring._records.handles import make_handles
 from replayring._records.leaves import as_array
-from replayring._records.schema import Schema, infer_schema, leading_shape
+from replayring._records.schema import Default, Schema, infer_schema, leading_shape
 from replayring._records.tree import Tree, flatten
 from replayring._write.encoder import Encoder
 from replayring._write.lanes import HURRIED_SECONDS, Lanes
 from replayring._write.outbox import CHUNK_BYTES, CHUNK_RECORDS
-from replayring.v1 import service_pb2
+from replayring.v1 import service_pb2, table_pb2
 
 _Self = TypeVar("_Self", bound="_BaseWriter")
 MAX_BYTES = 64 << 20
@@ -55,14 +57,25 @@ class _BaseWriter:
         self._lanes = Lanes(table.session.shards, claim, *limits, self._timeout)
         self._only_sender = None if self._lanes.senders[1:] else self._lanes.senders[0]
         self._announced = 0
-        if self._lanes.info.HasField("schema"):
-            self._use_schema(Schema(self._lanes.info.schema))
+        self._learn(self._lanes.info)
+        if self._info.HasField("schema"):
+            self._use_schema(Schema(self._info.schema))
 
+    def _learn(self, info: table_pb2.TableInfo) -> None:
+        self._info, self._defaults = info, decode_defaults(info.options)
+
+    @sheltered
     def _use_schema(self, schema: Schema) -> Encoder:
+        """Sheltered, since the lanes and the encoder must change together.
+
+        A key with a default joins the schema with the first record that has it, and then stays.
+        Until then the daemon fills it in, and after that this writer does.
+        """
+        encoder = Encoder(schema, self._info, self._step_shape)
         for sender in self._lanes.senders:
-            sender.schema = schema.layout
-        self._encoder = Encoder(schema, self._lanes.info.options, self._step_shape)
-        return self._encoder
+            sender.outbox.use_schema(schema.layout)
+        self._encoder = encoder
+        return encoder
 
     def _deadline(self, timeout: float | None) -> Deadline:
         return Deadline(self._timeout if timeout is None else as_seconds("timeout", timeout))
@@ -90,18 +103,33 @@ class _BaseWriter:
         self, tree: Tree, leading: Shape, deadline: Deadline
     ) -> tuple[Encoder, list[Array]]:
         self._check_open()
-        encoder = self._encoder
-        if encoder is None:
-            schema = self._table.fetch_schema(deadline)
-            if schema is None:
-                # Records that are refused must not give the table its schema.
-                proposed = infer_schema(tree, leading)
-                Encoder(proposed, self._lanes.info.options, ()).encode(
-                    _as_rows(proposed.columns(tree, leading), leading)
-                )
-                schema = self._table.propose_schema(proposed, deadline)
-            encoder = self._use_schema(schema)
+        encoder = self._encoder or self._first_encoder(tree, leading, deadline)
+        if new_keys := [key for key in tree.leaves if key not in encoder.schema]:
+            if any(key not in self._defaults for key in new_keys):
+                self._learn(self._table.refresh(deadline))
+            schema = encoder.schema.with_defaults(self._defaults_among(new_keys))
+            # A write that is refused must not make later ones carry its keys.
+            columns = schema.columns(tree, leading)
+            return self._use_schema(schema), columns
         return encoder, encoder.schema.columns(tree, leading)
+
+    def _defaults_among(self, keys: Iterable[Key]) -> dict[Key, Default]:
+        return {key: self._defaults[key] for key in keys if key in self._defaults}
+
+    def _first_encoder(self, tree: Tree, leading: Shape, deadline: Deadline) -> Encoder:
+        self._learn(self._table.refresh(deadline))
+        if self._info.HasField("schema"):
+            return self._use_schema(Schema(self._info.schema))
+        defaults = self._defaults_among(tree.leaves)
+        others = {key: value for key, value in tree.leaves.items() if key not in defaults}
+        proposed = infer_schema(Tree(others, tree.nodes), leading).with_defaults(defaults)
+        # Records that are refused must not give the table its schema.
+        Encoder(proposed, self._info, ()).encode(_as_rows(proposed.columns(tree, leading), leading))
+        whole = self._table.propose_schema(proposed, deadline)
+        # Only the description tells which of its keys every write must have.
+        self._learn(self._table.refresh(deadline))
+        has_schema = self._info.HasField("schema")
+        return self._use_schema(Schema(self._info.schema) if has_schema else whole)
 
     def _announce(self) -> None:
         """Lets this client's next sample see the records that have been accepted."""

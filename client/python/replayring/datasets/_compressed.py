@@ -35,6 +35,7 @@ def open_compressed(folder: Path, index: Index) -> Source:
 
 
 def _pieces(path: Path, index: Index) -> Iterator[Piece]:
+    schema = index.kept_schema()
     with path.open("rb") as file:
         for run in index.runs:
             for count in run.pieces:
@@ -47,4 +48,7 @@ def _pieces(path: Path, index: Index) -> Iterator[Piece]:
                 if plan.nodes[()].batch_size != (count,):
                     raise ValueError(f"{_FILE} does not match the index after byte {offset}")
                 priorities = np.array(parse_reply(service_pb2.ReadResponse, header).priorities)
-                yield Piece(run, count, flatten(records), priorities if index.priorities else None)
+                # Later pieces may have keys that the table gained during the export.
+                tree = flatten(records)
+                tree.leaves = {key: leaf for key, leaf in tree.leaves.items() if key in schema}
+                yield Piece(run, count, tree, priorities if index.priorities else None)

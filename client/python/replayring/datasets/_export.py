@@ -17,6 +17,7 @@ from replayring.datasets._plain import PlainExport
 from replayring.datasets._reading import TableReader
 from replayring.datasets._reporting import progress_bar, warn
 from replayring.v1 import service_pb2, tensor_pb2
+from replayring.v1.table_pb2 import FALLBACK_PRIORITY
 
 # A plain export that is this many times the table's size is worth a warning.
 _SURPRISING_GROWTH = 4
@@ -51,6 +52,8 @@ def export_table(table: RemoteTable, path: Path, progress: bool, compressed: boo
     finally:
         shutil.rmtree(scratch)
     warn(*_surprises(index, reader.total, request.priorities))
+    if names := [v.name for v in table.info.views if v.options.fallback == FALLBACK_PRIORITY]:
+        warn(f"an export has only the table's own priorities, and not those of the views {names}")
     return index.total
 
 

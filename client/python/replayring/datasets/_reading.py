@@ -6,7 +6,8 @@ import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from replayring._base.errors import InvalidArgument, NotFound
+from replayring._base.arguments import key_name
+from replayring._base.errors import AlreadyExists, InvalidArgument, NotFound
 from replayring._cluster.remote_table import RemoteTable
 from replayring._records.schema import Schema
 from replayring._records.wire import parse_reply
@@ -32,7 +33,7 @@ class TableReader:
     def __init__(self, table: RemoteTable, schema: Schema, request: pb.ReadRequest) -> None:
         """`request` says what to ask for besides the records."""
         self._table, self._request = table, request
-        self._record_bytes = schema.record_bytes
+        self._record_bytes, self._added_keys = schema.record_bytes, set(schema.defaults)
         self._streams = table.streams()
         self.total = sum(stream.end - stream.oldest for _, stream in self._streams)
         # The size of texts is known only from replies, so the first ones are short.
@@ -63,6 +64,7 @@ class TableReader:
             if response.stream_id != stream.id:
                 # It was dropped, and this is a new stream of the same name.
                 return
+            self._check_keys(shard, response)
             count = response.records.nodes[0].batch_size[0]
             if count:
                 follows_gap = response.start != following or response.start in stream.gaps
@@ -73,6 +75,14 @@ class TableReader:
                 following = response.start + count
                 self._step = min(4 * self._step, self._fitting(len(message) // count))
             start = stop
+
+    def _check_keys(self, shard: int, response: pb.ReadResponse) -> None:
+        keys = {tuple(leaf.key.path) for leaf in response.records.leaves}
+        if keys and (absent := self._added_keys - keys):
+            raise AlreadyExists(
+                f"shard {shard} lacks the key {key_name(min(absent))}, which others have; "
+                "if add_keys was interrupted, repeating it finishes it"
+            )
 
     def _read(self, shard: int, stream: str, start: int, stop: int) -> bytes:
         request, session = self._request, self._table.session

@@ -305,7 +305,7 @@ class RemoteReplayBuffer:
         beta = getattr(self.sampler, "beta", None)
         if beta is not None and self.sampler.alpha != self._options["priority_alpha"]:
             raise InvalidArgument("a table's alpha is fixed, but the sampler's has been changed")
-        fetch = Sampler(self.table._remote, slices, beta=None if beta is None else float(beta))
+        fetch = Sampler(self.table._view, slices, beta=None if beta is None else float(beta))
         data, info = to_sample(fetch(deadline, canceller), self._options, self._with_generation)
         if self._device is not None:
             data = data.to(self._device)
@@ -360,7 +360,7 @@ class RemoteReplayBuffer:
         with self._lock:
             self._batches = self._batches or Batches(
                 lambda *limits: twin._fetch(slices, *limits),
-                functools.partial(may_pipeline, self.table._remote),
+                functools.partial(may_pipeline, self.table._view),
                 self._prefetch,
                 self.table.client.timeout,
             )

@@ -78,7 +78,7 @@ class Streams:
             return tree
         if self._fills_absent_keys:
             for field in schema.fields:
-                if field.key not in tree.leaves:
+                if field.key not in tree.leaves and field.key not in schema.defaults:
                     blank = {STRING: "", BYTES: b""}.get(
                         field.dtype, None if field.dtype.is_text else 0
                     )
@@ -86,6 +86,9 @@ class Streams:
                         (len(records), *field.shape), blank, field.dtype.numpy
                     )
             return tree
+        if any(key not in schema and key not in self._dropped for key in tree.leaves):
+            # The table may have gained the key.
+            schema = self._table._remote.fetch_schema(self._table._session.deadline()) or schema
         extra = {key for key in tree.leaves if key not in schema}
         if unreported := sorted(extra - self._dropped):
             self._dropped |= extra

@@ -1,0 +1,48 @@
+"""What a client remembers of a view's shards from one sample to the next."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections import defaultdict
+
+import numpy as np
+
+from replayring._cluster.parts import Part
+from replayring.v1.shard_pb2 import Offer
+from replayring.v1.table_pb2 import TableOptions
+
+
+class Ledger:
+    """Thread-safe: offers are replaced whole, and kept parts have a lock."""
+
+    def __init__(self, options: TableOptions) -> None:
+        self.reseed(options)
+        self.offers: dict[int, Offer] = {}
+        self.offered_at = self.mended_at = -math.inf
+        # By the fingerprint of the view's options: whether it serves episodes.
+        self.serves_episodes: dict[int, bool] = {}
+        self._lock = threading.Lock()
+        # Slices that came too late for their call, or whose call failed, by the kind of request.
+        self._kept: dict[bytes, list[Part]] = defaultdict(list)
+
+    def reseed(self, options: TableOptions) -> None:
+        self.random = np.random.default_rng(options.seed if options.HasField("seed") else None)
+
+    def expire(self) -> None:
+        """For when this process has changed the table: the next sample asks first."""
+        self.offered_at = -math.inf
+
+    def note(self, offers: dict[int, Offer]) -> None:
+        self.offers = {shard: offers.get(shard, old) for shard, old in self.offers.items()}
+
+    def take_kept(self, kind: bytes) -> list[Part]:
+        with self._lock:
+            return self._kept.pop(kind, [])
+
+    def keep(self, kind: bytes, parts: list[Part]) -> None:
+        with self._lock:
+            self._kept[kind] += filter(len, parts)
+
+    def keep_late(self, kind: bytes, reply: bytes) -> None:
+        self.keep(kind, [Part(reply)])
