@@ -27,7 +27,9 @@ RULES = {
     **dict.fromkeys(["DescribeTable", "ListTables", "Stats", "DescribeShard"], "actor"),
     **dict.fromkeys(["Sample", "CanSample", "Read", "Update", "UpdatePriorities"], "learner"),
     **dict.fromkeys(["Publish", "CreateTable", "EndStreams", "ShareMemory"], "learner"),
+    **dict.fromkeys(["CreateView", "Alter", "ListEpisodes"], "learner"),
     **dict.fromkeys(["ClearTable", "DropTable", "DropStream", "Checkpoint", "DrainShard"], "admin"),
+    "DropView": "admin",
 }
 METHODS = pb.DESCRIPTOR.services_by_name["ReplayService"].methods
 
@@ -86,6 +88,18 @@ def test_every_rpc_has_a_rule_and_follows_it(guarded):
             for table, denied in (("my other", affects_all), ("t", affects_all or names_table)):
                 code = code_of(channel, method, "secret-limited", table)
                 assert (code == "PERMISSION_DENIED") == denied, (method.name, table)
+
+
+def test_a_learner_may_alter_but_only_an_admin_may_evict(guarded):
+    learner = replayring.Client(guarded.address, "secret-learner")
+    table = write(learner.create_table("t", stream_capacity=9), steps(9))
+    table.alter(stream_capacity=10)
+    with pytest.raises(replayring.PermissionDenied, match="admin"):
+        table.alter(stream_capacity=1, evict=True)
+    assert len(stored(table)) == 9
+    admin = replayring.Client(guarded.address, "secret-admin")
+    admin.table("t").alter(stream_capacity=1, evict=True)
+    assert stored(table) == [8]
 
 
 def test_a_limited_token_sees_only_its_tables(guarded):

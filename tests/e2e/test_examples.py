@@ -37,6 +37,13 @@ def test_a_short_cartpole_run_learns(tmp_path):
     assert picture.read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_short_ppo_run_learns():
+    output = example("cartpole_ppo", "--iterations", "6")
+    returns = [float(score) for score in re.findall(r"mean return ([\d.]+)", output)]
+    assert len(returns) == 6
+    assert returns[0] < 30 < 60 < returns[-1]
+
+
 def test_dreamers_states_converge_through_write_back():
     before, after = map(float, re.findall(r"\d+\.\d+", example("dreamer_replay")))
     assert after < before / 20

@@ -30,6 +30,7 @@ class Scene:
         # With these a batch is large enough for shared memory.
         write(self.source, {"value": np.arange(8), "wide": np.zeros((8, 40_000), np.uint8)})
         self.handles = self.source.sample(1).handles
+        self.view = self.source.view("epochs", fallback="epoch")
         self.batches = self.source.batches(1, keys=["value"])
         self._witness = self.table.writer("witness")
         self._witnessed = 0
@@ -107,6 +108,12 @@ CALLS = {
     "stats": lambda s: s.source.stats(),
     "end_streams": lambda s: s.source.end_streams(),
     "create_table": lambda s: s.client.create_table("same", stream_capacity=1),
+    "view": lambda s: s.source.view("other", seed=1),
+    "drop_view": lambda s: s.source.drop_view(s.source.view("brief", seed=1).name),
+    "alter": lambda s: s.source.alter(priority_beta=0.5),
+    "epoch": lambda s: list(s.view.epoch(5, keys=["value"])),
+    "episodes": lambda s: s.table.episodes(total="value"),
+    "handles": lambda s: s.source.handles("env", -2),
     "shards": lambda s: s.client.shards(),
     "publish": lambda s: s.client.publish("interrupted", {"w": np.ones(2)}),
     "fetch that times out": lambda s: times_out(lambda: s.client.fetch("none", timeout=0)),
@@ -126,7 +133,7 @@ def test_at_every_line_inside_grpcio(scene, name):
     assert any(file.endswith("grpc/_channel.py") for file in files)
 
 
-@pytest.mark.parametrize("name", CALLS if IS_LONG else ["sample", "update", "end_streams"])
+@pytest.mark.parametrize("name", CALLS if IS_LONG else ["sample", "update", "end_streams", "alter"])
 def test_at_every_line_of_a_call_to_shards(sharded_scene, name):
     sharded_scene.interrupt(lambda: CALLS[name](sharded_scene))
 
@@ -177,6 +184,28 @@ def test_at_every_line_of_a_write_that_waits_for_room(scene):
 def test_at_every_line_of_a_write_that_fills_a_chunk(scene, monkeypatch, limit):
     monkeypatch.setattr(f"replayring._write.outbox.{limit}", 1)
     write_with_interrupts(scene, WRITES["append"], max_delay=math.inf)
+
+
+def test_at_every_line_of_a_write_that_brings_a_new_key(scene):
+    table, writers = scene.make_table(10_000, defaults={"extra": -1}), []
+
+    def finish(writer):
+        writer.append(step(2))
+        writer.append(step(3) | {"extra": 3})
+        writer.close()
+
+    def prepare():
+        for previous in writers[-1:]:
+            finish(previous)
+        writers.append(table.writer("env", max_delay=math.inf))
+        writers[-1].append(step(0))
+        return writers[-1:]
+
+    scene.interrupt(lambda writer: writer.append(step(1) | {"extra": 1}), prepare)
+    finish(writers[-1])
+    records = table.read("env")
+    assert np.bincount(records["value"])[[0, 2, 3]].tolist() == [len(writers)] * 3
+    assert (records["extra"] == np.where(records["value"] % 2, records["value"], -1)).all()
 
 
 def test_at_every_line_of_a_write_to_shards(sharded_scene):

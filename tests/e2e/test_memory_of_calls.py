@@ -46,6 +46,12 @@ def messages_of_each_rpc():
     data = bytes(8 * MIB + 128)
     schema = {"leaves": [leaf("frame", "UINT8", [MIB], 0, 0), leaf("step", "INT64", [], 0, 0)]}
     records = {"leaves": [frame, step]}
+    default = {
+        "key": {"path": ["x"]},
+        "dtype": "D_TYPE_UINT8",
+        "shape": [MIB // 2],
+        "value": bytes(MIB // 2),
+    }
     fields = {
         "CreateTable": {"table": "small", "options": {"stream_capacity": 1}},
         "DescribeTable": {"table": "wide", "list_streams": True},
@@ -55,6 +61,10 @@ def messages_of_each_rpc():
         "DropStream": {"table": "t", "stream": "nothing"},
         "EndStreams": {"table": "t"},
         "ProposeSchema": {"table": "t", "schema": schema},
+        "CreateView": {"table": "t", "view": "v", "options": {"fallback": "FALLBACK_EPOCH"}},
+        "DropView": {"table": "t", "view": "v"},
+        "Alter": {"table": "wide", "options": {"defaults": [default]}, "changed": ["defaults"]},
+        "ListEpisodes": {"table": "episodes", "total": {"path": ["step"]}},
         "Stats": {},
         "Checkpoint": {},
         "Insert": {"table": "paced", "stream": "env", "records": records, "data": data},
@@ -134,6 +144,8 @@ def test_every_rpc_with_slow_and_paused_callers(tmp_path, compression, has_folde
         write(paced, frames(1))
         wide = client.create_table("wide", stream_capacity=1)
         wide.vector_writer([f"{n:0200}" for n in range(5000)]).close()
+        ends = {"step": np.arange(200_000), "next": {"done": np.ones(200_000, bool)}}
+        write(client.create_table("episodes", stream_capacity=200_000), ends)
         for method, requests in messages.items():
             for is_paused in (False, True):
                 with crowd(server, method, requests, is_paused) as calls:

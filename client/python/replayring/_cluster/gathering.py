@@ -186,7 +186,8 @@ class Gathering:
         self._has_asked = True
         self._away = {shard for shard, reason in self._reasons.items() if is_absence(reason)}
         self._held.discard_outdated(offers)
-        self._held.choose(ledger.offers)
+        # No part fits offers that differ, so all wait until the change is finished.
+        self._held.choose(offers)
         self._mend(offers, epoch)
 
     def _receive(self, shard: int, reply: bytes, is_part: bool) -> Offer:
