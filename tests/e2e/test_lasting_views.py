@@ -9,6 +9,7 @@ import replayring
 from replayring._records.options import encode_options
 from replayring.v1 import service_pb2 as pb
 from tests.support.cluster import alone
+from tests.support.processes import eventually, paused
 from tests.support.records import episodes, slices_of, step, steps, stored, write
 from tests.support.views import SPREAD, firsts, spread, spread_values, stranger
 
@@ -191,3 +192,19 @@ def test_an_emptied_shard_gets_views_alterations_and_keys_back(cluster, table, f
     write(table, steps(4), SPREAD[emptied])
     batch = cluster.client().table("t").view("v").sample(50)
     assert (set(batch.streams), batch.data["logp"].tolist()) == (set(SPREAD), [[1] * 4] * 50)
+
+
+def test_a_shard_that_was_made_anew_does_not_take_an_added_key_for_a_required_one(cluster, table):
+    first = pb.CreateTableRequest(table="t", options=info_on(cluster, 2).options)
+    table.add_keys({"logp": 0.5})
+    with table.writer(SPREAD[2]) as writer:
+        writer.append(step(0) | {"logp": 1})
+        writer.flush()
+        # With the others silent, nobody can copy the table before it is made in its first form.
+        with paused(cluster.servers[0].process), paused(cluster.servers[1].process):
+            cluster.restart(2)
+            alone(cluster.address(2), "CreateTable", first)
+            writer.append(step(1) | {"logp": 2})
+            eventually(lambda: info_on(cluster, 2).HasField("schema"))
+    assert info_on(cluster, 2) == info_on(cluster, 0)
+    assert table.read(SPREAD[2])["logp"].tolist() == [2]

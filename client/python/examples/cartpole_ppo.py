@@ -39,6 +39,19 @@ def chance_of_right(weights: dict[str, Any], observation: Any) -> Any:
     return 1 / (1 + np.exp(left - right))
 
 
+def evaluate(policy: Any, seed: int) -> float:
+    """The mean return of 100 new episodes, taking the likelier action."""
+    envs = gym.make_vec("CartPole-v1", 100)
+    observations, _ = envs.reset(seed=seed)
+    returns, playing = np.zeros(100), np.ones(100, bool)
+    while playing.any():
+        actions = policy(torch.as_tensor(observations)).argmax(1).numpy()
+        observations, rewards, terminated, truncated, _ = envs.step(actions)
+        returns += rewards * playing
+        playing &= ~(terminated | truncated)
+    return float(returns.mean())
+
+
 def act(table: replayring.Table, number: int, seed: int) -> None:
     env, random = gym.make("CartPole-v1"), np.random.default_rng([seed, number])
     observation, _ = env.reset(seed=seed * ACTORS + number)
@@ -91,7 +104,7 @@ def ppo_loss(policy: Any, critic: Any, steps: Any) -> Any:
 
 
 def learn(table: replayring.Table, seed: int, iterations: int) -> None:
-    """Stops once the episodes that ended in one round of rollouts have a mean return of GOAL."""
+    """Stops once the actors' episodes, and then 100 new ones, have a mean return of GOAL."""
     torch.set_num_threads(1)
     torch.manual_seed(seed)
     policy, critic = make_network(2), make_network(1)
@@ -104,7 +117,8 @@ def learn(table: replayring.Table, seed: int, iterations: int) -> None:
         episodes = table.episodes(total=("next", "reward"))
         score = np.mean([e.total or 0 for e in episodes if e.finished and not e.partial])
         print(f"{iteration * ACTORS * ROLLOUT:,} steps: mean return {score:.1f}", flush=True)
-        if score >= GOAL:
+        if score >= GOAL and (tested := evaluate(policy, seed=10**6 + iteration)) >= GOAL:
+            print(f"solved: 100 new episodes have a mean return of {tested:.1f}")
             return
         for _ in range(EPOCHS):
             for batch in table.epoch(BATCH):

@@ -223,13 +223,17 @@ class Gathering:
             self._shards.reconsider()
         is_lacking = any(isinstance(reason, NotFound) for reason in reasons)
         is_due = not offers or time.monotonic() > ledger.mended_at + 1
-        if self.shards_differ or (is_lacking and is_due):
+        # A table that was made anew may differ in ways that no fingerprint covers.
+        generations = {shard: offer.generation for shard, offer in offers.items()}
+        is_renewed = any(ledger.generations.get(s, now) != now for s, now in generations.items())
+        if self.shards_differ or is_renewed or (is_lacking and is_due):
             ledger.mended_at = time.monotonic()
             ledger.expire()
             info = describe_table(self._shards, request.table, self._deadline)
             if not offers and not self._away:
                 # Raises NotFound if no shard has the view.
                 view_options(info, request.view)
+        ledger.generations = ledger.generations | generations
 
     def _may_have_lost_epochs(self, sent_epoch: int | None) -> bool:
         """True once, if the epoch that was refused came from offers and not from the caller."""

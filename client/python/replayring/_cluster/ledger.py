@@ -20,6 +20,8 @@ class Ledger:
         self.reseed(options)
         self.offers: dict[int, Offer] = {}
         self.offered_at = self.mended_at = -math.inf
+        # Each shard's, when its table was last known to be like the others.
+        self.generations: dict[int, int] = {}
         # By the fingerprint of the view's options: whether it serves episodes.
         self.serves_episodes: dict[int, bool] = {}
         self._lock = threading.Lock()

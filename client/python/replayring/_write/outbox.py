@@ -106,6 +106,8 @@ class Outbox:
         # That of the puts which are not sealed yet. It is set before the first.
         self.schema = tensor_pb2.Layout()
         self._schema_message = b""
+        # A writer's first schema has only the keys that every write must have.
+        self.first_schema_message = b""
         self._accepted_records = self._durable_records = self._durable_bytes = 0
         # Each stream's id, each stream's end after the sealed chunks, and the records in those.
         self._places = np.zeros(streams, np.int64), np.zeros(streams, np.int64), 0
@@ -228,6 +230,7 @@ class Outbox:
             self._seal_all()
             self.schema = schema
             self._schema_message = service_pb2.WriteRequest(schema=schema).SerializeToString()
+            self.first_schema_message = self.first_schema_message or self._schema_message
 
     @sheltered
     def _seal_all(self) -> None:

@@ -260,6 +260,10 @@ class Sender:
                 synced = sent
                 yield service_pb2.WriteRequest(sync={}).SerializeToString()
             if chunk is not None:
+                if not schema_message and not (self.info and self.info.HasField("schema")):
+                    # An emptied table would take added keys for ones that every write must have.
+                    schema_message = outbox.first_schema_message
+                    yield schema_message
                 if chunk.schema_message is not schema_message:
                     schema_message = chunk.schema_message
                     yield schema_message
