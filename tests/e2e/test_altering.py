@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import replayring
-from tests.support.processes import eventually
 from tests.support.records import episodes, slices_of, step, steps, stored, write
 from tests.support.statistics import fits
 from tests.support.views import SPREAD, firsts, spread, spread_values, stranger
@@ -173,4 +172,4 @@ def test_a_change_that_does_not_fit_into_memory_fails_at_once(start_shards, shar
             change()
     assert time.monotonic() < started + client.timeout
     assert (table.options, table.views(), list(table.schema)) == (before, ["default"], ["value"])
-    eventually(lambda: table.can_sample(1))
+    assert len(table.sample(1)) == 1

@@ -70,7 +70,7 @@ def test_missing_things_are_not_found(client, make_table):
         (lambda t: t.sample(1, keys=["nope"]), '"nope" is not in the schema'),
         (lambda t: t.sample(1, beta=1), 'needs a table with fallback="priority"'),
         (lambda t: t.sample(200_000), "the limit is 1073741824"),
-        (lambda t: t.read("env", -1), "not negative"),
+        (lambda t: t.read("env", 0.5), "start must be an integer"),
         (lambda t: t.writer(""), "not empty"),
         (lambda t: t.writer("é" * 129), "258 bytes; the limit is 256"),
         (lambda t: t.vector_writer([]), "at least one stream"),

@@ -208,3 +208,13 @@ def test_a_shard_that_was_made_anew_does_not_take_an_added_key_for_a_required_on
             eventually(lambda: info_on(cluster, 2).HasField("schema"))
     assert info_on(cluster, 2) == info_on(cluster, 0)
     assert table.read(SPREAD[2])["logp"].tolist() == [2]
+
+
+def test_an_old_actor_is_the_first_to_reach_a_shard_made_with_the_present_options(cluster, table):
+    table.alter(slice_len=4)
+    present = pb.CreateTableRequest(table="t", options=info_on(cluster, 0).options)
+    cluster.restart(1)
+    alone(cluster.address(1), "CreateTable", present)
+    joined = cluster.client().create_table("t", stream_capacity=99, slice_len=2)
+    assert joined.options["slice_len"] == 4
+    assert info_on(cluster, 1) == info_on(cluster, 0)

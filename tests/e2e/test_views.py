@@ -123,17 +123,19 @@ def test_a_views_seed_repeats_its_batches_whatever_others_do(make_anywhere):
     assert firsts(second.sample(20)) == expected
 
 
-def test_a_write_waits_for_every_paced_view(make_anywhere):
+@pytest.mark.parametrize(("quick", "slow"), ["ab", "ba"])
+def test_a_write_waits_for_every_paced_view(make_anywhere, quick, slow):
     table = make_anywhere(10_000)
-    views = [table.view(name, samples_per_insert=1, ratio_tolerance=5) for name in "ab"]
+    for name in "ab":
+        table.view(name, samples_per_insert=1, ratio_tolerance=5)
     with table.writer("env") as writer:
         writer.extend(steps(10))
         writer.flush()
+        table.view(quick).sample(10)
         writer.append(step(10))
-        for view in views:
-            with pytest.raises(replayring.Timeout, match=f"view .{view.name}."):
-                writer.flush(timeout=0.2)
-            view.sample(10)
+        with pytest.raises(replayring.Timeout, match=f'view "{slow}"'):
+            writer.flush(timeout=0.5)
+        table.view(slow).sample(10)
         writer.flush()
     assert table.stats().size == 11
 

@@ -105,10 +105,7 @@ def create_table(shards: Shards, request: pb.CreateTableRequest, deadline: Deadl
     if (reply := shards.call_only("CreateTable", message, deadline)) is not None:
         return parse_reply(pb.CreateTableResponse, reply).info
     try:
-        if check_table(shards, request, deadline).lacking:
-            # A copy has the table's history too, which `request` may not tell.
-            with contextlib.suppress(NotFound):
-                describe_table(shards, request.table, deadline)
+        _check_and_mend(shards, request, deadline)
         need = Need.ONE
     except NotFound:
         # Of two clients with different options, the one that wins here wins everywhere.
@@ -118,6 +115,16 @@ def create_table(shards: Shards, request: pb.CreateTableRequest, deadline: Deadl
     if any(_history(other) != _history(first) for other in others):
         return describe_table(shards, request.table, deadline)
     return first
+
+
+def _check_and_mend(shards: Shards, request: pb.CreateTableRequest, deadline: Deadline) -> None:
+    """A shard that is new or emptied gets the table's history, which `request` may not tell."""
+    with contextlib.suppress(AlreadyExists):
+        if not check_table(shards, request, deadline).lacking:
+            return
+    with contextlib.suppress(AlreadyExists, NotFound):
+        describe_table(shards, request.table, deadline)
+    check_table(shards, request, deadline)
 
 
 def check_table(shards: Shards, request: pb.CreateTableRequest, deadline: Deadline) -> Replies:
