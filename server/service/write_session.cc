@@ -26,7 +26,8 @@ Attempt<WriteSession::State> WriteSession::Resume(const Caller& caller) {
   Attempt<State> state = Handle(*request_, caller);
   if (const Waiting* waiting = state.waiting()) {
     has_waited_ = has_waited_ || waiting->kind != Waiting::Kind::kThread;
-    if (waiting->kind == Waiting::Kind::kCondition && !std::exchange(told_of_wait_, true)) {
+    if (waiting->kind == Waiting::Kind::kCondition &&
+        std::exchange(told_of_wait_, waiting->what) != waiting->what) {
       Respond().set_waiting_for(waiting->what);
     }
     return state;
@@ -164,7 +165,7 @@ Attempt<WriteSession::State> WriteSession::Store(const v1::WriteRequest::Chunk& 
   RR_ASSIGN_OR_WAIT(const uint64_t event, WriteChunk(*table_, ownership_, *chunk_, caller));
   accepted_ = chunk_->sequence;
   Await(event, /*hurry=*/false);
-  told_of_wait_ = false;
+  told_of_wait_.clear();
   Respond().clear_waiting_for();
   return State::kWantsMessage;
 }

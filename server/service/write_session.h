@@ -62,7 +62,7 @@ class WriteSession {
   Rope data_;
   std::optional<Chunk> chunk_;
   bool has_waited_ = false;
-  bool told_of_wait_ = false;
+  std::string told_of_wait_;
   bool told_of_disk_ = false;
   uint64_t accepted_ = 0;
   uint64_t durable_ = 0;

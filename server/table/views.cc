@@ -112,13 +112,13 @@ const View* Views::FindHoldingBack() const {
 
 Attempt<Done> Views::AdmitWrite(const Caller& caller) {
   const View* holding_back = FindHoldingBack();
-  if (writes_.Admit(holding_back != nullptr, caller.waiter)) return Done();
+  if (writes_.Admit(holding_back, caller.waiter)) return Done();
   return holding_back != nullptr ? Waiting::For(holding_back->DescribeWriteWait())
                                  : Waiting::ForTurn();
 }
 
 void Views::WakeAdmittedWrites() {
-  if (!writes_.empty()) writes_.WakeAdmitted(FindHoldingBack() != nullptr);
+  if (!writes_.empty()) writes_.WakeAdmitted(FindHoldingBack());
 }
 
 void Views::WakeAdmitted() {

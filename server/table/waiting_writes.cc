@@ -2,18 +2,19 @@
 
 namespace replayring {
 
-bool WaitingWrites::Admit(bool is_held_back, const std::shared_ptr<Waiter>& waiter) {
-  const bool admits = !is_held_back && !writes_.HasOthersBefore(waiter.get());
-  admits ? void(writes_.Unpark(waiter.get())) : writes_.Park(waiter, is_held_back);
+bool WaitingWrites::Admit(const View* holding_back, const std::shared_ptr<Waiter>& waiter) {
+  const bool admits = holding_back == nullptr && !writes_.HasOthersBefore(waiter.get());
+  admits ? void(writes_.Unpark(waiter.get())) : writes_.Park(waiter, holding_back);
   time_.SetRunning(!empty());
   return admits;
 }
 
-void WaitingWrites::WakeAdmitted(bool is_held_back) {
-  if (!is_held_back) return writes_.WakeFirst();
-  // One that was told to wait a moment now has a real wait, which it may report or give up on.
+void WaitingWrites::WakeAdmitted(const View* holding_back) {
+  if (holding_back == nullptr) return writes_.WakeFirst();
+  // One that was told to wait a moment, or for another view, has a new wait to report or give up
+  // on.
   for (auto& entry : writes_.entries()) {
-    if (!entry.need) entry.Wake();
+    if (entry.need != holding_back) entry.Wake();
   }
 }
 

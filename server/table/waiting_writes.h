@@ -10,6 +10,8 @@
 
 namespace replayring {
 
+class View;
+
 // The writes that a table's views hold back. They go on in the order in which they came.
 class WaitingWrites {
  public:
@@ -17,10 +19,11 @@ class WaitingWrites {
 
   bool empty() const { return writes_.empty(); }
 
-  // Parks the waiter and returns false if writes are held back, or an earlier one has yet to leave.
-  bool Admit(bool is_held_back, const std::shared_ptr<Waiter>& waiter);
+  // Parks the waiter and returns false if a view holds writes back, or an earlier one has yet to
+  // leave.
+  bool Admit(const View* holding_back, const std::shared_ptr<Waiter>& waiter);
   // Call it after a change to what holds writes back.
-  void WakeAdmitted(bool is_held_back);
+  void WakeAdmitted(const View* holding_back);
   // For changes that may fail them.
   void WakeAll() { writes_.WakeAll(); }
   void Unpark(const Waiter* waiter);
@@ -28,8 +31,8 @@ class WaitingWrites {
   void AddStats(v1::TableStats& stats) const;
 
  private:
-  // Each with whether it was last told that it is held back.
-  WaitList<bool> writes_;
+  // Each with the view that it was last told holds it back, or null.
+  WaitList<const View*> writes_;
   Stopwatch time_;
 };
 
