@@ -9,6 +9,7 @@
 #include "server/cli/flags.h"
 #include "server/cli/folder_commands.h"
 #include "server/cli/logging.h"
+#include "server/cli/table_commands.h"
 #include "server/cli/table_settings.h"
 
 namespace replayring {
