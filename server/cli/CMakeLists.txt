@@ -1,7 +1,7 @@
 # What reads and writes text, apart from the command line itself.
 add_library(replayring_settings
-  config_file.cc json.cc memory_limit.cc option_values.cc record_keys.cc stats_view.cc
-  table_settings.cc text_file.cc yaml.cc)
+  columns.cc config_file.cc default_values.cc elements.cc json.cc memory_limit.cc option_values.cc
+  record_keys.cc stats_view.cc table_settings.cc text_file.cc yaml.cc)
 target_link_libraries(replayring_settings
   PUBLIC replayring_table replayring_client $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>
   PRIVATE nlohmann_json::nlohmann_json absl::str_format)

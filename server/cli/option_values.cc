@@ -44,7 +44,7 @@ absl::Status SetScalar(const FieldDescriptor& field, const std::string& text,
   } else {
     v1::Fallback fallback{};
     if (!v1::Fallback_Parse("FALLBACK_" + absl::AsciiStrToUpper(text), &fallback)) {
-      return Expected("trajectory, window, priority or none", text);
+      return Expected("trajectory, window, priority, epoch or none", text);
     }
     options.set_fallback(fallback);
   }

@@ -2,37 +2,17 @@
 
 #include <algorithm>
 #include <map>
-#include <utility>
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "common/base/limits.h"
 #include "common/wire/codec.h"
+#include "server/cli/default_values.h"
 #include "server/cli/json.h"
 #include "server/schema/option_text.h"
 
 namespace replayring {
 namespace {
-
-// Such as float32[3, 4], or bool for a single element.
-absl::StatusOr<v1::Tensor> ParseType(const std::string& text) {
-  const std::pair<absl::string_view, absl::string_view> parts =
-      absl::StrSplit(text, absl::MaxSplits('[', 1));
-  v1::Tensor tensor;
-  v1::DType dtype{};
-  bool is_valid = v1::DType_Parse(
-      "D_TYPE_" + absl::AsciiStrToUpper(absl::StripAsciiWhitespace(parts.first)), &dtype);
-  tensor.set_dtype(dtype);
-  for (const absl::string_view size :
-       absl::StrSplit(absl::StripSuffix(parts.second, "]"), ',', absl::SkipWhitespace())) {
-    is_valid = absl::SimpleAtoi(size, tensor.mutable_shape()->Add()) && is_valid;
-  }
-  if (is_valid) return tensor;
-  return Expected("a dtype and a shape, such as float32[3, 4]", text);
-}
 
 using LeafReader = absl::FunctionRef<absl::Status(const Key&, const std::string&)>;
 
@@ -70,6 +50,14 @@ std::string WriteLeaves(const char* name, const std::map<Key, std::string>& leav
   return text;
 }
 
+// Quoted only if YAML would misread it, or a terminal obey it.
+std::string YamlText(const std::string& text) {
+  const auto is_plain = [](char letter) {
+    return absl::ascii_isprint(letter) && letter != '#' && letter != ':';
+  };
+  return std::ranges::all_of(text, is_plain) ? text : JsonString(text);
+}
+
 }  // namespace
 
 absl::Status ReadSchema(const YAML::Node& node, v1::CreateTableRequest& request) {
@@ -82,15 +70,27 @@ absl::Status ReadSchema(const YAML::Node& node, v1::CreateTableRequest& request)
   });
 }
 
-absl::Status ReadCompression(const YAML::Node& node, v1::CreateTableRequest& request) {
+absl::Status ReadCompression(const YAML::Node& node, v1::TableOptions& options) {
   size_t budget = 2 * kMaxLeaves;
   return ReadLeaves(node, {}, budget, [&](const Key& key, const std::string& name) {
     v1::Codec codec{};
     if (!v1::Codec_Parse("CODEC_" + absl::AsciiStrToUpper(name), &codec))
       return Expected("lz4 or zstd", name);
-    v1::TableOptions::Compression& entry = *request.mutable_options()->add_compression();
+    v1::TableOptions::Compression& entry = *options.add_compression();
     *entry.mutable_key() = EncodeKey(key);
     entry.set_codec(codec);
+    return absl::OkStatus();
+  });
+}
+
+absl::Status ReadDefaults(const YAML::Node& node, v1::TableOptions& options) {
+  size_t budget = 2 * kMaxLeaves;
+  size_t room = kMaxDefaultsBytes;
+  return ReadLeaves(node, {}, budget, [&](const Key& key, const std::string& text) -> absl::Status {
+    RR_ASSIGN_OR_RETURN(v1::TableOptions::Default entry, ParseDefault(text, room));
+    room -= entry.value().size();
+    *entry.mutable_key() = EncodeKey(key);
+    *options.add_defaults() = std::move(entry);
     return absl::OkStatus();
   });
 }
@@ -110,6 +110,14 @@ std::string WriteCompression(const v1::TableOptions& options) {
     codecs[DecodeKey(entry.key())] = CodecName(entry.codec());
   }
   return WriteLeaves("compression", codecs);
+}
+
+std::string WriteDefaults(const v1::TableOptions& options) {
+  std::map<Key, std::string> values;
+  for (const v1::TableOptions::Default& entry : options.defaults()) {
+    values[DecodeKey(entry.key())] = YamlText(WriteDefault(entry));
+  }
+  return WriteLeaves("defaults", values);
 }
 
 }  // namespace replayring

@@ -37,16 +37,6 @@ bool IsFromVariable(const char* name, const std::string& value) {
 // A checkpoint may take this long, but a daemon that is not there should be reported at once.
 constexpr absl::Duration kCheckpointTime = absl::Hours(1);
 
-absl::Status CheckShardsAreUp(const client::Client& client, std::optional<size_t> only) {
-  RR_ASSIGN_OR_RETURN(const ShardInfos shards, client.DescribeShards());
-  for (size_t i = 0; i < shards.size(); ++i) {
-    if (shards[i].stats || only.value_or(i) != i) continue;
-    return absl::UnavailableError(
-        absl::StrCat("shard ", i, ", at ", Quote(shards[i].address), ", is away"));
-  }
-  return absl::OkStatus();
-}
-
 }  // namespace
 
 absl::StatusOr<client::Client> Connect(const RemoteOptions& options) {
@@ -61,6 +51,16 @@ absl::StatusOr<client::Client> Connect(const RemoteOptions& options) {
   if (options.uses_tls || !(tls.ca + tls.cert + tls.key + tls.server_name).empty())
     client.tls = tls;
   return client::Client(options.addresses, client);
+}
+
+absl::Status CheckShardsAreUp(const client::Client& client, std::optional<size_t> only) {
+  RR_ASSIGN_OR_RETURN(const ShardInfos shards, client.DescribeShards());
+  for (size_t i = 0; i < shards.size(); ++i) {
+    if (shards[i].stats || only.value_or(i) != i) continue;
+    return absl::UnavailableError(
+        absl::StrCat("shard ", i, ", at ", Quote(shards[i].address), ", is away"));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status PrintStats(const client::Client& client, bool as_json,
@@ -91,7 +91,7 @@ absl::Status PrintStats(const client::Client& client, bool as_json,
 }
 
 absl::Status TakeCheckpoint(const client::Client& client) {
-  RR_RETURN_IF_ERROR(CheckShardsAreUp(client, std::nullopt));
+  RR_RETURN_IF_ERROR(CheckShardsAreUp(client));
   RR_RETURN_IF_ERROR(client.Checkpoint(kCheckpointTime));
   std::cout << "the checkpoint is on disk\n";
   return absl::OkStatus();

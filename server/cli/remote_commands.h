@@ -21,6 +21,9 @@ struct RemoteOptions {
 };
 absl::StatusOr<client::Client> Connect(const RemoteOptions& options);
 
+// Lets a call that may take long report at once that a shard, or the `only` one, is away.
+absl::Status CheckShardsAreUp(const client::Client& client, std::optional<size_t> only = {});
+
 // With an interval it goes on until it is interrupted.
 absl::Status PrintStats(const client::Client& client, bool as_json,
                         std::optional<absl::Duration> interval);
