@@ -30,6 +30,8 @@ class ConcurrentChanges : public testing::Test {
     for (const uint32_t stream : {0, 1}) {
       // In pieces, so that a change can meet an unfinished window or episode.
       Repeat([this, stream, steps](int64_t round) {
+        // Or each change would take longer than the last, and let the table grow still more.
+        if (round >= 3 * kFirstRecords) return;
         const auto first = steps.begin() + round % 3 * 3;
         Ok(daemon.Write(owned, stream, {first, first + 3}));
       });
