@@ -3,7 +3,6 @@
 #include <malloc.h>
 #include <poll.h>
 #include <spdlog/spdlog.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
@@ -14,7 +13,6 @@
 #include <fstream>
 #include <memory>
 #include <random>
-#include <vector>
 
 #include "absl/time/clock.h"
 #include "common/base/units.h"
@@ -79,25 +77,9 @@ size_t ResidentBytes() {
   return (resident - shared) * sysconf(_SC_PAGESIZE);
 }
 
-void ReleaseFreeMemory() { malloc_trim(0); }
-
-HugePageHeap::HugePageHeap(size_t bytes) {
-  // The heap is grown and advised ahead of time: malloc touches each block that it hands out, and
-  // advice after that is too late.
-  constexpr size_t kStep = kMallocThreshold / 2;
-  mallopt(M_TRIM_THRESHOLD, -1);
-  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
-  std::vector<std::unique_ptr<char[]>> steps(bytes / kStep);
-  for (std::unique_ptr<char[]>& step : steps) {
-    step = std::make_unique_for_overwrite<char[]>(kStep);
-    madvise(step.get() - reinterpret_cast<uintptr_t>(step.get()) % page, kStep + page,
-            MADV_HUGEPAGE);
-  }
-}
-
-HugePageHeap::~HugePageHeap() {
-  mallopt(M_TRIM_THRESHOLD, kMallocThreshold);
-  ReleaseFreeMemory();
+void ReleaseFreeMemory(BlockPool& pool) {
+  pool.Trim();
+  malloc_trim(0);
 }
 
 StopRequest::StopRequest(bool with_stdin) : with_stdin_(with_stdin) {

@@ -21,17 +21,7 @@ Progress LogProgress(const char* activity);
 size_t ResidentBytes();
 
 // Gives the system the free pages that lie between those in use, which malloc keeps for ever.
-void ReleaseFreeMemory();
-
-// While it exists, the next `bytes` that the main thread allocates come from huge pages, where the
-// kernel offers them. Faulting in small pages would be most of the time of a recovery.
-class HugePageHeap {
- public:
-  explicit HugePageHeap(size_t bytes);
-  ~HugePageHeap();
-  HugePageHeap(const HugePageHeap&) = delete;
-  HugePageHeap& operator=(const HugePageHeap&) = delete;
-};
+void ReleaseFreeMemory(BlockPool& pool);
 
 // SIGTERM and SIGINT, and if asked for, the end of standard input. No other thread may exist yet.
 class StopRequest {

@@ -7,9 +7,9 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
 #include "common/base/units.h"
+#include "common/wire/codec.h"
 #include "server/cli/process.h"
 #include "server/persistence/persistence.h"
 #include "server/service/shared_buffers.h"
@@ -31,13 +31,8 @@ Progress ReportRecovery(Daemon& daemon, const StopRequest& stop) {
   };
 }
 
-absl::StatusOr<Holdings> Recover(Folder& folder, Log& log, Daemon& daemon,
-                                 const StopRequest& stop) {
+absl::StatusOr<Holdings> Recover(Log& log, Daemon& daemon, const StopRequest& stop) {
   const absl::Time started = absl::Now();
-  RR_ASSIGN_OR_RETURN(const auto files, folder.List());
-  uint64_t bytes = 0;
-  for (const auto& [name, size] : files) bytes += size;
-  const HugePageHeap heap(std::min<uint64_t>(bytes, daemon.environment.pool.budget().limit()));
   absl::StatusOr<ScanResult> result = RecoverAndResume(
       log, daemon.environment, daemon.catalog, daemon.parameters, ReportRecovery(daemon, stop));
   if (absl::IsDataLoss(result.status())) {
@@ -51,7 +46,7 @@ absl::StatusOr<Holdings> Recover(Folder& folder, Log& log, Daemon& daemon,
   }
   int64_t records = 0;
   for (const auto& table : daemon.catalog.List()) records += table->Stats().size();
-  spdlog::info("data folder {}: recovered {} records in {:.1f} s", Quote(folder.PathOf("")),
+  spdlog::info("data folder {}: recovered {} records in {:.1f} s", Quote(log.folder().PathOf("")),
                records, absl::ToDoubleSeconds(absl::Now() - started));
   return std::move(result->holdings);
 }
@@ -83,14 +78,6 @@ absl::Status CheckShards(const ServeOptions& options) {
       return absl::InvalidArgumentError("--shards lists " + Quote(address) + " twice");
   }
   return absl::OkStatus();
-}
-
-absl::Status ConfigureTables(const std::vector<v1::CreateTableRequest>& tables, Catalog& catalog) {
-  const absl::Status status =
-      WithContext(catalog.Configure(tables), "cannot apply the configuration");
-  // The catalog words its advice for Python, and a file has no way to allow evicting.
-  constexpr char kAdvice[] = "`replayring table alter --evict`, after a start with the old file";
-  return {status.code(), absl::StrReplaceAll(status.message(), {{"evict=True", kAdvice}})};
 }
 
 Server::Options ServerOptions(const ServeOptions& options, const Secrets& secrets) {
@@ -125,7 +112,7 @@ absl::Status RunDaemon(const ServeOptions& options) {
   RR_ASSIGN_OR_RETURN(std::unique_ptr<Server> server,
                       Server::Start(ServerOptions(options, secrets), daemon));
   if (log) {
-    absl::StatusOr<Holdings> holdings = Recover(*folder, *log, daemon, stop);
+    absl::StatusOr<Holdings> holdings = Recover(*log, daemon, stop);
     if (!holdings.ok())
       return absl::IsCancelled(holdings.status()) ? absl::OkStatus() : holdings.status();
     daemon.persistence = &persistence.emplace(
@@ -135,7 +122,8 @@ absl::Status RunDaemon(const ServeOptions& options) {
     spdlog::info("memory only: without --data-dir, records are lost when the daemon stops");
   }
   spdlog::info("the memory limit is {}", FormatBytes(environment.pool.budget().limit()));
-  RR_RETURN_IF_ERROR(ConfigureTables(options.tables, daemon.catalog));
+  RR_RETURN_IF_ERROR(
+      WithContext(daemon.catalog.Configure(options.tables), "cannot apply the configuration"));
   daemon.SetStatus(absl::OkStatus());
   server->SetReady();
   for (const std::string& line : server->announcements()) std::cout << line << '\n';
@@ -147,7 +135,7 @@ absl::Status RunDaemon(const ServeOptions& options) {
     secrets.Reload();
     server->Refresh();
     const bool is_near_limit = ResidentBytes() > environment.pool.budget().limit();
-    if (is_near_limit || second % kSecondsBetweenReleases == 0) ReleaseFreeMemory();
+    if (is_near_limit || second % kSecondsBetweenReleases == 0) ReleaseFreeMemory(environment.pool);
   }
   spdlog::info("stopping");
   server.reset();

@@ -8,43 +8,44 @@
 namespace replayring {
 namespace {
 
-constexpr size_t kMinRecycledBytes = 4096;
-constexpr size_t kMaxSpareBytes = size_t{16} << 20;
-// A block's reference count, its entry in a column, and malloc's headers.
+// A block's reference count, its entry in a column, and its alignment.
 constexpr size_t kBookkeepingBytes = 128;
+
+size_t SpareBytesOf(const MemoryBudget& budget) {
+  return std::min(size_t{16} << 20, budget.limit() / 32);
+}
 
 }  // namespace
 
+BlockPool::BlockPool(MemoryBudget& budget) : budget_(budget), arena_(SpareBytesOf(budget)) {}
+
 absl::StatusOr<Block> BlockPool::Allocate(size_t size, MemoryUse use) {
   RR_RETURN_IF_ERROR(budget_.Take(size + kBookkeepingBytes, use));
-  Memory memory = TakeSpare(size);
-  if (memory == nullptr) memory = std::make_unique_for_overwrite<char[]>(size);
-  return Block(memory.release(), [this, size](char* data) { Recycle(Memory(data), size); });
-}
-
-BlockPool::Memory BlockPool::TakeSpare(size_t size) {
-  if (size < kMinRecycledBytes) return nullptr;
-  const MutexLock lock(mutex_);
-  const auto found = spares_.find(size);
-  if (found == spares_.end() || found->second.empty()) return nullptr;
-  Memory memory = std::move(found->second.back());
-  found->second.pop_back();
-  spare_bytes_ -= size;
-  return memory;
-}
-
-void BlockPool::Recycle(Memory memory, size_t size) {
-  budget_.GiveBack(size + kBookkeepingBytes);
-  const size_t room = std::min(kMaxSpareBytes, budget_.limit() / 32);
-  if (size < kMinRecycledBytes || size > room) return;
-  const MutexLock lock(mutex_);
-  if (spare_bytes_ + size > room) {
-    // Starting over keeps sizes that nobody asks for any more from filling the pool for ever.
-    spares_.clear();
-    spare_bytes_ = 0;
+  char* memory = nullptr;
+  {
+    const MutexLock lock(mutex_);
+    memory = arena_.Allocate(size);
+    block_bytes_ += size;
   }
-  spares_[size].push_back(std::move(memory));
-  spare_bytes_ += size;
+  return Block(memory, [this, size](char* data) { Recycle(data, size); });
+}
+
+void BlockPool::Recycle(char* memory, size_t size) {
+  budget_.GiveBack(size + kBookkeepingBytes);
+  const MutexLock lock(mutex_);
+  arena_.Free(memory, size);
+  block_bytes_ -= size;
+}
+
+void BlockPool::Trim() {
+  char* next = nullptr;
+  do {
+    const MutexLock lock(mutex_);
+    if (next == nullptr &&
+        arena_.resident_free_bytes() <= SpareBytesOf(budget_) + block_bytes_ / 64)
+      return;
+    next = arena_.Trim(next);
+  } while (next != nullptr);
 }
 
 }  // namespace replayring

@@ -2,11 +2,10 @@
 
 #include <cstddef>
 #include <memory>
-#include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "common/base/mutex.h"
+#include "server/storage/arena.h"
 #include "server/storage/memory_budget.h"
 
 namespace replayring {
@@ -14,28 +13,26 @@ namespace replayring {
 // Memory that counts against the budget until its last holder, a ring or a reader, lets go.
 using Block = std::shared_ptr<char>;
 
-// Hands out blocks and recycles them. Left to malloc, a ring that is overwritten from several
-// threads would spread over several arenas and keep memory in each. Thread-safe. It must outlive
-// its blocks.
+// Hands out blocks and takes them back. Thread-safe. It must outlive its blocks.
 class BlockPool {
  public:
-  explicit BlockPool(MemoryBudget& budget) : budget_(budget) {}
+  explicit BlockPool(MemoryBudget& budget);
 
   // The bytes are not zeroed.
   absl::StatusOr<Block> Allocate(size_t size, MemoryUse use);
+  // Gives the memory between blocks back to the system. That splits huge pages, so it does nothing
+  // unless much is to be gained.
+  void Trim();
 
   MemoryBudget& budget() { return budget_; }
 
  private:
-  using Memory = std::unique_ptr<char[]>;
-
-  Memory TakeSpare(size_t size);
-  void Recycle(Memory memory, size_t size);
+  void Recycle(char* memory, size_t size);
 
   MemoryBudget& budget_;
   Mutex mutex_;
-  absl::flat_hash_map<size_t, std::vector<Memory>> spares_ ABSL_GUARDED_BY(mutex_);
-  size_t spare_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  Arena arena_ ABSL_GUARDED_BY(mutex_);
+  size_t block_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace replayring
