@@ -4,8 +4,7 @@
 #include <iostream>
 #include <utility>
 
-#include "client/cpp/agreement.h"
-#include "client/cpp/table_info.h"
+#include "client/cpp/placement.h"
 #include "common/base/limits.h"
 
 namespace replayring::client {
@@ -56,11 +55,9 @@ absl::StatusOr<v1::TableInfo> Sender::AwaitOpening(absl::Time deadline) {
   return *info_;
 }
 
-void Sender::SetSchema(const v1::Layout& schema, const v1::Layout& required) {
+void Sender::SetSchema(const v1::Layout& schema) {
   const MutexLock lock(mutex_);
-  *required_.mutable_schema() = required;
-  outbox_.SetSchema(schema);
-  changed_.NotifyAll();
+  *schema_.mutable_schema() = schema;
 }
 
 void Sender::Hurry(bool durably) {
@@ -152,8 +149,8 @@ void Sender::Reconnect() {
   uint64_t progress = 0;
   while (true) {
     const auto connection = session_->shards().At(shard_);
-    const absl::Status ending = connection.ok() ? Converse(**connection) : connection.status();
-    const absl::Status status = connection.ok() ? SecondOpinion(ending) : ending;
+    const absl::Status status =
+        connection.ok() ? SecondOpinion(Converse(**connection)) : connection.status();
     const MutexLock lock(mutex_);
     changed_.NotifyAll();
     if (status.ok()) {
@@ -163,8 +160,6 @@ void Sender::Reconnect() {
     }
     if (!IsTransient(status) && ReasonOf(status) != Reason::kDropped) failure_.Update(status);
     obstacle_ = status;
-    is_refused_ =
-        ReasonOf(ending) == Reason::kNoRoom || ReasonOf(ending) == Reason::kSchemaMismatch;
     if (std::exchange(progress, outbox_.accepted()) < outbox_.accepted()) backoff = {};
     if (!failure_.ok()) return;
     mutex_.Unlock();
@@ -173,7 +168,7 @@ void Sender::Reconnect() {
   }
 }
 
-// Among shards, some errors pass once the list is renewed, the table is copied or keys are added.
+// Among shards, some errors pass once the list is renewed or the table is copied.
 absl::Status Sender::SecondOpinion(const absl::Status& error) {
   Shards& shards = session_->shards();
   const absl::Time deadline = absl::Now() + absl::Seconds(1);
@@ -190,19 +185,8 @@ absl::Status Sender::SecondOpinion(const absl::Status& error) {
   } else if (ReasonOf(error) == Reason::kNotFound && shards.size() > 1) {
     const absl::StatusOr<v1::TableInfo> info = DescribeTable(shards, table, deadline);
     if (info.ok() && known &&
-        OptionsAtCreation(*info).SerializeAsString() !=
-            OptionsAtCreation(*known).SerializeAsString())
+        info->options().SerializeAsString() != known->options().SerializeAsString())
       return error;
-    failure = info.status();
-  } else if (ReasonOf(error) == Reason::kSchemaMismatch && known && shards.size() > 1) {
-    const absl::StatusOr<v1::TableInfo> info = DescribeTable(shards, table, deadline);
-    if (info.ok()) {
-      if (info->options().defaults_size() <= known->options().defaults_size()) return error;
-      return absl::UnavailableError(absl::StrCat("shard ", shard_,
-                                                 " lacks keys that were added on others; if that "
-                                                 "was interrupted, repeating it finishes it (",
-                                                 error.message(), ")"));
-    }
     failure = info.status();
   } else {
     if (absl::IsUnavailable(error)) shards.Reconsider();
@@ -259,18 +243,17 @@ absl::Status Sender::Note(const v1::WriteResponse& response) {
     }
     open_.mutable_open()->set_epoch(opened.epoch());
     open_.mutable_open()->set_table_fingerprint(opened.table_fingerprint());
-    outbox_.LimitUnaccepted(
-        IsPaced(opened.info())
-            ? std::max<int64_t>(static_cast<int64_t>(kMaxPacedRecords * share_), 1)
-            : INT64_MAX);
+    if (opened.info().options().has_samples_per_insert()) {
+      outbox_.LimitUnaccepted(
+          std::max<int64_t>(static_cast<int64_t>(kMaxPacedRecords * share_), 1));
+    }
     info_ = opened.info();
     persistent_ = opened.persistent();
     call_ = Call::kOpen;
   }
   if (!response.waiting_for().empty()) {
     obstacle_ = Error(Reason::kTimeout, "the daemon is waiting for ", response.waiting_for());
-    is_refused_ = false;
-  } else if (response.accepted() > outbox_.accepted() || !is_refused_) {
+  } else if (response.accepted() > outbox_.accepted() || ReasonOf(obstacle_) != Reason::kNoRoom) {
     obstacle_ = absl::OkStatus();
   }
   outbox_.Confirm(response.accepted(), response.durable());
@@ -289,11 +272,7 @@ std::optional<Rope> Sender::AwaitMessage(Sent& sent) {
       return Seal(sync);
     }
     if (const std::optional<Outbox::Chunk> chunk = outbox_.After(sent.chunks)) {
-      // A table that was made anew has no defaults, and would require added keys from then on.
-      if (!info_->has_schema() && !required_.schema().leaves().empty() &&
-          !std::exchange(sent.required, true))
-        return Seal(required_);
-      if (std::exchange(sent.schema, chunk->schema) != chunk->schema) return *chunk->schema;
+      if (!std::exchange(sent.schema, true)) return Seal(schema_);
       sent.chunks = chunk->sequence;
       return chunk->message;
     }

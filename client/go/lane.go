@@ -20,12 +20,10 @@ func (s *sender) awaitOpening(ctx context.Context) (*pb.TableInfo, error) {
 	return s.info, err
 }
 
-// setSchema is for the records that follow. Required is its keys that have no default.
-func (s *sender) setSchema(schema, required *pb.Layout) {
+func (s *sender) setSchema(schema *pb.Layout) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	s.hurry(false)
-	s.schema, s.required = schema, required
+	s.schema = schema
 }
 
 // hurry sends what has gathered, and needs the lock. If durably, the daemon is to sync it at once.

@@ -18,8 +18,6 @@ type run struct {
 
 type chunk struct {
 	header *pb.WriteRequest_Chunk
-	// It must have been sent before the chunk.
-	schema *pb.Layout
 	// Two for each column: its numbers or lengths, and its texts.
 	parts          [][]byte
 	records, bytes int64
@@ -33,8 +31,6 @@ type outbox struct {
 	sealed, accepted, durable uint64
 	chunks                    []*chunk
 	filling                   *chunk
-	// That of the records that are put from now on.
-	schema *pb.Layout
 	// The memory of confirmed chunks, to be used again.
 	spares [][][]byte
 }
@@ -51,11 +47,10 @@ func (o *outbox) put(records columns, r run, bytes int64) {
 		o.seal()
 	}
 	if o.filling == nil {
-		o.filling = &chunk{header: &pb.WriteRequest_Chunk{Sequence: o.sealed + 1}, schema: o.schema}
+		o.filling = &chunk{header: &pb.WriteRequest_Chunk{Sequence: o.sealed + 1}}
 		if last := len(o.spares) - 1; last >= 0 {
 			o.filling.parts, o.spares = o.spares[last], o.spares[:last]
-		}
-		if len(o.filling.parts) != 2*len(records) {
+		} else {
 			o.filling.parts = make([][]byte, 2*len(records))
 		}
 	}

@@ -6,15 +6,13 @@ import (
 	"iter"
 	"sync"
 	"time"
-
-	pb "replayring/v1"
 )
 
 const maxRequests = 64
 
 // Batches samples without end, up to prefetch batches ahead of the loop that ranges over it. It
 // waits for data for as long as the context lasts, and an error is its last value.
-func (v *view) Batches(ctx context.Context, slices, prefetch int, options SampleOptions) iter.Seq2[*Batch, error] {
+func (t *Table) Batches(ctx context.Context, slices, prefetch int, options SampleOptions) iter.Seq2[*Batch, error] {
 	prefetch = max(prefetch, 1)
 	return func(yield func(*Batch, error) bool) {
 		ctx, cancel := context.WithCancel(ctx)
@@ -25,7 +23,7 @@ func (v *view) Batches(ctx context.Context, slices, prefetch int, options Sample
 			var err error
 			select {
 			case room <- struct{}{}:
-				batch, err = v.samplePatiently(ctx, slices, options)
+				batch, err = t.samplePatiently(ctx, slices, options)
 			case <-ctx.Done():
 				err = ctx.Err()
 			}
@@ -43,9 +41,8 @@ func (v *view) Batches(ctx context.Context, slices, prefetch int, options Sample
 				return
 			}
 			requests := min(prefetch, maxRequests)
-			// Requests that overlap may be served in any order. A seed promises one, and so do epochs.
-			own := v.options.Load()
-			if requests > 1 && (own.Seed != nil || own.Fallback == pb.Fallback_FALLBACK_EPOCH || !v.client.isFar(ctx)) {
+			// Requests that overlap may be served in any order, and a seed promises one.
+			if requests > 1 && (t.Options().Seed != nil || !t.client.isFar(ctx)) {
 				requests = 1
 			}
 			var fetchers sync.WaitGroup
@@ -72,11 +69,11 @@ func (v *view) Batches(ctx context.Context, slices, prefetch int, options Sample
 	}
 }
 
-func (v *view) samplePatiently(ctx context.Context, slices int, options SampleOptions) (*Batch, error) {
+func (t *Table) samplePatiently(ctx context.Context, slices int, options SampleOptions) (*Batch, error) {
 	for {
 		// A deadline that came would cut off replies on their way, and lose their fresh windows.
 		attempt, release := context.WithTimeout(ctx, 24*time.Hour)
-		batch, err := v.Sample(attempt, slices, options)
+		batch, err := t.Sample(attempt, slices, options)
 		release()
 		if err == nil || ctx.Err() != nil || !(isTransient(err) || errors.Is(err, context.DeadlineExceeded)) {
 			return batch, err

@@ -7,6 +7,7 @@
 
 #include "common/base/errors.h"
 #include "common/base/metered.h"
+#include "common/base/scattered_copier.h"
 
 namespace replayring {
 
@@ -39,6 +40,9 @@ void Rope::Append(Bytes bytes) {
 }
 
 void Rope::Append(const Rope& rope) {
+  if (const size_t needed = pieces_.size() + rope.pieces_.size(); needed > pieces_.capacity()) {
+    Reserve(std::max(needed, 2 * pieces_.size()));
+  }
   for (const Bytes& piece : rope.pieces_) Append(piece);
 }
 
@@ -67,6 +71,15 @@ void Rope::CopyTo(size_t offset, size_t size, char* out) const {
     std::memcpy(out, data, count);
     out += count;
   });
+}
+
+void Rope::CopyTo(char* out) const {
+  ScatteredCopier copier;
+  for (const Bytes& piece : pieces_) {
+    copier.Add(out, piece.data, piece.size);
+    out += piece.size;
+  }
+  copier.Finish();
 }
 
 Rope Rope::Owned() const {

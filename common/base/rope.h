@@ -54,6 +54,8 @@ class Rope {
   // The range must lie within the rope.
   Rope Slice(size_t offset, size_t size) const;
   void CopyTo(size_t offset, size_t size, char* out) const;
+  // All of it. This is quicker where the pieces are many, and are not in the cache.
+  void CopyTo(char* out) const;
 
   Bytes Copy() const;
   // Its bytes `count` times over, in pieces that share a little memory.

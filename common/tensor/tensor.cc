@@ -126,9 +126,9 @@ std::vector<Bytes> Tensor::texts() const {
   return texts;
 }
 
-Tensor Tensor::Reshape(Shape shape) const {
+Tensor Tensor::Reshape(Shape shape) && {
   RR_CHECK(NumElements(shape) == num_elements());
-  return {dtype_, std::move(shape), bytes_};
+  return {dtype_, std::move(shape), std::move(bytes_)};
 }
 
 Tensor Tensor::Rows(int64_t first, int64_t count) const {

@@ -80,7 +80,8 @@ class Tensor {
   std::vector<Bytes> texts() const;
 
   // The new shape must have as many elements.
-  Tensor Reshape(Shape shape) const;
+  Tensor Reshape(Shape shape) const& { return Tensor(*this).Reshape(std::move(shape)); }
+  Tensor Reshape(Shape shape) &&;
   // `count` entries of the first dimension from `first`, which must exist.
   Tensor Rows(int64_t first, int64_t count) const;
   // With a new first dimension, along which it stands `count` times.

@@ -1,11 +1,11 @@
 #include "common/wire/grpc_bytes.h"
 
-#include <cstring>
 #include <memory>
 #include <span>
 #include <vector>
 
 #include "common/base/metered.h"
+#include "common/base/scattered_copier.h"
 
 namespace replayring {
 namespace {
@@ -23,10 +23,12 @@ grpc::Slice Share(const Bytes& piece) {
 
 grpc::Slice CopyTogether(std::span<const Bytes> pieces, size_t size) {
   Buffer buffer(size);
+  ScatteredCopier copier;
   for (char* out = buffer.data(); const Bytes& piece : pieces) {
-    std::memcpy(out, piece.data, piece.size);
+    copier.Add(out, piece.data, piece.size);
     out += piece.size;
   }
+  copier.Finish();
   return Share(std::move(buffer).Freeze());
 }
 

@@ -28,13 +28,21 @@ size_t RecordReader::CostOfSlice(const Schema& stored, std::span<const size_t> f
 }
 
 void RecordReader::Add(RecordStore& store, std::span<const Slice> slices) {
-  for (const Slice& slice : slices) store.CatchUp(slice);
-  for (size_t i = 0; i < fields_.size(); ++i) {
-    for (const auto& [slot, records] : slices) {
-      if (records.size() == 0) continue;
-      store.streams().AtSlot(slot).ring.column(fields_[i]).Read(records, gathers_[i]);
+  store.CatchUp(slices);
+  // Field by field within a group, whose streams then stay in the cache.
+  constexpr size_t kGroupSlices = 256;
+  for (size_t first = 0; first < slices.size(); first += kGroupSlices) {
+    const std::span<const Slice> group =
+        slices.subspan(first, std::min(kGroupSlices, slices.size() - first));
+    for (size_t i = 0; i < fields_.size(); ++i) {
+      Gather& gather = gathers_[i];
+      for (const auto& [slot, records] : group) {
+        if (records.size() > 0)
+          store.streams().AtSlot(slot).ring.column(fields_[i]).Read(records, gather);
+      }
     }
   }
+  for (Gather& gather : gathers_) gather.Settle();
 }
 
 size_t RecordReader::bytes() const {
@@ -56,20 +64,17 @@ std::vector<Tensor> RecordReader::Finish() && {
   return columns;
 }
 
-Tensor ReadField(RecordStore& store, const TableSchema& schema, size_t field, const Slice& slice) {
-  if (field >= store.schema()->stored.fields().size())
-    return schema.StoredDefault(field).Repeat(slice.records.size());
+Tensor ReadField(RecordStore& store, size_t field, const Slice& slice) {
   RecordReader reader(store.schema(), {field}, 1, slice.records.size());
   reader.Add(store, {&slice, 1});
   return std::move(reader).Finish()[0];
 }
 
-Boundaries ReadBoundaries(RecordStore& store, const TableSchema& schema,
-                          const BoundaryColumns& columns, const Slice& slice) {
+Boundaries ReadBoundaries(RecordStore& store, const BoundaryColumns& columns, const Slice& slice) {
   const std::vector<size_t> fields = columns.All();
   std::vector<ColumnSource> sources;
   sources.reserve(fields.size());
-  for (const size_t field : fields) sources.emplace_back(ReadField(store, schema, field, slice));
+  for (const size_t field : fields) sources.emplace_back(ReadField(store, field, slice));
   return {columns, slice.records.size(), [&](size_t field) -> const ColumnSource& {
             return sources[std::ranges::find(fields, field) - fields.begin()];
           }};

@@ -230,8 +230,9 @@ void RecordStore::Clear() {
   ChargeIndexes();
 }
 
-void RecordStore::CatchUp(const Slice& slice) {
-  if (overwrite_in_progress_ != nullptr) overwrite_in_progress_->ApplyWithin(slice);
+void RecordStore::CatchUp(std::span<const Slice> slices) {
+  if (overwrite_in_progress_ == nullptr) return;
+  for (const Slice& slice : slices) overwrite_in_progress_->ApplyWithin(slice);
 }
 
 void RecordStore::Save(disk::Checkpoint::Table& table) const {

@@ -88,8 +88,8 @@ class RecordStore {
   void Clear();
   std::vector<std::vector<Column>> TakeDiscarded() { return std::exchange(discarded_, {}); }
 
-  // Finishes the part of an update in progress that lies within the slice. Call it before reading.
-  void CatchUp(const Slice& slice);
+  // Finishes the part of an update in progress that lies within the slices. Call it before reading.
+  void CatchUp(std::span<const Slice> slices);
 
   // All but the records' values. `table` gets one message for each stream, in order of slot.
   void Save(disk::Checkpoint::Table& table) const;

@@ -50,14 +50,15 @@ absl::Status Projection::CheckSize(int64_t records) const {
   return CheckBatchBytes("the reply", record_bytes * records);
 }
 
-TensorDict Projection::Assemble(const std::vector<Tensor>& columns, const Shape& leading) const {
+TensorDict Projection::Assemble(std::vector<Tensor> columns, const Shape& leading) const {
   TensorDict records = structure_.MapLeading(0, leading, [](const Tensor& leaf) { return leaf; });
   for (size_t i = 0; i < fields_.size(); ++i) {
     const Field& field = schema_->fields()[fields_[i]];
     const bool is_compressed = columns[i].dtype() != field.dtype;
     RR_CHECK(
         records
-            .Set(field.key, columns[i].Reshape(is_compressed ? leading : field.ShapeUnder(leading)))
+            .Set(field.key,
+                 std::move(columns[i]).Reshape(is_compressed ? leading : field.ShapeUnder(leading)))
             .ok());
   }
   return records;

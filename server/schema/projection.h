@@ -21,7 +21,7 @@ class Projection {
   absl::Status CheckSize(int64_t records) const;
 
   // Puts one column for each field into a TensorDict, with `leading` in place of their rows.
-  TensorDict Assemble(const std::vector<Tensor>& columns, const Shape& leading) const;
+  TensorDict Assemble(std::vector<Tensor> columns, const Shape& leading) const;
 
  private:
   explicit Projection(const Schema& schema) : schema_(&schema) {}

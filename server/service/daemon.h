@@ -3,6 +3,7 @@
 #include "server/parameters/parameter_store.h"
 #include "server/service/access.h"
 #include "server/service/connection_limit.h"
+#include "server/service/local_tickets.h"
 #include "server/service/membership.h"
 #include "server/table/catalog.h"
 #include "server/table/environment.h"
@@ -32,6 +33,7 @@ struct Daemon {
   Membership membership;
   Access access;
   ConnectionLimit connections{environment};
+  LocalTickets local_tickets{environment};
   // Null if there are none.
   SharedBuffers* shared_buffers = nullptr;
   // With a data folder, it is set before the status becomes OK.

@@ -97,6 +97,12 @@ Reply EncodeBatch(Batch batch, const LentBuffer& lent) {
   Rope data;
   EncodeTensorDict(batch.records, *response.mutable_batch(), data);
   *response.mutable_slices() = std::move(batch.slices);
+  if (batch.firsts) {
+    v1::Slices::Packed& packed = *response.mutable_slices()->mutable_packed();
+    EncodeTensor(*batch.firsts, *packed.mutable_firsts(), data);
+    if (batch.lengths) EncodeTensor(*batch.lengths, *packed.mutable_lengths(), data);
+    if (batch.weights) EncodeTensor(*batch.weights, *packed.mutable_weights(), data);
+  }
   if (batch.offer) *response.mutable_offer() = *std::move(batch.offer);
   NoteCompressed(batch.compressed, *response.mutable_batch());
   if (lent.all != nullptr && lent.id != 0 && lent.all->Fill(lent.id, lent.serial, data)) {
@@ -147,7 +153,8 @@ Attempt<Answer> Serve(const v1::SampleRequest& request, CallContext& context) {
   SampleRequest sample{.slices = request.slices(),
                        .fresh = !request.has_fresh() || request.fresh(),
                        .view = request.view(),
-                       .spare_padding = request.spare_padding()};
+                       .spare_padding = request.spare_padding(),
+                       .packed_slices = request.packed_slices()};
   if (request.has_at_least()) sample.at_least = request.at_least();
   if (request.has_epoch()) sample.epoch = request.epoch();
   RR_ASSIGN_OR_RETURN(sample.keys, DecodeKeys(request.keys()));
@@ -193,6 +200,13 @@ Attempt<Answer> Serve(const v1::CanSampleRequest& request, CallContext& context)
 Attempt<Answer> Serve(const v1::ShareMemoryRequest& /*request*/, CallContext& context) {
   const SharedBuffers* buffers = context.daemon.shared_buffers;
   return buffers != nullptr ? Reply{Seal(buffers->invitation())} : Reply();
+}
+
+Attempt<Answer> Serve(const v1::OpenLocalChannelRequest& /*request*/, CallContext& context) {
+  v1::OpenLocalChannelResponse invitation = context.daemon.local_tickets.Issue();
+  if (const SharedBuffers* buffers = context.daemon.shared_buffers)
+    *invitation.mutable_buffers() = buffers->invitation();
+  return Reply{Seal(invitation)};
 }
 
 Attempt<Answer> Serve(const v1::ReadRequest& request, CallContext& context) {

@@ -46,6 +46,7 @@ Attempt<Answer> Serve(const v1::InsertRequest& request, CallContext& context);
 Attempt<Answer> Serve(const v1::SampleRequest& request, CallContext& context);
 Attempt<Answer> Serve(const v1::CanSampleRequest& request, CallContext& context);
 Attempt<Answer> Serve(const v1::ShareMemoryRequest& request, CallContext& context);
+Attempt<Answer> Serve(const v1::OpenLocalChannelRequest& request, CallContext& context);
 Attempt<Answer> Serve(const v1::ReadRequest& request, CallContext& context);
 Attempt<Answer> Serve(const v1::ListEpisodesRequest& request, CallContext& context);
 Attempt<Answer> Serve(const v1::UpdateRequest& request, CallContext& context);

@@ -68,6 +68,7 @@ constexpr UnaryMethod kMethods[] = {
     {"Sample", Role::kLearner, ParseAndServe<v1::SampleRequest>},
     {"CanSample", Role::kLearner, ParseAndServe<v1::CanSampleRequest>},
     {"ShareMemory", Role::kLearner, ParseAndServe<v1::ShareMemoryRequest>},
+    {"OpenLocalChannel", Role::kActor, ParseAndServe<v1::OpenLocalChannelRequest>},
     {"Read", Role::kLearner, ParseAndServe<v1::ReadRequest>},
     {"ListEpisodes", Role::kLearner, ParseAndServe<v1::ListEpisodesRequest>},
     {"Update", Role::kLearner, ParseAndServe<v1::UpdateRequest>},

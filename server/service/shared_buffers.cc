@@ -14,7 +14,7 @@
 #include <cstring>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
+#include "server/service/local_tickets.h"
 
 namespace replayring {
 namespace {
@@ -85,15 +85,12 @@ SharedBuffers::SharedBuffers(const Environment& environment, ConnectionLimit& co
       connections_(connections),
       listener_(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)),
       stop_(eventfd(0, EFD_CLOEXEC)) {
-  const auto random_text = [&] {
-    return absl::StrCat(absl::Hex(environment.entropy()), absl::Hex(environment.entropy()));
-  };
-  const std::string name = random_text();
+  const std::string name = RandomText(environment);
   if (stop_.get() < 0 || !AtLocalSocket(bind, listener_, name) ||
       listen(listener_.get(), SOMAXCONN) != 0)
     return;
   invitation_.set_socket(name);
-  invitation_.set_secret(random_text());
+  invitation_.set_secret(RandomText(environment));
   thread_ = std::thread(&SharedBuffers::Serve, this);
 }
 
@@ -156,20 +153,30 @@ void SharedBuffers::Forget(uint64_t id) {
   }
 }
 
-bool SharedBuffers::Fill(uint64_t id, uint64_t serial, const Rope& data) {
-  std::shared_ptr<Buffer> buffer;
-  {
-    const MutexLock lock(mutex_);
-    const auto found = buffers_.find(id);
-    if (found == buffers_.end()) return false;
-    buffer = found->second;
+std::shared_ptr<SharedBuffers::Buffer> SharedBuffers::Find(uint64_t id) {
+  const MutexLock lock(mutex_);
+  const auto found = buffers_.find(id);
+  return found != buffers_.end() ? found->second : nullptr;
+}
+
+absl::StatusOr<Bytes> SharedBuffers::Borrow(const LentRequest& request) {
+  const std::shared_ptr<Buffer> buffer = Find(request.buffer);
+  if (buffer == nullptr || request.offset > buffer->size ||
+      request.size > buffer->size - request.offset) {
+    return Error(Reason::kBadRequest, "the request is not within a buffer that has been lent");
   }
+  return Bytes{buffer, buffer->memory + request.offset, request.size};
+}
+
+bool SharedBuffers::Fill(uint64_t id, uint64_t serial, const Rope& data) {
+  const std::shared_ptr<Buffer> buffer = Find(id);
+  if (buffer == nullptr) return false;
   // A call that its client has given up must not write over the batch of a later one.
   const MutexLock lock(buffer->mutex);
   if (serial <= buffer->serial) return false;
   buffer->serial = serial;
   if (data.size() == 0 || data.size() > buffer->size) return false;
-  data.CopyTo(0, data.size(), buffer->memory);
+  data.CopyTo(buffer->memory);
   return true;
 }
 

@@ -9,6 +9,7 @@
 
 #include "common/base/mutex.h"
 #include "common/base/rope.h"
+#include "common/wire/local_frames.h"
 #include "common/wire/local_socket.h"
 #include "replayring/v1/service.pb.h"
 #include "server/service/connection_limit.h"
@@ -16,8 +17,9 @@
 
 namespace replayring {
 
-// Memory that clients on this machine have lent for their batches. It is theirs: the daemon only
-// maps it, and writes nothing there but a batch that was asked for with its id. Thread-safe.
+// Memory that clients on this machine have lent for their batches and requests. It is theirs: the
+// daemon only maps it, and writes nothing there but a batch that was asked for with its id.
+// Thread-safe.
 class SharedBuffers {
  public:
   // If the system does not allow its socket, it takes no buffers.
@@ -29,11 +31,15 @@ class SharedBuffers {
   const v1::ShareMemoryResponse& invitation() const { return invitation_; }
   // False if the data has to go by the wire.
   bool Fill(uint64_t id, uint64_t serial, const Rope& data);
+  // The client can still change these bytes, so they must be copied before they are looked at.
+  absl::StatusOr<Bytes> Borrow(const LentRequest& request);
 
  private:
   struct Buffer;
   struct Lender;
 
+  // Null if there is none.
+  std::shared_ptr<Buffer> Find(uint64_t id);
   void Serve();
   // False if the connection is to end.
   bool Greet(Lender& lender);

@@ -51,6 +51,9 @@ Attempt<WriteSession::State> WriteSession::Handle(const v1::WriteRequest& reques
       return Store(request.chunk(), caller);
     case v1::WriteRequest::kSync:
       if (!awaited_.empty()) journal_->Hurry();
+      [[fallthrough]];
+    case v1::WriteRequest::kReport:
+      Respond();
       return State::kWantsMessage;
     case v1::WriteRequest::kClose: {
       RR_ASSIGN_OR_RETURN(const uint64_t event, CloseStreams(*table_, ownership_));
@@ -59,7 +62,7 @@ Attempt<WriteSession::State> WriteSession::Handle(const v1::WriteRequest& reques
     }
     default:
       return Error(Reason::kBadRequest,
-                   "the message has none of open, schema, chunk, sync and close");
+                   "the message has none of open, schema, chunk, sync, report and close");
   }
 }
 
@@ -165,8 +168,8 @@ Attempt<WriteSession::State> WriteSession::Store(const v1::WriteRequest::Chunk& 
   RR_ASSIGN_OR_WAIT(const uint64_t event, WriteChunk(*table_, ownership_, *chunk_, caller));
   accepted_ = chunk_->sequence;
   Await(event, /*hurry=*/false);
-  told_of_wait_.clear();
-  Respond().clear_waiting_for();
+  const bool was_held_back = !std::exchange(told_of_wait_, {}).empty();
+  if (was_held_back || response_ || !header.quiet()) Respond().clear_waiting_for();
   return State::kWantsMessage;
 }
 
@@ -207,7 +210,7 @@ std::optional<v1::WriteResponse> WriteSession::TakeResponse() {
   // A writer learns its epoch only once a crash cannot take it back.
   if (!response_ || (journal_ != nullptr && journal_->durable() < ownership_.event))
     return std::nullopt;
-  response_->set_accepted(accepted_);
+  response_->set_accepted(reported_ = accepted_);
   response_->set_durable(durable_);
   return std::exchange(response_, {});
 }

@@ -5,6 +5,7 @@
 #include <deque>
 #include <memory>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -35,6 +36,10 @@ class WriteSession {
 
   // Takes note of what has become durable. Unless that is everything, it parks the waiter for more.
   bool CatchUp(const std::shared_ptr<Waiter>& waiter);
+  // Has the next response tell of quiet chunks too.
+  void ReportProgress() {
+    if (reported_ != accepted_) Respond();
+  }
   // What the writer has not been told yet, if anything. News that piles up is one response.
   std::optional<v1::WriteResponse> TakeResponse();
 
@@ -66,6 +71,8 @@ class WriteSession {
   bool told_of_disk_ = false;
   uint64_t accepted_ = 0;
   uint64_t durable_ = 0;
+  // What the last response called accepted.
+  uint64_t reported_ = 0;
   // Events that are not yet durable, each with the chunks that had been accepted by then.
   std::deque<std::pair<uint64_t, uint64_t>> awaited_;
   std::optional<v1::WriteResponse> response_;

@@ -18,9 +18,7 @@ struct Cursor {
   size_t entry = 0;
   int64_t taken = 0;
 
-  bool operator>(const Cursor& other) const {
-    return std::pair(arrival, stream) > std::pair(other.arrival, other.stream);
-  }
+  bool operator>(const Cursor& other) const { return arrival > other.arrival; }
 };
 
 }  // namespace
@@ -112,8 +110,7 @@ std::vector<ArrivalQueue::Run> ArrivalQueue::Peek(int64_t count) const {
 
   std::vector<Run> runs;
   for (int64_t left = std::min(count, size_); left > 0; left -= runs.back().count) {
-    if (untouched != fronts_.end() &&
-        (begun.empty() || begun.top() > Cursor{untouched->first, untouched->second})) {
+    if (next_untouched() < next_begun()) {
       begun.push({untouched->first, untouched->second});
       ++untouched;
     }

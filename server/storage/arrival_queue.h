@@ -54,8 +54,7 @@ class ArrivalQueue {
     if (stream >= streams_.size() || streams_[stream].empty()) return std::nullopt;
     return streams_[stream].front().position;
   }
-  // The oldest `count` items, or all if there are fewer. Of two that tie, the lower stream's is
-  // first.
+  // The oldest `count` items, or all if there are fewer.
   std::vector<Run> Peek(int64_t count) const;
 
   // Returns runs that Peek gave, and that were then dropped, to their old places.

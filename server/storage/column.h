@@ -51,7 +51,9 @@ class Column {
   }
 
   void Read(Range positions, Gather& gather) const {
-    std::visit([&](const auto& c) { c.Read(positions, gather); }, kind_);
+    const auto* numbers = std::get_if<FixedColumn>(&kind_);
+    numbers != nullptr ? numbers->Read(positions, gather)
+                       : std::get<PackedColumn>(kind_).Read(positions, gather);
   }
 
   // Without their lengths.

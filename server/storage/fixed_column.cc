@@ -9,6 +9,8 @@ namespace replayring {
 namespace {
 
 constexpr size_t kMinBlockBytes = 256;
+// Below this size, the bookkeeping of more blocks would cost more than their smaller waste saves.
+constexpr size_t kSmallBlockBytes = 2048;
 constexpr size_t kMaxBlockBytes = size_t{256} << 10;
 // A column's first and last blocks are partly empty. This keeps the waste near 1/32.
 constexpr int64_t kBlocksPerColumn = 32;
@@ -22,20 +24,14 @@ bool HeldByOthers(const Block& block) {
 }  // namespace
 
 int64_t FixedColumn::RowsInNewBlock(int64_t held) const {
-  const size_t wanted = held / kBlocksPerColumn;
+  const size_t wanted = std::max<size_t>(held / kBlocksPerColumn,
+                                         std::min<size_t>(held / 8, kSmallBlockBytes / row_bytes_));
   const size_t rows = std::clamp(wanted, kMinBlockBytes / row_bytes_, kMaxBlockBytes / row_bytes_);
-  // Powers of two keep the sizes few, so that the pool finds a use for each.
+  // With powers of two a shift finds a row's block, and a freed block fits the next one.
   return static_cast<int64_t>(std::bit_floor(std::max<size_t>(rows, 1)));
 }
 
-size_t FixedColumn::Find(int64_t position) const {
-  // Once a ring is full its blocks are mostly of one size, and counting back finds the right one.
-  const Extent& last = extents_.back();
-  const size_t from_back = (last.end() - 1 - position) / last.rows;
-  if (from_back < extents_.size()) {
-    const size_t guess = extents_.size() - 1 - from_back;
-    if (extents_[guess].first <= position && position < extents_[guess].end()) return guess;
-  }
+size_t FixedColumn::Search(int64_t position) const {
   const auto extents = extents_.items();
   return std::ranges::upper_bound(extents, position, {}, &Extent::first) - extents.begin() - 1;
 }
@@ -49,10 +45,6 @@ void FixedColumn::VisitParts(Range positions, Visitor visit) const {
     const int64_t stop = std::min(positions.stop, extents_[index].end());
     visit(index, Range{std::exchange(positions.start, stop), stop});
   }
-}
-
-char* FixedColumn::Address(const Extent& extent, int64_t position) const {
-  return extent.block.get() + (position - extent.first) * row_bytes_;
 }
 
 absl::Status FixedColumn::Append(const SourceRows& rows, int64_t held, BlockPool& pool,
@@ -116,7 +108,7 @@ void FixedColumn::Overwrite(const SourceRows& rows, BlockPool& pool) {
   });
 }
 
-void FixedColumn::Read(Range positions, Gather& gather) const {
+void FixedColumn::ReadParts(Range positions, Gather& gather) const {
   if (row_bytes_ == 0) gather.AddEmpty(positions.size());
   VisitParts(positions, [&](size_t index, Range part) {
     gather.Add(extents_[index].block, Address(extents_[index], part.start), part.size());

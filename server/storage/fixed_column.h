@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -21,7 +22,13 @@ class FixedColumn {
   void DropBefore(int64_t position);
   void DropFrom(int64_t position);
   void Overwrite(const SourceRows& rows, BlockPool& pool);
-  void Read(Range positions, Gather& gather) const;
+  void Read(Range positions, Gather& gather) const {
+    if (extents_.empty()) return ReadParts(positions, gather);
+    const Extent& extent = extents_[Find(positions.start)];
+    positions.stop <= extent.end()
+        ? gather.Add(extent.block, Address(extent, positions.start), positions.size())
+        : ReadParts(positions, gather);
+  }
   size_t BytesToCopy(Range positions, const void*& last_counted) const;
 
  private:
@@ -34,11 +41,27 @@ class FixedColumn {
   };
 
   int64_t RowsInNewBlock(int64_t held) const;
-  size_t Find(int64_t position) const;
+  // Blocks grow with their stream and then keep one size, so counting back finds the right one in a
+  // step for each size.
+  size_t Find(int64_t position) const {
+    size_t index = extents_.size() - 1;
+    while (position < extents_[index].first) {
+      const Extent& later = extents_[index];
+      const size_t back =
+          1 + ((later.first - 1 - position) >> std::countr_zero<uint64_t>(later.rows));
+      if (back > index) return Search(position);
+      index -= back;
+    }
+    return position < extents_[index].end() ? index : Search(position);
+  }
+  size_t Search(int64_t position) const;
+  void ReadParts(Range positions, Gather& gather) const;
   // Calls visit(index of the extent, positions) for each part of a range.
   template <typename Visitor>
   void VisitParts(Range positions, Visitor visit) const;
-  char* Address(const Extent& extent, int64_t position) const;
+  char* Address(const Extent& extent, int64_t position) const {
+    return extent.block.get() + (position - extent.first) * row_bytes_;
+  }
 
   size_t row_bytes_;
   SlidingVector<Extent> extents_;

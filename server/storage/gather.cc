@@ -8,13 +8,14 @@
 namespace replayring {
 
 Gather::Gather(const Field& field, int64_t max_rows, int64_t run_length)
-    : field_(&field), row_bytes_(field.bytes()), max_copied_rows_(max_rows) {
+    : field_(&field), row_bytes_(field.bytes()) {
   // Growing a long list would take as long as many steps of the sample that fills it.
   const size_t runs = max_rows / std::max<int64_t>(run_length, 1);
   if (IsText(field.dtype)) {
     pages_.reserve(runs);
   } else if (run_length * row_bytes_ < kMinDeferredBytes) {
     copied_.emplace(max_rows * row_bytes_);
+    max_copied_rows_ = max_rows;
   } else {
     pinned_.Reserve(2 * runs);
   }
@@ -22,17 +23,15 @@ Gather::Gather(const Field& field, int64_t max_rows, int64_t run_length)
 
 void Gather::StopCopying() {
   if (!copied_) return;
+  Settle();
+  max_copied_rows_ = 0;
   pinned_ = Rope(std::move(*copied_).Freeze()).Slice(0, rows_ * row_bytes_);
   copied_.reset();
 }
 
-void Gather::Add(const Block& block, const char* data, int64_t rows) {
-  if (rows_ + rows > max_copied_rows_) StopCopying();
-  if (copied_) {
-    std::memcpy(copied_->data() + rows_ * row_bytes_, data, rows * row_bytes_);
-  } else {
-    pinned_.Append(Bytes{block, data, rows * row_bytes_});
-  }
+void Gather::Pin(const Block& block, const char* data, int64_t rows) {
+  StopCopying();
+  pinned_.Append(Bytes{block, data, rows * row_bytes_});
   rows_ += rows;
 }
 

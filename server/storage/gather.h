@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "common/base/scattered_copier.h"
 #include "common/tensor/schema.h"
 #include "server/storage/page.h"
 #include "server/storage/range.h"
@@ -19,8 +20,13 @@ class Gather {
   // For about `max_rows` rows at most, which come in runs of about `run_length`.
   Gather(const Field& field, int64_t max_rows, int64_t run_length);
 
-  // Rows of numbers, at `data` in the block.
-  void Add(const Block& block, const char* data, int64_t rows);
+  // Rows of numbers, at `data` in the block. They must not change before Settle.
+  void Add(const Block& block, const char* data, int64_t rows) {
+    if (rows_ + rows > max_copied_rows_) return Pin(block, data, rows);
+    copier_.Add(copied_->data() + rows_ * row_bytes_, data, rows * row_bytes_);
+    rows_ += rows;
+  }
+  void Settle() { copier_.Finish(); }
   // Rows of text. A page without a block stands for empty ones.
   void Add(const Page& page, Range rows);
   // Rows that have no bytes.
@@ -36,13 +42,16 @@ class Gather {
  private:
   Rope JoinTexts() const;
   void StopCopying();
+  void Pin(const Block& block, const char* data, int64_t rows);
 
   const Field* field_;
   size_t row_bytes_;
   int64_t rows_ = 0;
   // Only one of the buffer, the rope and the pages is in use.
   std::optional<Buffer> copied_;
-  int64_t max_copied_rows_;
+  // 0 once there is no buffer.
+  int64_t max_copied_rows_ = 0;
+  ScatteredCopier copier_;
   Rope pinned_;
   std::vector<std::pair<Page, Range>> pages_;
   size_t text_bytes_ = 0;

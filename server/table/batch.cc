@@ -42,6 +42,8 @@ absl::StatusOr<BatchPlan> BatchPlan::Create(std::shared_ptr<const ViewDefinition
   RR_ASSIGN_OR_RETURN(Projection projection, Projection::Create(schema.sampled, request.keys));
   BatchPlan plan(std::move(view), std::move(projection));
   plan.is_filled_ = request.pad_value && plan.padded();
+  plan.keys_ = request.keys;
+  plan.accepted_codecs_ = request.accepted_codecs;
   plan.is_copied_ = request.is_copied;
   plan.spare_padding_ = request.spare_padding;
   for (const size_t index : plan.projection_.fields()) {
@@ -67,6 +69,18 @@ absl::StatusOr<BatchPlan> BatchPlan::Create(std::shared_ptr<const ViewDefinition
         plan.pad_values_.Set(field.key, Tensor::Full(field.dtype, {}, *request.pad_value)));
   }
   return plan;
+}
+
+bool BatchPlan::Serves(const SampleRequest& request) const {
+  return !is_filled_ && !request.pad_value && request.keys == keys_ &&
+         request.accepted_codecs == accepted_codecs_ && request.is_copied == is_copied_ &&
+         request.spare_padding == spare_padding_;
+}
+
+bool BatchPlan::are_all_full() const {
+  const v1::TableOptions& options = view_->options;
+  return !options.episodes() && options.strict_length() && options.span_left() == 0 &&
+         options.span_right() == 0;
 }
 
 BatchShape BatchPlan::ShapeOf(int64_t slices, int64_t records, int64_t longest) const {
@@ -116,7 +130,7 @@ bool BatchPlan::TakesPadValue(size_t field) const {
          !schema().boundaries.Contains(*stored);
 }
 
-Tensor BatchPlan::Mark(size_t field, const Tensor& column, const std::vector<Slice>& slices,
+Tensor BatchPlan::Mark(size_t field, Tensor column, const std::vector<Slice>& slices,
                        int64_t width) const {
   const ViewSchema::Marks& marks = schema().marks;
   const bool marks_last = field == marks.truncated || field == marks.done;
@@ -173,11 +187,10 @@ absl::StatusOr<TensorDict> BatchPlan::Build(std::vector<Tensor> stored,
                            slices, width));
   }
   const v1::TableOptions& options = view_->options;
-  const bool are_all_full = options.has_slice_len() && options.strict_length() &&
-                            options.span_left() == 0 && options.span_right() == 0;
   TensorDict records =
-      projection_.Assemble(columns, padded()       ? Shape{count, width}
-                                    : are_all_full ? Shape{count, options.slice_len()}
+      projection_.Assemble(std::move(columns), padded() ? Shape{count, width}
+                                               : options.has_slice_len() && are_all_full()
+                                                   ? Shape{count, options.slice_len()}
                                                    : Shape{rows});
   ApplyPadValue(slices, width, records);
   return records;

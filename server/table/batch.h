@@ -30,6 +30,7 @@ struct SampleRequest {
   std::optional<int64_t> at_least;
   std::optional<uint64_t> epoch;
   bool spare_padding = false;
+  bool packed_slices = false;
 };
 
 // Leaves that are sent still compressed, for the client to expand.
@@ -44,6 +45,10 @@ struct Batch {
   // If the request had `max_fresh`.
   std::optional<v1::Offer> offer;
   CompressedLeaves compressed;
+  // If the request asked for them, in place of the lists in `slices`: as in Slices.Packed.
+  std::optional<Tensor> firsts;
+  std::optional<Tensor> lengths;
+  std::optional<Tensor> weights;
 };
 
 // The slices of a batch, and the rows that they take in it.
@@ -66,6 +71,10 @@ class BatchPlan {
   // The stored fields to gather.
   const std::vector<size_t>& stored_fields() const { return stored_fields_; }
   const CompressedLeaves& compressed() const { return compressed_; }
+  // Whether it is also the plan for this request of its view.
+  bool Serves(const SampleRequest& request) const;
+  bool are_all_full() const;
+  bool has_spare_padding() const { return spare_padding_ && padded() && view_->options.episodes(); }
   bool padded() const { return view_->options.pad_output(); }
 
   // For slices that have `records` in all, and `longest` in one.
@@ -97,8 +106,7 @@ class BatchPlan {
 
   const ViewSchema& schema() const { return *view_->schema; }
   bool TakesPadValue(size_t field) const;
-  Tensor Mark(size_t field, const Tensor& column, const std::vector<Slice>& slices,
-              int64_t width) const;
+  Tensor Mark(size_t field, Tensor column, const std::vector<Slice>& slices, int64_t width) const;
   void ApplyPadValue(const std::vector<Slice>& slices, int64_t width, TensorDict& records) const;
 
   std::shared_ptr<const ViewDefinition> view_;
@@ -107,6 +115,8 @@ class BatchPlan {
   CompressedLeaves compressed_;
   // All but those that are sent compressed.
   std::vector<Output> outputs_;
+  std::vector<Key> keys_;
+  std::vector<int> accepted_codecs_;
   bool is_filled_ = false;
   bool is_copied_ = false;
   bool spare_padding_ = false;

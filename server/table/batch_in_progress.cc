@@ -36,7 +36,7 @@ BatchInProgress::BatchInProgress(const SampleRequest& request, const BatchPlan& 
               std::min(view.sampler().longest(), kMaxRecordsPerCall)) {
   choice_.slices.reserve(wanted_);
   choice_.taken.reserve(std::min(wanted_, view.sampler().fresh().size()));
-  slices_.mutable_streams()->Reserve(static_cast<int>(wanted_));
+  listed_streams_.reserve(wanted_);
   if (const Epoch* epoch = view.sampler().epoch())
     choice_.epoch = request.epoch.value_or(epoch->number());
 }
@@ -59,12 +59,17 @@ bool BatchInProgress::CanFinish() const {
 
 void BatchInProgress::List(const Slice& slice) {
   const Stream& stream = table_.store.streams().AtSlot(slice.slot);
-  const auto [entry, is_new] = listed_.emplace(slice.slot, slices_.stream_ids_size());
-  if (is_new) {
-    slices_.add_stream_names(stream.name);
-    slices_.add_stream_ids(table_.store.streams().IdOf(stream));
+  if (listed_streams_.empty() || slice.slot != last_slot_) {
+    const auto [entry, is_new] =
+        listed_.try_emplace(last_slot_ = slice.slot, slices_.stream_ids_size());
+    if (is_new) {
+      slices_.add_stream_names(stream.name);
+      slices_.add_stream_ids(table_.store.streams().IdOf(stream));
+    }
+    listed_streams_.push_back(entry->second);
+  } else {
+    listed_streams_.push_back(listed_streams_.back());
   }
-  slices_.add_streams(entry->second);
   records_ += slice.records.size();
   longest_ = std::max(longest_, slice.records.size());
   if (!plan_.padded()) return;
@@ -135,17 +140,44 @@ absl::StatusOr<bool> BatchInProgress::Fill(StepLock& lock, int64_t slices_per_st
   return true;
 }
 
-absl::StatusOr<Batch> BatchInProgress::Build() && {
+void BatchInProgress::DescribeInLists(Batch& batch) const {
+  batch.slices.mutable_streams()->Add(listed_streams_.begin(), listed_streams_.end());
+  auto& starts = *batch.slices.mutable_starts();
+  auto& lengths = *batch.slices.mutable_lengths();
+  starts.Reserve(static_cast<int>(choice_.size()));
+  lengths.Reserve(static_cast<int>(choice_.size()));
   for (const Slice& slice : choice_.slices) {
-    slices_.add_starts(slice.records.start);
-    slices_.add_lengths(slice.records.size());
+    starts.AddAlreadyReserved(slice.records.start);
+    lengths.AddAlreadyReserved(slice.records.size());
   }
-  slices_.mutable_weights()->Add(choice_.weights.begin(), choice_.weights.end());
+  batch.slices.mutable_weights()->Add(choice_.weights.begin(), choice_.weights.end());
+}
+
+void BatchInProgress::DescribeInTensors(Batch& batch) const {
+  const int64_t count = choice_.size();
+  std::vector<int64_t> numbers(2 * count);
+  for (int64_t i = 0; i < count; ++i) {
+    numbers[2 * i] = static_cast<int64_t>(batch.slices.stream_ids(listed_streams_[i]));
+    numbers[2 * i + 1] = choice_.slices[i].records.start;
+  }
+  batch.firsts = Tensor::Of<int64_t>(numbers, {count, 2});
+  if (!choice_.weights.empty()) batch.weights = Tensor::Of<float>(choice_.weights, {count});
+  if (plan_.are_all_full()) return;
+  numbers.resize(count);
+  std::ranges::transform(choice_.slices, numbers.begin(),
+                         [](const Slice& slice) { return slice.records.size(); });
+  batch.lengths = Tensor::Of<int64_t>(numbers, {count});
+}
+
+absl::StatusOr<Batch> BatchInProgress::Build() && {
   slices_.set_fresh_count(choice_.fresh);
+  slices_.set_spare_padding(plan_.has_spare_padding());
   RR_ASSIGN_OR_RETURN(TensorDict records,
                       plan_.Build(std::move(reader_).Finish(), choice_.slices, shape()));
-  return Batch{std::move(records), std::move(slices_), std::move(reserved_), std::move(offer_),
-               plan_.compressed()};
+  Batch batch{std::move(records), std::move(slices_), std::move(reserved_), std::move(offer_),
+              plan_.compressed()};
+  request_.packed_slices ? DescribeInTensors(batch) : DescribeInLists(batch);
+  return batch;
 }
 
 }  // namespace replayring

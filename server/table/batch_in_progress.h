@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "server/records/record_reader.h"
@@ -37,6 +38,8 @@ class BatchInProgress {
   bool CanFinish() const;
   size_t PaddedTextBytes() const;
   absl::Status ReserveMemory(const BatchShape& shape);
+  void DescribeInLists(Batch& batch) const;
+  void DescribeInTensors(Batch& batch) const;
 
   const SampleRequest& request_;
   const BatchPlan& plan_;
@@ -54,6 +57,9 @@ class BatchInProgress {
   v1::Slices slices_;
   // The index in `slices_` of the stream in each slot.
   absl::flat_hash_map<size_t, int> listed_;
+  // That index for each slice, and the last one's slot.
+  std::vector<int> listed_streams_;
+  size_t last_slot_ = 0;
   Metered reserved_;
   std::optional<v1::Offer> offer_;
 };

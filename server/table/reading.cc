@@ -34,7 +34,7 @@ absl::Status BuildRecords(const TableSchema& schema, const Projection& projectio
   for (const size_t i : to_expand) {
     RR_ASSIGN_OR_RETURN(columns[i], schema.Decompress(projection.fields()[i], columns[i]));
   }
-  result.records = projection.Assemble(columns, {rows});
+  result.records = projection.Assemble(std::move(columns), {rows});
   return absl::OkStatus();
 }
 

@@ -79,11 +79,13 @@ Attempt<Batch> SampleBatch(Table& table, const SampleRequest& request, const Cal
   // in.
   while (true) {
     std::shared_ptr<const ViewDefinition> definition;
+    std::shared_ptr<const BatchPlan> plan;
     int64_t longest = 0;
     {
       const Table::Lock lock(table);
       RR_ASSIGN_OR_RETURN(View * view, FindViewFor(lock, request));
       definition = view->definition();
+      plan = view->last_plan();
       longest = std::min(view->sampler().longest(), kMaxRecordsPerCall);
       // Without a schema there are no records.
       if (!definition->schema) {
@@ -91,15 +93,18 @@ Attempt<Batch> SampleBatch(Table& table, const SampleRequest& request, const Cal
         return Batch{TensorDict({0}), EmptyEpoch(request), {}, lock->Offer(*view)};
       }
     }
-    RR_ASSIGN_OR_RETURN(const BatchPlan plan, BatchPlan::Create(definition, request));
-    BatchShape largest = plan.ShapeOf(request.slices, request.slices * longest, longest);
+    if (plan == nullptr || !plan->Serves(request)) {
+      RR_ASSIGN_OR_RETURN(BatchPlan made, BatchPlan::Create(definition, request));
+      plan = std::make_shared<const BatchPlan>(std::move(made));
+    }
+    BatchShape largest = plan->ShapeOf(request.slices, request.slices * longest, longest);
     // The size of a batch of episodes shows only once they are chosen.
-    if (!definition->options.episodes()) RR_RETURN_IF_ERROR(plan.CheckSize(largest));
+    if (!definition->options.episodes()) RR_RETURN_IF_ERROR(plan->CheckSize(largest));
     largest.rows = std::min(largest.rows, kMaxRecordsPerCall);
-    const size_t cost = kCostOfChoosing + RecordReader::CostOfSlice(plan.table_schema()->stored,
-                                                                    plan.stored_fields(), longest);
+    const size_t cost = kCostOfChoosing + RecordReader::CostOfSlice(plan->table_schema()->stored,
+                                                                    plan->stored_fields(), longest);
     const bool has_steps = request.slices * cost > kShortSampleCost;
-    if ((has_steps && caller.must_be_quick) || caller.MustMoveFor(plan.CostOf(largest).work))
+    if ((has_steps && caller.must_be_quick) || caller.MustMoveFor(plan->CostOf(largest).work))
       return Waiting::ForThread();
 
     std::optional<BatchInProgress> batch;
@@ -112,11 +117,12 @@ Attempt<Batch> SampleBatch(Table& table, const SampleRequest& request, const Cal
       RR_RETURN_IF_ERROR(lock.retired());
       View* view = lock->views.Find(request.view);
       if (view == nullptr || view->definition() != definition) continue;
+      view->last_plan() = plan;
       // All shards begin an epoch together, also those that cannot serve yet.
       if (request.epoch && request.max_fresh) view->EnterEpoch(request.epoch);
       RR_ASSIGN_OR_WAIT(std::ignore, view->AdmitSample(NeedOf(request, /*takes=*/true), caller));
       const absl::StatusOr<bool> filled =
-          batch.emplace(request, plan, *lock, *view)
+          batch.emplace(request, *plan, *lock, *view)
               .Fill(lock, has_steps ? static_cast<int64_t>(1 + StepLock::kStepCost / cost)
                                     : request.slices);
       lock->views.WakeAdmitted(*view);

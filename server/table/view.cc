@@ -73,6 +73,7 @@ void View::Redefine(std::shared_ptr<const ViewDefinition> next, OldIndexes& old)
     random_.seed(SeedOf(next->options, environment_));
   }
   definition_ = std::move(next);
+  last_plan_ = nullptr;
   pacer_.Alter(options());
   if (next_) SwitchToNext(old);
   if (index_.Serves(*definition_)) index_.Redefine(definition_);

@@ -15,6 +15,8 @@
 
 namespace replayring {
 
+class BatchPlan;
+
 // One way of sampling a store's records: an index of them, its pacing, its counts and the samples
 // that wait for it. It holds no lock: Table does.
 //
@@ -45,6 +47,9 @@ class View final : public RecordObserver {
   ViewIndex& index() { return index_; }
   const StreamingSliceSampler& sampler() const { return index_.sampler(); }
   WaitingSamples& waiting() { return waiting_; }
+
+  // That of the last sample, which most of the next ones can use too. It may be null.
+  std::shared_ptr<const BatchPlan>& last_plan() { return last_plan_; }
 
   // Starts the index that `next` needs, unless the present one serves it.
   void Prepare(const std::shared_ptr<const ViewDefinition>& next);
@@ -113,6 +118,7 @@ class View final : public RecordObserver {
   int64_t fresh_served_ = 0;
   int64_t fallback_served_ = 0;
   AgeHistogram sampled_ages_;
+  std::shared_ptr<const BatchPlan> last_plan_;
 };
 
 }  // namespace replayring

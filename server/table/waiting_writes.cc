@@ -11,8 +11,7 @@ bool WaitingWrites::Admit(const View* holding_back, const std::shared_ptr<Waiter
 
 void WaitingWrites::WakeAdmitted(const View* holding_back) {
   if (holding_back == nullptr) return writes_.WakeFirst();
-  // One that was told to wait a moment, or for another view, has a new wait to report or give up
-  // on.
+  // One that was told something else has a new reason to wait, which it may report or give up on.
   for (auto& entry : writes_.entries()) {
     if (entry.need != holding_back) entry.Wake();
   }

@@ -31,7 +31,7 @@ class WaitingWrites {
   void AddStats(v1::TableStats& stats) const;
 
  private:
-  // Each with the view that it was last told holds it back, or null.
+  // Each with the view that it was last told to wait for, if any.
   WaitList<const View*> writes_;
   Stopwatch time_;
 };

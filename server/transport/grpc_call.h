@@ -5,31 +5,20 @@
 #include <chrono>
 #include <memory>
 
-#include "server/runtime/executor.h"
-#include "server/service/gate.h"
-#include "server/transport/receive_quota.h"
+#include "server/transport/transport.h"
 
 namespace replayring {
-
-// What all calls over gRPC share.
-struct GrpcTransport {
-  explicit GrpcTransport(Daemon& daemon) : daemon(daemon), quota(daemon) {}
-
-  Daemon& daemon;
-  ReceiveQuota quota;
-  Executors executors;
-};
 
 // One call's way through its method's gate. It lasts no longer than its context.
 class GrpcCall {
  public:
-  GrpcCall(GrpcTransport& transport, Gate& gate, grpc::CallbackServerContext& context)
+  GrpcCall(Transport& transport, Gate& gate, grpc::CallbackServerContext& context)
       : transport_(transport),
         gate_(gate),
         context_(context),
         arrived_(std::chrono::steady_clock::now()) {}
 
-  GrpcTransport& transport() const { return transport_; }
+  Transport& transport() const { return transport_; }
   grpc::CallbackServerContext& context() const { return context_; }
 
   // For each message that it receives.
@@ -38,7 +27,7 @@ class GrpcCall {
   grpc::Status Conclude(const absl::Status& status) const;
 
  private:
-  GrpcTransport& transport_;
+  Transport& transport_;
   Gate& gate_;
   grpc::CallbackServerContext& context_;
   std::chrono::steady_clock::time_point arrived_;

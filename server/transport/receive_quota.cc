@@ -18,6 +18,15 @@ void ReceiveQuota::Adjust() {
   if (size_ != size && size_.exchange(size) != size) quota_.Resize(size);
 }
 
+absl::StatusOr<Metered> ReceiveQuota::Take(size_t bytes) {
+  Adjust();
+  Metered metered(Metered::Kind::kMessage, bytes);
+  if (Metered::Total(Metered::Kind::kMessage) <= size_) return metered;
+  return Error(Reason::kNoRoom, "the daemon is out of memory: with ", bytes,
+               " bytes more, the requests in it would pass the ", size_.load(),
+               " that its --memory-limit leaves them");
+}
+
 void ReceiveQuota::MeasureLargest() {
   size_t largest = 0;
   for (const auto& [name, set] : daemon_.parameters.List()) {

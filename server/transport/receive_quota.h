@@ -20,6 +20,8 @@ class ReceiveQuota {
 
   // Follows the memory in use. It is cheap enough to call for each message.
   void Adjust();
+  // Counts a message that the local channel is about to receive, or fails with NO_ROOM.
+  absl::StatusOr<Metered> Take(size_t bytes);
   // Makes room for a message that replaces the largest record or parameter set.
   void MeasureLargest();
 

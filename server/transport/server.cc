@@ -6,7 +6,6 @@
 #include <grpcpp/security/server_credentials.h>
 
 #include <chrono>
-#include <deque>
 
 #include "absl/strings/str_join.h"
 #include "absl/synchronization/mutex.h"
@@ -15,6 +14,7 @@
 #include "server/persistence/persistence.h"
 #include "server/transport/acceptor.h"
 #include "server/transport/listen_address.h"
+#include "server/transport/local_channel.h"
 #include "server/transport/unary_reactor.h"
 #include "server/transport/write_reactor.h"
 
@@ -30,24 +30,19 @@ constexpr auto kShutdownGrace = std::chrono::milliseconds(500);
 // method each; a loop keeps the list of methods in one place.
 class Service final : public v1::ReplayService::Service {
  public:
-  Service(GrpcTransport& transport, Metrics* metrics) {
-    const auto add_gate = [&](const char* method, Role role) {
-      return &gates_.emplace_back(method, role, transport.daemon,
-                                  metrics != nullptr ? metrics->ObserverOf(method) : nullptr);
-    };
+  explicit Service(Transport& transport) {
     for (const UnaryMethod& method : UnaryMethods()) {
-      const auto start = [&, gate = add_gate(method.name, method.role)](
-                             CallbackServerContext* context, const ByteBuffer* request,
+      const auto start = [&](CallbackServerContext* context, const ByteBuffer* request,
                              ByteBuffer* response) {
-        return StartUnary(method, {transport, *gate, *context}, *const_cast<ByteBuffer*>(request),
-                          *response);
+        return StartUnary(method, {transport, transport.GateOf(method), *context},
+                          *const_cast<ByteBuffer*>(request), *response);
       };
       MarkMethodRawCallback(
           IndexOf(method.name),
           new grpc::internal::CallbackUnaryHandler<ByteBuffer, ByteBuffer>(start));
     }
-    const auto start = [&, gate = add_gate("Write", Role::kActor)](CallbackServerContext* context) {
-      return StartWriteCall({transport, *gate, *context});
+    const auto start = [&](CallbackServerContext* context) {
+      return StartWriteCall({transport, transport.write_gate, *context});
     };
     MarkMethodRawCallback(IndexOf("Write"),
                           new grpc::internal::CallbackBidiHandler<ByteBuffer, ByteBuffer>(start));
@@ -57,8 +52,6 @@ class Service final : public v1::ReplayService::Service {
   static int IndexOf(const char* method) {
     return v1::SampleRequest::descriptor()->file()->service(0)->FindMethodByName(method)->index();
   }
-
-  std::deque<Gate> gates_;
 };
 
 void SetTransportOptions(grpc::ServerBuilder& builder) {
@@ -137,7 +130,8 @@ absl::Status CheckMetricsAddress(const Server::Options& options) {
 
 struct Server::Grpc {
   std::unique_ptr<Metrics> metrics;
-  std::optional<GrpcTransport> transport;
+  std::optional<Transport> transport;
+  std::optional<LocalChannel> local;
   std::optional<Service> service;
   std::vector<Endpoint> endpoints;
 };
@@ -166,9 +160,13 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Options& options, Da
 absl::Status Server::StartService(const Options& options) {
   grpc::ServerBuilder builder;
   SetTransportOptions(builder);
-  GrpcTransport& transport = grpc_->transport.emplace(daemon_);
+  Transport& transport =
+      grpc_->transport.emplace(daemon_, [metrics = grpc_->metrics.get()](const char* method) {
+        return metrics != nullptr ? metrics->ObserverOf(method) : nullptr;
+      });
+  grpc_->local.emplace(transport);
   builder.SetResourceQuota(transport.quota.quota());
-  builder.RegisterService(&grpc_->service.emplace(transport, grpc_->metrics.get()));
+  builder.RegisterService(&grpc_->service.emplace(transport));
   RR_ASSIGN_OR_RETURN(Endpoint endpoint, OpenEndpoint(builder, options.listen, options, daemon_,
                                                       ConnectionLimit::Purpose::kService));
   for (const ListenAddress& address : endpoint.acceptor->addresses()) {
@@ -211,6 +209,7 @@ Server::~Server() {
   if (Journal* journal = daemon_.environment.journal) journal->Hurry();
   // Without a deadline it would wait for ever on an idle writer.
   const auto deadline = std::chrono::system_clock::now() + kShutdownGrace;
+  if (grpc_->local) grpc_->local->Stop(deadline);
   for (const Endpoint& endpoint : grpc_->endpoints) endpoint.server->Shutdown(deadline);
 }
 

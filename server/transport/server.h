@@ -11,7 +11,8 @@
 
 namespace replayring {
 
-// The gRPC server: ReplayService, health and reflection. It also owns that of the metrics.
+// The gRPC server: ReplayService, health and reflection. It also owns that of the metrics, and the
+// local channel.
 class Server {
  public:
   struct Options {

@@ -37,7 +37,7 @@ grpc::ServerUnaryReactor* StartUnary(const UnaryMethod& method, const GrpcCall& 
   std::optional<absl::StatusOr<Reply>> outcome;
   std::shared_ptr<UnaryCall> work;
   if (grant.ok()) {
-    GrpcTransport& transport = call.transport();
+    Transport& transport = call.transport();
     work = std::make_shared<UnaryCall>(method, transport.daemon, transport.executors, *grant,
                                        ToRope(request));
     // gRPC would keep the bytes until the reply has been sent.

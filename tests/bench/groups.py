@@ -4,13 +4,12 @@ A measurement is a function of the report, a daemon and a TCP client of it. One 
 listed here also takes those of them that are wanted.
 """
 
-from tests.bench.workloads import ATARI, LATENT, MASSIVE, OF_SLICES, OF_TRANSITIONS, SAC, VECTOR
+from tests.bench.workloads import ATARI, MASSIVE, OF_SLICES, OF_TRANSITIONS, SAC
 
-USUAL = {
+GROUPS = {
     "slices": {"batches.slices": OF_SLICES},
     "transitions": {"batches.transitions": OF_TRANSITIONS},
     "reverb": {"versus_reverb.reverb": OF_SLICES},
-    "ray": {"versus_ray.ray": OF_SLICES + OF_TRANSITIONS},
     "learning": {
         "learning.priority_updates": (SAC, MASSIVE, ATARI),
         "learning.lockstep": (SAC,),
@@ -18,22 +17,17 @@ USUAL = {
         "learning.write_back": (),
         "learning.tensordict": (),
     },
-    "cpu": {
-        "cpu.learner": OF_SLICES + OF_TRANSITIONS,
-        "cpu.actor": (LATENT,),
-        "cpu.prefetch": OF_SLICES,
-    },
     "writing": {"writing.append": (), "writing.extend": (), "writing.vector_append": (MASSIVE,)},
-    "views": {"views.eight_views": (LATENT,), "views.epochs": (VECTOR, SAC, MASSIVE)},
     "stalls": {"stalls.stalls": ()},
-    "recovery": {"durability.recovery": (), "durability.small_records": ()},
+    "durability": {
+        "durability.durable_extend": (),
+        "durability.checkpoint": (),
+        "durability.recovery": (),
+    },
+    "compression": {"compression.compression": ()},
     "scale": {"scale.scale": (), "crowds.writers": (), "distance.distance": ()},
-}
-# These move tens of gigabytes or need a long steady state, so they run only when asked for.
-LONG = {
-    "memory": {"memory.memory": OF_SLICES, "compression.compression": ()},
-    "durability": {"durability.durable_extend": (), "durability.checkpoint": ()},
-    "operating": {"operating.shards": (), "operating.metrics": (), "crowds.mixed": ()},
+    "operating": {"operating.shards": (), "operating.metrics": ()},
+    "memory": {"memory.memory": OF_SLICES},
     "growth": {"growth.growth": ()},
+    "mixed": {"crowds.mixed": ()},
 }
-GROUPS = USUAL | LONG

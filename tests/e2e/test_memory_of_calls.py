@@ -71,6 +71,7 @@ def messages_of_each_rpc():
         "Sample": {"table": "t", "slices": 24},
         "CanSample": {"table": "t", "slices": 1},
         "ShareMemory": {},
+        "OpenLocalChannel": {},
         "Read": {"table": "t", "stream": "env"},
         "Update": {"table": "t", "handles": handles, "patch": {"leaves": [frame]}, "data": data},
         "UpdatePriorities": {

@@ -1358,6 +1358,7 @@ type WriteRequest struct {
 	//	*WriteRequest_Chunk_
 	//	*WriteRequest_Close_
 	//	*WriteRequest_Sync_
+	//	*WriteRequest_Report_
 	Step          isWriteRequest_Step `protobuf_oneof:"step"`
 	Data          []byte              `protobuf:"bytes,15,opt,name=data,proto3" json:"data,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1446,6 +1447,15 @@ func (x *WriteRequest) GetSync() *WriteRequest_Sync {
 	return nil
 }
 
+func (x *WriteRequest) GetReport() *WriteRequest_Report {
+	if x != nil {
+		if x, ok := x.Step.(*WriteRequest_Report_); ok {
+			return x.Report
+		}
+	}
+	return nil
+}
+
 func (x *WriteRequest) GetData() []byte {
 	if x != nil {
 		return x.Data
@@ -1479,6 +1489,10 @@ type WriteRequest_Sync_ struct {
 	Sync *WriteRequest_Sync `protobuf:"bytes,5,opt,name=sync,proto3,oneof"`
 }
 
+type WriteRequest_Report_ struct {
+	Report *WriteRequest_Report `protobuf:"bytes,6,opt,name=report,proto3,oneof"`
+}
+
 func (*WriteRequest_Open_) isWriteRequest_Step() {}
 
 func (*WriteRequest_Schema) isWriteRequest_Step() {}
@@ -1488,6 +1502,8 @@ func (*WriteRequest_Chunk_) isWriteRequest_Step() {}
 func (*WriteRequest_Close_) isWriteRequest_Step() {}
 
 func (*WriteRequest_Sync_) isWriteRequest_Step() {}
+
+func (*WriteRequest_Report_) isWriteRequest_Step() {}
 
 type WriteResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1748,7 +1764,9 @@ type SampleRequest struct {
 	Epoch *uint64 `protobuf:"varint,17,opt,name=epoch,proto3,oneof" json:"epoch,omitempty"`
 	// For a shard's part of a batch of padded episodes: one more column than the
 	// longest needs, which the client can repeat to reach another part's width.
-	SparePadding  bool `protobuf:"varint,18,opt,name=spare_padding,json=sparePadding,proto3" json:"spare_padding,omitempty"`
+	SparePadding bool `protobuf:"varint,18,opt,name=spare_padding,json=sparePadding,proto3" json:"spare_padding,omitempty"`
+	// Asks for Slices.packed.
+	PackedSlices  bool `protobuf:"varint,19,opt,name=packed_slices,json=packedSlices,proto3" json:"packed_slices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1906,6 +1924,13 @@ func (x *SampleRequest) GetSparePadding() bool {
 	return false
 }
 
+func (x *SampleRequest) GetPackedSlices() bool {
+	if x != nil {
+		return x.PackedSlices
+	}
+	return false
+}
+
 type isSampleRequest_PadValue interface {
 	isSampleRequest_PadValue()
 }
@@ -1942,8 +1967,13 @@ type Slices struct {
 	// This many slices, at the front, are fresh.
 	FreshCount int64 `protobuf:"varint,7,opt,name=fresh_count,json=freshCount,proto3" json:"fresh_count,omitempty"`
 	// With FALLBACK_EPOCH: the batch's epoch, and whether that is now over.
-	Epoch         uint64 `protobuf:"varint,8,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	EndsEpoch     bool   `protobuf:"varint,9,opt,name=ends_epoch,json=endsEpoch,proto3" json:"ends_epoch,omitempty"`
+	Epoch     uint64 `protobuf:"varint,8,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	EndsEpoch bool   `protobuf:"varint,9,opt,name=ends_epoch,json=endsEpoch,proto3" json:"ends_epoch,omitempty"`
+	// The batch has the spare column that the request asked for.
+	SparePadding bool `protobuf:"varint,10,opt,name=spare_padding,json=sparePadding,proto3" json:"spare_padding,omitempty"`
+	// If the request asks for it: in place of `streams`, `starts`, `lengths` and
+	// `weights`.
+	Packed        *Slices_Packed `protobuf:"bytes,11,opt,name=packed,proto3" json:"packed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2039,6 +2069,20 @@ func (x *Slices) GetEndsEpoch() bool {
 		return x.EndsEpoch
 	}
 	return false
+}
+
+func (x *Slices) GetSparePadding() bool {
+	if x != nil {
+		return x.SparePadding
+	}
+	return false
+}
+
+func (x *Slices) GetPacked() *Slices_Packed {
+	if x != nil {
+		return x.Packed
+	}
+	return nil
 }
 
 type SampleResponse struct {
@@ -2170,8 +2214,8 @@ func (*ShareMemoryRequest) Descriptor() ([]byte, []int) {
 // name "replayring-" + `socket`, and send `secret` with the descriptor. The
 // answer is the buffer's id, as 8 bytes, or else the end of the connection.
 //
-// The daemon keeps the buffer until the connection ends. It writes there only
-// for a Sample that names it with a serial above all before, and whose data
+// The daemon keeps the buffer until the connection ends. It reads there only for
+// a request of the local channel that names it. It writes there only for a Sample that names it with a serial above all before, and whose data
 // fits. Otherwise `data` is in the reply, as ever.
 type ShareMemoryResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2226,6 +2270,113 @@ func (x *ShareMemoryResponse) GetSecret() []byte {
 	return nil
 }
 
+type OpenLocalChannelRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OpenLocalChannelRequest) Reset() {
+	*x = OpenLocalChannelRequest{}
+	mi := &file_replayring_v1_service_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OpenLocalChannelRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OpenLocalChannelRequest) ProtoMessage() {}
+
+func (x *OpenLocalChannelRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_replayring_v1_service_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OpenLocalChannelRequest.ProtoReflect.Descriptor instead.
+func (*OpenLocalChannelRequest) Descriptor() ([]byte, []int) {
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{35}
+}
+
+type OpenLocalChannelResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty if the daemon has no local channel.
+	Socket string `protobuf:"bytes,1,opt,name=socket,proto3" json:"socket,omitempty"`
+	// Good for any number of connections, until the daemon stops.
+	Ticket []byte `protobuf:"bytes,2,opt,name=ticket,proto3" json:"ticket,omitempty"`
+	Proof  []byte `protobuf:"bytes,3,opt,name=proof,proto3" json:"proof,omitempty"`
+	// For lending buffers, whatever the caller's role.
+	Buffers       *ShareMemoryResponse `protobuf:"bytes,4,opt,name=buffers,proto3" json:"buffers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OpenLocalChannelResponse) Reset() {
+	*x = OpenLocalChannelResponse{}
+	mi := &file_replayring_v1_service_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OpenLocalChannelResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OpenLocalChannelResponse) ProtoMessage() {}
+
+func (x *OpenLocalChannelResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_replayring_v1_service_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OpenLocalChannelResponse.ProtoReflect.Descriptor instead.
+func (*OpenLocalChannelResponse) Descriptor() ([]byte, []int) {
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *OpenLocalChannelResponse) GetSocket() string {
+	if x != nil {
+		return x.Socket
+	}
+	return ""
+}
+
+func (x *OpenLocalChannelResponse) GetTicket() []byte {
+	if x != nil {
+		return x.Ticket
+	}
+	return nil
+}
+
+func (x *OpenLocalChannelResponse) GetProof() []byte {
+	if x != nil {
+		return x.Proof
+	}
+	return nil
+}
+
+func (x *OpenLocalChannelResponse) GetBuffers() *ShareMemoryResponse {
+	if x != nil {
+		return x.Buffers
+	}
+	return nil
+}
+
 type CanSampleRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Table  string                 `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
@@ -2242,7 +2393,7 @@ type CanSampleRequest struct {
 
 func (x *CanSampleRequest) Reset() {
 	*x = CanSampleRequest{}
-	mi := &file_replayring_v1_service_proto_msgTypes[35]
+	mi := &file_replayring_v1_service_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2254,7 +2405,7 @@ func (x *CanSampleRequest) String() string {
 func (*CanSampleRequest) ProtoMessage() {}
 
 func (x *CanSampleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[35]
+	mi := &file_replayring_v1_service_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2267,7 +2418,7 @@ func (x *CanSampleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CanSampleRequest.ProtoReflect.Descriptor instead.
 func (*CanSampleRequest) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{35}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *CanSampleRequest) GetTable() string {
@@ -2324,7 +2475,7 @@ type CanSampleResponse struct {
 
 func (x *CanSampleResponse) Reset() {
 	*x = CanSampleResponse{}
-	mi := &file_replayring_v1_service_proto_msgTypes[36]
+	mi := &file_replayring_v1_service_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2336,7 +2487,7 @@ func (x *CanSampleResponse) String() string {
 func (*CanSampleResponse) ProtoMessage() {}
 
 func (x *CanSampleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[36]
+	mi := &file_replayring_v1_service_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2349,7 +2500,7 @@ func (x *CanSampleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CanSampleResponse.ProtoReflect.Descriptor instead.
 func (*CanSampleResponse) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{36}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *CanSampleResponse) GetCanSample() bool {
@@ -2395,7 +2546,7 @@ type ReadRequest struct {
 
 func (x *ReadRequest) Reset() {
 	*x = ReadRequest{}
-	mi := &file_replayring_v1_service_proto_msgTypes[37]
+	mi := &file_replayring_v1_service_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2407,7 +2558,7 @@ func (x *ReadRequest) String() string {
 func (*ReadRequest) ProtoMessage() {}
 
 func (x *ReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[37]
+	mi := &file_replayring_v1_service_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2420,7 +2571,7 @@ func (x *ReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadRequest.ProtoReflect.Descriptor instead.
 func (*ReadRequest) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{37}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ReadRequest) GetTable() string {
@@ -2505,7 +2656,7 @@ type ReadResponse struct {
 
 func (x *ReadResponse) Reset() {
 	*x = ReadResponse{}
-	mi := &file_replayring_v1_service_proto_msgTypes[38]
+	mi := &file_replayring_v1_service_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2517,7 +2668,7 @@ func (x *ReadResponse) String() string {
 func (*ReadResponse) ProtoMessage() {}
 
 func (x *ReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[38]
+	mi := &file_replayring_v1_service_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2530,7 +2681,7 @@ func (x *ReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResponse.ProtoReflect.Descriptor instead.
 func (*ReadResponse) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{38}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ReadResponse) GetRecords() *Layout {
@@ -2598,7 +2749,7 @@ type ListEpisodesRequest struct {
 
 func (x *ListEpisodesRequest) Reset() {
 	*x = ListEpisodesRequest{}
-	mi := &file_replayring_v1_service_proto_msgTypes[39]
+	mi := &file_replayring_v1_service_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2610,7 +2761,7 @@ func (x *ListEpisodesRequest) String() string {
 func (*ListEpisodesRequest) ProtoMessage() {}
 
 func (x *ListEpisodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[39]
+	mi := &file_replayring_v1_service_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2623,7 +2774,7 @@ func (x *ListEpisodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEpisodesRequest.ProtoReflect.Descriptor instead.
 func (*ListEpisodesRequest) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{39}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ListEpisodesRequest) GetTable() string {
@@ -2678,7 +2829,7 @@ type ListEpisodesResponse struct {
 
 func (x *ListEpisodesResponse) Reset() {
 	*x = ListEpisodesResponse{}
-	mi := &file_replayring_v1_service_proto_msgTypes[40]
+	mi := &file_replayring_v1_service_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2690,7 +2841,7 @@ func (x *ListEpisodesResponse) String() string {
 func (*ListEpisodesResponse) ProtoMessage() {}
 
 func (x *ListEpisodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[40]
+	mi := &file_replayring_v1_service_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2703,7 +2854,7 @@ func (x *ListEpisodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEpisodesResponse.ProtoReflect.Descriptor instead.
 func (*ListEpisodesResponse) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{40}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ListEpisodesResponse) GetStreamNames() []string {
@@ -2787,7 +2938,7 @@ type UpdateRequest struct {
 
 func (x *UpdateRequest) Reset() {
 	*x = UpdateRequest{}
-	mi := &file_replayring_v1_service_proto_msgTypes[41]
+	mi := &file_replayring_v1_service_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2799,7 +2950,7 @@ func (x *UpdateRequest) String() string {
 func (*UpdateRequest) ProtoMessage() {}
 
 func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[41]
+	mi := &file_replayring_v1_service_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2812,7 +2963,7 @@ func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateRequest.ProtoReflect.Descriptor instead.
 func (*UpdateRequest) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{41}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *UpdateRequest) GetTable() string {
@@ -2882,7 +3033,7 @@ type UpdateResponse struct {
 
 func (x *UpdateResponse) Reset() {
 	*x = UpdateResponse{}
-	mi := &file_replayring_v1_service_proto_msgTypes[42]
+	mi := &file_replayring_v1_service_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2894,7 +3045,7 @@ func (x *UpdateResponse) String() string {
 func (*UpdateResponse) ProtoMessage() {}
 
 func (x *UpdateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[42]
+	mi := &file_replayring_v1_service_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2907,7 +3058,7 @@ func (x *UpdateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateResponse.ProtoReflect.Descriptor instead.
 func (*UpdateResponse) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{42}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *UpdateResponse) GetOutcomes() []byte {
@@ -2933,7 +3084,7 @@ type UpdatePrioritiesRequest struct {
 
 func (x *UpdatePrioritiesRequest) Reset() {
 	*x = UpdatePrioritiesRequest{}
-	mi := &file_replayring_v1_service_proto_msgTypes[43]
+	mi := &file_replayring_v1_service_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2945,7 +3096,7 @@ func (x *UpdatePrioritiesRequest) String() string {
 func (*UpdatePrioritiesRequest) ProtoMessage() {}
 
 func (x *UpdatePrioritiesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[43]
+	mi := &file_replayring_v1_service_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2958,7 +3109,7 @@ func (x *UpdatePrioritiesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdatePrioritiesRequest.ProtoReflect.Descriptor instead.
 func (*UpdatePrioritiesRequest) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{43}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *UpdatePrioritiesRequest) GetTable() string {
@@ -3007,7 +3158,7 @@ type UpdatePrioritiesResponse struct {
 
 func (x *UpdatePrioritiesResponse) Reset() {
 	*x = UpdatePrioritiesResponse{}
-	mi := &file_replayring_v1_service_proto_msgTypes[44]
+	mi := &file_replayring_v1_service_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3019,7 +3170,7 @@ func (x *UpdatePrioritiesResponse) String() string {
 func (*UpdatePrioritiesResponse) ProtoMessage() {}
 
 func (x *UpdatePrioritiesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[44]
+	mi := &file_replayring_v1_service_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3032,7 +3183,7 @@ func (x *UpdatePrioritiesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdatePrioritiesResponse.ProtoReflect.Descriptor instead.
 func (*UpdatePrioritiesResponse) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{44}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *UpdatePrioritiesResponse) GetOutcomes() []byte {
@@ -3060,7 +3211,7 @@ type PublishRequest struct {
 
 func (x *PublishRequest) Reset() {
 	*x = PublishRequest{}
-	mi := &file_replayring_v1_service_proto_msgTypes[45]
+	mi := &file_replayring_v1_service_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3072,7 +3223,7 @@ func (x *PublishRequest) String() string {
 func (*PublishRequest) ProtoMessage() {}
 
 func (x *PublishRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[45]
+	mi := &file_replayring_v1_service_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3085,7 +3236,7 @@ func (x *PublishRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PublishRequest.ProtoReflect.Descriptor instead.
 func (*PublishRequest) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{45}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *PublishRequest) GetName() string {
@@ -3120,7 +3271,7 @@ type PublishResponse struct {
 
 func (x *PublishResponse) Reset() {
 	*x = PublishResponse{}
-	mi := &file_replayring_v1_service_proto_msgTypes[46]
+	mi := &file_replayring_v1_service_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3132,7 +3283,7 @@ func (x *PublishResponse) String() string {
 func (*PublishResponse) ProtoMessage() {}
 
 func (x *PublishResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[46]
+	mi := &file_replayring_v1_service_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3145,7 +3296,7 @@ func (x *PublishResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PublishResponse.ProtoReflect.Descriptor instead.
 func (*PublishResponse) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{46}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *PublishResponse) GetVersion() int64 {
@@ -3166,7 +3317,7 @@ type FetchRequest struct {
 
 func (x *FetchRequest) Reset() {
 	*x = FetchRequest{}
-	mi := &file_replayring_v1_service_proto_msgTypes[47]
+	mi := &file_replayring_v1_service_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3178,7 +3329,7 @@ func (x *FetchRequest) String() string {
 func (*FetchRequest) ProtoMessage() {}
 
 func (x *FetchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[47]
+	mi := &file_replayring_v1_service_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3191,7 +3342,7 @@ func (x *FetchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchRequest.ProtoReflect.Descriptor instead.
 func (*FetchRequest) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{47}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *FetchRequest) GetName() string {
@@ -3227,7 +3378,7 @@ type FetchResponse struct {
 
 func (x *FetchResponse) Reset() {
 	*x = FetchResponse{}
-	mi := &file_replayring_v1_service_proto_msgTypes[48]
+	mi := &file_replayring_v1_service_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3239,7 +3390,7 @@ func (x *FetchResponse) String() string {
 func (*FetchResponse) ProtoMessage() {}
 
 func (x *FetchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[48]
+	mi := &file_replayring_v1_service_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3252,7 +3403,7 @@ func (x *FetchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchResponse.ProtoReflect.Descriptor instead.
 func (*FetchResponse) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{48}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *FetchResponse) GetParameters() *Layout {
@@ -3308,7 +3459,7 @@ type WriteRequest_Open struct {
 
 func (x *WriteRequest_Open) Reset() {
 	*x = WriteRequest_Open{}
-	mi := &file_replayring_v1_service_proto_msgTypes[49]
+	mi := &file_replayring_v1_service_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3320,7 +3471,7 @@ func (x *WriteRequest_Open) String() string {
 func (*WriteRequest_Open) ProtoMessage() {}
 
 func (x *WriteRequest_Open) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[49]
+	mi := &file_replayring_v1_service_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3401,15 +3552,18 @@ type WriteRequest_Chunk struct {
 	Sequence uint64 `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	// The records in order, as runs: `run_lengths[i]` records for the stream
 	// `Open.streams[run_streams[i]]`. At most 16,777,216 records in all.
-	RunStreams    []uint32 `protobuf:"varint,2,rep,packed,name=run_streams,json=runStreams,proto3" json:"run_streams,omitempty"`
-	RunLengths    []uint32 `protobuf:"varint,3,rep,packed,name=run_lengths,json=runLengths,proto3" json:"run_lengths,omitempty"`
+	RunStreams []uint32 `protobuf:"varint,2,rep,packed,name=run_streams,json=runStreams,proto3" json:"run_streams,omitempty"`
+	RunLengths []uint32 `protobuf:"varint,3,rep,packed,name=run_lengths,json=runLengths,proto3" json:"run_lengths,omitempty"`
+	// It needs no response of its own. Responses still say when it is held back
+	// and, with a data folder, when it is durable.
+	Quiet         bool `protobuf:"varint,4,opt,name=quiet,proto3" json:"quiet,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WriteRequest_Chunk) Reset() {
 	*x = WriteRequest_Chunk{}
-	mi := &file_replayring_v1_service_proto_msgTypes[50]
+	mi := &file_replayring_v1_service_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3421,7 +3575,7 @@ func (x *WriteRequest_Chunk) String() string {
 func (*WriteRequest_Chunk) ProtoMessage() {}
 
 func (x *WriteRequest_Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[50]
+	mi := &file_replayring_v1_service_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3458,6 +3612,13 @@ func (x *WriteRequest_Chunk) GetRunLengths() []uint32 {
 	return nil
 }
 
+func (x *WriteRequest_Chunk) GetQuiet() bool {
+	if x != nil {
+		return x.Quiet
+	}
+	return false
+}
+
 // Gives the streams up and ends the call.
 type WriteRequest_Close struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -3467,7 +3628,7 @@ type WriteRequest_Close struct {
 
 func (x *WriteRequest_Close) Reset() {
 	*x = WriteRequest_Close{}
-	mi := &file_replayring_v1_service_proto_msgTypes[51]
+	mi := &file_replayring_v1_service_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3479,7 +3640,7 @@ func (x *WriteRequest_Close) String() string {
 func (*WriteRequest_Close) ProtoMessage() {}
 
 func (x *WriteRequest_Close) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[51]
+	mi := &file_replayring_v1_service_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3504,7 +3665,7 @@ type WriteRequest_Sync struct {
 
 func (x *WriteRequest_Sync) Reset() {
 	*x = WriteRequest_Sync{}
-	mi := &file_replayring_v1_service_proto_msgTypes[52]
+	mi := &file_replayring_v1_service_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3516,7 +3677,7 @@ func (x *WriteRequest_Sync) String() string {
 func (*WriteRequest_Sync) ProtoMessage() {}
 
 func (x *WriteRequest_Sync) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[52]
+	mi := &file_replayring_v1_service_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3530,6 +3691,43 @@ func (x *WriteRequest_Sync) ProtoReflect() protoreflect.Message {
 // Deprecated: Use WriteRequest_Sync.ProtoReflect.Descriptor instead.
 func (*WriteRequest_Sync) Descriptor() ([]byte, []int) {
 	return file_replayring_v1_service_proto_rawDescGZIP(), []int{26, 3}
+}
+
+// Asks for a response, as Sync also does.
+type WriteRequest_Report struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WriteRequest_Report) Reset() {
+	*x = WriteRequest_Report{}
+	mi := &file_replayring_v1_service_proto_msgTypes[55]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WriteRequest_Report) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WriteRequest_Report) ProtoMessage() {}
+
+func (x *WriteRequest_Report) ProtoReflect() protoreflect.Message {
+	mi := &file_replayring_v1_service_proto_msgTypes[55]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WriteRequest_Report.ProtoReflect.Descriptor instead.
+func (*WriteRequest_Report) Descriptor() ([]byte, []int) {
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{26, 4}
 }
 
 type WriteResponse_Opened struct {
@@ -3550,7 +3748,7 @@ type WriteResponse_Opened struct {
 
 func (x *WriteResponse_Opened) Reset() {
 	*x = WriteResponse_Opened{}
-	mi := &file_replayring_v1_service_proto_msgTypes[53]
+	mi := &file_replayring_v1_service_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3562,7 +3760,7 @@ func (x *WriteResponse_Opened) String() string {
 func (*WriteResponse_Opened) ProtoMessage() {}
 
 func (x *WriteResponse_Opened) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[53]
+	mi := &file_replayring_v1_service_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3629,7 +3827,7 @@ type WriteResponse_Stream struct {
 
 func (x *WriteResponse_Stream) Reset() {
 	*x = WriteResponse_Stream{}
-	mi := &file_replayring_v1_service_proto_msgTypes[54]
+	mi := &file_replayring_v1_service_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3641,7 +3839,7 @@ func (x *WriteResponse_Stream) String() string {
 func (*WriteResponse_Stream) ProtoMessage() {}
 
 func (x *WriteResponse_Stream) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[54]
+	mi := &file_replayring_v1_service_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3683,6 +3881,70 @@ func (x *WriteResponse_Stream) GetContinued() bool {
 		return x.Continued
 	}
 	return false
+}
+
+// In the reply's `data`, where they need no parsing.
+type Slices_Packed struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// int64 [slices, 2]: the handle of each slice's first record.
+	Firsts *Tensor `protobuf:"bytes,1,opt,name=firsts,proto3" json:"firsts,omitempty"`
+	// int64 [slices]. Absent if the batch's size says them all.
+	Lengths *Tensor `protobuf:"bytes,2,opt,name=lengths,proto3" json:"lengths,omitempty"`
+	// float32 [slices]. Absent without priorities.
+	Weights       *Tensor `protobuf:"bytes,3,opt,name=weights,proto3" json:"weights,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Slices_Packed) Reset() {
+	*x = Slices_Packed{}
+	mi := &file_replayring_v1_service_proto_msgTypes[58]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Slices_Packed) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Slices_Packed) ProtoMessage() {}
+
+func (x *Slices_Packed) ProtoReflect() protoreflect.Message {
+	mi := &file_replayring_v1_service_proto_msgTypes[58]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Slices_Packed.ProtoReflect.Descriptor instead.
+func (*Slices_Packed) Descriptor() ([]byte, []int) {
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{31, 0}
+}
+
+func (x *Slices_Packed) GetFirsts() *Tensor {
+	if x != nil {
+		return x.Firsts
+	}
+	return nil
+}
+
+func (x *Slices_Packed) GetLengths() *Tensor {
+	if x != nil {
+		return x.Lengths
+	}
+	return nil
+}
+
+func (x *Slices_Packed) GetWeights() *Tensor {
+	if x != nil {
+		return x.Weights
+	}
+	return nil
 }
 
 var File_replayring_v1_service_proto protoreflect.FileDescriptor
@@ -3761,13 +4023,14 @@ const file_replayring_v1_service_proto_rawDesc = "" +
 	"\x11CheckpointRequest\x12,\n" +
 	"\x0ftimeout_seconds\x18\x01 \x01(\x01H\x00R\x0etimeoutSeconds\x88\x01\x01B\x12\n" +
 	"\x10_timeout_seconds\"\x14\n" +
-	"\x12CheckpointResponse\"\xa6\x05\n" +
+	"\x12CheckpointResponse\"\x84\x06\n" +
 	"\fWriteRequest\x126\n" +
 	"\x04open\x18\x01 \x01(\v2 .replayring.v1.WriteRequest.OpenH\x00R\x04open\x12/\n" +
 	"\x06schema\x18\x02 \x01(\v2\x15.replayring.v1.LayoutH\x00R\x06schema\x129\n" +
 	"\x05chunk\x18\x03 \x01(\v2!.replayring.v1.WriteRequest.ChunkH\x00R\x05chunk\x129\n" +
 	"\x05close\x18\x04 \x01(\v2!.replayring.v1.WriteRequest.CloseH\x00R\x05close\x126\n" +
-	"\x04sync\x18\x05 \x01(\v2 .replayring.v1.WriteRequest.SyncH\x00R\x04sync\x12\x12\n" +
+	"\x04sync\x18\x05 \x01(\v2 .replayring.v1.WriteRequest.SyncH\x00R\x04sync\x12<\n" +
+	"\x06report\x18\x06 \x01(\v2\".replayring.v1.WriteRequest.ReportH\x00R\x06report\x12\x12\n" +
 	"\x04data\x18\x0f \x01(\fR\x04data\x1a\xea\x01\n" +
 	"\x04Open\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12\x18\n" +
@@ -3779,15 +4042,17 @@ const file_replayring_v1_service_proto_rawDesc = "" +
 	"\bimported\x18\a \x01(\bR\bimported\x12\x1e\n" +
 	"\n" +
 	"candidates\x18\b \x03(\rR\n" +
-	"candidates\x1ae\n" +
+	"candidates\x1a{\n" +
 	"\x05Chunk\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12\x1f\n" +
 	"\vrun_streams\x18\x02 \x03(\rR\n" +
 	"runStreams\x12\x1f\n" +
 	"\vrun_lengths\x18\x03 \x03(\rR\n" +
-	"runLengths\x1a\a\n" +
+	"runLengths\x12\x14\n" +
+	"\x05quiet\x18\x04 \x01(\bR\x05quiet\x1a\a\n" +
 	"\x05Close\x1a\x06\n" +
-	"\x04SyncB\x06\n" +
+	"\x04Sync\x1a\b\n" +
+	"\x06ReportB\x06\n" +
 	"\x04step\"\xe4\x03\n" +
 	"\rWriteResponse\x12;\n" +
 	"\x06opened\x18\x01 \x01(\v2#.replayring.v1.WriteResponse.OpenedR\x06opened\x12\x1a\n" +
@@ -3819,7 +4084,7 @@ const file_replayring_v1_service_proto_rawDesc = "" +
 	"\x04data\x18\x0f \x01(\fR\x04dataB\x12\n" +
 	"\x10_timeout_seconds\"&\n" +
 	"\x0eInsertResponse\x12\x14\n" +
-	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\"\x93\x05\n" +
+	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\"\xb8\x05\n" +
 	"\rSampleRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12\x16\n" +
 	"\x06slices\x18\x02 \x01(\x03R\x06slices\x12,\n" +
@@ -3837,7 +4102,8 @@ const file_replayring_v1_service_proto_rawDesc = "" +
 	"\x04view\x18\r \x01(\tR\x04view\x12\x1e\n" +
 	"\bat_least\x18\x10 \x01(\x03H\x05R\aatLeast\x88\x01\x01\x12\x19\n" +
 	"\x05epoch\x18\x11 \x01(\x04H\x06R\x05epoch\x88\x01\x01\x12#\n" +
-	"\rspare_padding\x18\x12 \x01(\bR\fsparePaddingB\v\n" +
+	"\rspare_padding\x18\x12 \x01(\bR\fsparePadding\x12#\n" +
+	"\rpacked_slices\x18\x13 \x01(\bR\fpackedSlicesB\v\n" +
 	"\tpad_valueB\x12\n" +
 	"\x10_timeout_secondsB\b\n" +
 	"\x06_freshB\x10\n" +
@@ -3845,7 +4111,7 @@ const file_replayring_v1_service_proto_rawDesc = "" +
 	"\n" +
 	"_max_freshB\v\n" +
 	"\t_at_leastB\b\n" +
-	"\x06_epoch\"\x86\x02\n" +
+	"\x06_epoch\"\xfd\x03\n" +
 	"\x06Slices\x12!\n" +
 	"\fstream_names\x18\x01 \x03(\tR\vstreamNames\x12\x1d\n" +
 	"\n" +
@@ -3858,7 +4124,14 @@ const file_replayring_v1_service_proto_rawDesc = "" +
 	"freshCount\x12\x14\n" +
 	"\x05epoch\x18\b \x01(\x04R\x05epoch\x12\x1d\n" +
 	"\n" +
-	"ends_epoch\x18\t \x01(\bR\tendsEpoch\"\xe7\x01\n" +
+	"ends_epoch\x18\t \x01(\bR\tendsEpoch\x12#\n" +
+	"\rspare_padding\x18\n" +
+	" \x01(\bR\fsparePadding\x124\n" +
+	"\x06packed\x18\v \x01(\v2\x1c.replayring.v1.Slices.PackedR\x06packed\x1a\x99\x01\n" +
+	"\x06Packed\x12-\n" +
+	"\x06firsts\x18\x01 \x01(\v2\x15.replayring.v1.TensorR\x06firsts\x12/\n" +
+	"\alengths\x18\x02 \x01(\v2\x15.replayring.v1.TensorR\alengths\x12/\n" +
+	"\aweights\x18\x03 \x01(\v2\x15.replayring.v1.TensorR\aweights\"\xe7\x01\n" +
 	"\x0eSampleResponse\x12+\n" +
 	"\x05batch\x18\x01 \x01(\v2\x15.replayring.v1.LayoutR\x05batch\x12-\n" +
 	"\x06slices\x18\x02 \x01(\v2\x15.replayring.v1.SlicesR\x06slices\x12*\n" +
@@ -3870,7 +4143,13 @@ const file_replayring_v1_service_proto_rawDesc = "" +
 	"\x12ShareMemoryRequest\"E\n" +
 	"\x13ShareMemoryResponse\x12\x16\n" +
 	"\x06socket\x18\x01 \x01(\tR\x06socket\x12\x16\n" +
-	"\x06secret\x18\x02 \x01(\fR\x06secret\"\xe0\x01\n" +
+	"\x06secret\x18\x02 \x01(\fR\x06secret\"\x19\n" +
+	"\x17OpenLocalChannelRequest\"\x9e\x01\n" +
+	"\x18OpenLocalChannelResponse\x12\x16\n" +
+	"\x06socket\x18\x01 \x01(\tR\x06socket\x12\x16\n" +
+	"\x06ticket\x18\x02 \x01(\fR\x06ticket\x12\x14\n" +
+	"\x05proof\x18\x03 \x01(\fR\x05proof\x12<\n" +
+	"\abuffers\x18\x04 \x01(\v2\".replayring.v1.ShareMemoryResponseR\abuffers\"\xe0\x01\n" +
 	"\x10CanSampleRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12\x16\n" +
 	"\x06slices\x18\x02 \x01(\x03R\x06slices\x12\x19\n" +
@@ -3969,7 +4248,7 @@ const file_replayring_v1_service_proto_rawDesc = "" +
 	"parameters\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x03R\aversion\x12\x18\n" +
 	"\apadding\x18\x0e \x01(\fR\apadding\x12\x12\n" +
-	"\x04data\x18\x0f \x01(\fR\x04data2\xfa\x10\n" +
+	"\x04data\x18\x0f \x01(\fR\x04data2\xdf\x11\n" +
 	"\rReplayService\x12T\n" +
 	"\vCreateTable\x12!.replayring.v1.CreateTableRequest\x1a\".replayring.v1.CreateTableResponse\x12Z\n" +
 	"\rDescribeTable\x12#.replayring.v1.DescribeTableRequest\x1a$.replayring.v1.DescribeTableResponse\x12Q\n" +
@@ -3994,7 +4273,8 @@ const file_replayring_v1_service_proto_rawDesc = "" +
 	"\x06Insert\x12\x1c.replayring.v1.InsertRequest\x1a\x1d.replayring.v1.InsertResponse\x12E\n" +
 	"\x06Sample\x12\x1c.replayring.v1.SampleRequest\x1a\x1d.replayring.v1.SampleResponse\x12N\n" +
 	"\tCanSample\x12\x1f.replayring.v1.CanSampleRequest\x1a .replayring.v1.CanSampleResponse\x12T\n" +
-	"\vShareMemory\x12!.replayring.v1.ShareMemoryRequest\x1a\".replayring.v1.ShareMemoryResponse\x12?\n" +
+	"\vShareMemory\x12!.replayring.v1.ShareMemoryRequest\x1a\".replayring.v1.ShareMemoryResponse\x12c\n" +
+	"\x10OpenLocalChannel\x12&.replayring.v1.OpenLocalChannelRequest\x1a'.replayring.v1.OpenLocalChannelResponse\x12?\n" +
 	"\x04Read\x12\x1a.replayring.v1.ReadRequest\x1a\x1b.replayring.v1.ReadResponse\x12W\n" +
 	"\fListEpisodes\x12\".replayring.v1.ListEpisodesRequest\x1a#.replayring.v1.ListEpisodesResponse\x12E\n" +
 	"\x06Update\x12\x1c.replayring.v1.UpdateRequest\x1a\x1d.replayring.v1.UpdateResponse\x12c\n" +
@@ -4018,7 +4298,7 @@ func file_replayring_v1_service_proto_rawDescGZIP() []byte {
 	return file_replayring_v1_service_proto_rawDescData
 }
 
-var file_replayring_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
+var file_replayring_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 59)
 var file_replayring_v1_service_proto_goTypes = []any{
 	(*CreateTableRequest)(nil),       // 0: replayring.v1.CreateTableRequest
 	(*CreateTableResponse)(nil),      // 1: replayring.v1.CreateTableResponse
@@ -4055,147 +4335,159 @@ var file_replayring_v1_service_proto_goTypes = []any{
 	(*SampleResponse)(nil),           // 32: replayring.v1.SampleResponse
 	(*ShareMemoryRequest)(nil),       // 33: replayring.v1.ShareMemoryRequest
 	(*ShareMemoryResponse)(nil),      // 34: replayring.v1.ShareMemoryResponse
-	(*CanSampleRequest)(nil),         // 35: replayring.v1.CanSampleRequest
-	(*CanSampleResponse)(nil),        // 36: replayring.v1.CanSampleResponse
-	(*ReadRequest)(nil),              // 37: replayring.v1.ReadRequest
-	(*ReadResponse)(nil),             // 38: replayring.v1.ReadResponse
-	(*ListEpisodesRequest)(nil),      // 39: replayring.v1.ListEpisodesRequest
-	(*ListEpisodesResponse)(nil),     // 40: replayring.v1.ListEpisodesResponse
-	(*UpdateRequest)(nil),            // 41: replayring.v1.UpdateRequest
-	(*UpdateResponse)(nil),           // 42: replayring.v1.UpdateResponse
-	(*UpdatePrioritiesRequest)(nil),  // 43: replayring.v1.UpdatePrioritiesRequest
-	(*UpdatePrioritiesResponse)(nil), // 44: replayring.v1.UpdatePrioritiesResponse
-	(*PublishRequest)(nil),           // 45: replayring.v1.PublishRequest
-	(*PublishResponse)(nil),          // 46: replayring.v1.PublishResponse
-	(*FetchRequest)(nil),             // 47: replayring.v1.FetchRequest
-	(*FetchResponse)(nil),            // 48: replayring.v1.FetchResponse
-	(*WriteRequest_Open)(nil),        // 49: replayring.v1.WriteRequest.Open
-	(*WriteRequest_Chunk)(nil),       // 50: replayring.v1.WriteRequest.Chunk
-	(*WriteRequest_Close)(nil),       // 51: replayring.v1.WriteRequest.Close
-	(*WriteRequest_Sync)(nil),        // 52: replayring.v1.WriteRequest.Sync
-	(*WriteResponse_Opened)(nil),     // 53: replayring.v1.WriteResponse.Opened
-	(*WriteResponse_Stream)(nil),     // 54: replayring.v1.WriteResponse.Stream
-	(*TableOptions)(nil),             // 55: replayring.v1.TableOptions
-	(*Layout)(nil),                   // 56: replayring.v1.Layout
-	(*ViewInfo)(nil),                 // 57: replayring.v1.ViewInfo
-	(*TableInfo)(nil),                // 58: replayring.v1.TableInfo
-	(*StreamInfo)(nil),               // 59: replayring.v1.StreamInfo
-	(*TableStats)(nil),               // 60: replayring.v1.TableStats
-	(*Key)(nil),                      // 61: replayring.v1.Key
-	(Codec)(0),                       // 62: replayring.v1.Codec
-	(*Offer)(nil),                    // 63: replayring.v1.Offer
-	(*Tensor)(nil),                   // 64: replayring.v1.Tensor
-	(*DescribeShardRequest)(nil),     // 65: replayring.v1.DescribeShardRequest
-	(*DrainShardRequest)(nil),        // 66: replayring.v1.DrainShardRequest
-	(*LocateRequest)(nil),            // 67: replayring.v1.LocateRequest
-	(*DescribeShardResponse)(nil),    // 68: replayring.v1.DescribeShardResponse
-	(*DrainShardResponse)(nil),       // 69: replayring.v1.DrainShardResponse
-	(*LocateResponse)(nil),           // 70: replayring.v1.LocateResponse
+	(*OpenLocalChannelRequest)(nil),  // 35: replayring.v1.OpenLocalChannelRequest
+	(*OpenLocalChannelResponse)(nil), // 36: replayring.v1.OpenLocalChannelResponse
+	(*CanSampleRequest)(nil),         // 37: replayring.v1.CanSampleRequest
+	(*CanSampleResponse)(nil),        // 38: replayring.v1.CanSampleResponse
+	(*ReadRequest)(nil),              // 39: replayring.v1.ReadRequest
+	(*ReadResponse)(nil),             // 40: replayring.v1.ReadResponse
+	(*ListEpisodesRequest)(nil),      // 41: replayring.v1.ListEpisodesRequest
+	(*ListEpisodesResponse)(nil),     // 42: replayring.v1.ListEpisodesResponse
+	(*UpdateRequest)(nil),            // 43: replayring.v1.UpdateRequest
+	(*UpdateResponse)(nil),           // 44: replayring.v1.UpdateResponse
+	(*UpdatePrioritiesRequest)(nil),  // 45: replayring.v1.UpdatePrioritiesRequest
+	(*UpdatePrioritiesResponse)(nil), // 46: replayring.v1.UpdatePrioritiesResponse
+	(*PublishRequest)(nil),           // 47: replayring.v1.PublishRequest
+	(*PublishResponse)(nil),          // 48: replayring.v1.PublishResponse
+	(*FetchRequest)(nil),             // 49: replayring.v1.FetchRequest
+	(*FetchResponse)(nil),            // 50: replayring.v1.FetchResponse
+	(*WriteRequest_Open)(nil),        // 51: replayring.v1.WriteRequest.Open
+	(*WriteRequest_Chunk)(nil),       // 52: replayring.v1.WriteRequest.Chunk
+	(*WriteRequest_Close)(nil),       // 53: replayring.v1.WriteRequest.Close
+	(*WriteRequest_Sync)(nil),        // 54: replayring.v1.WriteRequest.Sync
+	(*WriteRequest_Report)(nil),      // 55: replayring.v1.WriteRequest.Report
+	(*WriteResponse_Opened)(nil),     // 56: replayring.v1.WriteResponse.Opened
+	(*WriteResponse_Stream)(nil),     // 57: replayring.v1.WriteResponse.Stream
+	(*Slices_Packed)(nil),            // 58: replayring.v1.Slices.Packed
+	(*TableOptions)(nil),             // 59: replayring.v1.TableOptions
+	(*Layout)(nil),                   // 60: replayring.v1.Layout
+	(*ViewInfo)(nil),                 // 61: replayring.v1.ViewInfo
+	(*TableInfo)(nil),                // 62: replayring.v1.TableInfo
+	(*StreamInfo)(nil),               // 63: replayring.v1.StreamInfo
+	(*TableStats)(nil),               // 64: replayring.v1.TableStats
+	(*Key)(nil),                      // 65: replayring.v1.Key
+	(Codec)(0),                       // 66: replayring.v1.Codec
+	(*Offer)(nil),                    // 67: replayring.v1.Offer
+	(*Tensor)(nil),                   // 68: replayring.v1.Tensor
+	(*DescribeShardRequest)(nil),     // 69: replayring.v1.DescribeShardRequest
+	(*DrainShardRequest)(nil),        // 70: replayring.v1.DrainShardRequest
+	(*LocateRequest)(nil),            // 71: replayring.v1.LocateRequest
+	(*DescribeShardResponse)(nil),    // 72: replayring.v1.DescribeShardResponse
+	(*DrainShardResponse)(nil),       // 73: replayring.v1.DrainShardResponse
+	(*LocateResponse)(nil),           // 74: replayring.v1.LocateResponse
 }
 var file_replayring_v1_service_proto_depIdxs = []int32{
-	55, // 0: replayring.v1.CreateTableRequest.options:type_name -> replayring.v1.TableOptions
-	56, // 1: replayring.v1.CreateTableRequest.schema:type_name -> replayring.v1.Layout
-	55, // 2: replayring.v1.CreateTableRequest.created_with:type_name -> replayring.v1.TableOptions
-	57, // 3: replayring.v1.CreateTableRequest.views:type_name -> replayring.v1.ViewInfo
-	58, // 4: replayring.v1.CreateTableResponse.info:type_name -> replayring.v1.TableInfo
-	58, // 5: replayring.v1.DescribeTableRequest.expected:type_name -> replayring.v1.TableInfo
-	58, // 6: replayring.v1.DescribeTableResponse.info:type_name -> replayring.v1.TableInfo
-	59, // 7: replayring.v1.DescribeTableResponse.streams:type_name -> replayring.v1.StreamInfo
-	56, // 8: replayring.v1.ProposeSchemaRequest.schema:type_name -> replayring.v1.Layout
-	56, // 9: replayring.v1.ProposeSchemaResponse.schema:type_name -> replayring.v1.Layout
-	55, // 10: replayring.v1.CreateViewRequest.options:type_name -> replayring.v1.TableOptions
-	58, // 11: replayring.v1.CreateViewResponse.info:type_name -> replayring.v1.TableInfo
-	55, // 12: replayring.v1.AlterRequest.options:type_name -> replayring.v1.TableOptions
-	58, // 13: replayring.v1.AlterResponse.info:type_name -> replayring.v1.TableInfo
-	60, // 14: replayring.v1.StatsResponse.tables:type_name -> replayring.v1.TableStats
-	49, // 15: replayring.v1.WriteRequest.open:type_name -> replayring.v1.WriteRequest.Open
-	56, // 16: replayring.v1.WriteRequest.schema:type_name -> replayring.v1.Layout
-	50, // 17: replayring.v1.WriteRequest.chunk:type_name -> replayring.v1.WriteRequest.Chunk
-	51, // 18: replayring.v1.WriteRequest.close:type_name -> replayring.v1.WriteRequest.Close
-	52, // 19: replayring.v1.WriteRequest.sync:type_name -> replayring.v1.WriteRequest.Sync
-	53, // 20: replayring.v1.WriteResponse.opened:type_name -> replayring.v1.WriteResponse.Opened
-	56, // 21: replayring.v1.InsertRequest.records:type_name -> replayring.v1.Layout
-	61, // 22: replayring.v1.SampleRequest.keys:type_name -> replayring.v1.Key
-	62, // 23: replayring.v1.SampleRequest.accepted_codecs:type_name -> replayring.v1.Codec
-	56, // 24: replayring.v1.SampleResponse.batch:type_name -> replayring.v1.Layout
-	31, // 25: replayring.v1.SampleResponse.slices:type_name -> replayring.v1.Slices
-	63, // 26: replayring.v1.SampleResponse.offer:type_name -> replayring.v1.Offer
-	63, // 27: replayring.v1.CanSampleResponse.offer:type_name -> replayring.v1.Offer
-	61, // 28: replayring.v1.ReadRequest.keys:type_name -> replayring.v1.Key
-	62, // 29: replayring.v1.ReadRequest.accepted_codecs:type_name -> replayring.v1.Codec
-	56, // 30: replayring.v1.ReadResponse.records:type_name -> replayring.v1.Layout
-	61, // 31: replayring.v1.ListEpisodesRequest.total:type_name -> replayring.v1.Key
-	64, // 32: replayring.v1.UpdateRequest.handles:type_name -> replayring.v1.Tensor
-	56, // 33: replayring.v1.UpdateRequest.patch:type_name -> replayring.v1.Layout
-	64, // 34: replayring.v1.UpdateRequest.mask:type_name -> replayring.v1.Tensor
-	61, // 35: replayring.v1.UpdateRequest.version_key:type_name -> replayring.v1.Key
-	64, // 36: replayring.v1.UpdateRequest.versions:type_name -> replayring.v1.Tensor
-	64, // 37: replayring.v1.UpdatePrioritiesRequest.handles:type_name -> replayring.v1.Tensor
-	64, // 38: replayring.v1.UpdatePrioritiesRequest.priorities:type_name -> replayring.v1.Tensor
-	63, // 39: replayring.v1.UpdatePrioritiesResponse.offer:type_name -> replayring.v1.Offer
-	56, // 40: replayring.v1.PublishRequest.parameters:type_name -> replayring.v1.Layout
-	56, // 41: replayring.v1.FetchResponse.parameters:type_name -> replayring.v1.Layout
-	58, // 42: replayring.v1.WriteResponse.Opened.info:type_name -> replayring.v1.TableInfo
-	54, // 43: replayring.v1.WriteResponse.Opened.streams:type_name -> replayring.v1.WriteResponse.Stream
-	0,  // 44: replayring.v1.ReplayService.CreateTable:input_type -> replayring.v1.CreateTableRequest
-	2,  // 45: replayring.v1.ReplayService.DescribeTable:input_type -> replayring.v1.DescribeTableRequest
-	4,  // 46: replayring.v1.ReplayService.ListTables:input_type -> replayring.v1.ListTablesRequest
-	6,  // 47: replayring.v1.ReplayService.ClearTable:input_type -> replayring.v1.ClearTableRequest
-	8,  // 48: replayring.v1.ReplayService.DropTable:input_type -> replayring.v1.DropTableRequest
-	10, // 49: replayring.v1.ReplayService.DropStream:input_type -> replayring.v1.DropStreamRequest
-	12, // 50: replayring.v1.ReplayService.EndStreams:input_type -> replayring.v1.EndStreamsRequest
-	14, // 51: replayring.v1.ReplayService.ProposeSchema:input_type -> replayring.v1.ProposeSchemaRequest
-	16, // 52: replayring.v1.ReplayService.CreateView:input_type -> replayring.v1.CreateViewRequest
-	18, // 53: replayring.v1.ReplayService.DropView:input_type -> replayring.v1.DropViewRequest
-	20, // 54: replayring.v1.ReplayService.Alter:input_type -> replayring.v1.AlterRequest
-	22, // 55: replayring.v1.ReplayService.Stats:input_type -> replayring.v1.StatsRequest
-	24, // 56: replayring.v1.ReplayService.Checkpoint:input_type -> replayring.v1.CheckpointRequest
-	26, // 57: replayring.v1.ReplayService.Write:input_type -> replayring.v1.WriteRequest
-	28, // 58: replayring.v1.ReplayService.Insert:input_type -> replayring.v1.InsertRequest
-	30, // 59: replayring.v1.ReplayService.Sample:input_type -> replayring.v1.SampleRequest
-	35, // 60: replayring.v1.ReplayService.CanSample:input_type -> replayring.v1.CanSampleRequest
-	33, // 61: replayring.v1.ReplayService.ShareMemory:input_type -> replayring.v1.ShareMemoryRequest
-	37, // 62: replayring.v1.ReplayService.Read:input_type -> replayring.v1.ReadRequest
-	39, // 63: replayring.v1.ReplayService.ListEpisodes:input_type -> replayring.v1.ListEpisodesRequest
-	41, // 64: replayring.v1.ReplayService.Update:input_type -> replayring.v1.UpdateRequest
-	43, // 65: replayring.v1.ReplayService.UpdatePriorities:input_type -> replayring.v1.UpdatePrioritiesRequest
-	45, // 66: replayring.v1.ReplayService.Publish:input_type -> replayring.v1.PublishRequest
-	47, // 67: replayring.v1.ReplayService.Fetch:input_type -> replayring.v1.FetchRequest
-	65, // 68: replayring.v1.ReplayService.DescribeShard:input_type -> replayring.v1.DescribeShardRequest
-	66, // 69: replayring.v1.ReplayService.DrainShard:input_type -> replayring.v1.DrainShardRequest
-	67, // 70: replayring.v1.ReplayService.Locate:input_type -> replayring.v1.LocateRequest
-	1,  // 71: replayring.v1.ReplayService.CreateTable:output_type -> replayring.v1.CreateTableResponse
-	3,  // 72: replayring.v1.ReplayService.DescribeTable:output_type -> replayring.v1.DescribeTableResponse
-	5,  // 73: replayring.v1.ReplayService.ListTables:output_type -> replayring.v1.ListTablesResponse
-	7,  // 74: replayring.v1.ReplayService.ClearTable:output_type -> replayring.v1.ClearTableResponse
-	9,  // 75: replayring.v1.ReplayService.DropTable:output_type -> replayring.v1.DropTableResponse
-	11, // 76: replayring.v1.ReplayService.DropStream:output_type -> replayring.v1.DropStreamResponse
-	13, // 77: replayring.v1.ReplayService.EndStreams:output_type -> replayring.v1.EndStreamsResponse
-	15, // 78: replayring.v1.ReplayService.ProposeSchema:output_type -> replayring.v1.ProposeSchemaResponse
-	17, // 79: replayring.v1.ReplayService.CreateView:output_type -> replayring.v1.CreateViewResponse
-	19, // 80: replayring.v1.ReplayService.DropView:output_type -> replayring.v1.DropViewResponse
-	21, // 81: replayring.v1.ReplayService.Alter:output_type -> replayring.v1.AlterResponse
-	23, // 82: replayring.v1.ReplayService.Stats:output_type -> replayring.v1.StatsResponse
-	25, // 83: replayring.v1.ReplayService.Checkpoint:output_type -> replayring.v1.CheckpointResponse
-	27, // 84: replayring.v1.ReplayService.Write:output_type -> replayring.v1.WriteResponse
-	29, // 85: replayring.v1.ReplayService.Insert:output_type -> replayring.v1.InsertResponse
-	32, // 86: replayring.v1.ReplayService.Sample:output_type -> replayring.v1.SampleResponse
-	36, // 87: replayring.v1.ReplayService.CanSample:output_type -> replayring.v1.CanSampleResponse
-	34, // 88: replayring.v1.ReplayService.ShareMemory:output_type -> replayring.v1.ShareMemoryResponse
-	38, // 89: replayring.v1.ReplayService.Read:output_type -> replayring.v1.ReadResponse
-	40, // 90: replayring.v1.ReplayService.ListEpisodes:output_type -> replayring.v1.ListEpisodesResponse
-	42, // 91: replayring.v1.ReplayService.Update:output_type -> replayring.v1.UpdateResponse
-	44, // 92: replayring.v1.ReplayService.UpdatePriorities:output_type -> replayring.v1.UpdatePrioritiesResponse
-	46, // 93: replayring.v1.ReplayService.Publish:output_type -> replayring.v1.PublishResponse
-	48, // 94: replayring.v1.ReplayService.Fetch:output_type -> replayring.v1.FetchResponse
-	68, // 95: replayring.v1.ReplayService.DescribeShard:output_type -> replayring.v1.DescribeShardResponse
-	69, // 96: replayring.v1.ReplayService.DrainShard:output_type -> replayring.v1.DrainShardResponse
-	70, // 97: replayring.v1.ReplayService.Locate:output_type -> replayring.v1.LocateResponse
-	71, // [71:98] is the sub-list for method output_type
-	44, // [44:71] is the sub-list for method input_type
-	44, // [44:44] is the sub-list for extension type_name
-	44, // [44:44] is the sub-list for extension extendee
-	0,  // [0:44] is the sub-list for field type_name
+	59, // 0: replayring.v1.CreateTableRequest.options:type_name -> replayring.v1.TableOptions
+	60, // 1: replayring.v1.CreateTableRequest.schema:type_name -> replayring.v1.Layout
+	59, // 2: replayring.v1.CreateTableRequest.created_with:type_name -> replayring.v1.TableOptions
+	61, // 3: replayring.v1.CreateTableRequest.views:type_name -> replayring.v1.ViewInfo
+	62, // 4: replayring.v1.CreateTableResponse.info:type_name -> replayring.v1.TableInfo
+	62, // 5: replayring.v1.DescribeTableRequest.expected:type_name -> replayring.v1.TableInfo
+	62, // 6: replayring.v1.DescribeTableResponse.info:type_name -> replayring.v1.TableInfo
+	63, // 7: replayring.v1.DescribeTableResponse.streams:type_name -> replayring.v1.StreamInfo
+	60, // 8: replayring.v1.ProposeSchemaRequest.schema:type_name -> replayring.v1.Layout
+	60, // 9: replayring.v1.ProposeSchemaResponse.schema:type_name -> replayring.v1.Layout
+	59, // 10: replayring.v1.CreateViewRequest.options:type_name -> replayring.v1.TableOptions
+	62, // 11: replayring.v1.CreateViewResponse.info:type_name -> replayring.v1.TableInfo
+	59, // 12: replayring.v1.AlterRequest.options:type_name -> replayring.v1.TableOptions
+	62, // 13: replayring.v1.AlterResponse.info:type_name -> replayring.v1.TableInfo
+	64, // 14: replayring.v1.StatsResponse.tables:type_name -> replayring.v1.TableStats
+	51, // 15: replayring.v1.WriteRequest.open:type_name -> replayring.v1.WriteRequest.Open
+	60, // 16: replayring.v1.WriteRequest.schema:type_name -> replayring.v1.Layout
+	52, // 17: replayring.v1.WriteRequest.chunk:type_name -> replayring.v1.WriteRequest.Chunk
+	53, // 18: replayring.v1.WriteRequest.close:type_name -> replayring.v1.WriteRequest.Close
+	54, // 19: replayring.v1.WriteRequest.sync:type_name -> replayring.v1.WriteRequest.Sync
+	55, // 20: replayring.v1.WriteRequest.report:type_name -> replayring.v1.WriteRequest.Report
+	56, // 21: replayring.v1.WriteResponse.opened:type_name -> replayring.v1.WriteResponse.Opened
+	60, // 22: replayring.v1.InsertRequest.records:type_name -> replayring.v1.Layout
+	65, // 23: replayring.v1.SampleRequest.keys:type_name -> replayring.v1.Key
+	66, // 24: replayring.v1.SampleRequest.accepted_codecs:type_name -> replayring.v1.Codec
+	58, // 25: replayring.v1.Slices.packed:type_name -> replayring.v1.Slices.Packed
+	60, // 26: replayring.v1.SampleResponse.batch:type_name -> replayring.v1.Layout
+	31, // 27: replayring.v1.SampleResponse.slices:type_name -> replayring.v1.Slices
+	67, // 28: replayring.v1.SampleResponse.offer:type_name -> replayring.v1.Offer
+	34, // 29: replayring.v1.OpenLocalChannelResponse.buffers:type_name -> replayring.v1.ShareMemoryResponse
+	67, // 30: replayring.v1.CanSampleResponse.offer:type_name -> replayring.v1.Offer
+	65, // 31: replayring.v1.ReadRequest.keys:type_name -> replayring.v1.Key
+	66, // 32: replayring.v1.ReadRequest.accepted_codecs:type_name -> replayring.v1.Codec
+	60, // 33: replayring.v1.ReadResponse.records:type_name -> replayring.v1.Layout
+	65, // 34: replayring.v1.ListEpisodesRequest.total:type_name -> replayring.v1.Key
+	68, // 35: replayring.v1.UpdateRequest.handles:type_name -> replayring.v1.Tensor
+	60, // 36: replayring.v1.UpdateRequest.patch:type_name -> replayring.v1.Layout
+	68, // 37: replayring.v1.UpdateRequest.mask:type_name -> replayring.v1.Tensor
+	65, // 38: replayring.v1.UpdateRequest.version_key:type_name -> replayring.v1.Key
+	68, // 39: replayring.v1.UpdateRequest.versions:type_name -> replayring.v1.Tensor
+	68, // 40: replayring.v1.UpdatePrioritiesRequest.handles:type_name -> replayring.v1.Tensor
+	68, // 41: replayring.v1.UpdatePrioritiesRequest.priorities:type_name -> replayring.v1.Tensor
+	67, // 42: replayring.v1.UpdatePrioritiesResponse.offer:type_name -> replayring.v1.Offer
+	60, // 43: replayring.v1.PublishRequest.parameters:type_name -> replayring.v1.Layout
+	60, // 44: replayring.v1.FetchResponse.parameters:type_name -> replayring.v1.Layout
+	62, // 45: replayring.v1.WriteResponse.Opened.info:type_name -> replayring.v1.TableInfo
+	57, // 46: replayring.v1.WriteResponse.Opened.streams:type_name -> replayring.v1.WriteResponse.Stream
+	68, // 47: replayring.v1.Slices.Packed.firsts:type_name -> replayring.v1.Tensor
+	68, // 48: replayring.v1.Slices.Packed.lengths:type_name -> replayring.v1.Tensor
+	68, // 49: replayring.v1.Slices.Packed.weights:type_name -> replayring.v1.Tensor
+	0,  // 50: replayring.v1.ReplayService.CreateTable:input_type -> replayring.v1.CreateTableRequest
+	2,  // 51: replayring.v1.ReplayService.DescribeTable:input_type -> replayring.v1.DescribeTableRequest
+	4,  // 52: replayring.v1.ReplayService.ListTables:input_type -> replayring.v1.ListTablesRequest
+	6,  // 53: replayring.v1.ReplayService.ClearTable:input_type -> replayring.v1.ClearTableRequest
+	8,  // 54: replayring.v1.ReplayService.DropTable:input_type -> replayring.v1.DropTableRequest
+	10, // 55: replayring.v1.ReplayService.DropStream:input_type -> replayring.v1.DropStreamRequest
+	12, // 56: replayring.v1.ReplayService.EndStreams:input_type -> replayring.v1.EndStreamsRequest
+	14, // 57: replayring.v1.ReplayService.ProposeSchema:input_type -> replayring.v1.ProposeSchemaRequest
+	16, // 58: replayring.v1.ReplayService.CreateView:input_type -> replayring.v1.CreateViewRequest
+	18, // 59: replayring.v1.ReplayService.DropView:input_type -> replayring.v1.DropViewRequest
+	20, // 60: replayring.v1.ReplayService.Alter:input_type -> replayring.v1.AlterRequest
+	22, // 61: replayring.v1.ReplayService.Stats:input_type -> replayring.v1.StatsRequest
+	24, // 62: replayring.v1.ReplayService.Checkpoint:input_type -> replayring.v1.CheckpointRequest
+	26, // 63: replayring.v1.ReplayService.Write:input_type -> replayring.v1.WriteRequest
+	28, // 64: replayring.v1.ReplayService.Insert:input_type -> replayring.v1.InsertRequest
+	30, // 65: replayring.v1.ReplayService.Sample:input_type -> replayring.v1.SampleRequest
+	37, // 66: replayring.v1.ReplayService.CanSample:input_type -> replayring.v1.CanSampleRequest
+	33, // 67: replayring.v1.ReplayService.ShareMemory:input_type -> replayring.v1.ShareMemoryRequest
+	35, // 68: replayring.v1.ReplayService.OpenLocalChannel:input_type -> replayring.v1.OpenLocalChannelRequest
+	39, // 69: replayring.v1.ReplayService.Read:input_type -> replayring.v1.ReadRequest
+	41, // 70: replayring.v1.ReplayService.ListEpisodes:input_type -> replayring.v1.ListEpisodesRequest
+	43, // 71: replayring.v1.ReplayService.Update:input_type -> replayring.v1.UpdateRequest
+	45, // 72: replayring.v1.ReplayService.UpdatePriorities:input_type -> replayring.v1.UpdatePrioritiesRequest
+	47, // 73: replayring.v1.ReplayService.Publish:input_type -> replayring.v1.PublishRequest
+	49, // 74: replayring.v1.ReplayService.Fetch:input_type -> replayring.v1.FetchRequest
+	69, // 75: replayring.v1.ReplayService.DescribeShard:input_type -> replayring.v1.DescribeShardRequest
+	70, // 76: replayring.v1.ReplayService.DrainShard:input_type -> replayring.v1.DrainShardRequest
+	71, // 77: replayring.v1.ReplayService.Locate:input_type -> replayring.v1.LocateRequest
+	1,  // 78: replayring.v1.ReplayService.CreateTable:output_type -> replayring.v1.CreateTableResponse
+	3,  // 79: replayring.v1.ReplayService.DescribeTable:output_type -> replayring.v1.DescribeTableResponse
+	5,  // 80: replayring.v1.ReplayService.ListTables:output_type -> replayring.v1.ListTablesResponse
+	7,  // 81: replayring.v1.ReplayService.ClearTable:output_type -> replayring.v1.ClearTableResponse
+	9,  // 82: replayring.v1.ReplayService.DropTable:output_type -> replayring.v1.DropTableResponse
+	11, // 83: replayring.v1.ReplayService.DropStream:output_type -> replayring.v1.DropStreamResponse
+	13, // 84: replayring.v1.ReplayService.EndStreams:output_type -> replayring.v1.EndStreamsResponse
+	15, // 85: replayring.v1.ReplayService.ProposeSchema:output_type -> replayring.v1.ProposeSchemaResponse
+	17, // 86: replayring.v1.ReplayService.CreateView:output_type -> replayring.v1.CreateViewResponse
+	19, // 87: replayring.v1.ReplayService.DropView:output_type -> replayring.v1.DropViewResponse
+	21, // 88: replayring.v1.ReplayService.Alter:output_type -> replayring.v1.AlterResponse
+	23, // 89: replayring.v1.ReplayService.Stats:output_type -> replayring.v1.StatsResponse
+	25, // 90: replayring.v1.ReplayService.Checkpoint:output_type -> replayring.v1.CheckpointResponse
+	27, // 91: replayring.v1.ReplayService.Write:output_type -> replayring.v1.WriteResponse
+	29, // 92: replayring.v1.ReplayService.Insert:output_type -> replayring.v1.InsertResponse
+	32, // 93: replayring.v1.ReplayService.Sample:output_type -> replayring.v1.SampleResponse
+	38, // 94: replayring.v1.ReplayService.CanSample:output_type -> replayring.v1.CanSampleResponse
+	34, // 95: replayring.v1.ReplayService.ShareMemory:output_type -> replayring.v1.ShareMemoryResponse
+	36, // 96: replayring.v1.ReplayService.OpenLocalChannel:output_type -> replayring.v1.OpenLocalChannelResponse
+	40, // 97: replayring.v1.ReplayService.Read:output_type -> replayring.v1.ReadResponse
+	42, // 98: replayring.v1.ReplayService.ListEpisodes:output_type -> replayring.v1.ListEpisodesResponse
+	44, // 99: replayring.v1.ReplayService.Update:output_type -> replayring.v1.UpdateResponse
+	46, // 100: replayring.v1.ReplayService.UpdatePriorities:output_type -> replayring.v1.UpdatePrioritiesResponse
+	48, // 101: replayring.v1.ReplayService.Publish:output_type -> replayring.v1.PublishResponse
+	50, // 102: replayring.v1.ReplayService.Fetch:output_type -> replayring.v1.FetchResponse
+	72, // 103: replayring.v1.ReplayService.DescribeShard:output_type -> replayring.v1.DescribeShardResponse
+	73, // 104: replayring.v1.ReplayService.DrainShard:output_type -> replayring.v1.DrainShardResponse
+	74, // 105: replayring.v1.ReplayService.Locate:output_type -> replayring.v1.LocateResponse
+	78, // [78:106] is the sub-list for method output_type
+	50, // [50:78] is the sub-list for method input_type
+	50, // [50:50] is the sub-list for extension type_name
+	50, // [50:50] is the sub-list for extension extendee
+	0,  // [0:50] is the sub-list for field type_name
 }
 
 func init() { file_replayring_v1_service_proto_init() }
@@ -4214,22 +4506,23 @@ func file_replayring_v1_service_proto_init() {
 		(*WriteRequest_Chunk_)(nil),
 		(*WriteRequest_Close_)(nil),
 		(*WriteRequest_Sync_)(nil),
+		(*WriteRequest_Report_)(nil),
 	}
 	file_replayring_v1_service_proto_msgTypes[28].OneofWrappers = []any{}
 	file_replayring_v1_service_proto_msgTypes[30].OneofWrappers = []any{
 		(*SampleRequest_PadInt)(nil),
 		(*SampleRequest_PadFloat)(nil),
 	}
-	file_replayring_v1_service_proto_msgTypes[35].OneofWrappers = []any{}
 	file_replayring_v1_service_proto_msgTypes[37].OneofWrappers = []any{}
-	file_replayring_v1_service_proto_msgTypes[47].OneofWrappers = []any{}
+	file_replayring_v1_service_proto_msgTypes[39].OneofWrappers = []any{}
+	file_replayring_v1_service_proto_msgTypes[49].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_replayring_v1_service_proto_rawDesc), len(file_replayring_v1_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   55,
+			NumMessages:   59,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -27,14 +27,11 @@ def ring(workload, capacity, **options):
     return TensorDictReplayBuffer(storage=storage, sampler=sampler, **options)
 
 
-def fill(buffer, workload, count):
-    for part in workload.pieces(count):
+def filled(workload, capacity, **options):
+    buffer = ring(workload, capacity, **options)
+    for part in workload.pieces(capacity):
         buffer.extend(TensorDict(part, len(part["action"])))
     return buffer
-
-
-def _filled(workload, capacity):
-    return fill(ring(workload, capacity), workload, capacity)
 
 
 def sampling(workload, buffer):
@@ -46,11 +43,11 @@ def sampling(workload, buffer):
 
 
 def one_ring(workload):
-    return sampling(workload, _filled(workload, workload.records_held))
+    return sampling(workload, filled(workload, workload.records_held))
 
 
 def ensemble(workload):
     """A ring for each stream."""
-    members = [_filled(workload, workload.records_held // STREAMS) for _ in range(STREAMS)]
+    members = [filled(workload, workload.records_held // STREAMS) for _ in range(STREAMS)]
     buffer = ReplayBufferEnsemble(*members, p="sampleable", num_buffer_sampled=workload.slices)
     return sampling(workload, buffer)

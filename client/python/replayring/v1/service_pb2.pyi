@@ -268,6 +268,22 @@ class ListTablesResponse(_message.Message):
     tables: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, tables: _Optional[_Iterable[str]] = ...) -> None: ...
 
+class OpenLocalChannelRequest(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class OpenLocalChannelResponse(_message.Message):
+    __slots__ = ["buffers", "proof", "socket", "ticket"]
+    BUFFERS_FIELD_NUMBER: _ClassVar[int]
+    PROOF_FIELD_NUMBER: _ClassVar[int]
+    SOCKET_FIELD_NUMBER: _ClassVar[int]
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    buffers: ShareMemoryResponse
+    proof: bytes
+    socket: str
+    ticket: bytes
+    def __init__(self, socket: _Optional[str] = ..., ticket: _Optional[bytes] = ..., proof: _Optional[bytes] = ..., buffers: _Optional[_Union[ShareMemoryResponse, _Mapping]] = ...) -> None: ...
+
 class ProposeSchemaRequest(_message.Message):
     __slots__ = ["schema", "table"]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
@@ -339,13 +355,14 @@ class ReadResponse(_message.Message):
     def __init__(self, records: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ..., start: _Optional[int] = ..., stop: _Optional[int] = ..., stream_id: _Optional[int] = ..., priorities: _Optional[_Iterable[float]] = ..., padding: _Optional[bytes] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class SampleRequest(_message.Message):
-    __slots__ = ["accepted_codecs", "at_least", "epoch", "fresh", "keys", "max_fresh", "pad_float", "pad_int", "priority_beta", "shared_buffer", "shared_serial", "slices", "spare_padding", "table", "timeout_seconds", "view"]
+    __slots__ = ["accepted_codecs", "at_least", "epoch", "fresh", "keys", "max_fresh", "packed_slices", "pad_float", "pad_int", "priority_beta", "shared_buffer", "shared_serial", "slices", "spare_padding", "table", "timeout_seconds", "view"]
     ACCEPTED_CODECS_FIELD_NUMBER: _ClassVar[int]
     AT_LEAST_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     FRESH_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
     MAX_FRESH_FIELD_NUMBER: _ClassVar[int]
+    PACKED_SLICES_FIELD_NUMBER: _ClassVar[int]
     PAD_FLOAT_FIELD_NUMBER: _ClassVar[int]
     PAD_INT_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_BETA_FIELD_NUMBER: _ClassVar[int]
@@ -362,6 +379,7 @@ class SampleRequest(_message.Message):
     fresh: bool
     keys: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Key]
     max_fresh: int
+    packed_slices: bool
     pad_float: float
     pad_int: int
     priority_beta: float
@@ -372,7 +390,7 @@ class SampleRequest(_message.Message):
     table: str
     timeout_seconds: float
     view: str
-    def __init__(self, table: _Optional[str] = ..., slices: _Optional[int] = ..., timeout_seconds: _Optional[float] = ..., keys: _Optional[_Iterable[_Union[_tensor_pb2.Key, _Mapping]]] = ..., fresh: bool = ..., pad_int: _Optional[int] = ..., pad_float: _Optional[float] = ..., priority_beta: _Optional[float] = ..., max_fresh: _Optional[int] = ..., accepted_codecs: _Optional[_Iterable[_Union[_tensor_pb2.Codec, str]]] = ..., shared_buffer: _Optional[int] = ..., shared_serial: _Optional[int] = ..., view: _Optional[str] = ..., at_least: _Optional[int] = ..., epoch: _Optional[int] = ..., spare_padding: bool = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., slices: _Optional[int] = ..., timeout_seconds: _Optional[float] = ..., keys: _Optional[_Iterable[_Union[_tensor_pb2.Key, _Mapping]]] = ..., fresh: bool = ..., pad_int: _Optional[int] = ..., pad_float: _Optional[float] = ..., priority_beta: _Optional[float] = ..., max_fresh: _Optional[int] = ..., accepted_codecs: _Optional[_Iterable[_Union[_tensor_pb2.Codec, str]]] = ..., shared_buffer: _Optional[int] = ..., shared_serial: _Optional[int] = ..., view: _Optional[str] = ..., at_least: _Optional[int] = ..., epoch: _Optional[int] = ..., spare_padding: bool = ..., packed_slices: bool = ...) -> None: ...
 
 class SampleResponse(_message.Message):
     __slots__ = ["batch", "data", "offer", "padding", "shared_size", "slices"]
@@ -403,11 +421,22 @@ class ShareMemoryResponse(_message.Message):
     def __init__(self, socket: _Optional[str] = ..., secret: _Optional[bytes] = ...) -> None: ...
 
 class Slices(_message.Message):
-    __slots__ = ["ends_epoch", "epoch", "fresh_count", "lengths", "starts", "stream_ids", "stream_names", "streams", "weights"]
+    __slots__ = ["ends_epoch", "epoch", "fresh_count", "lengths", "packed", "spare_padding", "starts", "stream_ids", "stream_names", "streams", "weights"]
+    class Packed(_message.Message):
+        __slots__ = ["firsts", "lengths", "weights"]
+        FIRSTS_FIELD_NUMBER: _ClassVar[int]
+        LENGTHS_FIELD_NUMBER: _ClassVar[int]
+        WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+        firsts: _tensor_pb2.Tensor
+        lengths: _tensor_pb2.Tensor
+        weights: _tensor_pb2.Tensor
+        def __init__(self, firsts: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., lengths: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., weights: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
     ENDS_EPOCH_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     FRESH_COUNT_FIELD_NUMBER: _ClassVar[int]
     LENGTHS_FIELD_NUMBER: _ClassVar[int]
+    PACKED_FIELD_NUMBER: _ClassVar[int]
+    SPARE_PADDING_FIELD_NUMBER: _ClassVar[int]
     STARTS_FIELD_NUMBER: _ClassVar[int]
     STREAMS_FIELD_NUMBER: _ClassVar[int]
     STREAM_IDS_FIELD_NUMBER: _ClassVar[int]
@@ -417,12 +446,14 @@ class Slices(_message.Message):
     epoch: int
     fresh_count: int
     lengths: _containers.RepeatedScalarFieldContainer[int]
+    packed: Slices.Packed
+    spare_padding: bool
     starts: _containers.RepeatedScalarFieldContainer[int]
     stream_ids: _containers.RepeatedScalarFieldContainer[int]
     stream_names: _containers.RepeatedScalarFieldContainer[str]
     streams: _containers.RepeatedScalarFieldContainer[int]
     weights: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, stream_names: _Optional[_Iterable[str]] = ..., stream_ids: _Optional[_Iterable[int]] = ..., streams: _Optional[_Iterable[int]] = ..., starts: _Optional[_Iterable[int]] = ..., lengths: _Optional[_Iterable[int]] = ..., weights: _Optional[_Iterable[float]] = ..., fresh_count: _Optional[int] = ..., epoch: _Optional[int] = ..., ends_epoch: bool = ...) -> None: ...
+    def __init__(self, stream_names: _Optional[_Iterable[str]] = ..., stream_ids: _Optional[_Iterable[int]] = ..., streams: _Optional[_Iterable[int]] = ..., starts: _Optional[_Iterable[int]] = ..., lengths: _Optional[_Iterable[int]] = ..., weights: _Optional[_Iterable[float]] = ..., fresh_count: _Optional[int] = ..., epoch: _Optional[int] = ..., ends_epoch: bool = ..., spare_padding: bool = ..., packed: _Optional[_Union[Slices.Packed, _Mapping]] = ...) -> None: ...
 
 class StatsRequest(_message.Message):
     __slots__ = ["table"]
@@ -491,16 +522,18 @@ class UpdateResponse(_message.Message):
     def __init__(self, outcomes: _Optional[bytes] = ...) -> None: ...
 
 class WriteRequest(_message.Message):
-    __slots__ = ["chunk", "close", "data", "open", "schema", "sync"]
+    __slots__ = ["chunk", "close", "data", "open", "report", "schema", "sync"]
     class Chunk(_message.Message):
-        __slots__ = ["run_lengths", "run_streams", "sequence"]
+        __slots__ = ["quiet", "run_lengths", "run_streams", "sequence"]
+        QUIET_FIELD_NUMBER: _ClassVar[int]
         RUN_LENGTHS_FIELD_NUMBER: _ClassVar[int]
         RUN_STREAMS_FIELD_NUMBER: _ClassVar[int]
         SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+        quiet: bool
         run_lengths: _containers.RepeatedScalarFieldContainer[int]
         run_streams: _containers.RepeatedScalarFieldContainer[int]
         sequence: int
-        def __init__(self, sequence: _Optional[int] = ..., run_streams: _Optional[_Iterable[int]] = ..., run_lengths: _Optional[_Iterable[int]] = ...) -> None: ...
+        def __init__(self, sequence: _Optional[int] = ..., run_streams: _Optional[_Iterable[int]] = ..., run_lengths: _Optional[_Iterable[int]] = ..., quiet: bool = ...) -> None: ...
     class Close(_message.Message):
         __slots__ = []
         def __init__(self) -> None: ...
@@ -523,6 +556,9 @@ class WriteRequest(_message.Message):
         table_fingerprint: int
         writer_id: int
         def __init__(self, table: _Optional[str] = ..., streams: _Optional[_Iterable[str]] = ..., writer_id: _Optional[int] = ..., resume: bool = ..., epoch: _Optional[int] = ..., table_fingerprint: _Optional[int] = ..., imported: bool = ..., candidates: _Optional[_Iterable[int]] = ...) -> None: ...
+    class Report(_message.Message):
+        __slots__ = []
+        def __init__(self) -> None: ...
     class Sync(_message.Message):
         __slots__ = []
         def __init__(self) -> None: ...
@@ -530,15 +566,17 @@ class WriteRequest(_message.Message):
     CLOSE_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     OPEN_FIELD_NUMBER: _ClassVar[int]
+    REPORT_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
     SYNC_FIELD_NUMBER: _ClassVar[int]
     chunk: WriteRequest.Chunk
     close: WriteRequest.Close
     data: bytes
     open: WriteRequest.Open
+    report: WriteRequest.Report
     schema: _tensor_pb2.Layout
     sync: WriteRequest.Sync
-    def __init__(self, open: _Optional[_Union[WriteRequest.Open, _Mapping]] = ..., schema: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ..., chunk: _Optional[_Union[WriteRequest.Chunk, _Mapping]] = ..., close: _Optional[_Union[WriteRequest.Close, _Mapping]] = ..., sync: _Optional[_Union[WriteRequest.Sync, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, open: _Optional[_Union[WriteRequest.Open, _Mapping]] = ..., schema: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ..., chunk: _Optional[_Union[WriteRequest.Chunk, _Mapping]] = ..., close: _Optional[_Union[WriteRequest.Close, _Mapping]] = ..., sync: _Optional[_Union[WriteRequest.Sync, _Mapping]] = ..., report: _Optional[_Union[WriteRequest.Report, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class WriteResponse(_message.Message):
     __slots__ = ["accepted", "durable", "opened", "waiting_for"]
