@@ -29,7 +29,7 @@ runs() { [[ $groups == " " || $groups == *" $1 "* ]]; }
 build_preset release replayring bench_peer bench_limit
 need_packages iproute2 git
 if runs writing && use_go; then go -C client/go build -o "$root/build/bin/" ./internal/go_peer; fi
-if { runs cpu || runs durability; } && git cat-file -e "$first_release" 2>/dev/null; then
+if { runs cpu || runs recovery; } && git cat-file -e "$first_release" 2>/dev/null; then
   export FIRST_RELEASE=$cache/release-${first_release:0:12}
   exclusively "$cache/release.lock" build_commit "$first_release" "$FIRST_RELEASE"
 fi

@@ -12,13 +12,16 @@ target_compile_options(fixtures PRIVATE $<$<CXX_COMPILER_ID:GNU>:-O0>)
 
 file(GLOB unit_test_sources CONFIGURE_DEPENDS */*_test.cc)
 list(FILTER unit_test_sources EXCLUDE REGEX "/client/[a-z_]+.cc$")
-add_executable(unit_tests table/model.cc ${unit_test_sources})
+add_executable(unit_tests
+  table/model.cc table/model_checks.cc table/random_changes.cc table/view_model.cc
+  ${unit_test_sources})
 target_link_libraries(unit_tests PRIVATE fixtures test_support)
 target_compile_definitions(unit_tests PRIVATE SOURCE_PATH="${PROJECT_SOURCE_DIR}")
 add_test(NAME unit COMMAND unit_tests --gtest_brief=1)
 set_tests_properties(unit PROPERTIES LABELS unit)
 
-add_executable(client_tests client/client_test.cc client/daemon_process.cc client/shards_test.cc)
+add_executable(client_tests
+  client/client_test.cc client/daemon_process.cc client/shards_test.cc client/views_test.cc)
 target_link_libraries(client_tests PRIVATE replayring::client nlohmann_json::nlohmann_json test_support)
 target_compile_definitions(client_tests PRIVATE
   DAEMON_PATH="$<TARGET_FILE:replayring>" VECTORS_PATH="${CMAKE_CURRENT_SOURCE_DIR}/vectors")
@@ -32,7 +35,7 @@ add_executable(bench_peer bench/bare_grpc.cc bench/peer.cc)
 target_link_libraries(bench_peer PRIVATE replayring::client replayring_stubs replayring_grpc_bytes)
 add_executable(bench_limit bench/limit.cc)
 
-add_executable(interop_peer scenarios/peer.cc)
+add_executable(interop_peer scenarios/peer.cc scenarios/peer_data.cc)
 target_link_libraries(interop_peer PRIVATE replayring::client nlohmann_json::nlohmann_json)
 
 # Every build compiles it, and the one with libFuzzer's instrumentation links it.

@@ -31,6 +31,7 @@ absl::Status DecompressLeaves(const v1::Layout& layout, TensorDict& records) {
 
 bool Describes(const v1::Slices& slices, const Shape& size) {
   const int count = slices.starts_size();
+  if (count == 0 && !slices.ends_epoch()) return false;
   if (size.empty() || size.size() > 2 || NumElements(size) > kMaxRecordsPerCall ||
       slices.streams_size() != count || slices.lengths_size() != count ||
       (!slices.weights().empty() && slices.weights_size() != count)) {
@@ -65,6 +66,8 @@ absl::StatusOr<Batch> Batch::Decode(const v1::SampleResponse& response, const Ro
                             slices.starts(i), slices.lengths(i), i < slices.fresh_count(),
                             slices.weights().empty() ? 1 : slices.weights(i)});
   }
+  if (slices.epoch() != 0) batch.epoch = slices.epoch();
+  batch.ends_epoch = slices.ends_epoch();
   return batch;
 }
 

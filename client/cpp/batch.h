@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,7 +20,7 @@ struct Batch {
     // Records, without padding.
     int64_t length;
     bool fresh;
-    // The importance weight: 1 for a fresh slice, and in a table without priorities.
+    // The importance weight: 1 for a fresh slice, and in a view without priorities.
     float weight;
   };
 
@@ -30,12 +31,16 @@ struct Batch {
   // int64 [slices, 2]: those of the first records, by whose priorities slices are drawn.
   Tensor FirstHandles() const;
 
-  // The batch size is [slices, L]. In a table of transitions, or one whose slices can
-  // be short and unpadded, that is [records], and the lengths divide it.
+  // The batch size is [slices, L], or [episodes, longest]. For transitions, and for slices or
+  // episodes that can differ in length and are not padded, it is [records], which the lengths
+  // divide.
   TensorDict data;
   std::vector<Slice> slices;
   // Those that were away, and so have no part in it.
   std::vector<size_t> missing_shards;
+  // With FALLBACK_EPOCH: the epoch that it belongs to, counted from 1, and whether that is over.
+  std::optional<uint64_t> epoch;
+  bool ends_epoch = false;
 };
 
 // What became of each handle of an update, in row-major order. One whose shard is away counts as

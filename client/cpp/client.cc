@@ -3,7 +3,7 @@
 #include <set>
 #include <utility>
 
-#include "client/cpp/placement.h"
+#include "client/cpp/agreement.h"
 #include "client/cpp/session.h"
 #include "common/base/limits.h"
 #include "common/wire/codec.h"
@@ -59,7 +59,7 @@ absl::Status Client::DropTable(const std::string& name) const {
   request.set_table(name);
   RR_RETURN_IF_ERROR(
       session_->shards().Command("DropTable", Seal(request), {session_->DeadlineOf({})}));
-  session_->ForgetGatherer(name);
+  session_->ForgetGatherers(name);
   return absl::OkStatus();
 }
 

@@ -36,8 +36,8 @@ class Client {
   // All shards, in order.
   explicit Client(std::vector<std::string> shards, const ClientOptions& options = {});
 
-  // Returns the table that exists, if it has the same options. `example` is one record, which gives
-  // the schema; by default the first write does.
+  // Returns the table that exists, if it has these options or was created with them. `example` is
+  // one record, which gives the schema; by default the first write does.
   absl::StatusOr<Table> CreateTable(const std::string& name, const v1::TableOptions& options,
                                     const std::optional<TensorDict>& example = {}) const;
   absl::StatusOr<Table> CreateTable(const v1::CreateTableRequest& request) const;

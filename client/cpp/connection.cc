@@ -395,7 +395,7 @@ absl::StatusOr<Rope> Connection::Call(const char* method, const Rope& request,
                                       const CallOptions& options) {
   for (Backoff backoff;;) {
     absl::StatusOr<Rope> reply = Attempt(method, request, options);
-    if (!IsTransient(reply.status())) return reply;
+    if (!options.Retries(reply.status())) return reply;
     const absl::Duration left = options.deadline - absl::Now();
     if (left <= absl::ZeroDuration()) return reply;
     Pause(std::min(backoff.Next(), left));

@@ -70,6 +70,12 @@ struct CallOptions {
   Canceller* canceller = nullptr;
   // A call with a canceller has no gRPC deadline, so that no reply is cut off, unless this is set.
   bool must_end = false;
+  // If false, NO_ROOM is the call's error at once.
+  bool waits_for_room = true;
+
+  bool Retries(const absl::Status& status) const {
+    return IsTransient(status) && (waits_for_room || ReasonOf(status) != Reason::kNoRoom);
+  }
 };
 
 // Thread-safe.

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <utility>
 
-#include "client/cpp/placement.h"
+#include "client/cpp/agreement.h"
 #include "client/cpp/session.h"
 #include "common/base/limits.h"
 #include "common/wire/codec.h"
@@ -115,6 +115,7 @@ absl::StatusOr<EncodedUpdate> EncodedUpdate::OfPatch(const std::string& table,
 }
 
 absl::StatusOr<EncodedUpdate> EncodedUpdate::OfPriorities(const std::string& table,
+                                                          const std::string& view,
                                                           const Tensor& handles,
                                                           const Tensor& priorities) {
   Encoder encoder;
@@ -125,11 +126,13 @@ absl::StatusOr<EncodedUpdate> EncodedUpdate::OfPriorities(const std::string& tab
   }
   v1::UpdatePrioritiesRequest request;
   request.set_table(table);
+  request.set_view(view);
   RR_RETURN_IF_ERROR(encoder.Add("handles", handles, *request.mutable_handles()));
   RR_RETURN_IF_ERROR(
       encoder.Add("priorities", priorities.Cast(DType::kFloat64), *request.mutable_priorities()));
   EncodedUpdate update(table, NumElements(encoder.leading));
   update.shares_[0].message = Seal(request, encoder.data);
+  update.view_ = view;
   update.of_priorities_ = true;
   return update;
 }
@@ -162,11 +165,11 @@ absl::StatusOr<Outcomes> EncodedUpdate::Send(Session& session, Timeout timeout) 
                                      Need::kNone, {deadline}));
   if (!replies.CheckAny().ok()) {
     // It fails, unless these shards have only been emptied.
-    RR_RETURN_IF_ERROR(DescribeTable(shards, table_, deadline).status());
+    RR_RETURN_IF_ERROR(DescribeView(shards, table_, view_, deadline).status());
   }
 
   Outcomes outcomes(handles_, Outcome::kStaleOrMasked);
-  const std::shared_ptr<Gatherer> gatherer = session.FindGatherer(table_);
+  const std::shared_ptr<Gatherer> gatherer = session.FindGatherer(table_, view_);
   for (const auto& [shard, reply] : replies.found) {
     // An UpdateResponse is the first of its fields.
     v1::UpdatePrioritiesResponse response;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "client/cpp/table.h"
+#include "client/cpp/table_info.h"
 
 namespace replayring::client {
 
@@ -16,7 +17,8 @@ class EncodedUpdate {
   static absl::StatusOr<EncodedUpdate> OfPatch(const std::string& table, const Tensor& handles,
                                                const TensorDict& patch,
                                                const UpdateOptions& options);
-  static absl::StatusOr<EncodedUpdate> OfPriorities(const std::string& table, const Tensor& handles,
+  static absl::StatusOr<EncodedUpdate> OfPriorities(const std::string& table,
+                                                    const std::string& view, const Tensor& handles,
                                                     const Tensor& priorities);
 
   size_t size() const;
@@ -35,6 +37,7 @@ class EncodedUpdate {
   const Share* ShareOf(size_t shard) const;
 
   std::string table_;
+  std::string view_ = kDefaultView;
   size_t handles_;
   std::map<size_t, Share> shares_;
   // Every shard gets the first share, and so learns of the largest priority.

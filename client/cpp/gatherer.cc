@@ -2,13 +2,12 @@
 
 #include <algorithm>
 #include <limits>
-#include <set>
-#include <tuple>
 #include <utility>
 
 #include "absl/time/clock.h"
-#include "client/cpp/placement.h"
-#include "client/cpp/split.h"
+#include "client/cpp/agreement.h"
+#include "client/cpp/exchange.h"
+#include "client/cpp/table_info.h"
 #include "common/base/limits.h"
 
 namespace replayring::client {
@@ -16,15 +15,22 @@ namespace {
 
 // After a pause this long, another round trip costs little and the offers may be far off.
 constexpr absl::Duration kOfferLifetime = absl::Seconds(1);
-constexpr absl::Duration kPoll = absl::Milliseconds(500);
-
-using Plan = std::map<size_t, Share>;
 
 // Requests of one kind can use each other's slices.
 std::string KindOf(v1::SampleRequest request) {
   request.clear_slices();
+  request.clear_at_least();
+  request.clear_epoch();
   request.clear_priority_beta();
   return request.SerializeAsString();
+}
+
+absl::Status CheckCounts(const v1::SampleRequest& request) {
+  RR_RETURN_IF_ERROR(CheckSlices(request.slices()));
+  if (!request.has_at_least()) return absl::OkStatus();
+  if (request.at_least() >= 1 && request.at_least() <= request.slices()) return absl::OkStatus();
+  return Error(Reason::kBadRequest, "at_least must be from 1 to the number of slices, ",
+               request.slices(), ", but is ", request.at_least());
 }
 
 }  // namespace
@@ -33,30 +39,44 @@ std::string KindOf(v1::SampleRequest request) {
 class Gatherer::Attempt {
  public:
   Attempt(Gatherer& owner, Shards& shards, const v1::SampleRequest& request,
-          const CallOptions& options)
+          const CallOptions& options, bool begins_epochs)
       : owner_(owner),
         shards_(shards),
         request_(request),
         options_(options),
-        kind_(KindOf(request)) {
+        begins_epochs_(begins_epochs),
+        kind_(KindOf(request)),
+        supply_(request) {
     const MutexLock lock(owner_.mutex_);
-    if (auto kept = owner_.kept_.extract(kind_)) parts_ = std::move(kept.mapped());
-    offers_ = owner_.offers_;
     has_offers_ = absl::Now() < owner_.offered_at_ + kOfferLifetime;
+    if (has_offers_) supply_.offers() = owner_.offers_;
+    known_ = owner_.known_;
   }
-  ~Attempt() { owner_.Keep(kind_, std::move(parts_)); }
+  ~Attempt() { owner_.Keep(kind_, std::move(supply_.parts())); }
   Attempt(const Attempt&) = delete;
   Attempt& operator=(const Attempt&) = delete;
 
   absl::StatusOr<Batch> Sample(RecycledBuffers* buffers) {
-    RR_RETURN_IF_ERROR(CheckSlices(request_.slices()));
-    bool is_current = !has_offers_;
+    RR_RETURN_IF_ERROR(CheckCounts(request_));
+    TakeKeptParts();
+    bool is_current = !has_offers_ || IsNews();
     if (is_current) RR_RETURN_IF_ERROR(Exchange({}));
+    bool may_hurry = true;
     for (Backoff backoff;; is_current = true) {
       RR_RETURN_IF_ERROR(Fill());
-      if (Lacks() <= 0) return Finish(buffers);
-      if (is_current && absl::Now() >= options_.deadline) return Obstacle();
-      if (is_current) Wait(backoff.Next());
+      if (supply_.Suffices()) return Finish(buffers);
+      bool waits = is_current;
+      if (IsEpochOver()) {
+        if (supply_.held() > 0) return Finish(buffers);
+        if (request_.has_epoch()) return Batch{.epoch = request_.epoch(), .ends_epoch = true};
+        if (supply_.CanBeginEpoch()) {
+          supply_.BeginNextEpoch();
+          // Only once, since other learners may empty each epoch before this one gets a part.
+          if (std::exchange(may_hurry, false)) waits = false;
+        }
+      }
+      if (waits && absl::Now() >= options_.deadline) return ObstacleOf(supply_, reasons_);
+      if (waits) Wait(backoff.Next());
       RR_RETURN_IF_ERROR(Exchange({}));
     }
   }
@@ -64,41 +84,32 @@ class Gatherer::Attempt {
   absl::StatusOr<bool> CanSample() {
     for (Backoff backoff;; Wait(backoff.Next())) {
       RR_RETURN_IF_ERROR(Exchange({}));
-      if (!offers_.empty()) return Lacks() <= 0 || MakePlan().has_value();
-      if (absl::Now() >= options_.deadline) return Obstacle();
+      if (supply_.Suffices() || MakePlan()) return true;
+      if (supply_.IsEpochOver()) return supply_.held() > 0 || supply_.CanBeginEpoch();
+      if (!supply_.offers().empty()) return false;
+      if (absl::Now() >= options_.deadline) return ObstacleOf(supply_, reasons_);
     }
   }
 
  private:
-  bool fresh() const { return !request_.has_fresh() || request_.fresh(); }
+  bool IsEpochOver() const { return has_all_offers_ && supply_.IsEpochOver(); }
 
-  int64_t Lacks() const {
-    int64_t lacks = request_.slices();
-    for (const Part& part : parts_) lacks -= static_cast<int64_t>(part.left());
-    return lacks;
+  // Parts that came late may be the last of their epoch, so each exchange looks for them.
+  void TakeKeptParts() {
+    for (Part& part : owner_.TakeKept(kind_)) supply_.Add(std::move(part));
+    if (!reasons_.empty()) supply_.DropOutdated();
+    owner_.Keep(kind_, supply_.SetAsideOtherEpochs());
   }
 
   std::optional<Plan> MakePlan() {
-    std::vector<v1::Offer> offers;
-    offers.reserve(offers_.size());
-    for (const auto& [shard, offer] : offers_) offers.push_back(offer);
     const MutexLock lock(owner_.mutex_);
     auto* random = &owner_.random_;
-    const auto shares = Split(offers, Lacks(), fresh(), [random] {
-      return static_cast<double>((*random)() >> 11) * 0x1p-53;
-    });
-    if (!shares) return std::nullopt;
-    Plan plan;
-    for (auto share = shares->begin(); const auto& [shard, offer] : offers_) {
-      if (share->slices > 0) plan[shard] = *share;
-      ++share;
-    }
-    return plan;
+    return supply_.MakePlan([random] { return static_cast<double>((*random)() >> 11) * 0x1p-53; });
   }
 
   // Tops the parts up. A shard that fails loses its offer, and so is not in the next plan.
   absl::Status Fill() {
-    for (size_t tries = 0; tries <= shards_.size() && Lacks() > 0; ++tries) {
+    for (size_t tries = 0; tries <= shards_.size(); ++tries) {
       const std::optional<Plan> plan = MakePlan();
       if (!plan) break;
       RR_RETURN_IF_ERROR(Exchange(*plan));
@@ -106,169 +117,106 @@ class Gatherer::Attempt {
     return absl::OkStatus();
   }
 
-  FanOut::Call OfferCall(int64_t slices, std::optional<absl::Duration> wait = {}) const {
-    v1::CanSampleRequest request;
-    request.set_table(request_.table());
-    request.set_slices(slices);
-    request.set_fresh(fresh());
-    if (wait) request.set_timeout_seconds(absl::ToDoubleSeconds(*wait));
-    return {"CanSample", Seal(request)};
-  }
-
-  FanOut::Call PartCall(const Share& share) const {
-    v1::SampleRequest request = request_;
-    request.set_slices(share.slices);
-    request.set_max_fresh(share.max_fresh);
-    request.set_timeout_seconds(0);
-    const auto keep = [owner = owner_.shared_from_this(), kind = kind_](const Rope& reply) {
-      if (absl::StatusOr<Part> part = Part::Decode(reply); part.ok())
-        owner->Keep(kind, {*std::move(part)});
-    };
-    return {.method = "Sample", .request = Seal(request), .take_late_reply = keep};
-  }
-
-  // Returns what keeps the shard from giving more.
-  absl::Status Receive(size_t shard, const absl::StatusOr<Rope>& reply, bool is_part) {
-    RR_RETURN_IF_ERROR(reply.status());
-    if (is_part) {
-      RR_ASSIGN_OR_RETURN(Part part, Part::Decode(*reply));
-      // By shard and not as they come, so that a seed repeats its batches.
-      const auto place = std::ranges::find_if(parts_, [&](const Part& held) {
-        return held.offer.generation() > part.offer.generation();
-      });
-      offers_[shard] = parts_.insert(place, std::move(part))->offer;
-      return Error(Reason::kTimeout, "timed out waiting for a batch");
-    }
-    v1::CanSampleResponse answer;
-    RR_RETURN_IF_ERROR(ParseReply(*reply, answer).status());
-    offers_[shard] = answer.offer();
-    return Error(Reason::kTimeout, "timed out waiting for ",
-                 answer.can_sample() ? "a batch" : answer.waiting_for());
-  }
-
-  // Asks each shard for its part, or else for its offer.
-  absl::Status Exchange(const Plan& plan) {
-    const Shards::Connections connections = shards_.connections();
-    reasons_.clear();
-    offers_.clear();
+  absl::Status Exchange(const Plan& plan, bool names_epoch = true) {
     const absl::Time asked_at = absl::Now();
     const uint64_t expiries = [&] {
       const MutexLock lock(owner_.mutex_);
       return owner_.expiries_;
     }();
-    {
-      FanOut fan_out(shards_.workers(), options_.canceller);
-      for (size_t shard = 0; shard < connections.size(); ++shard) {
-        reasons_.push_back(Silence(connections[shard]->address()));
-        if (connections[shard]->presence().overdue > 0) continue;
-        fan_out.Start(
-            shard, connections[shard],
-            plan.contains(shard) ? PartCall(plan.at(shard)) : OfferCall(request_.slices()));
-      }
-      while (const std::optional<FanOut::Outcome> outcome = fan_out.Next()) {
-        reasons_[outcome->shard] =
-            Receive(outcome->shard, outcome->reply, plan.contains(outcome->shard));
-      }
-    }
+    const auto keep = [owner = owner_.shared_from_this(), kind = kind_](Part part) {
+      owner->Keep(kind, {std::move(part)});
+    };
+    const uint64_t epoch = begins_epochs_ && names_epoch ? supply_.epoch().value_or(0) : 0;
+    reasons_ = ExchangeWith(shards_, plan, {epoch, options_.canceller, keep}, supply_);
     if (options_.canceller != nullptr && options_.canceller->cancelled())
       return absl::CancelledError();
+    // The epoch may come from offers that were made before the view lost its epochs.
+    if (epoch != 0 && !request_.has_epoch() &&
+        std::ranges::any_of(reasons_, absl::IsInvalidArgument) &&
+        !std::exchange(has_doubted_epochs_, true)) {
+      return Exchange({}, /*names_epoch=*/false);
+    }
+    TakeKeptParts();
+    const absl::StatusOr<bool> asks_again = Mend();
     {
       const MutexLock lock(owner_.mutex_);
       if (owner_.expiries_ == expiries) {
-        owner_.offers_ = offers_;
-        owner_.offered_at_ = asked_at;
+        owner_.offers_ = supply_.offers();
+        const bool are_sound = asks_again.ok() && !*asks_again && supply_.Agrees();
+        owner_.offered_at_ = are_sound ? asked_at : absl::InfinitePast();
       }
     }
-    return Mend();
+    RR_RETURN_IF_ERROR(asks_again.status());
+    return *asks_again ? Exchange({}) : absl::OkStatus();
   }
 
-  bool Agree() const {
-    std::set<uint64_t> options;
-    std::set<uint64_t> schemas = {0};
-    const auto note = [&](const v1::Offer& offer) {
-      options.insert(offer.options_fingerprint());
-      schemas.insert(offer.schema_fingerprint());
-    };
-    for (const auto& [shard, offer] : offers_) note(offer);
-    for (const Part& part : parts_) note(part.offer);
-    return options.size() <= 1 && schemas.size() <= 2;
-  }
-
-  // Acts on what the last exchange showed: a longer list of shards, a table that was cleared, or
-  // shards that lack the table or disagree on it.
-  absl::Status Mend() {
+  // Acts on what the last exchange showed: a longer list of shards, a view that is new or altered,
+  // or shards that lack it or disagree on it. Returns whether to ask for the offers again.
+  absl::StatusOr<bool> Mend() {
     const auto has_grown = [](const absl::Status& reason) {
       return ReasonOf(reason) == Reason::kShardsChanged;
     };
-    for (const absl::Status& reason : reasons_) {
-      const bool is_expected =
-          absl::IsNotFound(reason) || absl::IsDeadlineExceeded(reason) || IsTransient(reason);
-      if (!is_expected && !has_grown(reason)) return reason;
+    has_all_offers_ = true;
+    for (size_t shard = 0; shard < reasons_.size(); ++shard) {
+      const absl::Status& reason = reasons_[shard];
+      if (supply_.offers().contains(shard) || absl::IsNotFound(reason) || IsAbsence(reason))
+        continue;
+      has_all_offers_ = false;
+      if (!absl::IsDeadlineExceeded(reason) && !IsTransient(reason) && !has_grown(reason))
+        return reason;
     }
     if (std::ranges::any_of(reasons_, has_grown)) {
       RR_RETURN_IF_ERROR(shards_.Refresh(options_.deadline).status());
-      return Exchange({});
+      return true;
     }
     if (std::ranges::any_of(reasons_, IsAbsence)) shards_.Reconsider();
-    std::erase_if(parts_, [&](const Part& part) {
-      const auto offer = offers_.find(part.offer.generation() >> kShardShift);
-      return offer != offers_.end() && offer->second.generation() != part.offer.generation();
+    const bool is_news = IsNews();
+    const bool mends = std::ranges::any_of(reasons_, absl::IsNotFound) &&
+                       (supply_.offers().empty() || owner_.IsMendingDue());
+    if (!is_news && !mends && supply_.Agrees()) return false;
+    RR_RETURN_IF_ERROR(Describe());
+    // Asking again gets the offers of the shards that were mended. It also shows that the view was
+    // not altered between the offers and the description.
+    return supply_.Agrees() && (is_news || !supply_.offers().empty());
+  }
+
+  bool IsNews() const {
+    const std::optional<uint64_t> fingerprint = supply_.fingerprint();
+    if (fingerprint && fingerprint != known_.fingerprint) return true;
+    return std::ranges::any_of(supply_.offers(), [&](const auto& entry) {
+      const auto known = known_.generations.find(entry.first);
+      return known == known_.generations.end() || known->second != entry.second.generation();
     });
-    const bool agree = Agree();
-    if (agree && std::ranges::none_of(reasons_, absl::IsNotFound)) return absl::OkStatus();
-    {
-      const MutexLock lock(owner_.mutex_);
-      if (agree && !offers_.empty() && absl::Now() < owner_.mended_at_ + absl::Seconds(1))
-        return absl::OkStatus();
-      owner_.mended_at_ = absl::Now();
-      owner_.offered_at_ = absl::InfinitePast();
-    }
-    if (!agree) {
-      // If they agree by now, the table has been replaced and these may be the old one's.
-      parts_.clear();
-      offers_.clear();
-    }
-    return DescribeTable(shards_, request_.table(), options_.deadline).status();
+  }
+
+  absl::Status Describe() {
+    RR_ASSIGN_OR_RETURN(const v1::TableInfo info, DescribeView(shards_, request_.table(),
+                                                               request_.view(), options_.deadline));
+    const v1::TableOptions& options = *FindOptions(info, request_.view());
+    known_.fingerprint = supply_.Agrees() ? supply_.fingerprint() : std::nullopt;
+    known_.pads_episodes = options.episodes() && options.pad_output();
+    for (const auto& [shard, offer] : supply_.offers())
+      known_.generations[shard] = offer.generation();
+    const MutexLock lock(owner_.mutex_);
+    owner_.known_ = known_;
+    if (std::ranges::any_of(reasons_, absl::IsNotFound)) owner_.mended_at_ = absl::Now();
+    return absl::OkStatus();
   }
 
   // Until a shard has more to offer, or for a while.
   void Wait(absl::Duration pause) {
     const absl::Duration left = std::max(options_.deadline - absl::Now(), absl::ZeroDuration());
-    if (offers_.empty() || MakePlan()) return absl::SleepFor(std::min(pause, left));
-    // For the shards to make up what is lacking, one must gain at least its share of that.
-    int64_t lacks = Lacks();
-    for (const auto& [shard, offer] : offers_)
-      lacks -= offer.held_back() ? 0 : offer.fresh_queued();
-    const int64_t gain = std::max<int64_t>((lacks - 1) / std::ssize(offers_) + 1, 1);
-    FanOut fan_out(shards_.workers(), options_.canceller);
-    for (const auto& [shard, offer] : offers_) {
-      const int64_t slices = std::min(offer.fresh_queued() + gain, request_.slices());
-      if (const auto connection = shards_.At(shard); connection.ok()) {
-        fan_out.Start(shard, *connection, OfferCall(slices, std::min(kPoll, left)));
-      }
-    }
-    fan_out.Next();
-    fan_out.Abort();
-  }
-
-  // The error for a call that ran out of time. It prefers a shard that is out of room, and names
-  // one that is away only if all are.
-  absl::Status Obstacle() const {
-    const auto reason = std::ranges::min_element(reasons_, {}, [](const absl::Status& status) {
-      return std::tuple(IsAbsence(status), !IsTransient(status));
-    });
-    if (ReasonOf(*reason) != Reason::kTimeout) return *reason;
-    return Error(Reason::kTimeout, reason->message(), " (on shard ", reason - reasons_.begin(),
-                 "; the others have no batch either",
-                 std::ranges::any_of(reasons_, IsAbsence) ? ", or are away)" : ")");
+    if (MakePlan() || !AwaitOffers(shards_, supply_, left, options_.canceller))
+      absl::SleepFor(std::min(pause, left));
   }
 
   absl::StatusOr<Batch> Finish(RecycledBuffers* buffers) {
+    std::vector<Part>& parts = supply_.parts();
     JoinOptions join{
         static_cast<size_t>(request_.slices()), std::numeric_limits<double>::infinity(),
-        request_.has_priority_beta() ? request_.priority_beta() : parts_[0].offer.priority_beta(),
-        buffers};
-    for (const auto& [shard, offer] : offers_) {
+        request_.has_priority_beta() ? request_.priority_beta() : parts[0].offer.priority_beta(),
+        buffers, known_.pads_episodes};
+    for (const auto& [shard, offer] : supply_.offers()) {
       if (offer.smallest_weight() > 0)
         join.smallest_weight = std::min(join.smallest_weight, offer.smallest_weight());
     }
@@ -276,7 +224,9 @@ class Gatherer::Attempt {
       const MutexLock lock(owner_.mutex_);
       return owner_.random_();
     }());
-    RR_ASSIGN_OR_RETURN(Batch batch, Join(parts_, join, random));
+    RR_ASSIGN_OR_RETURN(Batch batch, Join(parts, join, random));
+    batch.epoch = supply_.epoch();
+    batch.ends_epoch = supply_.held() == 0 && IsEpochOver();
     const Shards::Connections connections = shards_.connections();
     for (size_t shard = 0; shard < connections.size(); ++shard) {
       if (connections[shard]->presence().away) batch.missing_shards.push_back(shard);
@@ -288,10 +238,15 @@ class Gatherer::Attempt {
   Shards& shards_;
   const v1::SampleRequest& request_;
   const CallOptions options_;
+  const bool begins_epochs_;
   const std::string kind_;
-  std::vector<Part> parts_;
-  Offers offers_;
+  Supply supply_;
+  Known known_;
+  // Whether it began with the offers of an earlier call.
   bool has_offers_;
+  // In the last exchange, each shard made an offer, was away, or lacked the view.
+  bool has_all_offers_ = false;
+  bool has_doubted_epochs_ = false;
   // For each shard, why it gave no more.
   std::vector<absl::Status> reasons_;
 };
@@ -301,12 +256,12 @@ Gatherer::Gatherer(const v1::TableOptions& options)
 
 absl::StatusOr<Batch> Gatherer::Sample(Shards& shards, const v1::SampleRequest& request,
                                        const CallOptions& options, RecycledBuffers* buffers) {
-  return Attempt(*this, shards, request, options).Sample(buffers);
+  return Attempt(*this, shards, request, options, /*begins_epochs=*/true).Sample(buffers);
 }
 
 absl::StatusOr<bool> Gatherer::CanSample(Shards& shards, const v1::SampleRequest& request,
                                          absl::Time deadline) {
-  return Attempt(*this, shards, request, {deadline}).CanSample();
+  return Attempt(*this, shards, request, {deadline}, /*begins_epochs=*/false).CanSample();
 }
 
 void Gatherer::Expire() {
@@ -318,6 +273,17 @@ void Gatherer::Expire() {
 void Gatherer::Note(size_t shard, const v1::Offer& offer) {
   const MutexLock lock(mutex_);
   if (offers_.contains(shard)) offers_[shard] = offer;
+}
+
+bool Gatherer::IsMendingDue() {
+  const MutexLock lock(mutex_);
+  return absl::Now() >= mended_at_ + absl::Seconds(1);
+}
+
+std::vector<Part> Gatherer::TakeKept(const std::string& kind) {
+  const MutexLock lock(mutex_);
+  auto kept = kept_.extract(kind);
+  return kept ? std::move(kept.mapped()) : std::vector<Part>();
 }
 
 void Gatherer::Keep(const std::string& kind, std::vector<Part> parts) {

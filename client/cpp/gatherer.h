@@ -3,20 +3,19 @@
 #include <cstddef>
 #include <map>
 #include <memory>
+#include <optional>
 #include <random>
 #include <string>
 #include <vector>
 
-#include "client/cpp/parts.h"
 #include "client/cpp/shards.h"
+#include "client/cpp/supply.h"
 
 namespace replayring::client {
 
-// Samples one table from several shards, as docs/shards.md describes. Thread-safe.
+// Samples one view from several shards, as docs/shards.md describes. Thread-safe.
 class Gatherer : public std::enable_shared_from_this<Gatherer> {
  public:
-  using Offers = std::map<size_t, v1::Offer>;
-
   explicit Gatherer(const v1::TableOptions& options);
 
   absl::StatusOr<Batch> Sample(Shards& shards, const v1::SampleRequest& request,
@@ -31,6 +30,15 @@ class Gatherer : public std::enable_shared_from_this<Gatherer> {
  private:
   class Attempt;
 
+  // What the table was last described for. Offers that differ from it call for another look.
+  struct Known {
+    std::optional<uint64_t> fingerprint;
+    bool pads_episodes = false;
+    std::map<size_t, uint64_t> generations;
+  };
+
+  bool IsMendingDue();
+  std::vector<Part> TakeKept(const std::string& kind);
   void Keep(const std::string& kind, std::vector<Part> parts);
 
   Mutex mutex_;
@@ -40,6 +48,7 @@ class Gatherer : public std::enable_shared_from_this<Gatherer> {
   // Counts calls of Expire. Offers that were asked for before the last one are out of date.
   uint64_t expiries_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::Time mended_at_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
+  Known known_ ABSL_GUARDED_BY(mutex_);
   // What was sampled for calls that failed or had gone on, by the kind of request.
   std::map<std::string, std::vector<Part>> kept_ ABSL_GUARDED_BY(mutex_);
 };

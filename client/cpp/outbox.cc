@@ -58,6 +58,13 @@ bool Outbox::HasRoom(size_t bytes, int64_t records) const {
          records <= max_unaccepted_ - unaccepted_;
 }
 
+void Outbox::SetSchema(const v1::Layout& schema) {
+  Seal();
+  v1::WriteRequest request;
+  *request.mutable_schema() = schema;
+  schema_ = std::make_shared<Rope>(replayring::Seal(request));
+}
+
 void Outbox::Put(const Rows& rows, const Run& run, size_t bytes) {
   const bool is_whole_chunk = bytes > kChunkBytes / 2;
   if (is_whole_chunk) Seal();
@@ -96,7 +103,7 @@ void Outbox::Seal() {
 void Outbox::SealWith(const Rope& data) {
   filling_.mutable_chunk()->set_sequence(++sealed_);
   chunks_.push_back({sealed_, std::exchange(filling_records_, 0), std::exchange(filling_bytes_, 0),
-                     replayring::Seal(filling_, data)});
+                     replayring::Seal(filling_, data), schema_});
   filling_.Clear();
 }
 

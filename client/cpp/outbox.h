@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <deque>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -57,6 +58,8 @@ class Outbox {
     int64_t records;
     size_t bytes;
     Rope message;
+    // The request that gives its keys, which must have been sent before it.
+    std::shared_ptr<const Rope> schema;
   };
 
   explicit Outbox(size_t max_bytes) : max_bytes_(max_bytes) {}
@@ -66,6 +69,8 @@ class Outbox {
   void LimitUnaccepted(int64_t records) { max_unaccepted_ = records; }
   bool HasRoom(size_t bytes, int64_t records) const;
 
+  // For the rows that are put from now on.
+  void SetSchema(const v1::Layout& schema);
   // Adds the rows to the chunk that is being filled, and seals that if it is full.
   void Put(const Rows& rows, const Run& run, size_t bytes);
   bool is_filling() const { return filling_records_ > 0; }
@@ -95,6 +100,7 @@ class Outbox {
   std::deque<Chunk> chunks_;
 
   RecycledBuffers buffers_{16};
+  std::shared_ptr<const Rope> schema_;
   v1::WriteRequest filling_;
   std::vector<std::string> parts_;
   int64_t filling_records_ = 0;

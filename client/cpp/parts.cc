@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 #include <tuple>
 #include <utility>
 
 #include "client/cpp/reply.h"
+#include "common/base/limits.h"
 
 namespace replayring::client {
 namespace {
@@ -33,40 +35,99 @@ void Take(std::vector<Part>& parts, size_t slices, bool only_fresh, std::vector<
   }
 }
 
-Tensor JoinLeaf(const Key& key, const std::vector<Part>& parts, const std::vector<Pick>& picks,
-                int64_t rows, RecycledBuffers* buffers) {
+// Consecutive rows of a part, to be repeated so many times.
+struct Piece {
+  size_t part;
+  int64_t first_row;
+  int64_t rows;
+  int64_t times = 1;
+};
+
+// With a `width`, rows are records, and each episode is cut or padded to that many.
+std::vector<Piece> PiecesOf(const std::vector<Part>& parts, const std::vector<Pick>& picks,
+                            std::optional<int64_t> width) {
+  std::vector<Piece> pieces;
+  pieces.reserve(picks.size());
+  for (const Pick& pick : picks) {
+    if (!width) {
+      pieces.push_back({pick.part, pick.first_row, pick.rows});
+      continue;
+    }
+    const int64_t own = parts[pick.part].batch.data.batch_size()[1];
+    pieces.push_back({pick.part, pick.first_row * own, std::min(own, *width)});
+    if (own < *width)
+      pieces.push_back({pick.part, (pick.first_row + 1) * own - 1, 1, *width - own});
+  }
+  return pieces;
+}
+
+// `leading` are the dimensions that count rows in the result, and as many do in the parts.
+Tensor JoinLeaf(const Key& key, const std::vector<Part>& parts, const std::vector<Piece>& pieces,
+                const Shape& leading, RecycledBuffers* buffers) {
   std::vector<Tensor> leaves;
   leaves.reserve(parts.size());
   for (const Part& part : parts) leaves.push_back(part.batch.data.At(key));
   const DType dtype = leaves[0].dtype();
-  const Shape shape = ReplaceLeading(leaves[0].shape(), 1, {rows});
+  const Shape shape = ReplaceLeading(leaves[0].shape(), leading.size(), leading);
+  const int64_t per_row = NumElements(ReplaceLeading(shape, leading.size(), {}));
   if (!IsText(dtype)) {
     Rope bytes;
-    const size_t row_bytes = NumElements(shape) / rows * ItemSize(dtype);
-    for (const Pick& pick : picks) {
-      bytes.Append(
-          leaves[pick.part].bytes().Slice(pick.first_row * row_bytes, pick.rows * row_bytes));
+    const size_t row_bytes = per_row * ItemSize(dtype);
+    for (const Piece& piece : pieces) {
+      const Rope own =
+          leaves[piece.part].bytes().Slice(piece.first_row * row_bytes, piece.rows * row_bytes);
+      bytes.Append(piece.times == 1 ? own : own.Repeated(piece.times));
     }
     return {dtype, shape, buffers != nullptr ? buffers->Join(bytes) : bytes};
   }
   std::vector<std::vector<Bytes>> texts(leaves.size());
   std::ranges::transform(leaves, texts.begin(), &Tensor::texts);
-  const int64_t per_row = NumElements(shape) / rows;
   std::vector<Bytes> joined;
-  for (const Pick& pick : picks) {
-    const auto first = texts[pick.part].begin() + pick.first_row * per_row;
-    joined.insert(joined.end(), first, first + pick.rows * per_row);
+  for (const Piece& piece : pieces) {
+    const auto first = texts[piece.part].begin() + piece.first_row * per_row;
+    for (int64_t i = 0; i < piece.times; ++i)
+      joined.insert(joined.end(), first, first + piece.rows * per_row);
   }
   return Tensor::OfText(joined, shape, dtype).Contiguous();
 }
 
-// What batches must share to be joined: the shape of a slice, and each leaf's key, dtype and shape.
-std::vector<std::tuple<Key, DType, Shape>> RowLayoutOf(const TensorDict& data) {
+// What batches must share to be joined: the shape of a row, and each leaf's key, dtype and shape.
+std::vector<std::tuple<Key, DType, Shape>> RowLayoutOf(const TensorDict& data, size_t leading) {
   std::vector<std::tuple<Key, DType, Shape>> layout = {
-      {Key(), DType::kBool, ReplaceLeading(data.batch_size(), 1, {})}};
+      {Key(), DType::kBool, ReplaceLeading(data.batch_size(), leading, {})}};
   for (const auto& [key, leaf] : data.Leaves())
-    layout.emplace_back(key, leaf.dtype(), ReplaceLeading(leaf.shape(), 1, {}));
+    layout.emplace_back(key, leaf.dtype(), ReplaceLeading(leaf.shape(), leading, {}));
   return layout;
+}
+
+bool HasSparePadding(const Part& part) {
+  const Shape& size = part.batch.data.batch_size();
+  const auto is_padded = [&](const Batch::Slice& slice) { return slice.length < size[1]; };
+  return size.size() == 2 && std::ranges::all_of(part.batch.slices, is_padded);
+}
+
+absl::Status CheckFit(const std::vector<Part>& parts, bool pads_episodes) {
+  if (pads_episodes && !std::ranges::all_of(parts, HasSparePadding))
+    return MalformedReply("a shard's padded episodes have no spare column");
+  const size_t leading = pads_episodes ? 2 : 1;
+  const auto layout = RowLayoutOf(parts[0].batch.data, leading);
+  const auto fits = [&](const Part& part) {
+    return RowLayoutOf(part.batch.data, leading) == layout;
+  };
+  if (std::all_of(parts.begin() + 1, parts.end(), fits)) return absl::OkStatus();
+  return MalformedReply("the shards' parts of a batch have different leaves");
+}
+
+// One long episode widens the others, so the batch can be far larger than its parts.
+absl::Status CheckPaddedSize(const TensorDict& model, int64_t records) {
+  if (records > kMaxRecordsPerCall) {
+    return Error(Reason::kTooLarge, "the padded batch would have ", records,
+                 " records; the limit is ", kMaxRecordsPerCall);
+  }
+  size_t bytes = 0;
+  for (const auto& [key, leaf] : model.Leaves())
+    bytes += NumElements(ReplaceLeading(leaf.shape(), 2, {records})) * ItemSize(leaf.dtype());
+  return CheckBatchBytes("the padded batch", bytes);
 }
 
 }  // namespace
@@ -80,11 +141,9 @@ absl::StatusOr<Part> Part::Decode(const Rope& reply) {
 
 absl::StatusOr<Batch> Join(std::vector<Part>& parts, const JoinOptions& options,
                            std::mt19937_64& random) {
-  const auto layout = RowLayoutOf(parts[0].batch.data);
-  const auto differs = [&](const Part& part) { return RowLayoutOf(part.batch.data) != layout; };
-  if (std::any_of(parts.begin() + 1, parts.end(), differs)) {
+  if (const absl::Status status = CheckFit(parts, options.pads_episodes); !status.ok()) {
     parts.clear();
-    return MalformedReply("the shards' parts of a batch have different leaves");
+    return status;
   }
   std::vector<Pick> picks;
   Take(parts, options.slices, /*only_fresh=*/true, picks);
@@ -105,10 +164,18 @@ absl::StatusOr<Batch> Join(std::vector<Part>& parts, const JoinOptions& options,
     rows += pick.rows;
   }
   const TensorDict& model = parts[0].batch.data;
+  Shape leading = {rows};
+  std::optional<int64_t> width;
+  if (options.pads_episodes) {
+    width = std::ranges::max_element(batch.slices, {}, &Batch::Slice::length)->length;
+    leading.push_back(*width);
+    RR_RETURN_IF_ERROR(CheckPaddedSize(model, rows * *width));
+  }
+  const std::vector<Piece> pieces = PiecesOf(parts, picks, width);
   const std::vector<std::pair<Key, Tensor>> leaves = model.Leaves();
   auto leaf = leaves.begin();
-  batch.data = model.MapLeading(1, {rows}, [&](const Tensor& /*own*/) {
-    return JoinLeaf((leaf++)->first, parts, picks, rows, options.buffers);
+  batch.data = model.MapLeading(leading.size(), leading, [&](const Tensor& /*own*/) {
+    return JoinLeaf((leaf++)->first, parts, pieces, leading, options.buffers);
   });
   return batch;
 }

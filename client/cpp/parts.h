@@ -28,6 +28,8 @@ struct JoinOptions {
   double beta;
   // If null, the tensors stay in the parts' buffers.
   RecycledBuffers* buffers;
+  // The parts are padded episodes, each with a spare column of padding.
+  bool pads_episodes;
 };
 
 // Takes fresh slices first, and the others in a random order. The parts must have enough.

@@ -1,6 +1,6 @@
 #pragma once
 
-// Keeps a table the same on all shards, and finds where its streams belong.
+// Finds the shards on which a table's streams belong.
 
 #include <cstdint>
 #include <string>
@@ -10,13 +10,6 @@
 #include "replayring/v1/service.pb.h"
 
 namespace replayring::client {
-
-// Fails if the shards disagree on the table. Shards that lack the table get it, if the token
-// allows.
-absl::StatusOr<v1::TableInfo> DescribeTable(Shards& shards, const std::string& name,
-                                            absl::Time deadline);
-absl::StatusOr<v1::TableInfo> CreateTable(Shards& shards, const v1::CreateTableRequest& request,
-                                          absl::Time deadline);
 
 struct Placement {
   // The shard of each stream.

@@ -13,7 +13,7 @@
 
 namespace replayring::client {
 
-// Samples ahead on a thread. Get one from Table::Batches. It holds at most `ahead` batches,
+// Samples ahead on a thread. Get one from View::Batches. It holds at most `ahead` batches,
 // counting those on their way, and discards them when it is destroyed. Thread-safe.
 class Prefetcher {
  public:

@@ -4,7 +4,8 @@
 #include <iostream>
 #include <utility>
 
-#include "client/cpp/placement.h"
+#include "client/cpp/agreement.h"
+#include "client/cpp/table_info.h"
 #include "common/base/limits.h"
 
 namespace replayring::client {
@@ -55,9 +56,11 @@ absl::StatusOr<v1::TableInfo> Sender::AwaitOpening(absl::Time deadline) {
   return *info_;
 }
 
-void Sender::SetSchema(const v1::Layout& schema) {
+void Sender::SetSchema(const v1::Layout& schema, const v1::Layout& required) {
   const MutexLock lock(mutex_);
-  *schema_.mutable_schema() = schema;
+  *required_.mutable_schema() = required;
+  outbox_.SetSchema(schema);
+  changed_.NotifyAll();
 }
 
 void Sender::Hurry(bool durably) {
@@ -149,8 +152,8 @@ void Sender::Reconnect() {
   uint64_t progress = 0;
   while (true) {
     const auto connection = session_->shards().At(shard_);
-    const absl::Status status =
-        connection.ok() ? SecondOpinion(Converse(**connection)) : connection.status();
+    const absl::Status ending = connection.ok() ? Converse(**connection) : connection.status();
+    const absl::Status status = connection.ok() ? SecondOpinion(ending) : ending;
     const MutexLock lock(mutex_);
     changed_.NotifyAll();
     if (status.ok()) {
@@ -160,6 +163,8 @@ void Sender::Reconnect() {
     }
     if (!IsTransient(status) && ReasonOf(status) != Reason::kDropped) failure_.Update(status);
     obstacle_ = status;
+    is_refused_ =
+        ReasonOf(ending) == Reason::kNoRoom || ReasonOf(ending) == Reason::kSchemaMismatch;
     if (std::exchange(progress, outbox_.accepted()) < outbox_.accepted()) backoff = {};
     if (!failure_.ok()) return;
     mutex_.Unlock();
@@ -168,7 +173,7 @@ void Sender::Reconnect() {
   }
 }
 
-// Among shards, some errors pass once the list is renewed or the table is copied.
+// Among shards, some errors pass once the list is renewed, the table is copied or keys are added.
 absl::Status Sender::SecondOpinion(const absl::Status& error) {
   Shards& shards = session_->shards();
   const absl::Time deadline = absl::Now() + absl::Seconds(1);
@@ -185,8 +190,19 @@ absl::Status Sender::SecondOpinion(const absl::Status& error) {
   } else if (ReasonOf(error) == Reason::kNotFound && shards.size() > 1) {
     const absl::StatusOr<v1::TableInfo> info = DescribeTable(shards, table, deadline);
     if (info.ok() && known &&
-        info->options().SerializeAsString() != known->options().SerializeAsString())
+        OptionsAtCreation(*info).SerializeAsString() !=
+            OptionsAtCreation(*known).SerializeAsString())
       return error;
+    failure = info.status();
+  } else if (ReasonOf(error) == Reason::kSchemaMismatch && known && shards.size() > 1) {
+    const absl::StatusOr<v1::TableInfo> info = DescribeTable(shards, table, deadline);
+    if (info.ok()) {
+      if (info->options().defaults_size() <= known->options().defaults_size()) return error;
+      return absl::UnavailableError(absl::StrCat("shard ", shard_,
+                                                 " lacks keys that were added on others; if that "
+                                                 "was interrupted, repeating it finishes it (",
+                                                 error.message(), ")"));
+    }
     failure = info.status();
   } else {
     if (absl::IsUnavailable(error)) shards.Reconsider();
@@ -243,17 +259,18 @@ absl::Status Sender::Note(const v1::WriteResponse& response) {
     }
     open_.mutable_open()->set_epoch(opened.epoch());
     open_.mutable_open()->set_table_fingerprint(opened.table_fingerprint());
-    if (opened.info().options().has_samples_per_insert()) {
-      outbox_.LimitUnaccepted(
-          std::max<int64_t>(static_cast<int64_t>(kMaxPacedRecords * share_), 1));
-    }
+    outbox_.LimitUnaccepted(
+        IsPaced(opened.info())
+            ? std::max<int64_t>(static_cast<int64_t>(kMaxPacedRecords * share_), 1)
+            : INT64_MAX);
     info_ = opened.info();
     persistent_ = opened.persistent();
     call_ = Call::kOpen;
   }
   if (!response.waiting_for().empty()) {
     obstacle_ = Error(Reason::kTimeout, "the daemon is waiting for ", response.waiting_for());
-  } else if (response.accepted() > outbox_.accepted() || ReasonOf(obstacle_) != Reason::kNoRoom) {
+    is_refused_ = false;
+  } else if (response.accepted() > outbox_.accepted() || !is_refused_) {
     obstacle_ = absl::OkStatus();
   }
   outbox_.Confirm(response.accepted(), response.durable());
@@ -272,7 +289,11 @@ std::optional<Rope> Sender::AwaitMessage(Sent& sent) {
       return Seal(sync);
     }
     if (const std::optional<Outbox::Chunk> chunk = outbox_.After(sent.chunks)) {
-      if (!std::exchange(sent.schema, true)) return Seal(schema_);
+      // A table that was made anew has no defaults, and would require added keys from then on.
+      if (!info_->has_schema() && !required_.schema().leaves().empty() &&
+          !std::exchange(sent.required, true))
+        return Seal(required_);
+      if (std::exchange(sent.schema, chunk->schema) != chunk->schema) return *chunk->schema;
       sent.chunks = chunk->sequence;
       return chunk->message;
     }

@@ -26,8 +26,9 @@ class Sender {
   Sender& operator=(const Sender&) = delete;
 
   absl::StatusOr<v1::TableInfo> AwaitOpening(absl::Time deadline);
-  // Must come before the first Put.
-  void SetSchema(const v1::Layout& schema);
+  // For the Puts that follow. One must come before the first. `required` is its keys that have no
+  // default.
+  void SetSchema(const v1::Layout& schema, const v1::Layout& required);
 
   // If the runs fit into the outbox at once, it waits until a Put would take them all.
   absl::Status Reserve(const Rows& rows, std::span<const Run> runs, absl::Time deadline);
@@ -46,7 +47,8 @@ class Sender {
   struct Sent {
     uint64_t chunks = 0;
     uint64_t synced = 0;
-    bool schema = false;
+    std::shared_ptr<const Rope> schema;
+    bool required = false;
   };
   std::optional<Rope> AwaitMessage(Sent& sent) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Sends what has gathered. With `durably`, the daemon is asked to sync it without delay.
@@ -69,7 +71,7 @@ class Sender {
   Mutex mutex_;
   CondVar changed_;
   v1::WriteRequest open_ ABSL_GUARDED_BY(mutex_);
-  v1::WriteRequest schema_ ABSL_GUARDED_BY(mutex_);
+  v1::WriteRequest required_ ABSL_GUARDED_BY(mutex_);
   std::optional<v1::TableInfo> info_ ABSL_GUARDED_BY(mutex_);
   Outbox outbox_ ABSL_GUARDED_BY(mutex_);
   bool persistent_ ABSL_GUARDED_BY(mutex_) = false;
@@ -79,6 +81,8 @@ class Sender {
   // Why the last call ended or the chunks are not moving, and an error that ends the writer.
   absl::Status obstacle_ ABSL_GUARDED_BY(mutex_);
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);
+  // The obstacle is a refusal of chunks, which a new call's opening does not disprove.
+  bool is_refused_ ABSL_GUARDED_BY(mutex_) = false;
   enum class Call : uint8_t { kOpening, kOpen, kOver };
   Call call_ ABSL_GUARDED_BY(mutex_) = Call::kOver;
   enum class Life : uint8_t { kWriting, kClosing, kClosed };

@@ -38,20 +38,32 @@ bool Session::IsFar() {
   return shards_.size() == 1;
 }
 
-std::shared_ptr<Gatherer> Session::GathererOf(const v1::TableInfo& table) {
+std::shared_ptr<Gatherer> Session::GathererOf(const std::string& table, const std::string& view,
+                                              const v1::TableOptions& options) {
   const MutexLock lock(mutex_);
-  std::shared_ptr<Gatherer>& gatherer = gatherers_[table.name()];
-  if (gatherer == nullptr) gatherer = std::make_shared<Gatherer>(table.options());
+  std::shared_ptr<Gatherer>& gatherer = gatherers_[table][view];
+  if (gatherer == nullptr) gatherer = std::make_shared<Gatherer>(options);
   return gatherer;
 }
 
-std::shared_ptr<Gatherer> Session::FindGatherer(const std::string& table) {
+std::shared_ptr<Gatherer> Session::FindGatherer(const std::string& table, const std::string& view) {
   const MutexLock lock(mutex_);
-  const auto found = gatherers_.find(table);
-  return found == gatherers_.end() ? nullptr : found->second;
+  const auto views = gatherers_.find(table);
+  return views != gatherers_.end() && views->second.contains(view) ? views->second[view] : nullptr;
 }
 
-void Session::ForgetGatherer(const std::string& table) {
+void Session::ExpireOffers(const std::string& table) {
+  const MutexLock lock(mutex_);
+  if (!gatherers_.contains(table)) return;
+  for (const auto& [view, gatherer] : gatherers_[table]) gatherer->Expire();
+}
+
+void Session::ForgetGatherer(const std::string& table, const std::string& view) {
+  const MutexLock lock(mutex_);
+  if (gatherers_.contains(table)) gatherers_[table].erase(view);
+}
+
+void Session::ForgetGatherers(const std::string& table) {
   const MutexLock lock(mutex_);
   gatherers_.erase(table);
 }

@@ -40,10 +40,15 @@ class Session {
   // Whether there is one daemon, and round trips to it are slow enough to be worth overlapping.
   bool IsFar();
 
-  std::shared_ptr<Gatherer> GathererOf(const v1::TableInfo& table);
-  // Null unless the table has been sampled from shards.
-  std::shared_ptr<Gatherer> FindGatherer(const std::string& table);
-  void ForgetGatherer(const std::string& table);
+  // `options` give a new one its seed.
+  std::shared_ptr<Gatherer> GathererOf(const std::string& table, const std::string& view,
+                                       const v1::TableOptions& options);
+  // Null unless the view has been sampled from shards.
+  std::shared_ptr<Gatherer> FindGatherer(const std::string& table, const std::string& view);
+  // For when this process has changed the table: the next sample of each view asks first.
+  void ExpireOffers(const std::string& table);
+  void ForgetGatherer(const std::string& table, const std::string& view);
+  void ForgetGatherers(const std::string& table);
 
  private:
   Shards shards_;
@@ -52,7 +57,9 @@ class Session {
   SharedMemory shared_memory_;
   RecycledBuffers buffers_;
   Mutex mutex_;
-  std::map<std::string, std::shared_ptr<Gatherer>> gatherers_ ABSL_GUARDED_BY(mutex_);
+  // By table and view.
+  std::map<std::string, std::map<std::string, std::shared_ptr<Gatherer>>> gatherers_
+      ABSL_GUARDED_BY(mutex_);
   // Last, so that its thread ends before the rest does.
   UpdateQueue updates_;
 };

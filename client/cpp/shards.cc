@@ -85,7 +85,7 @@ class Broadcast {
         replies_.lacking[outcome->shard] = status;
       } else if (HasGrown(status)) {
         has_grown = true;
-      } else if (IsTransient(status) || IsAbsence(status)) {
+      } else if (options_.Retries(status) || IsAbsence(status)) {
         obstacles_[outcome->shard] = status;
       } else {
         return status;

@@ -25,6 +25,11 @@ struct Replies {
     return found.empty() && !lacking.empty() ? lacking.begin()->second : absl::OkStatus();
   }
 
+  // NOT_FOUND if any shard said so.
+  absl::Status CheckAll() const {
+    return lacking.empty() ? absl::OkStatus() : lacking.begin()->second;
+  }
+
   // Parses the replies in `found`. It is NOT_FOUND if every shard that answered said so.
   template <typename Response>
   absl::StatusOr<std::map<size_t, Response>> Parse() const {

@@ -15,9 +15,21 @@ struct Share {
   bool operator==(const Share&) const = default;
 };
 
+struct Demand {
+  int64_t slices;
+  bool fresh;
+  // Without a fallback, this many will do.
+  int64_t at_least;
+  // Slices are drawn from it without replacement, and fewer will do if they are its last.
+  std::optional<uint64_t> epoch;
+};
+
 // How many slices of a batch each shard gives, or nothing if they have too few. `uniform` draws
 // from [0, 1). tests/vectors/split.json pins it for all clients.
-std::optional<std::vector<Share>> Split(const std::vector<v1::Offer>& offers, int64_t slices,
-                                        bool fresh, absl::FunctionRef<double()> uniform);
+std::optional<std::vector<Share>> Split(const std::vector<v1::Offer>& offers, const Demand& demand,
+                                        absl::FunctionRef<double()> uniform);
+
+// What a shard has yet to serve of an epoch, which is all its units if it has not begun that.
+int64_t UnitsLeft(const v1::Offer& offer, uint64_t epoch);
 
 }  // namespace replayring::client

@@ -3,20 +3,83 @@
 #include <algorithm>
 #include <utility>
 
+#include "client/cpp/agreement.h"
 #include "client/cpp/encoded_update.h"
 #include "client/cpp/session.h"
+#include "client/cpp/table_info.h"
+#include "common/base/limits.h"
 #include "common/wire/codec.h"
 
 namespace replayring::client {
 
 Table::Table(std::shared_ptr<Session> session, v1::TableInfo info)
-    : session_(std::move(session)), info_(std::make_shared<v1::TableInfo>(std::move(info))) {}
+    : View(std::move(session), std::move(info), kDefaultView) {}
 
-template <typename Request>
-Request Table::NewRequest() const {
-  Request request;
-  request.set_table(name());
-  return request;
+absl::StatusOr<std::optional<Schema>> Table::GetSchema() const {
+  RR_ASSIGN_OR_RETURN(const v1::TableInfo info,
+                      DescribeTable(session_->shards(), name(), session_->DeadlineOf({})));
+  if (!info.has_schema()) return std::optional<Schema>();
+  RR_ASSIGN_OR_RETURN(Schema schema, FullSchema(info.schema(), info.options()));
+  return std::optional(std::move(schema));
+}
+
+absl::Status AddDefaults(const TensorDict& values, v1::TableOptions& options) {
+  if (!values.batch_size().empty()) {
+    return Error(Reason::kBadOptions, "defaults must be one record, but have the batch size ",
+                 ShapeName(values.batch_size()));
+  }
+  RR_ASSIGN_OR_RETURN(const Schema schema, Schema::Of(values, 0));
+  RR_ASSIGN_OR_RETURN(const std::vector<Tensor> columns, schema.Columns(values, {}));
+  for (size_t i = 0; i < columns.size(); ++i) {
+    const Field& field = schema.fields()[i];
+    v1::TableOptions::Default& entry = *options.add_defaults();
+    *entry.mutable_key() = EncodeKey(field.key);
+    entry.set_dtype(static_cast<v1::DType>(field.dtype));
+    entry.mutable_shape()->Add(field.shape.begin(), field.shape.end());
+    entry.set_value(std::string(columns[i].bytes().Flatten().view()));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Table::AddKeys(const TensorDict& values, const AlterOptions& how) {
+  v1::TableOptions added;
+  RR_RETURN_IF_ERROR(AddDefaults(values, added));
+  return Alter(added, {"defaults"}, how);
+}
+
+absl::StatusOr<View> Table::CreateView(const std::string& view, const v1::TableOptions& options,
+                                       Timeout timeout) const {
+  RR_RETURN_IF_ERROR(CheckName("view name", view));
+  auto request = NewRequest<v1::CreateViewRequest>();
+  request.set_view(view);
+  *request.mutable_options() = options;
+  RR_ASSIGN_OR_RETURN(v1::TableInfo info, client::CreateView(session_->shards(), request,
+                                                             session_->DeadlineOf(timeout)));
+  if (FindOptions(info, view) == nullptr) return NoSuchView(name(), view);
+  session_->ExpireOffers(name());
+  return View(session_, std::move(info), view);
+}
+
+absl::StatusOr<View> Table::GetView(const std::string& view) const {
+  RR_ASSIGN_OR_RETURN(v1::TableInfo info,
+                      DescribeView(session_->shards(), name(), view, session_->DeadlineOf({})));
+  return View(session_, std::move(info), view);
+}
+
+absl::StatusOr<std::vector<std::string>> Table::ListViews() const {
+  RR_ASSIGN_OR_RETURN(const v1::TableInfo info,
+                      DescribeTable(session_->shards(), name(), session_->DeadlineOf({})));
+  std::vector<std::string> names = {kDefaultView};
+  for (const v1::ViewInfo& view : info.views()) names.push_back(view.name());
+  return names;
+}
+
+absl::Status Table::DropView(const std::string& view) const {
+  auto request = NewRequest<v1::DropViewRequest>();
+  request.set_view(view);
+  RR_RETURN_IF_ERROR(Command("DropView", request));
+  session_->ForgetGatherer(name(), view);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Writer> Table::OpenWriter(const std::string& stream,
@@ -33,67 +96,11 @@ absl::StatusOr<VectorWriter> Table::OpenVectorWriter(const std::vector<std::stri
   return writer;
 }
 
-Prefetcher::Fetch Table::Sampler(int64_t slices, const SampleOptions& options) const {
-  auto request = NewRequest<v1::SampleRequest>();
-  request.set_slices(slices);
-  request.set_fresh(options.fresh);
-  for (const Key& key : options.keys) *request.add_keys() = EncodeKey(key);
-  if (const auto& pad = options.pad_value;
-      pad && pad->kind() <= DTypeKind::kInteger && pad->Fits(DType::kInt64)) {
-    request.set_pad_int(static_cast<int64_t>(pad->real()));
-  } else if (pad) {
-    request.set_pad_float(static_cast<double>(pad->real()));
-  }
-  if (options.beta) request.set_priority_beta(*options.beta);
-  request.add_accepted_codecs(v1::CODEC_LZ4);
-  request.add_accepted_codecs(v1::CODEC_ZSTD);
-
-  return [session = session_, info = info_, request, message = Seal(request),
-          contiguous = options.contiguous](absl::Time deadline,
-                                           Canceller* canceller) -> absl::StatusOr<Batch> {
-    const CallOptions call{deadline, v1::SampleRequest::kTimeoutSecondsFieldNumber, canceller};
-    RR_ASSIGN_OR_RETURN(std::optional<Batch> batch, session->SampleOnly(message, call, contiguous));
-    if (batch) return *std::move(batch);
-    return session->GathererOf(*info)->Sample(session->shards(), request, call,
-                                              contiguous ? &session->buffers() : nullptr);
-  };
-}
-
-absl::StatusOr<Batch> Table::Sample(int64_t slices, const SampleOptions& options) const {
-  return Sampler(slices, options)(session_->DeadlineOf(options.timeout), nullptr);
-}
-
-std::unique_ptr<Prefetcher> Table::Batches(int64_t slices, size_t prefetch,
-                                           const SampleOptions& options) const {
-  // Requests that overlap may be served in any order, and a seed promises one.
-  auto may_pipeline = [session = session_, is_seeded = info_->options().has_seed()] {
-    return !is_seeded && session->IsFar();
-  };
-  return std::make_unique<Prefetcher>(Sampler(slices, options), std::move(may_pipeline), prefetch,
-                                      options.timeout.value_or(session_->timeout()));
-}
-
-absl::StatusOr<bool> Table::CanSample(int64_t slices, bool fresh) const {
-  auto request = NewRequest<v1::CanSampleRequest>();
-  request.set_slices(slices);
-  request.set_fresh(fresh);
-  const absl::Time deadline = session_->DeadlineOf({});
-  RR_ASSIGN_OR_RETURN(const std::optional<Rope> reply,
-                      session_->shards().CallOnly("CanSample", Seal(request), {deadline}));
-  if (v1::CanSampleResponse response; reply) {
-    RR_RETURN_IF_ERROR(ParseReply(*reply, response).status());
-    return response.can_sample();
-  }
-  auto sample = NewRequest<v1::SampleRequest>();
-  sample.set_slices(slices);
-  sample.set_fresh(fresh);
-  return session_->GathererOf(*info_)->CanSample(session_->shards(), sample, deadline);
-}
-
-absl::StatusOr<TensorDict> Table::Read(const std::string& stream,
-                                       const ReadOptions& options) const {
+absl::StatusOr<Rope> Table::ReadStream(const std::string& stream, const ReadOptions& options,
+                                       bool positions_only, v1::ReadResponse& response) const {
   auto request = NewRequest<v1::ReadRequest>();
   request.set_stream(stream);
+  request.set_positions_only(positions_only);
   if (options.start) request.set_start(*options.start);
   if (options.stop) request.set_stop(*options.stop);
   for (const Key& key : options.keys) *request.add_keys() = EncodeKey(key);
@@ -101,28 +108,33 @@ absl::StatusOr<TensorDict> Table::Read(const std::string& stream,
       const Replies replies,
       session_->shards().Ask("Read", Seal(request), Need::kOne, {session_->DeadlineOf({})}));
   RR_RETURN_IF_ERROR(replies.CheckAny());
+  return ParseReply(replies.found.begin()->second, response);
+}
+
+absl::StatusOr<TensorDict> Table::Read(const std::string& stream,
+                                       const ReadOptions& options) const {
   v1::ReadResponse response;
-  RR_ASSIGN_OR_RETURN(const Rope data, ParseReply(replies.found.begin()->second, response));
+  RR_ASSIGN_OR_RETURN(const Rope data,
+                      ReadStream(stream, options, /*positions_only=*/false, response));
   return FromReply(DecodeTensorDict(response.records(), session_->buffers().Join(data)));
 }
 
-absl::StatusOr<Outcomes> Table::SendUpdate(const absl::StatusOr<EncodedUpdate>& update,
-                                           Timeout timeout) const {
-  RR_RETURN_IF_ERROR(update.status());
-  RR_RETURN_IF_ERROR(FlushUpdates(timeout));
-  return update->Send(*session_, timeout);
-}
-
-absl::StatusOr<Table::FutureOutcomes> Table::QueueUpdate(absl::StatusOr<EncodedUpdate> update,
-                                                         Timeout timeout) const {
-  RR_RETURN_IF_ERROR(update.status());
-  update->OwnBytes();
-  const size_t bytes = update->size();
-  // The queue is part of the session, and is emptied before the session goes.
-  auto send = [session = session_.get(), update = *std::move(update), timeout] {
-    return update.Send(*session, timeout);
-  };
-  return session_->updates().Submit(std::move(send), bytes, session_->DeadlineOf(timeout));
+absl::StatusOr<Tensor> Table::Handles(const std::string& stream, std::optional<int64_t> start,
+                                      std::optional<int64_t> stop) const {
+  v1::ReadResponse held;
+  RR_RETURN_IF_ERROR(ReadStream(stream, {start, stop}, /*positions_only=*/true, held).status());
+  if (held.start() < 0 || held.stop() < held.start())
+    return MalformedReply("its positions are no range");
+  const int64_t count = held.stop() - held.start();
+  if (count > kMaxRecordsPerCall) {
+    return Error(Reason::kTooLarge, "the range has ", count, " records; the limit is ",
+                 kMaxRecordsPerCall);
+  }
+  std::vector<int64_t> pairs;
+  pairs.reserve(2 * count);
+  for (int64_t position = held.start(); position < held.stop(); ++position)
+    pairs.insert(pairs.end(), {static_cast<int64_t>(held.stream_id()), position});
+  return Tensor::Of<int64_t>(pairs, {count, 2});
 }
 
 absl::StatusOr<Outcomes> Table::Update(const Tensor& handles, const TensorDict& patch,
@@ -134,49 +146,6 @@ absl::StatusOr<Table::FutureOutcomes> Table::UpdateAsync(const Tensor& handles,
                                                          const TensorDict& patch,
                                                          const UpdateOptions& options) const {
   return QueueUpdate(EncodedUpdate::OfPatch(name(), handles, patch, options), options.timeout);
-}
-
-absl::StatusOr<Outcomes> Table::UpdatePriorities(const Tensor& handles, const Tensor& priorities,
-                                                 Timeout timeout) const {
-  return SendUpdate(EncodedUpdate::OfPriorities(name(), handles, priorities), timeout);
-}
-
-absl::StatusOr<Table::FutureOutcomes> Table::UpdatePrioritiesAsync(const Tensor& handles,
-                                                                   const Tensor& priorities,
-                                                                   Timeout timeout) const {
-  return QueueUpdate(EncodedUpdate::OfPriorities(name(), handles, priorities), timeout);
-}
-
-absl::Status Table::FlushUpdates(Timeout timeout) const {
-  return session_->updates().Flush(session_->DeadlineOf(timeout));
-}
-
-void AddStats(const v1::TableStats& shard, v1::TableStats& sum) {
-  using google::protobuf::FieldDescriptor;
-  const google::protobuf::Reflection& access = *v1::TableStats::GetReflection();
-  sum.set_name(shard.name());
-  for (int i = 0; i < v1::TableStats::descriptor()->field_count(); ++i) {
-    const FieldDescriptor* field = v1::TableStats::descriptor()->field(i);
-    if (field->type() == FieldDescriptor::TYPE_INT64) {
-      access.SetInt64(&sum, field, access.GetInt64(sum, field) + access.GetInt64(shard, field));
-    } else if (field->type() == FieldDescriptor::TYPE_DOUBLE) {
-      access.SetDouble(&sum, field,
-                       std::max(access.GetDouble(sum, field), access.GetDouble(shard, field)));
-    }
-  }
-}
-
-absl::StatusOr<v1::TableStats> Table::Stats(std::vector<size_t>* missing_shards) const {
-  RR_ASSIGN_OR_RETURN(const Replies replies,
-                      session_->shards().Ask("Stats", Seal(NewRequest<v1::StatsRequest>()),
-                                             Need::kOne, {session_->DeadlineOf({})}));
-  RR_ASSIGN_OR_RETURN(const auto responses, replies.Parse<v1::StatsResponse>());
-  if (missing_shards != nullptr) *missing_shards = replies.away;
-  v1::TableStats sum;
-  for (const auto& [shard, response] : responses) {
-    for (const v1::TableStats& stats : response.tables()) AddStats(stats, sum);
-  }
-  return sum;
 }
 
 absl::StatusOr<std::vector<v1::StreamInfo>> Table::Streams() const {
@@ -196,7 +165,7 @@ absl::StatusOr<std::vector<v1::StreamInfo>> Table::Streams() const {
 absl::Status Table::Command(const char* method,
                             const google::protobuf::MessageLite& request) const {
   RR_RETURN_IF_ERROR(session_->shards().Command(method, Seal(request), {session_->DeadlineOf({})}));
-  if (const auto gatherer = session_->FindGatherer(name())) gatherer->Expire();
+  session_->ExpireOffers(name());
   return absl::OkStatus();
 }
 
@@ -206,7 +175,7 @@ absl::Status Table::EndStreams() const {
 
 absl::Status Table::Clear() const {
   RR_RETURN_IF_ERROR(Command("ClearTable", NewRequest<v1::ClearTableRequest>()));
-  session_->ForgetGatherer(name());
+  session_->ForgetGatherers(name());
   return absl::OkStatus();
 }
 

@@ -5,10 +5,11 @@
 #include <random>
 #include <utility>
 
+#include "client/cpp/agreement.h"
 #include "client/cpp/placement.h"
 #include "client/cpp/sender.h"
+#include "client/cpp/write_rules.h"
 #include "common/wire/codec.h"
-#include "common/wire/table_rules.h"
 
 namespace replayring::client {
 namespace {
@@ -86,39 +87,33 @@ absl::Status WriterBase::TryOpen(const v1::WriteRequest::Open& claim, const Writ
     senders_.push_back(std::make_unique<Sender>(session_, shard, std::move(open), options, share));
   }
   for (const std::unique_ptr<Sender>& sender : senders_) {
-    RR_ASSIGN_OR_RETURN(const v1::TableInfo info, sender->AwaitOpening(deadline));
-    options_ = info.options();
-    if (info.has_schema()) RR_RETURN_IF_ERROR(UseSchema(info.schema()));
+    RR_ASSIGN_OR_RETURN(v1::TableInfo info, sender->AwaitOpening(deadline));
+    RR_RETURN_IF_ERROR(Learn(std::move(info)));
   }
   return absl::OkStatus();
 }
 
-absl::Status WriterBase::UseSchema(const v1::Layout& layout) {
-  RR_ASSIGN_OR_RETURN(schema_, FromReply(DecodeSchema(layout)));
-  for (const std::unique_ptr<Sender>& sender : senders_) sender->SetSchema(layout);
+absl::Status WriterBase::Learn(v1::TableInfo info) {
+  // A shard gets the schema only with its first records.
+  if (!info.has_schema() && rules_ != nullptr && rules_->info().has_schema())
+    *info.mutable_schema() = rules_->info().schema();
+  RR_ASSIGN_OR_RETURN(WriteRules rules, WriteRules::Create(std::move(info)));
+  rules_ = std::make_unique<WriteRules>(std::move(rules));
   return absl::OkStatus();
 }
 
-// Checks all that the daemon would refuse, since its refusal would end the writer.
-absl::StatusOr<std::vector<Tensor>> WriterBase::CheckedColumns(const Schema& schema,
-                                                               const TensorDict& records,
-                                                               const Shape& leading) const {
-  RR_ASSIGN_OR_RETURN(std::vector<Tensor> columns, schema.Columns(records, leading));
-  RR_RETURN_IF_ERROR(CheckRecords(schema, options_, columns));
-  return columns;
+absl::Status WriterBase::LookAgain(absl::Time deadline) {
+  RR_ASSIGN_OR_RETURN(v1::TableInfo info, DescribeTable(session_->shards(), table_, deadline));
+  return Learn(std::move(info));
 }
 
 absl::Status WriterBase::AgreeOnSchema(const TensorDict& records, const Shape& leading,
-                                       Timeout timeout) {
-  const absl::Time deadline = session_->DeadlineOf(timeout);
-  if (session_->shards().size() > 1) {
-    RR_ASSIGN_OR_RETURN(const v1::TableInfo info,
-                        DescribeTable(session_->shards(), table_, deadline));
-    if (info.has_schema()) return UseSchema(info.schema());
-  }
+                                       absl::Time deadline) {
+  RR_RETURN_IF_ERROR(LookAgain(deadline));
+  if (rules_->info().has_schema()) return absl::OkStatus();
   RR_ASSIGN_OR_RETURN(const Schema proposed, Schema::Of(records, leading.size()));
   // Records that are refused must not give the table its schema.
-  RR_RETURN_IF_ERROR(CheckedColumns(proposed, records, leading).status());
+  RR_RETURN_IF_ERROR(rules_->Columns(proposed, records, leading).status());
   v1::ProposeSchemaRequest request;
   request.set_table(table_);
   *request.mutable_schema() = EncodeSchema(proposed);
@@ -126,7 +121,38 @@ absl::Status WriterBase::AgreeOnSchema(const TensorDict& records, const Shape& l
   v1::ProposeSchemaResponse response;
   RR_RETURN_IF_ERROR(
       session_->Call(0, "ProposeSchema", Seal(request), response, {deadline}).status());
-  return UseSchema(response.schema());
+  v1::TableInfo info = rules_->info();
+  *info.mutable_schema() = response.schema();
+  return Learn(std::move(info));
+}
+
+absl::StatusOr<std::vector<Tensor>> WriterBase::ColumnsOf(const TensorDict& records,
+                                                          const Shape& leading) {
+  if (schema_) {
+    absl::StatusOr<std::vector<Tensor>> columns = rules_->Columns(*schema_, records, leading);
+    if (columns.ok()) return columns;
+  }
+  RR_ASSIGN_OR_RETURN(Schema schema, rules_->SchemaFor(records, leading));
+  RR_ASSIGN_OR_RETURN(std::vector<Tensor> columns, rules_->Columns(schema, records, leading));
+  const v1::Layout layout = EncodeSchema(schema);
+  const v1::Layout required = rules_->RequiredLayout();
+  for (const std::unique_ptr<Sender>& sender : senders_) sender->SetSchema(layout, required);
+  schema_ = std::move(schema);
+  return columns;
+}
+
+absl::StatusOr<std::vector<Tensor>> WriterBase::Admit(const TensorDict& records,
+                                                      const Shape& leading, absl::Time deadline) {
+  if (!rules_->info().has_schema()) RR_RETURN_IF_ERROR(AgreeOnSchema(records, leading, deadline));
+  absl::StatusOr<std::vector<Tensor>> columns = ColumnsOf(records, leading);
+  if (columns.ok()) return columns;
+  // The table may have been altered. Only a new key is worth waiting for a daemon that is away.
+  if (!rules_->KnowsKeysOf(records)) {
+    RR_RETURN_IF_ERROR(WithContext(LookAgain(deadline), "looking for added keys"));
+  } else if (!LookAgain(absl::Now()).ok()) {
+    return columns;
+  }
+  return ColumnsOf(records, leading);
 }
 
 absl::Status WriterBase::Write(const TensorDict& records, bool has_streams, bool has_time,
@@ -142,12 +168,11 @@ absl::Status WriterBase::Write(const TensorDict& records, bool has_streams, bool
     return Error(Reason::kBadRequest, "the mask must be ", TypeName(DType::kBool, leading),
                  ", not ", TypeName(mask->dtype(), mask->shape()));
   }
-  if (!schema_) RR_RETURN_IF_ERROR(AgreeOnSchema(records, leading, timeout));
-  RR_ASSIGN_OR_RETURN(std::vector<Tensor> columns, CheckedColumns(*schema_, records, leading));
+  const absl::Time deadline = session_->DeadlineOf(timeout);
+  RR_ASSIGN_OR_RETURN(std::vector<Tensor> columns, Admit(records, leading, deadline));
   const Bytes flags = mask ? mask->bytes().Flatten() : Bytes();
   return Put(Rows(std::move(columns)),
-             ListRuns(streams_, has_time ? leading.back() : 1, flags.data),
-             session_->DeadlineOf(timeout));
+             ListRuns(streams_, has_time ? leading.back() : 1, flags.data), deadline);
 }
 
 absl::Status WriterBase::Put(const Rows& rows, const std::vector<Run>& runs, absl::Time deadline) {
@@ -178,7 +203,7 @@ absl::Status WriterBase::FinishAll(Timeout timeout, Finish finish) {
   absl::Status status;
   for (const std::unique_ptr<Sender>& sender : senders_) status.Update(finish(*sender, deadline));
   // This client's next sample is to see the records.
-  if (const auto gatherer = session_->FindGatherer(table_)) gatherer->Expire();
+  session_->ExpireOffers(table_);
   return status;
 }
 

@@ -18,6 +18,7 @@ class Rows;
 class Sender;
 struct Run;
 class Session;
+class WriteRules;
 
 struct WriterOptions {
   // Leave no gap if the stream's last writer was closed.
@@ -30,7 +31,8 @@ struct WriterOptions {
 
 // What Writer and VectorWriter share. They copy records, return, and send them in the background,
 // each exactly once and in order. Use one from one thread at a time. A call that is refused stores
-// nothing and leaves the writer usable.
+// nothing and leaves the writer usable. The records of any call may have or lack the keys that have
+// defaults, also those that were added after it was opened.
 class WriterBase {
  public:
   WriterBase(std::shared_ptr<Session> session, std::string table);
@@ -58,20 +60,23 @@ class WriterBase {
  private:
   absl::Status TryOpen(const v1::WriteRequest::Open& claim, const WriterOptions& options,
                        absl::Time deadline);
-  absl::Status UseSchema(const v1::Layout& layout);
+  absl::Status Learn(v1::TableInfo info);
+  absl::Status LookAgain(absl::Time deadline);
   absl::Status Put(const Rows& rows, const std::vector<Run>& runs, absl::Time deadline);
   // Starts `finish` on every sender before it waits for any.
   template <typename Finish>
   absl::Status FinishAll(Timeout timeout, Finish finish);
-  absl::Status AgreeOnSchema(const TensorDict& records, const Shape& leading, Timeout timeout);
-  absl::StatusOr<std::vector<Tensor>> CheckedColumns(const Schema& schema,
-                                                     const TensorDict& records,
-                                                     const Shape& leading) const;
+  absl::Status AgreeOnSchema(const TensorDict& records, const Shape& leading, absl::Time deadline);
+  // These also give the senders the records' schema, if it is not that of the last ones.
+  absl::StatusOr<std::vector<Tensor>> Admit(const TensorDict& records, const Shape& leading,
+                                            absl::Time deadline);
+  absl::StatusOr<std::vector<Tensor>> ColumnsOf(const TensorDict& records, const Shape& leading);
 
   std::shared_ptr<Session> session_;
   std::string table_;
   int64_t streams_ = 0;
-  v1::TableOptions options_;
+  std::unique_ptr<WriteRules> rules_;
+  // That of the last records.
   std::optional<Schema> schema_;
   // One for each shard that has some of the streams; and for each stream, which and its number
   // there.

@@ -20,19 +20,23 @@ type Slice struct {
 	// Length leaves out padding.
 	Length int64
 	Fresh  bool
-	// Weight is the importance weight: 1 for a fresh slice, and in a table without priorities.
+	// Weight is the importance weight: 1 for a fresh slice, and in a view without priorities.
 	Weight float32
 }
 
 // Batch is sampled slices, fresh ones first.
 type Batch struct {
 	Data TensorDict
-	// Size is what the shapes in Data start with: [slices, L]. In a table of transitions, or one
-	// whose slices can be short and unpadded, it is [records], and the lengths divide it.
+	// Size is what the shapes in Data start with: [slices, L], or [episodes, longest]. For transitions,
+	// and for slices or episodes that can differ in length and are not padded, it is [records], which
+	// the lengths divide.
 	Size   []int64
 	Slices []Slice
 	// MissingShards were away, and so have no part in it.
 	MissingShards []int
+	// With the fallback EPOCH: the epoch that it belongs to, counted from 1, and whether that is over.
+	Epoch     uint64
+	EndsEpoch bool
 }
 
 // Handles returns one for each record, in row-major order.
@@ -67,9 +71,8 @@ func decodeBatch(reply []byte) (*Batch, *pb.Offer, error) {
 		return nil, nil, err
 	}
 	s, inconsistent := response.GetSlices(), malformed(errors.New("its slices do not match its data"))
-	const maxRecords = 1 << 24
 	n := len(s.GetStarts())
-	if n == 0 || len(s.Streams) != n || len(s.Lengths) != n || (len(s.Weights) != n && len(s.Weights) != 0) ||
+	if (n == 0 && !s.GetEndsEpoch()) || len(s.Streams) != n || len(s.Lengths) != n || (len(s.Weights) != n && len(s.Weights) != 0) ||
 		len(batch.Size) < 1 || len(batch.Size) > 2 {
 		return nil, nil, inconsistent
 	}
@@ -87,5 +90,6 @@ func decodeBatch(reply []byte) (*Batch, *pb.Offer, error) {
 	if total != batch.Size[0] || count(batch.Size) > maxRecords {
 		return nil, nil, inconsistent
 	}
+	batch.Epoch, batch.EndsEpoch = s.Epoch, s.EndsEpoch
 	return batch, response.Offer, nil
 }

@@ -81,7 +81,7 @@ func (b *broadcast) collect(ctx context.Context) (changed bool, err error) {
 			b.lacking[ended.shard] = ended.err
 		case reasonOf(ended.err) == shardsChanged:
 			changed = true
-		case isTransient(ended.err) || isAbsence(ended.err):
+		case b.request.retries(ended.err) || isAbsence(ended.err):
 			b.obstacles[ended.shard] = ended.err
 		default:
 			return false, ended.err

@@ -35,7 +35,7 @@ type TableOptions = pb.TableOptions
 type Client struct {
 	shards  *shards
 	timeout time.Duration
-	// For each table that has been sampled from shards.
+	// For each view that has been sampled from shards.
 	gatherers sync.Map
 }
 
@@ -84,8 +84,8 @@ func (c *Client) command(ctx context.Context, r request, header proto.Message) e
 	return c.shards.command(ctx, r, header)
 }
 
-// CreateTable returns the table that exists, if it has the same options. An example record gives
-// the schema, and if that is nil the first write does.
+// CreateTable returns the table that exists, if it has these options or was created with them. An
+// example record gives the schema, and if that is nil the first write does.
 func (c *Client) CreateTable(ctx context.Context, name string, options *TableOptions, example TensorDict) (*Table, error) {
 	ctx, cancel := c.limit(ctx)
 	defer cancel()
@@ -101,7 +101,7 @@ func (c *Client) CreateTable(ctx context.Context, name string, options *TableOpt
 	if err != nil {
 		return nil, err
 	}
-	return &Table{c, info}, nil
+	return newTable(c, name, info)
 }
 
 // Table returns a table that exists.
@@ -112,7 +112,7 @@ func (c *Client) Table(ctx context.Context, name string) (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Table{c, info}, nil
+	return newTable(c, name, info)
 }
 
 // ListTables returns their names in order.
@@ -129,7 +129,7 @@ func (c *Client) ListTables(ctx context.Context) (names []string, err error) {
 
 // DropTable removes a table and its records.
 func (c *Client) DropTable(ctx context.Context, name string) error {
-	defer c.gatherers.Delete(name)
+	defer c.forgetGatherers(name)
 	return c.command(ctx, request{method: "DropTable"}, &pb.DropTableRequest{Table: name})
 }
 

@@ -28,6 +28,12 @@ type request struct {
 	message message
 	// The number of its timeout_seconds, if it has one.
 	timeoutField protowire.Number
+	// NO_ROOM is its error at once.
+	needsRoomNow bool
+}
+
+func (r request) retries(err error) bool {
+	return isTransient(err) && !(r.needsRoomNow && reasonOf(err) == "NO_ROOM")
 }
 
 // pauses are those between retries.
@@ -212,7 +218,7 @@ func (c *connection) call(ctx context.Context, r request) ([]byte, error) {
 		if isCancelled(ctx) {
 			return nil, context.Canceled
 		}
-		if reply, err := c.attempt(ctx, r); !isTransient(err) || ctx.Err() != nil {
+		if reply, err := c.attempt(ctx, r); !r.retries(err) || ctx.Err() != nil {
 			return reply, err
 		}
 	}

@@ -80,6 +80,14 @@ func blame(key []string, err error) error {
 	return newError(ErrInvalidArgument, "SCHEMA_MISMATCH", "key %q: %s", key, messageOf(err))
 }
 
+// withContext returns the same error, with words before its message.
+func withContext(err error, words string) error {
+	if ours, ok := errors.AsType[*Error](err); ok {
+		return newError(ours.kind, ours.Reason, "%s: %s", words, ours.Message)
+	}
+	return err
+}
+
 func fromGRPC(cause error, trailers metadata.MD, address string) error {
 	outcome := status.Convert(cause)
 	err := &Error{Message: outcome.Message(), kind: kindsByCode[outcome.Code()]}

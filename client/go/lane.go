@@ -20,10 +20,12 @@ func (s *sender) awaitOpening(ctx context.Context) (*pb.TableInfo, error) {
 	return s.info, err
 }
 
-func (s *sender) setSchema(schema *pb.Layout) {
+// setSchema is for the records that follow. Required is its keys that have no default.
+func (s *sender) setSchema(schema, required *pb.Layout) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	s.schema = schema
+	s.hurry(false)
+	s.schema, s.required = schema, required
 }
 
 // hurry sends what has gathered, and needs the lock. If durably, the daemon is to sync it at once.

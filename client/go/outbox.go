@@ -18,6 +18,8 @@ type run struct {
 
 type chunk struct {
 	header *pb.WriteRequest_Chunk
+	// It must have been sent before the chunk.
+	schema *pb.Layout
 	// Two for each column: its numbers or lengths, and its texts.
 	parts          [][]byte
 	records, bytes int64
@@ -31,6 +33,8 @@ type outbox struct {
 	sealed, accepted, durable uint64
 	chunks                    []*chunk
 	filling                   *chunk
+	// That of the records that are put from now on.
+	schema *pb.Layout
 	// The memory of confirmed chunks, to be used again.
 	spares [][][]byte
 }
@@ -47,10 +51,11 @@ func (o *outbox) put(records columns, r run, bytes int64) {
 		o.seal()
 	}
 	if o.filling == nil {
-		o.filling = &chunk{header: &pb.WriteRequest_Chunk{Sequence: o.sealed + 1}}
+		o.filling = &chunk{header: &pb.WriteRequest_Chunk{Sequence: o.sealed + 1}, schema: o.schema}
 		if last := len(o.spares) - 1; last >= 0 {
 			o.filling.parts, o.spares = o.spares[last], o.spares[:last]
-		} else {
+		}
+		if len(o.filling.parts) != 2*len(records) {
 			o.filling.parts = make([][]byte, 2*len(records))
 		}
 	}

@@ -6,13 +6,15 @@ import (
 	"iter"
 	"sync"
 	"time"
+
+	pb "replayring/v1"
 )
 
 const maxRequests = 64
 
 // Batches samples without end, up to prefetch batches ahead of the loop that ranges over it. It
 // waits for data for as long as the context lasts, and an error is its last value.
-func (t *Table) Batches(ctx context.Context, slices, prefetch int, options SampleOptions) iter.Seq2[*Batch, error] {
+func (v *view) Batches(ctx context.Context, slices, prefetch int, options SampleOptions) iter.Seq2[*Batch, error] {
 	prefetch = max(prefetch, 1)
 	return func(yield func(*Batch, error) bool) {
 		ctx, cancel := context.WithCancel(ctx)
@@ -23,7 +25,7 @@ func (t *Table) Batches(ctx context.Context, slices, prefetch int, options Sampl
 			var err error
 			select {
 			case room <- struct{}{}:
-				batch, err = t.samplePatiently(ctx, slices, options)
+				batch, err = v.samplePatiently(ctx, slices, options)
 			case <-ctx.Done():
 				err = ctx.Err()
 			}
@@ -41,8 +43,9 @@ func (t *Table) Batches(ctx context.Context, slices, prefetch int, options Sampl
 				return
 			}
 			requests := min(prefetch, maxRequests)
-			// Requests that overlap may be served in any order, and a seed promises one.
-			if requests > 1 && (t.Options().Seed != nil || !t.client.isFar(ctx)) {
+			// Requests that overlap may be served in any order. A seed promises one, and so do epochs.
+			own := v.options.Load()
+			if requests > 1 && (own.Seed != nil || own.Fallback == pb.Fallback_FALLBACK_EPOCH || !v.client.isFar(ctx)) {
 				requests = 1
 			}
 			var fetchers sync.WaitGroup
@@ -69,11 +72,11 @@ func (t *Table) Batches(ctx context.Context, slices, prefetch int, options Sampl
 	}
 }
 
-func (t *Table) samplePatiently(ctx context.Context, slices int, options SampleOptions) (*Batch, error) {
+func (v *view) samplePatiently(ctx context.Context, slices int, options SampleOptions) (*Batch, error) {
 	for {
 		// A deadline that came would cut off replies on their way, and lose their fresh windows.
 		attempt, release := context.WithTimeout(ctx, 24*time.Hour)
-		batch, err := t.Sample(attempt, slices, options)
+		batch, err := v.Sample(attempt, slices, options)
 		release()
 		if err == nil || ctx.Err() != nil || !(isTransient(err) || errors.Is(err, context.DeadlineExceeded)) {
 			return batch, err

@@ -2,6 +2,7 @@ package replayring
 
 import (
 	"context"
+	"iter"
 	"math"
 
 	pb "replayring/v1"
@@ -15,12 +16,17 @@ type SampleOptions struct {
 	Peek bool
 	// PadValue replaces the data of padded records.
 	PadValue *float64
-	// Beta overrides the table's priority_beta.
+	// Beta overrides the view's priority_beta.
 	Beta *float64
+	// With the fallback NONE, Sample waits only for AtLeast slices, and returns up to those asked for.
+	AtLeast int
 }
 
-func (t *Table) sampleRequest(slices int, options SampleOptions) *pb.SampleRequest {
-	sample := &pb.SampleRequest{Table: t.Name(), Slices: int64(slices), Keys: options.Keys, Fresh: new(!options.Peek), PriorityBeta: options.Beta}
+func (v *view) sampleRequest(slices int, options SampleOptions) *pb.SampleRequest {
+	sample := &pb.SampleRequest{Table: v.table, View: v.name, Slices: int64(slices), Keys: options.Keys, Fresh: new(!options.Peek), PriorityBeta: options.Beta}
+	if options.AtLeast != 0 {
+		sample.AtLeast = new(int64(options.AtLeast))
+	}
 	if pad := options.PadValue; pad != nil && *pad == math.Trunc(*pad) && math.Abs(*pad) < 1<<53 {
 		sample.PadValue = &pb.SampleRequest_PadInt{PadInt: int64(*pad)}
 	} else if pad != nil {
@@ -30,17 +36,20 @@ func (t *Table) sampleRequest(slices int, options SampleOptions) *pb.SampleReque
 }
 
 // Sample returns fresh windows and then fallback slices. It waits until it can serve them all.
-func (t *Table) Sample(ctx context.Context, slices int, options SampleOptions) (*Batch, error) {
-	ctx, cancel := t.client.limit(ctx)
+func (v *view) Sample(ctx context.Context, slices int, options SampleOptions) (*Batch, error) {
+	return v.draw(ctx, v.sampleRequest(slices, options))
+}
+
+func (v *view) draw(ctx context.Context, sample *pb.SampleRequest) (*Batch, error) {
+	ctx, cancel := v.client.limit(ctx)
 	defer cancel()
-	sample := t.sampleRequest(slices, options)
 	sealed, err := seal(sample)
 	if err != nil {
 		return nil, err
 	}
-	reply, isOnly, err := t.client.shards.callOnly(ctx, request{"Sample", sealed, 3})
+	reply, isOnly, err := v.client.shards.callOnly(ctx, request{method: "Sample", message: sealed, timeoutField: 3})
 	if !isOnly {
-		return t.gatherer().sample(ctx, sample)
+		return v.gatherer().sample(ctx, sample)
 	}
 	if err != nil {
 		return nil, err
@@ -50,17 +59,21 @@ func (t *Table) Sample(ctx context.Context, slices int, options SampleOptions) (
 }
 
 // CanSample says whether Sample would be served now.
-func (t *Table) CanSample(ctx context.Context, slices int, options SampleOptions) (bool, error) {
-	ctx, cancel := t.client.limit(ctx)
+func (v *view) CanSample(ctx context.Context, slices int, options SampleOptions) (bool, error) {
+	ctx, cancel := v.client.limit(ctx)
 	defer cancel()
-	sample := t.sampleRequest(slices, options)
-	call, err := canSampleRequest(sample, sample.Slices, nil)
+	sample := v.sampleRequest(slices, options)
+	needed := sample.Slices
+	if least := sample.AtLeast; least != nil && v.options.Load().Fallback == pb.Fallback_FALLBACK_NONE {
+		needed = *least
+	}
+	call, err := requestOf("CanSample", offerRequest(sample, needed))
 	if err != nil {
 		return false, err
 	}
-	reply, isOnly, err := t.client.shards.callOnly(ctx, call)
+	reply, isOnly, err := v.client.shards.callOnly(ctx, call)
 	if !isOnly {
-		return t.gatherer().canSample(ctx, sample)
+		return v.gatherer().canSample(ctx, sample)
 	}
 	response := &pb.CanSampleResponse{}
 	if err == nil {
@@ -69,7 +82,43 @@ func (t *Table) CanSample(ctx context.Context, slices int, options SampleOptions
 	return response.CanSample, err
 }
 
-func canSampleRequest(sample *pb.SampleRequest, slices int64, seconds *float64) (request, error) {
-	sealed, err := seal(&pb.CanSampleRequest{Table: sample.Table, Slices: slices, Fresh: sample.Fresh, TimeoutSeconds: seconds})
-	return request{method: "CanSample", message: sealed}, err
+// Epoch samples a view with the fallback EPOCH to the end of one epoch, and an error is its last
+// value. A number of 0 means the current epoch, or the next if that is over. Learners that give the
+// same number, counted from 1, share that epoch even if one comes late.
+func (v *view) Epoch(ctx context.Context, slices int, number uint64, options SampleOptions) iter.Seq2[*Batch, error] {
+	return func(yield func(*Batch, error) bool) {
+		sample := v.sampleRequest(slices, options)
+		if number != 0 {
+			sample.Epoch = &number
+		}
+		if err := v.checkEpochs(ctx); err != nil {
+			yield(nil, err)
+			return
+		}
+		for {
+			batch, err := v.draw(ctx, sample)
+			if err == nil && batch.Epoch == 0 {
+				err = invalid("the view has been altered, and no longer has epochs")
+			}
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			sample.Epoch = new(batch.Epoch)
+			if isLast := batch.EndsEpoch; len(batch.Slices) == 0 || !yield(batch, nil) || isLast {
+				return
+			}
+		}
+	}
+}
+
+func (v *view) checkEpochs(ctx context.Context) error {
+	hasEpochs := func() bool { return v.options.Load().Fallback == pb.Fallback_FALLBACK_EPOCH }
+	if hasEpochs() {
+		return nil
+	}
+	if err := v.Refresh(ctx); err != nil || hasEpochs() {
+		return err
+	}
+	return invalid(`view %q of table %q has no epochs: its fallback is not "epoch"`, v.name, v.table)
 }

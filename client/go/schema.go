@@ -27,7 +27,7 @@ func (c columns) measure(first, n int64) (size int64) {
 }
 
 // columnsOf checks all that the daemon would refuse, since its refusal would end the writer.
-func columnsOf(leaves []leaf, leading []int64, schema *pb.Layout, options *TableOptions) (columns, error) {
+func columnsOf(leaves []leaf, leading []int64, schema *pb.Layout, info *pb.TableInfo) (columns, error) {
 	result, hasText := make(columns, len(leaves)), false
 	// Both are in order of key.
 	for i := range max(len(leaves), len(schema.Leaves)) {
@@ -37,13 +37,13 @@ func columnsOf(leaves []leaf, leading []int64, schema *pb.Layout, options *Table
 		if i == len(schema.Leaves) || !slices.Equal(schema.Leaves[i].GetKey().GetPath(), leaves[i].key) {
 			return nil, blame(leaves[i].key, invalid("it is not in the schema"))
 		}
-		if err := checkColumn(leaves[i], leading, schema.Leaves[i].Tensor, options); err != nil {
+		if err := checkColumn(leaves[i], leading, schema.Leaves[i].Tensor, info); err != nil {
 			return nil, blame(leaves[i].key, err)
 		}
 		result[i], hasText = rowsOf(leaves[i].tensor, len(leading)), hasText || leaves[i].tensor.isText()
 	}
 	limit := int64(maxRecordBytes)
-	if options.MaxBytes != nil {
+	if options := info.GetOptions(); options != nil && options.MaxBytes != nil {
 		limit = min(limit, *options.MaxBytes)
 	}
 	for row := int64(0); hasText && row < count(leading); row++ {
@@ -54,13 +54,22 @@ func columnsOf(leaves []leaf, leading []int64, schema *pb.Layout, options *Table
 	return result, nil
 }
 
-func checkColumn(l leaf, leading []int64, field *pb.Tensor, options *TableOptions) error {
+func checkColumn(l leaf, leading []int64, field *pb.Tensor, info *pb.TableInfo) error {
 	shape := l.tensor.Shape[len(leading):]
 	// A flag may come as [] or [1].
 	isFlag := field.GetDtype() == pb.DType_D_TYPE_BOOL && len(shape)+len(field.GetShape()) == 1 && count(shape)*count(field.GetShape()) == 1
 	if l.tensor.DType != field.GetDtype() || (!isFlag && !slices.Equal(shape, field.GetShape())) {
 		return invalid("expected %s, got %s", Tensor{DType: field.GetDtype(), Shape: slices.Concat(leading, field.GetShape())}, l.tensor)
 	}
+	for _, v := range info.GetViews() {
+		if err := checkPriorities(l, v.Options); err != nil {
+			return err
+		}
+	}
+	return checkPriorities(l, info.GetOptions())
+}
+
+func checkPriorities(l leaf, options *TableOptions) error {
 	if !slices.Equal(l.key, options.GetPriorityKey().GetPath()) {
 		return nil
 	}

@@ -31,7 +31,7 @@ type sender struct {
 	changed chan struct{}
 	outbox
 	open       *pb.WriteRequest_Open
-	schema     *pb.Layout
+	required   *pb.Layout
 	info       *pb.TableInfo
 	persistent bool
 	// Someone waits for the chunks up to this one to be durable.
@@ -40,6 +40,8 @@ type sender struct {
 	// Why the chunks are not moving, and an error that ends the writer.
 	obstacle, failure error
 	closing, closed   bool
+	// The obstacle is a refusal of chunks, which a new call's opening does not disprove.
+	isRefused bool
 }
 
 func startSender(all *shards, shard int, open *pb.WriteRequest_Open, options WriterOptions, share float64) *sender {
@@ -88,9 +90,11 @@ func (s *sender) await(ctx context.Context, goal string, isMet func() bool) erro
 func (s *sender) reconnect(ctx context.Context) {
 	var pause pauses
 	for progress := uint64(0); ctx.Err() == nil; pause.wait(ctx) {
-		err := s.secondOpinion(ctx, s.converse(ctx))
+		ending := s.converse(ctx)
+		err := s.secondOpinion(ctx, ending)
 		s.mutex.Lock()
 		s.obstacle, s.closed = err, err == nil
+		s.isRefused = reasonOf(ending) == "NO_ROOM" || reasonOf(ending) == "SCHEMA_MISMATCH"
 		isOver := !isTransient(err) && reasonOf(err) != "DROPPED"
 		if isOver {
 			s.failure, s.spares = err, nil
@@ -106,7 +110,8 @@ func (s *sender) reconnect(ctx context.Context) {
 	}
 }
 
-// secondOpinion is for errors that pass once the list of shards is renewed or the table is copied.
+// secondOpinion is for errors that pass once the list of shards is renewed, the table is copied or
+// keys are added.
 func (s *sender) secondOpinion(ctx context.Context, err error) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
@@ -117,9 +122,18 @@ func (s *sender) secondOpinion(ctx context.Context, err error) error {
 		_, failure = s.shards.refresh(ctx)
 	case reasonOf(err) == "NOT_FOUND" && len(s.shards.connections()) > 1:
 		var info *pb.TableInfo
-		if info, failure = s.shards.describeTable(ctx, s.open.Table); failure == nil && s.info != nil && !proto.Equal(info.Options, s.info.Options) {
+		if info, failure = s.shards.describeTable(ctx, s.open.Table); failure == nil && s.info != nil && !proto.Equal(optionsAtCreation(info), optionsAtCreation(s.info)) {
 			return err
 		}
+	case reasonOf(err) == "SCHEMA_MISMATCH" && s.info != nil && len(s.shards.connections()) > 1:
+		var info *pb.TableInfo
+		if info, failure = s.shards.describeTable(ctx, s.open.Table); failure != nil {
+			break
+		}
+		if len(info.GetOptions().GetDefaults()) <= len(s.info.GetOptions().GetDefaults()) {
+			return err
+		}
+		return newError(ErrUnavailable, "", "shard %d lacks keys that were added on others; if that was interrupted, repeating it finishes it (%s)", s.shard, messageOf(err))
 	default:
 		if errors.Is(err, ErrUnavailable) {
 			s.shards.reconsider(ctx)
@@ -202,13 +216,13 @@ func (s *sender) note(response *pb.WriteResponse) error {
 			slog.Warn("replayring: a writer's earlier records are gone; writing goes on after a gap", "table", s.open.Table)
 		}
 		s.open.Epoch, s.open.TableFingerprint, s.info, s.persistent = opened.Epoch, opened.TableFingerprint, opened.Info, opened.Persistent
-		if opened.GetInfo().GetOptions().GetSamplesPerInsert() > 0 {
+		if s.maxUnaccepted = math.MaxInt64; isPaced(opened.Info) {
 			s.maxUnaccepted = max(int64(maxPacedRecords*s.share), 1)
 		}
 	}
 	if response.WaitingFor != "" {
-		s.obstacle = errors.New("the daemon is waiting for " + response.WaitingFor)
-	} else if response.Accepted > s.accepted || reasonOf(s.obstacle) != "NO_ROOM" {
+		s.obstacle, s.isRefused = errors.New("the daemon is waiting for "+response.WaitingFor), false
+	} else if response.Accepted > s.accepted || !s.isRefused {
 		s.obstacle = nil
 	}
 	s.confirm(response.Accepted, response.Durable)
@@ -216,10 +230,16 @@ func (s *sender) note(response *pb.WriteResponse) error {
 	return nil
 }
 
+// isPaced says whether any view makes writes wait for its samplers.
+func isPaced(info *pb.TableInfo) bool {
+	return info.GetOptions().GetSamplesPerInsert() > 0 ||
+		slices.ContainsFunc(info.GetViews(), func(v *pb.ViewInfo) bool { return v.GetOptions().GetSamplesPerInsert() > 0 })
+}
+
 // sent is what a call has sent so far: chunks, and requests to sync them.
 type sent struct {
 	chunks, synced uint64
-	schema         bool
+	schema         *pb.Layout
 }
 
 func (s *sender) sendAll(ctx context.Context, call grpc.ClientStream) {
@@ -247,9 +267,13 @@ func (s *sender) nextStep(ctx context.Context, so *sent) (*pb.WriteRequest, [][]
 		case s.persistent && so.synced < s.hurried && s.hurried <= so.chunks:
 			so.synced = so.chunks
 			return &pb.WriteRequest{Step: &pb.WriteRequest_Sync_{Sync: &pb.WriteRequest_Sync{}}}, nil
-		case next != nil && !so.schema:
-			so.schema = true
-			return &pb.WriteRequest{Step: &pb.WriteRequest_Schema{Schema: s.schema}}, nil
+		case next != nil && so.schema == nil && s.info.GetSchema() == nil && len(s.required.Leaves) > 0:
+			// A table that was made anew has no defaults, and would require added keys from then on.
+			so.schema = s.required
+			return &pb.WriteRequest{Step: &pb.WriteRequest_Schema{Schema: s.required}}, nil
+		case next != nil && next.schema != so.schema:
+			so.schema = next.schema
+			return &pb.WriteRequest{Step: &pb.WriteRequest_Schema{Schema: next.schema}}, nil
 		case next != nil:
 			so.chunks = next.header.Sequence
 			return &pb.WriteRequest{Step: &pb.WriteRequest_Chunk_{Chunk: next.header}}, next.parts

@@ -1,6 +1,7 @@
 package replayring
 
 import (
+	"cmp"
 	"encoding/json"
 	"os"
 	"testing"
@@ -13,6 +14,8 @@ func TestTheSplitFollowsTheSharedVectors(t *testing.T) {
 		Name     string
 		Offers   []*pb.Offer
 		Slices   int64
+		AtLeast  int64 `json:"at_least"`
+		Epoch    *uint64
 		Fresh    bool
 		Uniforms []float64
 		Shares   [][2]int64
@@ -22,7 +25,7 @@ func TestTheSplitFollowsTheSharedVectors(t *testing.T) {
 	for _, c := range cases {
 		var shares [][2]int64
 		drawn := 0
-		for _, own := range split(c.Offers, c.Slices, c.Fresh, func() float64 { drawn++; return c.Uniforms[drawn-1] }) {
+		for _, own := range split(c.Offers, demand{c.Slices, c.Fresh, cmp.Or(c.AtLeast, c.Slices), c.Epoch}, func() float64 { drawn++; return c.Uniforms[drawn-1] }) {
 			shares = append(shares, [2]int64{own.slices, own.maxFresh})
 		}
 		equal(t, []any{c.Name, shares}, []any{c.Name, c.Shares})

@@ -3,27 +3,26 @@ package replayring
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
-
-	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protoreflect"
 
 	pb "replayring/v1"
 )
 
-// Table is a set of streams with one schema. It is safe for concurrent use.
-type Table struct {
-	client *Client
-	info   *pb.TableInfo
+// Table is a set of streams with one schema, and has the methods of its view "default". It is safe
+// for concurrent use.
+type Table struct{ *view }
+
+func newTable(client *Client, name string, info *pb.TableInfo) (*Table, error) {
+	own, err := newView(client, name, defaultView, info)
+	return &Table{own}, err
 }
 
 // Name returns the table's name.
-func (t *Table) Name() string { return t.info.GetName() }
-
-// Options returns what it was created with, and the defaults.
-func (t *Table) Options() *TableOptions { return proto.CloneOf(t.info.GetOptions()) }
+func (t *Table) Name() string { return t.table }
 
 // ReadOptions select records by position, Stop excluded, and leaves or nodes by key. Nil is all.
+// Negative positions count from the end.
 type ReadOptions struct {
 	Start, Stop *int64
 	Keys        []*pb.Key
@@ -31,15 +30,7 @@ type ReadOptions struct {
 
 // Read returns those of a stream's records that are held, without marks.
 func (t *Table) Read(ctx context.Context, stream string, options ReadOptions) (TensorDict, error) {
-	ctx, cancel := t.client.limit(ctx)
-	defer cancel()
-	read := &pb.ReadRequest{Table: t.Name(), Stream: stream, Start: options.Start, Stop: options.Stop, Keys: options.Keys}
-	answers, err := t.client.shards.askSame(ctx, "Read", read, needOne)
-	if err = cmp.Or(err, answers.notFound()); err != nil {
-		return nil, err
-	}
-	response := &pb.ReadResponse{}
-	data, err := unseal(lowest(answers.found), response)
+	response, data, err := t.read(ctx, &pb.ReadRequest{Table: t.Name(), Stream: stream, Start: options.Start, Stop: options.Stop, Keys: options.Keys})
 	if err != nil {
 		return nil, err
 	}
@@ -47,27 +38,34 @@ func (t *Table) Read(ctx context.Context, stream string, options ReadOptions) (T
 	return records, err
 }
 
-// Stats returns the sums over the shards, and the shards that were away. Of the times of waiting,
-// it has the longest.
-func (t *Table) Stats(ctx context.Context) (sum *pb.TableStats, missingShards []int, err error) {
+// Handles returns those of the records that Read would return.
+func (t *Table) Handles(ctx context.Context, stream string, options ReadOptions) ([]Handle, error) {
+	held, _, err := t.read(ctx, &pb.ReadRequest{Table: t.Name(), Stream: stream, Start: options.Start, Stop: options.Stop, PositionsOnly: true})
+	switch {
+	case err != nil:
+		return nil, err
+	case held.Start < 0 || held.Stop < held.Start:
+		return nil, malformed(errors.New("its positions are no range"))
+	case held.Stop-held.Start > maxRecords:
+		return nil, newError(ErrInvalidArgument, "TOO_LARGE", "the range has %d records; the limit is %d", held.Stop-held.Start, maxRecords)
+	}
+	handles := make([]Handle, held.Stop-held.Start)
+	for i := range handles {
+		handles[i] = Handle{held.StreamId, held.Start + int64(i)}
+	}
+	return handles, nil
+}
+
+func (t *Table) read(ctx context.Context, read *pb.ReadRequest) (*pb.ReadResponse, []byte, error) {
 	ctx, cancel := t.client.limit(ctx)
 	defer cancel()
-	all, answers, err := askAll[pb.StatsResponse](ctx, t.client.shards, "Stats", &pb.StatsRequest{Table: t.Name()}, needOne)
-	sum = &pb.TableStats{Name: t.Name()}
-	total := sum.ProtoReflect()
-	for _, response := range all {
-		for _, stats := range response.Tables {
-			for field, value := range stats.ProtoReflect().Range {
-				switch field.Kind() {
-				case protoreflect.Int64Kind:
-					total.Set(field, protoreflect.ValueOf(total.Get(field).Int()+value.Int()))
-				case protoreflect.DoubleKind:
-					total.Set(field, protoreflect.ValueOf(max(total.Get(field).Float(), value.Float())))
-				}
-			}
-		}
+	answers, err := t.client.shards.askSame(ctx, "Read", read, needOne)
+	if err = cmp.Or(err, answers.notFound()); err != nil {
+		return nil, nil, err
 	}
-	return sum, answers.away, err
+	response := &pb.ReadResponse{}
+	data, err := unseal(lowest(answers.found), response)
+	return response, data, err
 }
 
 // Streams returns them in order of name.
@@ -85,7 +83,7 @@ func (t *Table) Streams(ctx context.Context) (streams []*pb.StreamInfo, err erro
 
 // Clear removes the records and resets the counts. Streams keep their positions and writers.
 func (t *Table) Clear(ctx context.Context) error {
-	defer t.client.gatherers.Delete(t.Name())
+	defer t.client.forgetGatherers(t.Name())
 	return t.client.command(ctx, request{method: "ClearTable"}, &pb.ClearTableRequest{Table: t.Name()})
 }
 

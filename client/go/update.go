@@ -114,22 +114,22 @@ func (t *Table) Update(ctx context.Context, handles []Handle, patch TensorDict, 
 }
 
 // UpdatePriorities gives each record a priority. A slice is drawn by that of its first record.
-func (t *Table) UpdatePriorities(ctx context.Context, handles []Handle, priorities []float64) ([]Outcome, error) {
+func (v *view) UpdatePriorities(ctx context.Context, handles []Handle, priorities []float64) ([]Outcome, error) {
 	var data payload
-	update := &pb.UpdatePrioritiesRequest{Table: t.Name(), Handles: data.add(pairsOf(handles)), Priorities: data.add(Of(priorities))}
+	update := &pb.UpdatePrioritiesRequest{Table: v.table, View: v.name, Handles: data.add(pairsOf(handles)), Priorities: data.add(Of(priorities))}
 	sealed, err := seal(update, data)
 	if err != nil {
 		return nil, err
 	}
 	// Every shard gets all of it, and so learns of the largest priority.
 	all := []span{{0, 0, int64(len(handles))}}
-	return t.sendUpdate(ctx, "UpdatePriorities", handles, func(int) (message, []span) { return sealed, all })
+	return v.sendUpdate(ctx, "UpdatePriorities", handles, func(int) (message, []span) { return sealed, all })
 }
 
-func (t *Table) sendUpdate(ctx context.Context, method string, handles []Handle, shareOf func(shard int) (message, []span)) ([]Outcome, error) {
-	ctx, cancel := t.client.limit(ctx)
+func (v *view) sendUpdate(ctx context.Context, method string, handles []Handle, shareOf func(shard int) (message, []span)) ([]Outcome, error) {
+	ctx, cancel := v.client.limit(ctx)
 	defer cancel()
-	all := t.client.shards
+	all := v.client.shards
 	if slices.Max(inOrder(spansByShard(handles))) >= len(all.connections()) {
 		if _, err := all.refresh(ctx); err != nil {
 			return nil, err
@@ -141,7 +141,7 @@ func (t *Table) sendUpdate(ctx context.Context, method string, handles []Handle,
 	}, needNone)
 	if err == nil && answers.notFound() != nil {
 		// It fails, unless these shards have only been emptied.
-		_, err = all.describeTable(ctx, t.Name())
+		_, err = all.describeView(ctx, v.table, v.name)
 	}
 	if err != nil {
 		return nil, err
@@ -167,7 +167,7 @@ func (t *Table) sendUpdate(ctx context.Context, method string, handles []Handle,
 			}
 		}
 		if response.Offer != nil {
-			t.gatherer().note(shard, response.Offer)
+			v.gatherer().note(shard, response.Offer)
 		}
 	}
 	return outcomes, nil

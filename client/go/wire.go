@@ -14,6 +14,7 @@ const (
 	maxBatchBytes   = 1 << 30
 	maxNesting      = 32
 	maxRank         = 16
+	maxRecords      = 1 << 24
 	maxSlices       = 1_000_000
 	maxPacedRecords = 1024
 	maxShards       = 1024

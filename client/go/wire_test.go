@@ -24,11 +24,11 @@ func FuzzDecodeBatch(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, reply []byte) {
 		batch, _, err := decodeBatch(reply)
-		if err != nil || count(batch.Size) > 1000 {
+		if err != nil || len(batch.Slices) == 0 || count(batch.Size) > 1000 {
 			return
 		}
 		equal(t, int64(len(batch.Handles())), count(batch.Size))
-		joined := must(join([]*part{{Batch: batch}}, len(batch.Slices), 1, 1, rand.New(rand.NewPCG(1, 1))))
+		joined := must(join([]*part{{Batch: batch}}, joinOptions{len(batch.Slices), 1, 1, !(&part{Batch: batch}).lacksSparePadding()}, rand.New(rand.NewPCG(1, 1))))
 		check(joined.Data.visit(nil, func(_ []string, entry Entry) error {
 			if tensor, ok := entry.(Tensor); ok {
 				return tensor.check()

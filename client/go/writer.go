@@ -23,9 +23,10 @@ type WriterOptions struct {
 
 // writer is what Writer and VectorWriter share.
 type writer struct {
-	table   *Table
-	options *TableOptions
-	schema  *pb.Layout
+	table *Table
+	rules writeRules
+	// That of the last records.
+	schema *pb.Layout
 	// One for each shard that has some of the streams; and for each stream, which and its number there.
 	senders []*sender
 	places  []struct{ sender, number int }
@@ -33,8 +34,9 @@ type writer struct {
 }
 
 // Writer copies the records of one stream, returns, and sends them in the background, each exactly
-// once and in order. A call that is refused stores nothing and leaves it usable. Use it from one
-// goroutine at a time, and close it.
+// once and in order. A call that is refused stores nothing and leaves it usable. The records of any
+// call may have or lack the keys that have defaults, also those that were added after it was opened.
+// Use it from one goroutine at a time, and close it.
 type Writer struct{ writer }
 
 // VectorWriter is a Writer of several streams in step. Where a mask is false, nothing is stored and
@@ -169,33 +171,9 @@ func (w *writer) tryOpen(ctx context.Context, claim *pb.WriteRequest_Open, strea
 		if err != nil {
 			return err
 		}
-		w.options = info.GetOptions()
-		w.useSchema(cmp.Or(info.GetSchema(), w.schema))
+		w.rules.learn(info, w.rules.layout)
 	}
 	return nil
-}
-
-func (w *writer) useSchema(schema *pb.Layout) {
-	w.schema = schema
-	for _, s := range w.senders {
-		s.setSchema(schema)
-	}
-}
-
-func (w *writer) agreeOnSchema(ctx context.Context, leaves []leaf, leading []int64) error {
-	info, err := w.table.client.shards.describeTable(ctx, w.table.Name())
-	agreed := &pb.ProposeSchemaResponse{Schema: info.GetSchema()}
-	if err == nil && agreed.Schema == nil {
-		// Records that are refused must not give the table its schema. Shard 0 decides.
-		proposal := &pb.ProposeSchemaRequest{Table: w.table.Name(), Schema: schemaOf(leaves, len(leading))}
-		if _, err = columnsOf(leaves, leading, proposal.Schema, w.options); err == nil {
-			_, err = w.table.client.call(ctx, 0, request{method: "ProposeSchema"}, proposal, nil, agreed)
-		}
-	}
-	if err == nil {
-		w.useSchema(agreed.Schema)
-	}
-	return err
 }
 
 // runs goes step by step, so that windows queue up in the same order as after single appends.
@@ -220,13 +198,10 @@ func (w *writer) write(ctx context.Context, records TensorDict, leading []int64,
 		return invalid("the mask has %d flags, for records of the shape %v", len(mask), leading)
 	}
 	leaves, err := records.leaves(leading)
-	if err == nil && w.schema == nil {
-		err = w.agreeOnSchema(ctx, leaves, leading)
-	}
 	if err != nil {
 		return err
 	}
-	checked, err := columnsOf(leaves, leading, w.schema, w.options)
+	checked, err := w.admit(ctx, leaves, leading)
 	if err != nil {
 		return err
 	}

@@ -90,3 +90,20 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "Actors of {{ $labels.table }} wait for learners or the disk most of the time."
+      - alert: ReplayringViewStarving
+        # ReplayringLearnerStarving is about the default view.
+        expr: max by (job, table, view) (rate(replayring_view_wait_seconds_total{view!="default"}[5m])) > 0.5
+        for: 10m
+        labels: {severity: info}
+        annotations:
+          summary: "Learners of view {{ $labels.view }} of {{ $labels.table }} wait for records most of the time."
+      - alert: ReplayringViewBlocksActors
+        # A write waits for every paced view, so one that was forgotten stops the whole table.
+        expr: |
+          sum by (job, table, view) (rate(replayring_view_sampled_records_total{view!="default"}[5m])) == 0
+          and on (job, table, view) replayring_view_target_replay_ratio
+          and on (job, table) rate(replayring_table_wait_seconds_total{side="writer"}[5m]) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Actors of {{ $labels.table }} wait, and nobody samples its paced view {{ $labels.view }}."

@@ -1,12 +1,14 @@
 # What reads and writes text, apart from the command line itself.
 add_library(replayring_settings
-  config_file.cc json.cc memory_limit.cc stats_view.cc table_settings.cc text_file.cc yaml.cc)
+  columns.cc config_file.cc default_values.cc elements.cc json.cc memory_limit.cc option_values.cc
+  record_keys.cc stats_view.cc table_settings.cc text_file.cc yaml.cc)
 target_link_libraries(replayring_settings
   PUBLIC replayring_table replayring_client $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>
   PRIVATE nlohmann_json::nlohmann_json absl::str_format)
 
 add_executable(replayring
-  flags.cc folder_commands.cc logging.cc main.cc process.cc remote_commands.cc secrets.cc serve.cc)
+  flags.cc folder_commands.cc logging.cc main.cc process.cc remote_commands.cc secrets.cc serve.cc
+  table_commands.cc)
 target_compile_definitions(replayring PRIVATE REPLAYRING_VERSION="${PROJECT_VERSION}")
 target_link_libraries(replayring
   PRIVATE replayring_transport replayring_settings CLI11::CLI11 spdlog::spdlog gRPC::gpr)

@@ -109,6 +109,24 @@ void DefineDuration(CLI::App& command, const std::string& flag, absl::Duration& 
   command.add_option_function<std::string>(flag, set, help)->type_name("TIME")->default_str(preset);
 }
 
+void DefineOptions(CLI::App& command, SettingScope scope, OptionFlags& options) {
+  for (const TableSetting& setting : TableSettings(scope)) {
+    const auto set = [&options, name = setting.name](const std::string& text) {
+      options[name] = text;
+    };
+    const std::string flag = "--" + absl::StrReplaceAll(setting.name, {{"_", "-"}});
+    command.add_option_function<std::string>(flag, set, setting.help)->type_name(setting.kind);
+  }
+  command.footer("A KEY is a name, or a list such as '[next, done]' for a nested one.");
+}
+
+void DefineChanges(CLI::App& command, SettingScope scope, OptionFlags& options,
+                   std::vector<std::string>& resets) {
+  DefineOptions(command, scope, options);
+  DefineList(command, "--reset", resets, "Put these options back to their defaults.")
+      ->type_name("OPTION,...");
+}
+
 void DefineRemote(CLI::App& command, RemoteOptions& options) {
   const size_t first = command.get_options().size();
   command.option_defaults()->group("Connection");

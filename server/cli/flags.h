@@ -5,15 +5,23 @@
 #include <CLI/CLI.hpp>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "server/cli/remote_commands.h"
 #include "server/cli/serve.h"
+#include "server/cli/table_commands.h"
+#include "server/cli/table_settings.h"
 
 namespace replayring {
 
 void DefineMemoryLimit(CLI::App& command, std::optional<int64_t>& limit);
 void DefineDuration(CLI::App& command, const std::string& flag, absl::Duration& duration,
                     const std::string& preset, const std::string& help);
+// A flag for each option of a table or a view.
+void DefineOptions(CLI::App& command, SettingScope scope, OptionFlags& options);
+// The same, and --reset.
+void DefineChanges(CLI::App& command, SettingScope scope, OptionFlags& options,
+                   std::vector<std::string>& resets);
 void DefineRemote(CLI::App& command, RemoteOptions& options);
 void DefineServe(CLI::App& command, ServeOptions& options);
 

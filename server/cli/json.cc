@@ -15,7 +15,7 @@ std::string Dump(const Json& json, bool ascii) {
 
 // Protobuf's own JSON would turn each count into a string.
 template <typename Tables>
-Json ToJson(const Tables& tables) {
+Json ToJson(const Tables& tables, bool are_views = false) {
   const google::protobuf::Reflection& access = *v1::TableStats::GetReflection();
   Json list = Json::array();
   for (const v1::TableStats& stats : tables) {
@@ -27,6 +27,8 @@ Json ToJson(const Tables& tables) {
       if (field->type() == FieldDescriptor::TYPE_DOUBLE)
         table[name] = access.GetDouble(stats, field);
     }
+    table["epoch"] = stats.has_epoch() ? Json(stats.epoch()) : Json();
+    if (!are_views) table["views"] = ToJson(stats.views(), /*are_views=*/true);
   }
   return list;
 }
@@ -64,6 +66,16 @@ std::string JsonStats(const std::vector<v1::TableStats>& tables,
     shard["tables"] = ToJson(stats->tables());
   }
   return Dump(all, /*ascii=*/true);
+}
+
+std::string JsonEpisode(const client::Episode& episode) {
+  Json json = {{"stream", episode.stream},
+               {"start", episode.start},
+               {"length", episode.length},
+               {"finished", episode.finished},
+               {"partial", episode.partial}};
+  if (episode.total) json["total"] = *episode.total;
+  return Dump(json, /*ascii=*/true);
 }
 
 }  // namespace replayring

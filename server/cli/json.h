@@ -15,4 +15,7 @@ std::string JsonString(absl::string_view text);
 std::string JsonStats(const std::vector<v1::TableStats>& tables,
                       const std::vector<client::ShardInfo>& shards);
 
+// One line. A total that is not finite is null.
+std::string JsonEpisode(const client::Episode& episode);
+
 }  // namespace replayring

@@ -5,10 +5,10 @@
 #include <iostream>
 #include <map>
 
-#include "absl/strings/str_replace.h"
 #include "server/cli/flags.h"
 #include "server/cli/folder_commands.h"
 #include "server/cli/logging.h"
+#include "server/cli/table_commands.h"
 #include "server/cli/table_settings.h"
 
 namespace replayring {
@@ -25,7 +25,10 @@ class CommandLine {
     AddServe();
     AddStats();
     AddTableCommands(
-        *app_.add_subcommand("table", "Create, list, describe, clear or drop tables."));
+        *app_.add_subcommand("table", "Create, inspect, alter, clear or drop tables."));
+    AddViewCommands(*app_.add_subcommand(
+        "view",
+        "Create, list, alter or drop a table's views, which are more ways to sample its records."));
     AddShardCommands();
     AddFolderCommands();
   }
@@ -86,15 +89,16 @@ class CommandLine {
       command.add_flag(
           "--watch", watch_,
           "Show rates until Ctrl-C, and whether learners starve or actors are blocked.");
-      DefineDuration(command, "--interval", interval_, "1s", "Between the views of --watch.");
+      DefineDuration(command, "--interval", interval_, "1s", "Between the reports of --watch.");
       command.add_flag("--json", json_, "All figures, as one line of JSON.");
       command.footer(
           "FILL is of what the streams can hold. RATIO is the records sampled for each one "
           "written.\n"
           "FRESH is the share of slices that were new windows, and DROPPED counts windows "
-          "overwritten unseen.");
+          "overwritten unseen.\n"
+          "A table's figures of sampling are those of its view \"default\".");
     };
-    AddRemote(app_, "stats", "Show the figures of all tables and shards.", define,
+    AddRemote(app_, "stats", "Show the figures of all tables, views and shards.", define,
               [this](const Client& client) {
                 return PrintStats(client, json_, watch_ ? std::optional(interval_) : std::nullopt);
               });
@@ -104,25 +108,50 @@ class CommandLine {
     const auto named = [this](CLI::App& command) {
       command.add_option("NAME", name_, "The table.")->required();
     };
-    const auto with_settings = [&](CLI::App& command) {
-      named(command);
-      for (const TableSetting& setting : TableSettings()) {
-        const auto set = [this, name = setting.name](const std::string& text) {
-          settings_[name] = text;
-        };
-        command
-            .add_option_function<std::string>(
-                "--" + absl::StrReplaceAll(setting.name, {{"_", "-"}}), set, setting.help)
-            ->type_name(setting.kind);
-      }
-      command.footer("A KEY is a name, or a list such as '[next, done]' for a nested one.");
-    };
-    AddRemote(table, "create", "Create a table, unless it exists with the same options.",
-              with_settings,
-              [this](const Client& client) { return CreateTable(client, name_, settings_); });
+    AddRemote(
+        table, "create", "Create a table, unless it exists with the same options.",
+        [&](CLI::App& command) {
+          named(command);
+          DefineOptions(command, SettingScope::kNewTable, options_);
+        },
+        [this](const Client& client) { return CreateTable(client, name_, options_); });
+    AddRemote(
+        table, "alter", "Change a table's options while its writers and learners go on.",
+        [&](CLI::App& command) {
+          named(command);
+          DefineChanges(command, SettingScope::kLiveTable, options_, resets_);
+          command.add_flag("--evict", evict_, "Allow a change that removes records for good.");
+        },
+        [this](const Client& client) {
+          return AlterTable(client, name_, options_, resets_, evict_);
+        });
+    AddRemote(
+        table, "add-keys",
+        "Add keys, with values for the records held and for writes that lack them.",
+        [&](CLI::App& command) {
+          named(command);
+          command
+              .add_option("KEYS", keys_,
+                          "Such as 'logp: float32 = 0' 'next: {cost: float32 = nan}'.")
+              ->required();
+        },
+        [this](const Client& client) { return AddKeys(client, name_, keys_); });
+    AddRemote(
+        table, "episodes", "List the episodes that a table holds.",
+        [&](CLI::App& command) {
+          named(command);
+          command
+              .add_option("--total", total_, "Sum this key over each, such as '[next, reward]'.")
+              ->type_name("KEY");
+          command.add_option("--view", view_, "Go by this view's boundary keys.")
+              ->type_name("NAME");
+          command.add_flag("--json", json_, "One line of JSON for each.");
+        },
+        [this](const Client& client) { return ListEpisodes(client, name_, view_, total_, json_); });
     AddRemote(table, "list", "List the tables.", nullptr, ListTables);
     AddRemote(
-        table, "describe", "Show a table's options and schema, as a configuration file has them.",
+        table, "describe",
+        "Show a table's options, keys and views, as a configuration file has them.",
         [&](CLI::App& command) {
           named(command);
           command.add_flag("--streams", with_streams_, "Also list its streams.");
@@ -137,6 +166,36 @@ class CommandLine {
           command.add_option("--stream", stream_, "Remove only this stream.")->type_name("NAME");
         },
         [this](const Client& client) { return DropTable(client, name_, stream_); });
+  }
+
+  void AddViewCommands(CLI::App& view) {
+    const auto of_table = [this](CLI::App& command) {
+      command.add_option("TABLE", name_, "The table.")->required();
+    };
+    const auto named = [&](CLI::App& command) {
+      of_table(command);
+      command.add_option("NAME", view_, "The view.")->required();
+    };
+    AddRemote(
+        view, "create", "Create a view, unless it exists with the same options.",
+        [&](CLI::App& command) {
+          named(command);
+          DefineOptions(command, SettingScope::kView, options_);
+        },
+        [this](const Client& client) { return CreateView(client, name_, view_, options_); });
+    AddRemote(view, "list", "List a table's views.", of_table,
+              [this](const Client& client) { return ListViews(client, name_); });
+    AddRemote(
+        view, "alter", "Change a view's options while its learners go on.",
+        [&](CLI::App& command) {
+          named(command);
+          DefineChanges(command, SettingScope::kView, options_, resets_);
+        },
+        [this](const Client& client) {
+          return AlterView(client, name_, view_, options_, resets_);
+        });
+    AddRemote(view, "drop", "Remove a view, with its queue and priorities. The records stay.",
+              named, [this](const Client& client) { return DropView(client, name_, view_); });
   }
 
   void AddShardCommands() {
@@ -172,7 +231,11 @@ class CommandLine {
   RemoteOptions remote_;
   std::string name_;
   std::optional<std::string> stream_;
-  std::map<std::string, std::string> settings_;
+  std::string view_ = "default";
+  std::optional<std::string> total_;
+  OptionFlags options_;
+  std::vector<std::string> resets_;
+  std::vector<std::string> keys_;
   std::string folder_;
   std::string new_folder_;
   absl::Duration interval_;
@@ -180,6 +243,7 @@ class CommandLine {
   bool watch_ = false;
   bool json_ = false;
   bool with_streams_ = false;
+  bool evict_ = false;
   bool undo_ = false;
 };
 

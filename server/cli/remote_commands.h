@@ -1,8 +1,8 @@
 #pragma once
 
-// The commands that act on running daemons. They report to standard output.
+// Connecting to running daemons, and the commands about their shards. They report to standard
+// output.
 
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -21,15 +21,8 @@ struct RemoteOptions {
 };
 absl::StatusOr<client::Client> Connect(const RemoteOptions& options);
 
-// `settings` has the text of each option that was given.
-absl::Status CreateTable(const client::Client& client, const std::string& name,
-                         const std::map<std::string, std::string>& settings);
-absl::Status ListTables(const client::Client& client);
-absl::Status DescribeTable(const client::Client& client, const std::string& name,
-                           bool with_streams);
-absl::Status ClearTable(const client::Client& client, const std::string& name);
-absl::Status DropTable(const client::Client& client, const std::string& name,
-                       const std::optional<std::string>& stream);
+// Lets a call that may take long report at once that a shard, or the `only` one, is away.
+absl::Status CheckShardsAreUp(const client::Client& client, std::optional<size_t> only = {});
 
 // With an interval it goes on until it is interrupted.
 absl::Status PrintStats(const client::Client& client, bool as_json,

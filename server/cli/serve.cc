@@ -7,9 +7,9 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
 #include "common/base/units.h"
-#include "common/wire/codec.h"
 #include "server/cli/process.h"
 #include "server/persistence/persistence.h"
 #include "server/service/shared_buffers.h"
@@ -80,6 +80,14 @@ absl::Status CheckShards(const ServeOptions& options) {
   return absl::OkStatus();
 }
 
+absl::Status ConfigureTables(const std::vector<v1::CreateTableRequest>& tables, Catalog& catalog) {
+  const absl::Status status =
+      WithContext(catalog.Configure(tables), "cannot apply the configuration");
+  // The catalog words its advice for Python, and a file has no way to allow evicting.
+  constexpr char kAdvice[] = "`replayring table alter --evict`, after a start with the old file";
+  return {status.code(), absl::StrReplaceAll(status.message(), {{"evict=True", kAdvice}})};
+}
+
 Server::Options ServerOptions(const ServeOptions& options, const Secrets& secrets) {
   return {options.listen, options.health_listen, options.metrics_listen, secrets.certificates(),
           options.allow_insecure || options.secrets.tokens || options.secrets.tls_client_ca};
@@ -122,8 +130,7 @@ absl::Status RunDaemon(const ServeOptions& options) {
     spdlog::info("memory only: without --data-dir, records are lost when the daemon stops");
   }
   spdlog::info("the memory limit is {}", FormatBytes(environment.pool.budget().limit()));
-  RR_RETURN_IF_ERROR(
-      WithContext(daemon.catalog.Configure(options.tables), "cannot apply the configuration"));
+  RR_RETURN_IF_ERROR(ConfigureTables(options.tables, daemon.catalog));
   daemon.SetStatus(absl::OkStatus());
   server->SetReady();
   for (const std::string& line : server->announcements()) std::cout << line << '\n';

@@ -1,47 +1,17 @@
 #include "server/cli/stats_view.h"
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 
 #include "absl/strings/str_format.h"
 #include "common/base/units.h"
-#include "server/cli/json.h"
+#include "server/cli/columns.h"
 
 namespace replayring {
 namespace {
 
-using Row = std::vector<std::string>;
-
 // A side that waits for less of the time than this is not worth a word.
 constexpr double kNotableWait = 0.1;
-
-size_t Width(const std::string& text) {
-  return std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xc0) != 0x80; });
-}
-
-// The first and the last column are text, and the others numbers.
-std::string Align(const std::vector<Row>& rows) {
-  std::vector<size_t> widths(rows[0].size());
-  for (const Row& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], Width(row[i]));
-  }
-  std::string text;
-  for (const Row& row : rows) {
-    for (size_t i = 0; i + 1 < row.size(); ++i) {
-      const std::string padding(widths[i] - Width(row[i]), ' ');
-      absl::StrAppend(&text, i == 0 ? row[i] + padding : padding + row[i], "  ");
-    }
-    absl::StrAppend(&text, row.back(), "\n");
-  }
-  return text;
-}
-
-std::string Count(double number) {
-  std::string digits = absl::StrCat(std::llround(number));
-  for (auto at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(at, ",");
-  return digits;
-}
 
 std::string Percent(double part, double whole) {
   return whole > 0 ? absl::StrFormat("%.0f%%", 100 * std::min(part / whole, 1.0)) : "-";
@@ -51,7 +21,7 @@ std::string Ratio(double sampled, double inserted) {
   return inserted > 0 ? absl::StrFormat("%.2f", sampled / inserted) : "-";
 }
 
-// A table's figures over some time.
+// The figures of a table or a view over some time.
 struct Flow {
   void Add(const v1::TableStats& before, const v1::TableStats& after) {
     // A count that fell has been reset, by a restart or by clearing.
@@ -81,6 +51,13 @@ struct Flow {
     return sampled == 0 ? "nobody samples" : "flowing";
   }
 
+  // The figures of writers are the table's, and do not say which view holds them back.
+  std::string ViewVerdict(double seconds) const {
+    Flow learners = *this;
+    learners.refused = learners.writer_wait = 0;
+    return learners.Verdict(seconds);
+  }
+
   double inserted = 0;
   double sampled = 0;
   double fresh = 0;
@@ -90,6 +67,57 @@ struct Flow {
   double sampler_wait = 0;
   double writer_wait = 0;
 };
+
+// Calls `visit` with the name and the figures of each view, the default one first.
+template <typename Visit>
+void ForEachView(const v1::TableStats& table, const Visit& visit) {
+  visit(std::string("default"), table);
+  for (const v1::TableStats& view : table.views()) visit(view.name(), view);
+}
+
+// Whether rows for its views would say more than the table's own row.
+bool HasViewRows(const v1::TableStats& table) {
+  return !table.views().empty() || table.has_epoch();
+}
+
+std::string ShowEpoch(const v1::TableStats& view) {
+  if (view.epoch() == 0) return "-";
+  return absl::StrCat(view.epoch(), " (", Count(view.epoch_left()), " left)");
+}
+
+// Empty figures if there is none of that name.
+template <typename List>
+const v1::TableStats& FindStats(const List& list, const std::string& name) {
+  const auto found = std::find_if(
+      list.begin(), list.end(), [&](const v1::TableStats& stats) { return stats.name() == name; });
+  return found != list.end() ? *found : v1::TableStats::default_instance();
+}
+
+// By table and view.
+using Flows = std::map<std::string, std::map<std::string, Flow>>;
+
+Flows MeasureFlows(const ShardInfos& before, const ShardInfos& after) {
+  Flows flows;
+  for (size_t shard = 0; shard < std::min(before.size(), after.size()); ++shard) {
+    if (!before[shard].stats || !after[shard].stats) continue;
+    for (const v1::TableStats& table : after[shard].stats->tables()) {
+      const v1::TableStats& earlier = FindStats(before[shard].stats->tables(), table.name());
+      flows[table.name()]["default"].Add(earlier, table);
+      for (const v1::TableStats& view : table.views())
+        flows[table.name()][view.name()].Add(FindStats(earlier.views(), view.name()), view);
+    }
+  }
+  return flows;
+}
+
+// A table whose learners all use other views is not one that nobody samples.
+std::string TableVerdict(Flow table, const std::map<std::string, Flow>& views, double seconds) {
+  for (const auto& [name, view] : views) {
+    table.sampled = std::max(table.sampled, view.sampled);
+    table.sampler_wait = std::max(table.sampler_wait, view.sampler_wait);
+  }
+  return table.Verdict(seconds);
+}
 
 std::string ShowShards(const ShardInfos& shards) {
   std::vector<Row> rows = {
@@ -113,17 +141,13 @@ std::string ShowShards(const ShardInfos& shards) {
   return Align(rows);
 }
 
-std::string ShowAll(const std::vector<Row>& tables, const ShardInfos& shards) {
+std::string ShowAll(const std::vector<Row>& tables, const std::vector<Row>& views,
+                    const ShardInfos& shards) {
   return absl::StrCat(tables.size() > 1 ? Align(tables) : "There are no tables.\n", "\n",
-                      ShowShards(shards));
+                      views.size() > 1 ? Align(views, 2) + "\n" : "", ShowShards(shards));
 }
 
 }  // namespace
-
-std::string ShowName(const std::string& name) {
-  const std::string quoted = JsonString(name);
-  return quoted.size() == name.size() + 2 && name.find(' ') == std::string::npos ? name : quoted;
-}
 
 std::vector<v1::TableStats> SumTables(const ShardInfos& shards) {
   std::map<std::string, v1::TableStats> sums;
@@ -141,6 +165,8 @@ std::vector<v1::TableStats> SumTables(const ShardInfos& shards) {
 std::string ShowTotals(const ShardInfos& shards) {
   std::vector<Row> rows = {{"TABLE", "STREAMS", "RECORDS", "FILL", "BYTES", "WRITTEN", "SAMPLED",
                             "RATIO", "FRESH", "DROPPED", "WAITING"}};
+  std::vector<Row> views = {
+      {"TABLE", "VIEW", "SAMPLED", "RATIO", "FRESH", "QUEUED", "DROPPED", "EPOCH", "WAITING"}};
   for (const v1::TableStats& table : SumTables(shards)) {
     rows.push_back({ShowName(table.name()), Count(table.streams()), Count(table.size()),
                     Percent(table.size(), table.capacity()), FormatBytes(table.bytes()),
@@ -150,33 +176,41 @@ std::string ShowTotals(const ShardInfos& shards) {
                     Count(table.fresh_dropped()),
                     absl::StrCat(table.waiting_samplers(), " samplers, ", table.waiting_writers(),
                                  " writers")});
+    if (!HasViewRows(table)) continue;
+    ForEachView(table, [&](const std::string& name, const v1::TableStats& view) {
+      views.push_back({ShowName(table.name()), ShowName(name), Count(view.sampled()),
+                       Ratio(view.sampled(), view.inserted()),
+                       Percent(view.fresh_served(), view.fresh_served() + view.fallback_served()),
+                       Count(view.fresh_queued()), Count(view.fresh_dropped()), ShowEpoch(view),
+                       absl::StrCat(view.waiting_samplers(), " samplers")});
+    });
   }
-  return ShowAll(rows, shards);
+  return ShowAll(rows, views, shards);
 }
 
 std::string ShowRates(const ShardInfos& before, const ShardInfos& after, double seconds) {
-  std::map<std::string, Flow> flows;
-  for (size_t shard = 0; shard < std::min(before.size(), after.size()); ++shard) {
-    if (!before[shard].stats || !after[shard].stats) continue;
-    const auto& earlier = before[shard].stats->tables();
-    for (const v1::TableStats& table : after[shard].stats->tables()) {
-      const auto found =
-          std::find_if(earlier.begin(), earlier.end(),
-                       [&](const v1::TableStats& old) { return old.name() == table.name(); });
-      flows[table.name()].Add(found != earlier.end() ? *found : v1::TableStats(), table);
-    }
-  }
+  Flows flows = MeasureFlows(before, after);
   std::vector<Row> rows = {
       {"TABLE", "RECORDS", "FILL", "IN/S", "OUT/S", "RATIO", "FRESH", "DROPPED/S", "STATE"}};
+  std::vector<Row> views = {
+      {"TABLE", "VIEW", "OUT/S", "RATIO", "FRESH", "QUEUED", "DROPPED/S", "EPOCH", "STATE"}};
   for (const v1::TableStats& table : SumTables(after)) {
-    const Flow& flow = flows[table.name()];
+    const Flow& flow = flows[table.name()]["default"];
     rows.push_back({ShowName(table.name()), Count(table.size()),
                     Percent(table.size(), table.capacity()), Count(flow.inserted / seconds),
                     Count(flow.sampled / seconds), Ratio(flow.sampled, flow.inserted),
                     Percent(flow.fresh, flow.fresh + flow.fallback), Count(flow.dropped / seconds),
-                    flow.Verdict(seconds)});
+                    TableVerdict(flow, flows[table.name()], seconds)});
+    if (!HasViewRows(table)) continue;
+    ForEachView(table, [&](const std::string& name, const v1::TableStats& view) {
+      const Flow& own = flows[table.name()][name];
+      views.push_back({ShowName(table.name()), ShowName(name), Count(own.sampled / seconds),
+                       Ratio(own.sampled, flow.inserted),
+                       Percent(own.fresh, own.fresh + own.fallback), Count(view.fresh_queued()),
+                       Count(own.dropped / seconds), ShowEpoch(view), own.ViewVerdict(seconds)});
+    });
   }
-  return ShowAll(rows, after);
+  return ShowAll(rows, views, after);
 }
 
 }  // namespace replayring

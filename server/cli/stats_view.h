@@ -18,7 +18,4 @@ std::string ShowTotals(const ShardInfos& shards);
 // Rates between two instants, and for each table what holds it back.
 std::string ShowRates(const ShardInfos& before, const ShardInfos& after, double seconds);
 
-// As it is if that is safe in a terminal and in a column, and otherwise quoted.
-std::string ShowName(const std::string& name);
-
 }  // namespace replayring

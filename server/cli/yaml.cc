@@ -67,6 +67,16 @@ absl::Status AtLine(const YAML::Node& node, const absl::Status& status) {
                                : WithContext(status, absl::StrCat("line ", node.Mark().line + 1));
 }
 
+absl::Status Expected(absl::string_view what, absl::string_view text) {
+  return absl::InvalidArgumentError(absl::StrCat("expected ", what, ", not ", Quote(text)));
+}
+
+absl::StatusOr<bool> ParseBool(const std::string& text) {
+  bool value = false;
+  if (YAML::convert<bool>::decode(YAML::Node(text), value)) return value;
+  return Expected("true or false", text);
+}
+
 absl::StatusOr<std::vector<YamlEntry>> EntriesOf(const YAML::Node& node, absl::string_view what) {
   std::vector<YamlEntry> entries;
   if (node.IsNull()) return entries;

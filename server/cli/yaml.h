@@ -25,6 +25,10 @@ absl::StatusOr<YAML::Node> ParseYaml(const std::string& text);
 // `status`, after the line of `node` if it came from a file.
 absl::Status AtLine(const YAML::Node& node, const absl::Status& status);
 
+// The error for `text` where `what` should stand.
+absl::Status Expected(absl::string_view what, absl::string_view text);
+absl::StatusOr<bool> ParseBool(const std::string& text);
+
 // Those of a mapping, or none of an empty node. `what` is for the error if it is anything else.
 absl::StatusOr<std::vector<YamlEntry>> EntriesOf(const YAML::Node& node, absl::string_view what);
 

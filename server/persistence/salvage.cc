@@ -51,7 +51,7 @@ class Salvager final : public Recovery {
       inspection.damage.emplace_back(
           "a whole table is left out: the event that created it is lost");
     }
-    const absl::Status status = Recovery::OnEvent(event, data);
+    const absl::Status status = ApplyWithKnownKeys(event, data);
     return status.ok() || ReasonOf(status) == Reason::kNoRoom ? status : OnDamage(status);
   }
 
@@ -64,6 +64,24 @@ class Salvager final : public Recovery {
   Inspection inspection;
 
  private:
+  // If the event that added a key is lost, later writes are still good for the other keys.
+  absl::Status ApplyWithKnownKeys(disk::Event event, Bytes data) {
+    const auto found = tables().find(event.table());
+    const auto schema = found != tables().end() ? found->second->store.schema() : nullptr;
+    if (schema != nullptr && event.write().defaults() > schema->defaults.size()) {
+      size_t known = 0;
+      for (const Field& field : schema->stored.fields()) {
+        RR_ASSIGN_OR_RETURN(const size_t size,
+                            MeasureElements(field.dtype, event.write().rows() * field.elements(),
+                                            Rope(data).Slice(known, data.size - known)));
+        known += size;
+      }
+      data.size = known;
+      event.mutable_write()->set_defaults(schema->defaults.size());
+    }
+    return Recovery::OnEvent(event, data);
+  }
+
   // Copies the intact records into a new stream of the same name, with a gap at each hole.
   absl::Status OnHoles(TableState& table, Stream& stream,
                        const std::vector<Range>& filled) override {

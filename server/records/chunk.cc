@@ -40,12 +40,17 @@ absl::Status Chunk::PrepareFor(const std::shared_ptr<const Definition>& table) {
   return absl::OkStatus();
 }
 
+const ColumnSource& Chunk::SourceOf(const ViewDefinition& view, size_t field) const {
+  if (field < sources.size()) return sources[field];
+  return coming_.emplace_back(view.schema->table->StoredDefault(field).Repeat(rows()));
+}
+
 const Boundaries& Chunk::BoundariesOf(const ViewDefinition& view) const {
   const BoundaryColumns& columns = view.schema->boundaries;
   for (const auto& [known, boundaries] : boundaries_) {
     if (known == columns) return boundaries;
   }
-  const auto source_of = [&](size_t field) -> const ColumnSource& { return sources[field]; };
+  const auto source_of = [&](size_t field) -> const ColumnSource& { return SourceOf(view, field); };
   return boundaries_.emplace_back(columns, Boundaries(columns, rows(), source_of)).second;
 }
 
@@ -56,7 +61,7 @@ const absl::StatusOr<std::vector<double>>& Chunk::WeightsOf(const ViewDefinition
     if (known.field == field && known.alpha == alpha) return known.values;
   }
   Weights& weights = weights_.emplace_back(Weights{field, alpha, std::vector<double>()});
-  if (field) weights.values = PriorityWeights(sources[*field].tensor(), alpha);
+  if (field) weights.values = PriorityWeights(SourceOf(view, *field).tensor(), alpha);
   return weights.values;
 }
 

@@ -58,7 +58,12 @@ class Chunk {
     absl::StatusOr<std::vector<double>> values;
   };
 
+  // A view that is being built may name a key that comes with the same change.
+  const ColumnSource& SourceOf(const ViewDefinition& view, size_t field) const;
+
   std::shared_ptr<const Definition> prepared_for_;
+  // The defaults of such keys.
+  mutable std::list<ColumnSource> coming_;
   mutable std::list<std::pair<BoundaryColumns, Boundaries>> boundaries_;
   mutable std::list<Weights> weights_;
 };

@@ -39,6 +39,7 @@ class DefaultColumns {
   size_t bytes_ = 0;
   size_t text_bytes_ = 0;
   // Some rows of each field's default.
+  int64_t rows_ = 0;
   std::vector<ColumnSource> sources_;
   absl::flat_hash_map<uint64_t, Filled> streams_;
 };

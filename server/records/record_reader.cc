@@ -64,17 +64,20 @@ std::vector<Tensor> RecordReader::Finish() && {
   return columns;
 }
 
-Tensor ReadField(RecordStore& store, size_t field, const Slice& slice) {
+Tensor ReadField(RecordStore& store, const TableSchema& schema, size_t field, const Slice& slice) {
+  if (field >= store.schema()->stored.fields().size())
+    return schema.StoredDefault(field).Repeat(slice.records.size());
   RecordReader reader(store.schema(), {field}, 1, slice.records.size());
   reader.Add(store, {&slice, 1});
   return std::move(reader).Finish()[0];
 }
 
-Boundaries ReadBoundaries(RecordStore& store, const BoundaryColumns& columns, const Slice& slice) {
+Boundaries ReadBoundaries(RecordStore& store, const TableSchema& schema,
+                          const BoundaryColumns& columns, const Slice& slice) {
   const std::vector<size_t> fields = columns.All();
   std::vector<ColumnSource> sources;
   sources.reserve(fields.size());
-  for (const size_t field : fields) sources.emplace_back(ReadField(store, field, slice));
+  for (const size_t field : fields) sources.emplace_back(ReadField(store, schema, field, slice));
   return {columns, slice.records.size(), [&](size_t field) -> const ColumnSource& {
             return sources[std::ranges::find(fields, field) - fields.begin()];
           }};

@@ -36,8 +36,10 @@ class RecordReader {
   std::vector<Gather> gathers_;
 };
 
-// These are for records that are held, and few enough for one step.
-Boundaries ReadBoundaries(RecordStore& store, const BoundaryColumns& columns, const Slice& slice);
-Tensor ReadField(RecordStore& store, size_t field, const Slice& slice);
+// These are for records that are held, and few enough for one step. A field of `schema` that the
+// store has yet to get has its default.
+Boundaries ReadBoundaries(RecordStore& store, const TableSchema& schema,
+                          const BoundaryColumns& columns, const Slice& slice);
+Tensor ReadField(RecordStore& store, const TableSchema& schema, size_t field, const Slice& slice);
 
 }  // namespace replayring

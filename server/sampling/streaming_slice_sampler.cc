@@ -35,8 +35,8 @@ void StreamingSliceSampler::Resume(size_t slot, Range held, bool follows_gap,
     priorities_->streams[slot] =
         PriorityIndex(held.start, held.size() + held.size() / 4, held.start);
   }
-  if (!serves_episodes_ || follows_gap) return;
   if (earlier != nullptr && held.size() == 0) last_records_[slot] = earlier->last_records_[slot];
+  if (!serves_episodes_ || follows_gap) return;
   const bool begins = last_records_[slot].ended ||
                       (earlier != nullptr && earlier->EpisodeBeginsAt(slot, held.start));
   units_->Reset(slot, held.start, /*in_mid_episode=*/!begins);

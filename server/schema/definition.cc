@@ -42,7 +42,9 @@ absl::StatusOr<ViewDefinition> DefineView(const disk::Definition::View& saved,
 template <typename Info>
 std::string DifferenceFrom(const disk::Definition::View& view, const v1::TableOptions& options,
                            const Info& info) {
-  if (info.has_created_with() && DescribeMismatch(view, info.created_with()).empty()) return "";
+  const auto first = IsDefaultView(view.name()) ? NormalizeOptions(info.created_with())
+                                                : NormalizeView(info.created_with(), {});
+  if (info.has_created_with() && first.ok() && DescribeMismatch(view, *first).empty()) return "";
   return DescribeMismatch(view, options);
 }
 

@@ -88,19 +88,19 @@ absl::Status AddDefaults(v1::TableOptions& options, const v1::TableOptions& adde
   return absl::OkStatus();
 }
 
-void InheritBoundaries(v1::TableOptions& view, const v1::TableOptions& table) {
+v1::TableOptions InheritBoundaries(v1::TableOptions view, const v1::TableOptions& table) {
   if (!HasBoundaries(view) || view.has_end_key() || !view.end_keys().empty() || view.has_traj_key())
-    return;
+    return view;
   if (table.has_end_key()) *view.mutable_end_key() = table.end_key();
   if (table.has_traj_key()) *view.mutable_traj_key() = table.traj_key();
   *view.mutable_end_keys() = table.end_keys();
+  return view;
 }
 
-absl::StatusOr<v1::TableOptions> NormalizeFor(const disk::Definition& table,
+absl::StatusOr<v1::TableOptions> NormalizeFor(const v1::TableOptions& table,
                                               const std::string& name, v1::TableOptions options) {
   if (IsDefaultView(name)) return NormalizeOptions(std::move(options));
-  InheritBoundaries(options, table.views(0).options());
-  auto normalized = NormalizeView(std::move(options), table.views(0).options());
+  auto normalized = NormalizeView(std::move(options), table);
   return normalized.ok() ? normalized : InView(name, normalized.status());
 }
 
@@ -157,8 +157,10 @@ absl::Status FollowView(disk::Definition& table, const std::string& name, const 
 }
 
 absl::Status FollowFileFor(disk::Definition& table, const std::string& name,
-                           const v1::TableOptions& given) {
-  RR_ASSIGN_OR_RETURN(const v1::TableOptions options, NormalizeFor(table, name, given));
+                           const v1::TableOptions& given, const v1::TableOptions& table_in_file) {
+  // Not by the table's present options, or altering those would look like a change to the file.
+  RR_ASSIGN_OR_RETURN(const v1::TableOptions options,
+                      NormalizeFor(table_in_file, name, InheritBoundaries(given, table_in_file)));
   if (FindView(table, name) == nullptr) RR_RETURN_IF_ERROR(InsertView(table, name, options));
   SavedView& view = *FindView(table, name);
   const v1::TableOptions before =
@@ -237,8 +239,15 @@ absl::Status AddView(disk::Definition& table, const std::string& name,
     return Error(Reason::kBadOptions,
                  "the view \"default\" has the table's own options, which alter changes");
   }
-  RR_ASSIGN_OR_RETURN(v1::TableOptions normalized, NormalizeFor(table, name, options));
   const SavedView* existing = FindView(table, name);
+  // The table may have been altered since the view was made with these options.
+  const v1::TableOptions& first = CreatedWith(table.views(0));
+  const auto as_at_first = NormalizeView(InheritBoundaries(options, first), {});
+  if (existing != nullptr && as_at_first.ok() && DescribeMismatch(*existing, *as_at_first).empty())
+    return absl::OkStatus();
+  const v1::TableOptions& present = table.views(0).options();
+  RR_ASSIGN_OR_RETURN(v1::TableOptions normalized,
+                      NormalizeFor(present, name, InheritBoundaries(options, present)));
   if (existing == nullptr) return InsertView(table, name, std::move(normalized));
   const std::string difference = DescribeMismatch(*existing, normalized);
   if (difference.empty()) return absl::OkStatus();
@@ -279,7 +288,15 @@ absl::Status AlterView(disk::Definition& table, const std::string& name,
     RR_RETURN_IF_ERROR(AddDefaults(altered, options));
   v1::TableOptions::GetReflection()->SwapFields(&altered, &source, replaced);
   ClearLeftovers(altered, changed);
-  RR_ASSIGN_OR_RETURN(altered, NormalizeFor(table, name, std::move(altered)));
+  const auto is_boundary_key = [](const std::string& option) {
+    return option == "end_key" || option == "end_keys" || option == "traj_key";
+  };
+  const v1::TableOptions& limits = table.views(0).options();
+  if (!IsDefaultView(name) &&
+      (!HasBoundaries(view->options()) || std::ranges::any_of(changed, is_boundary_key))) {
+    altered = InheritBoundaries(std::move(altered), limits);
+  }
+  RR_ASSIGN_OR_RETURN(altered, NormalizeFor(limits, name, std::move(altered)));
   SetOptions(table, *view, std::move(altered));
   return absl::OkStatus();
 }
@@ -293,9 +310,9 @@ absl::Status FollowCopy(disk::Definition& table, const v1::CreateTableRequest& c
 }
 
 absl::Status FollowFile(disk::Definition& table, const v1::CreateTableRequest& file) {
-  RR_RETURN_IF_ERROR(FollowFileFor(table, kDefaultView, file.options()));
+  RR_RETURN_IF_ERROR(FollowFileFor(table, kDefaultView, file.options(), file.options()));
   for (const v1::ViewInfo& view : file.views()) {
-    RR_RETURN_IF_ERROR(FollowFileFor(table, view.name(), view.options()));
+    RR_RETURN_IF_ERROR(FollowFileFor(table, view.name(), view.options(), file.options()));
   }
   return absl::OkStatus();
 }

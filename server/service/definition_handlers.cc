@@ -38,8 +38,13 @@ Attempt<Answer> Serve(const v1::CreateTableRequest& request, CallContext& contex
   Catalog& catalog = context.daemon.catalog;
   if (request.copy()) {
     RR_ASSIGN_OR_RETURN(const auto table, catalog.CreateCopy(request));
+    v1::CreateTableRequest only_views = request;
+    only_views.clear_created_with();
     return CallToChange<v1::CreateTableResponse>(
-        table, {[request](disk::Definition& saved) { return FollowCopy(saved, request); }});
+        table,
+        {.edit = [request](disk::Definition& saved) { return FollowCopy(saved, request); },
+         .edit_without_evicting =
+             [only_views](disk::Definition& saved) { return FollowCopy(saved, only_views); }});
   }
   if (request.has_created_with() || !request.views().empty()) {
     return Error(Reason::kBadRequest, "only a copy has created_with and views: use CreateView");

@@ -18,7 +18,9 @@ struct Cursor {
   size_t entry = 0;
   int64_t taken = 0;
 
-  bool operator>(const Cursor& other) const { return arrival > other.arrival; }
+  bool operator>(const Cursor& other) const {
+    return std::pair(arrival, stream) > std::pair(other.arrival, other.stream);
+  }
 };
 
 }  // namespace
@@ -110,7 +112,8 @@ std::vector<ArrivalQueue::Run> ArrivalQueue::Peek(int64_t count) const {
 
   std::vector<Run> runs;
   for (int64_t left = std::min(count, size_); left > 0; left -= runs.back().count) {
-    if (next_untouched() < next_begun()) {
+    if (untouched != fronts_.end() &&
+        (begun.empty() || begun.top() > Cursor{untouched->first, untouched->second})) {
       begun.push({untouched->first, untouched->second});
       ++untouched;
     }

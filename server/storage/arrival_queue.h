@@ -54,7 +54,8 @@ class ArrivalQueue {
     if (stream >= streams_.size() || streams_[stream].empty()) return std::nullopt;
     return streams_[stream].front().position;
   }
-  // The oldest `count` items, or all if there are fewer.
+  // The oldest `count` items, or all if there are fewer. Of two that tie, the lower stream's is
+  // first.
   std::vector<Run> Peek(int64_t count) const;
 
   // Returns runs that Peek gave, and that were then dropped, to their old places.

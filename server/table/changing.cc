@@ -51,14 +51,18 @@ void TableChange::End(Table::Lock& lock) {
   lock.Unlocked([&] { columns_.reset(); });
 }
 
-absl::StatusOr<std::shared_ptr<const Definition>> TableChange::Plan(const Table::Lock& lock) const {
+absl::StatusOr<std::shared_ptr<const Definition>> TableChange::Plan(const Table::Lock& lock) {
   const Definition& present = *lock->definition();
   disk::Definition edited = present.saved;
   RR_RETURN_IF_ERROR(request_.edit(edited));
   if (google::protobuf::util::MessageDifferencer::Equals(edited, present.saved)) return nullptr;
   RR_RETURN_IF_ERROR(lock.AdmitChange());
   RR_ASSIGN_OR_RETURN(auto next, present.Become(std::move(edited)));
-  RR_RETURN_IF_ERROR(CheckEvictions(lock, *next));
+  if (const absl::Status evictions = CheckEvictions(lock, *next); !evictions.ok()) {
+    if (!request_.edit_without_evicting) return evictions;
+    request_.edit = std::exchange(request_.edit_without_evicting, {});
+    return Plan(lock);
+  }
   RR_RETURN_IF_ERROR(DoesNotFit(CheckMemory(*lock, *next)));
   return next;
 }

@@ -18,6 +18,8 @@ class TableChange {
     std::function<absl::Status(disk::Definition&)> edit;
     bool may_evict = false;
     bool check_only = false;
+    // If it is given, it takes the place of an edit that would evict.
+    std::function<absl::Status(disk::Definition&)> edit_without_evicting;
   };
 
   // The table must outlive it.
@@ -33,7 +35,7 @@ class TableChange {
  private:
   Attempt<uint64_t> Advance(Table::Lock& lock, const Caller& caller);
   // Null if the edit changes nothing.
-  absl::StatusOr<std::shared_ptr<const Definition>> Plan(const Table::Lock& lock) const;
+  absl::StatusOr<std::shared_ptr<const Definition>> Plan(const Table::Lock& lock);
   absl::Status CheckEvictions(const Table::Lock& lock, const Definition& next) const;
   // It stops early if the table gets its schema meanwhile, which cancels the preparation.
   absl::Status BuildIndexes(Table::Lock& lock) const;

@@ -81,8 +81,9 @@ class EpisodeLister {
       if (stream == nullptr || stream->ring.oldest() >= stream_.end()) return false;
       if (position_ < stream->ring.oldest()) StartAtOldest(*lock, *stream);
       piece = stream->PieceFrom(position_, kPieceRecords).Within({0, stream_.end()});
-      boundaries = ReadBoundaries(lock->store, keys_.boundaries, {stream->slot, piece});
-      if (keys_.total) terms = ReadField(lock->store, *keys_.total, {stream->slot, piece});
+      const TableSchema& schema = *lock->store.schema();
+      boundaries = ReadBoundaries(lock->store, schema, keys_.boundaries, {stream->slot, piece});
+      if (keys_.total) terms = ReadField(lock->store, schema, *keys_.total, {stream->slot, piece});
     }
     if (terms) terms = terms->Cast(DType::kFloat64).Contiguous();
     for (int64_t row = 0; row < piece.size();) {

@@ -99,9 +99,15 @@ std::vector<double> ViewIndex::FirstWeights(const Slice& piece, const ViewIndex*
   const std::optional<size_t> field = definition_->schema->priority;
   if (!field) return {};
   absl::StatusOr<std::vector<double>> weights =
-      PriorityWeights(ReadField(*store_, *field, piece), definition_->options.priority_alpha());
+      PriorityWeights(ReadField(*store_, *definition_->schema->table, *field, piece),
+                      definition_->options.priority_alpha());
   fault_.Update(WithContext(weights.status(), "priority_key, in a record that is held"));
   return std::move(weights).value_or(std::vector<double>());
+}
+
+Boundaries ViewIndex::BoundariesOf(const Slice& piece) const {
+  const ViewSchema& schema = *definition_->schema;
+  return ReadBoundaries(*store_, *schema.table, schema.boundaries, piece);
 }
 
 void ViewIndex::ReadPiece(const Stream& stream, Cursor& cursor, const ViewIndex* earlier) {
@@ -110,9 +116,9 @@ void ViewIndex::ReadPiece(const Stream& stream, Cursor& cursor, const ViewIndex*
   const Slice piece{stream.slot,
                     stream.PieceFrom(cursor.position,
                                      served > 0 ? std::min(served, kPieceRecords) : kPieceRecords)};
-  sampler_.Append(stream.slot, {ReadBoundaries(*store_, definition_->schema->boundaries, piece),
-                                FirstWeights(piece, earlier), 0, piece.records.size(),
-                                cursor.arrival_offset + cursor.position, served <= 0});
+  sampler_.Append(stream.slot,
+                  {BoundariesOf(piece), FirstWeights(piece, earlier), 0, piece.records.size(),
+                   cursor.arrival_offset + cursor.position, served <= 0});
   // A window that was just completed may have lost its start since the last piece.
   sampler_.EvictBefore(stream.slot, stream.ring.oldest());
   cursor.position = piece.records.stop;
@@ -213,9 +219,8 @@ void ViewIndex::FindTrajectories(const Stream& stream) {
   sampler_.Uncut(stream.slot, stream.ring.oldest());
   for (int64_t start = stream.ring.oldest(); start < stream.ring.end();) {
     const Range piece = stream.PieceFrom(start, kPieceRecords);
-    sampler_.Recut(stream.slot,
-                   ReadBoundaries(*store_, definition_->schema->boundaries, {stream.slot, piece}),
-                   piece.size(), stream.HasGapAt(piece.stop), last);
+    sampler_.Recut(stream.slot, BoundariesOf({stream.slot, piece}), piece.size(),
+                   stream.HasGapAt(piece.stop), last);
     start = piece.stop;
   }
 }

@@ -78,6 +78,7 @@ class ViewIndex final : public RecordObserver {
   bool HasSameBoundaries(const ViewDefinition& other) const;
   void NoteUnsaved(size_t slot, int64_t position);
   Cursor Begin(const Stream& stream, const ViewIndex* earlier);
+  Boundaries BoundariesOf(const Slice& piece) const;
   void ReadPiece(const Stream& stream, Cursor& cursor, const ViewIndex* earlier);
   std::vector<double> FirstWeights(const Slice& piece, const ViewIndex* earlier);
   double Convert(double weight, double alpha);

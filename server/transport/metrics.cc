@@ -66,8 +66,45 @@ class Figures {
   std::map<std::string, MetricFamily> families_;
 };
 
+double ReplayRatio(const v1::TableStats& stats) {
+  return static_cast<double>(stats.sampled()) /
+         static_cast<double>(std::max<int64_t>(stats.inserted(), 1));
+}
+
+// Views have series of their own. A `view` label on a table's would multiply every sum over them.
+void AddView(const v1::TableStats& stats, const v1::TableOptions& options, const AgeHistogram& ages,
+             const Labels& labels, Figures& figures) {
+  const auto add = [&](const char* name, const char* help, auto value) {
+    figures.Add(name, help, value, labels);
+  };
+  add("view_sampled_records_total", "Records sampled.", stats.sampled());
+  add("view_replay_ratio", "Records sampled for each one written.", ReplayRatio(stats));
+  if (options.has_samples_per_insert())
+    add("view_target_replay_ratio", "The view's samples_per_insert.", options.samples_per_insert());
+  for (const auto& [kind, slices] :
+       {std::pair("fresh", stats.fresh_served()), std::pair("fallback", stats.fallback_served())}) {
+    figures.Add("view_slices_total", "Slices served.", slices,
+                {labels[0], labels[1], {"kind", kind}});
+  }
+  add("view_queued_windows", "Fresh windows or episodes that wait to be served.",
+      stats.fresh_queued());
+  add("view_dropped_windows_total", "Fresh windows or episodes lost unseen.",
+      stats.fresh_dropped());
+  add("view_waiting_samplers", "Samples that wait now.", stats.waiting_samplers());
+  add("view_wait_seconds_total", "Time during which at least one sample waited.",
+      stats.sampler_wait_seconds());
+  if (stats.has_epoch()) {
+    add("view_epoch", "The number of the last epoch that has begun.", stats.epoch());
+    add("view_epoch_left", "The slices that it has yet to serve.", stats.epoch_left());
+  }
+  figures.AddAges("view_sampled_age_seconds",
+                  "Time since the last record of a sampled slice arrived.", ages, labels);
+}
+
 void AddTable(Table& table, Figures& figures) {
   const v1::TableStats stats = table.Stats();
+  const v1::TableInfo info = table.Describe();
+  std::map<std::string, AgeHistogram> ages = table.SampledAges();
   const Labels labels = {{"table", table.name()}};
   const auto add = [&](const char* name, const char* help, auto value) {
     figures.Add(name, help, value, labels);
@@ -85,12 +122,10 @@ void AddTable(Table& table, Figures& figures) {
   add("table_inserted_records_total", "Records written.", stats.inserted());
   add("table_sampled_records_total", "Records sampled.", stats.sampled());
   add("table_replay_ratio", "Records sampled for each one written, since the table was empty.",
-      static_cast<double>(stats.sampled()) /
-          static_cast<double>(std::max<int64_t>(stats.inserted(), 1)));
-  if (const v1::TableOptions options = table.Describe().options();
-      options.has_samples_per_insert()) {
+      ReplayRatio(stats));
+  if (info.options().has_samples_per_insert()) {
     add("table_target_replay_ratio", "The table's samples_per_insert.",
-        options.samples_per_insert());
+        info.options().samples_per_insert());
   }
   add_pair("table_slices_total", "Slices served.", "kind", "fresh", stats.fresh_served(),
            "fallback", stats.fallback_served());
@@ -103,8 +138,18 @@ void AddTable(Table& table, Figures& figures) {
   add("table_refused_writes_total", "Writes refused for lack of memory or disk.",
       stats.writes_refused());
   figures.AddAges("table_sampled_age_seconds",
-                  "Time since the last record of a sampled slice arrived.",
-                  table.SampledAges()[kDefaultView], labels);
+                  "Time since the last record of a sampled slice arrived.", ages[kDefaultView],
+                  labels);
+
+  AddView(stats, info.options(), ages[kDefaultView], {labels[0], {"view", kDefaultView}}, figures);
+  std::map<std::string, const v1::TableOptions*> options;
+  for (const v1::ViewInfo& view : info.views()) options[view.name()] = &view.options();
+  for (const v1::TableStats& view : stats.views()) {
+    // It may have been dropped between the two calls above.
+    if (!options.contains(view.name())) continue;
+    AddView(view, *options[view.name()], ages[view.name()], {labels[0], {"view", view.name()}},
+            figures);
+  }
 }
 
 // Reads the daemon when it is scraped, so a dropped table leaves no series behind.

@@ -9,23 +9,25 @@ from pathlib import Path
 
 import replayring
 from tests.bench.chart import save_chart
-from tests.bench.groups import GROUPS
+from tests.bench.groups import GROUPS, LONG, USUAL
 from tests.bench.report import Report, marker, paste
 from tests.bench.workloads import WORKLOADS
 
 
 def _parse():
     parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
-    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"default: {' '.join(GROUPS)}")
+    groups = f"by default: {' '.join(USUAL)}. Also: {' '.join(LONG)}, or long for those"
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=groups)
     parser.add_argument(
         "--only", nargs="+", choices=WORKLOADS, help="the measurements that take these workloads"
     )
     parser.add_argument("--chart", metavar="FILE", help="draw the overview")
     parser.add_argument("--page", metavar="FILE", type=Path, help="replace its marked tables")
     arguments = parser.parse_args()
-    if unknown := set(arguments.groups) - GROUPS.keys():
+    names = [name for word in arguments.groups for name in (LONG if word == "long" else [word])]
+    if unknown := set(names) - GROUPS.keys():
         parser.error(f"there is no group {min(unknown)}")
-    arguments.plan = list(_plan(arguments.groups or GROUPS, arguments.only))
+    arguments.plan = list(_plan(names or USUAL, arguments.only))
     if not arguments.plan:
         parser.error("those groups do not take those workloads")
     return arguments

@@ -49,7 +49,7 @@ def compression(report, server, _):
         filled = {codec: _fill(own, codec) for codec, own in servers.items()}
         times = interleave(
             {codec: (lambda t=t: t.sample(SLICES), _check) for codec, (t, _) in filled.items()},
-            rounds=5,
+            rounds=3,
         )
     raw = filled.pop(None)[1]
     for codec, (_, memory) in filled.items():

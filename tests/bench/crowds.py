@@ -71,7 +71,9 @@ def writers(report, server, client):
     with contextlib.ExitStack() as stack:
         for count in (10, 1000):
             while len(opened) < count:
-                own = stack.enter_context(replayring.Client(server.address)).table("t")
+                own = stack.enter_context(
+                    replayring.Client(server.address, shared_memory=False)
+                ).table("t")
                 streams = [f"{len(opened)}-{number}" for number in range(10)]
                 opened.append(stack.enter_context(own.vector_writer(streams)))
                 opened[-1].extend(window)

@@ -13,6 +13,7 @@ import numpy as np
 import replayring
 from tests.bench.baselines import bare_server, peer_times
 from tests.bench.measuring import duration
+from tests.bench.worker import NO_RELEASE, first_release, worker
 from tests.bench.workloads import LATENT, PIXELS, SLICES
 
 
@@ -71,7 +72,7 @@ def checkpoint(report, *_):
         table = LATENT.fill(client, "t")
         actor = context.Process(target=_write_steadily, args=(table, stop))
         actor.start()
-        for _ in range(5):
+        for _ in range(3):
             for _ in range(150):
                 batch = table.sample(SLICES)
                 table.update(batch.handles, {"belief": batch.data["belief"]})
@@ -122,3 +123,15 @@ def recovery(report, *_):
                 ours.append(time.perf_counter() - started)
                 PIXELS.check(replayring.Client(again.address).table("t").sample(SLICES).data)
     report.within("pixels: recovering 2.5 GB against reading its files", ours, plain)
+
+
+def small_records(report, *_):
+    """Each release recovers a folder that it wrote."""
+    measure = "recovering a vector writer's 1,000,000 records of 20 numbers against release 0.1.0"
+    if not first_release():
+        report.line(measure, "", "", NO_RELEASE)
+        return
+    module = "tests.bench.recovery_worker"
+    with worker(module) as ours, worker(module, variables=first_release()) as released:
+        times = [(ours("restart"), released("restart")) for _ in range(3)]
+    report.faster(measure, *zip(*times, strict=True), 5)

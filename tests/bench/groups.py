@@ -4,12 +4,13 @@ A measurement is a function of the report, a daemon and a TCP client of it. One 
 listed here also takes those of them that are wanted.
 """
 
-from tests.bench.workloads import ATARI, MASSIVE, OF_SLICES, OF_TRANSITIONS, SAC
+from tests.bench.workloads import ATARI, LATENT, MASSIVE, OF_SLICES, OF_TRANSITIONS, SAC, VECTOR
 
-GROUPS = {
+USUAL = {
     "slices": {"batches.slices": OF_SLICES},
     "transitions": {"batches.transitions": OF_TRANSITIONS},
     "reverb": {"versus_reverb.reverb": OF_SLICES},
+    "ray": {"versus_ray.ray": OF_SLICES + OF_TRANSITIONS},
     "learning": {
         "learning.priority_updates": (SAC, MASSIVE, ATARI),
         "learning.lockstep": (SAC,),
@@ -17,17 +18,22 @@ GROUPS = {
         "learning.write_back": (),
         "learning.tensordict": (),
     },
-    "writing": {"writing.append": (), "writing.extend": (), "writing.vector_append": (MASSIVE,)},
-    "stalls": {"stalls.stalls": ()},
-    "durability": {
-        "durability.durable_extend": (),
-        "durability.checkpoint": (),
-        "durability.recovery": (),
+    "cpu": {
+        "cpu.learner": OF_SLICES + OF_TRANSITIONS,
+        "cpu.actor": (LATENT,),
+        "cpu.prefetch": OF_SLICES,
     },
-    "compression": {"compression.compression": ()},
+    "writing": {"writing.append": (), "writing.extend": (), "writing.vector_append": (MASSIVE,)},
+    "views": {"views.eight_views": (LATENT,), "views.epochs": (VECTOR, SAC, MASSIVE)},
+    "stalls": {"stalls.stalls": ()},
+    "recovery": {"durability.recovery": (), "durability.small_records": ()},
     "scale": {"scale.scale": (), "crowds.writers": (), "distance.distance": ()},
-    "operating": {"operating.shards": (), "operating.metrics": ()},
-    "memory": {"memory.memory": OF_SLICES},
-    "growth": {"growth.growth": ()},
-    "mixed": {"crowds.mixed": ()},
 }
+# These move tens of gigabytes or need a long steady state, so they run only when asked for.
+LONG = {
+    "memory": {"memory.memory": OF_SLICES, "compression.compression": ()},
+    "durability": {"durability.durable_extend": (), "durability.checkpoint": ()},
+    "operating": {"operating.shards": (), "operating.metrics": (), "crowds.mixed": ()},
+    "growth": {"growth.growth": ()},
+}
+GROUPS = USUAL | LONG

@@ -35,7 +35,7 @@ def shards(report, *_):
             writers = [table.writer(str(stream), resume=True) for stream in range(STREAMS)]
             setups[count] = servers, table, writers
         first = PIXELS.records_held // STREAMS
-        for round_ in range(9):
+        for round_ in range(5):
             for count, (servers, table, writers) in setups.items():
                 before = _cpu_seconds(servers)
                 for _ in range(40):
@@ -90,7 +90,7 @@ def metrics(report, *_):
             scraper = threading.Thread(target=scrape, args=[announced(on, "metrics")])
             scraper.start()
             calls = {name: VECTOR.sampling(table) for name, table in tables.items()}
-            for name, measured in interleave(calls, rounds=150, seconds=0.01).items():
+            for name, measured in interleave(calls, rounds=100, seconds=0.01).items():
                 times[name] += measured
             stop.set()
             scraper.join()

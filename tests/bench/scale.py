@@ -23,7 +23,9 @@ def scale(report, server, client):
         ends[name] += 1
 
     times = interleave(
-        {name: VECTOR.sampling(table) for name, table in tables.items()}, between=write
+        {name: VECTOR.sampling(table) for name, table in tables.items()},
+        seconds=0.05,
+        between=write,
     )
     report.within("vector: 10M records against 100,000", times["10M"], times["100k"], 1.2)
     report.within("vector: 4,096 streams against 16", times["4096"], times["16"], 1.2)

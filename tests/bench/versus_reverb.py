@@ -1,80 +1,91 @@
 """Records a second, in Python, beside Reverb."""
 
+import contextlib
 import os
-import subprocess
-import tempfile
 from collections import defaultdict
 
 import numpy as np
 
 import replayring
 from tests.bench.measuring import records_a_second
+from tests.bench.report import REVERB
+from tests.bench.worker import NO_NETWORK, can_isolate, worker
 from tests.bench.workloads import LENGTH, SLICES
 
-_MEASURES = {
-    ("sample", "sample"): "sampling",
-    ("shared", "sample"): "sampling through shared memory",
-    ("steps", "steps"): "inserting step by step",
-    ("windows", "windows"): "inserting whole windows",
+_ROUNDS, _SECONDS = 3, 0.3
+# What each of the peer's jobs is called, and our target for it on the same host.
+_JOBS = {
+    "sample": ("sampling", 5),
+    "steps": ("writing step by step", 3),
+    "windows": ("writing whole windows", 3),
 }
 
 
-def _start_peer(workload, log):
-    """Reverb listens on every interface, so it gets a network of its own."""
-    isolated = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    program = [os.environ["REVERB_PYTHON"], "-m", "tests.bench.peers.reverb", workload.name]
-    pipe = subprocess.PIPE
-    return subprocess.Popen([*isolated, *program], stdin=pipe, stdout=pipe, stderr=log, text=True)
+def _our_jobs(workload, table, stack, streams):
+    """Writers start at an episode's first step each time, so sampling has a table of its own."""
+    written = table.client.table("written")
 
+    def writing(stream, method, pieces, size):
+        writer = stack.enter_context(written.writer(stream))
+        put = getattr(writer, method)
 
-def _our_jobs(workload, table, near):
-    def writing(writer, put, pieces, size):
         def write():
             for piece in pieces:
                 put(piece)
             return len(pieces) * size
 
-        return write, writer.flush
+        def measure():
+            rate = records_a_second(write, writer.flush, _SECONDS)
+            np.testing.assert_equal(written.read(stream, -LENGTH), workload.windows()[-1])
+            return rate
 
-    def sampling(table):
+        return measure
+
+    def sample():
         workload.check(table.sample(SLICES).data)
-        return (lambda: len(table.sample(SLICES).data["action"]) * LENGTH,)
+        return records_a_second(
+            lambda: len(table.sample(SLICES).data["action"]) * LENGTH, seconds=_SECONDS
+        )
 
-    sample, shared = sampling(table), sampling(near)
-    steps, windows = table.writer("0"), table.writer("1")
     return {
         "sample": sample,
-        "shared": shared,
-        "steps": writing(steps, steps.append, workload.steps(), 1),
-        "windows": writing(windows, windows.extend, workload.windows(), LENGTH),
+        "steps": writing(streams[0], "append", workload.steps(), 1),
+        "windows": writing(streams[1], "extend", workload.windows(), LENGTH),
     }
 
 
+def _measure(workload, far, near):
+    rates, python = defaultdict(list), os.environ["REVERB_PYTHON"]
+    workload.fill(near, "t", fresh=False)
+    workload.fill(near, "written", workload.records_held // 4, streams=4, fresh=False)
+    with contextlib.ExitStack() as stack:
+        # Reverb listens on every interface.
+        peer = worker("tests.bench.peers.reverb", workload.name, python=python, isolated=True)
+        ask = stack.enter_context(peer)
+        ours = {
+            "same host": _our_jobs(workload, near.table("t"), stack, "01"),
+            "TCP": _our_jobs(workload, far.table("t"), stack, "23"),
+        }
+        for job in [*_JOBS] * _ROUNDS:
+            rates[REVERB, job].append(ask(job, _SECONDS))
+            for where, jobs in ours.items():
+                rates[where, job].append(jobs[job]())
+    for name in ("t", "written"):
+        near.drop_table(name)
+    return {key: np.median(measured) for key, measured in rates.items()}
+
+
 def reverb(report, server, client, workloads):
+    if not can_isolate():
+        report.cell(REVERB, "result", NO_NETWORK)
+        return
     for workload in workloads:
-        ours, theirs = defaultdict(list), defaultdict(list)
-        with tempfile.TemporaryFile("w+") as log, _start_peer(workload, log) as peer:
-            table = workload.fill(client, "t", fresh=False)
-            jobs = _our_jobs(workload, table, replayring.Client(server.address).table("t"))
-            for name in [*jobs] * 3:
-                if name != "shared":
-                    print(name, file=peer.stdin, flush=True)
-                    answer = peer.stdout.readline()
-                    assert answer, log.seek(0) or log.read()[-3000:]
-                    theirs[name].append(float(answer))
-                ours[name].append(records_a_second(*jobs[name]))
-        for (name, their_name), measure in _MEASURES.items():
-            own, other = np.median(ours[name]), np.median(theirs[their_name])
-            report.line(
-                f"{workload.name}: {measure} against Reverb",
-                f"{own:,.0f} records/s",
-                f"{other:,.0f} records/s",
-                f"{own / other:.1f}x faster",
-                "5x",
-                own >= 5 * other,
-            )
-        report.batch_seconds[workload.name]["Reverb"] = (
-            SLICES * LENGTH / np.median(theirs["sample"])
-        )
-        del jobs
-        client.drop_table("t")
+        with replayring.Client(server.address) as near:
+            name, rates = workload.name, _measure(workload, client, near)
+        report.batch_seconds[name][REVERB] = workload.batch_records / rates[REVERB, "sample"]
+        for job, (doing, on_same_host) in _JOBS.items():
+            theirs = rates[REVERB, job]
+            if job != "sample":
+                report.cell(f"{doing}: Reverb's records a second", name, f"{theirs:,.0f}")
+            for where, least in (("same host", on_same_host), ("TCP", 1)):
+                report.speedup(f"{doing}, {where}: speed", name, rates[where, job] / theirs, least)

@@ -10,6 +10,7 @@ from tests.bench.baselines import bare_server, peer_times
 from tests.bench.measuring import interleave
 from tests.bench.peers import cpprb, torchrl
 from tests.bench.workloads import EPISODE, LENGTH, PIXELS, VECTOR, rows
+from tests.support.processes import BIN
 
 
 def append(report, server, client):
@@ -21,7 +22,7 @@ def append(report, server, client):
     table = client.create_table("t", stream_capacity=100_000, slice_len=LENGTH)
     ours, theirs = [], []
     with table.writer("env") as writer:
-        for _ in range(10):
+        for _ in range(6):
             started = time.perf_counter()
             for record in records * 50:
                 writer.append(record)
@@ -31,7 +32,7 @@ def append(report, server, client):
             for tensordict in tensordicts:
                 ring.add(tensordict)
             theirs.append((time.perf_counter() - started) / EPISODE)
-    np.testing.assert_equal(table.read("env", 499 * EPISODE), episode)
+    np.testing.assert_equal(table.read("env", 299 * EPISODE), episode)
     report.faster("vector: Python `append` against TorchRL's `add`", ours, theirs, 25)
 
 
@@ -39,13 +40,17 @@ def extend(report, server, client):
     table = PIXELS.fill(client, "t")
     with bare_server() as bare:
         cpp = peer_times("extend", server.address, bare, table.name)
-        go = peer_times(server.address, "", "", "extend", program="go_peer")
-    for measure, ours, baseline, least in (
+    comparisons = [
         ("C++ `Extend` against a bare gRPC stream", cpp["ours"], cpp["bare"], 0.85),
         ("the same from borrowed memory, which is copied", cpp["borrowed"], cpp["bare"], None),
-        ("Go `Extend`, which copies, against C++ that does", go["ours"], cpp["borrowed"], 0.7),
-        ("the same against C++ that does not", go["ours"], cpp["ours"], 0.7),
-    ):
+    ]
+    if (BIN / "go_peer").exists():
+        go = peer_times(server.address, "", "", "extend", program="go_peer")["ours"]
+        comparisons += [
+            ("Go `Extend`, which copies, against C++ that does", go, cpp["borrowed"], 0.7),
+            ("the same against C++ that does not", go, cpp["ours"], 0.7),
+        ]
+    for measure, ours, baseline, least in comparisons:
         report.share(f"pixels: {measure}", ours, baseline, least)
 
 

@@ -34,10 +34,14 @@ TEST(Split, FollowsTheSharedVectors) {
       offer.set_fallback_weight(fields.value("fallback_weight", 0.0));
       offer.set_held_back(fields.value("held_back", false));
       if (fields.contains("allowance")) offer.set_allowance(fields["allowance"]);
+      if (fields.contains("epoch")) offer.set_epoch(fields["epoch"]);
+      offer.set_epoch_left(fields.value("epoch_left", 0));
     }
     size_t drawn = 0;
-    const auto shares = Split(offers, one["slices"], one["fresh"],
-                              [&]() -> double { return one["uniforms"].at(drawn++); });
+    Demand demand{one["slices"], one["fresh"], one.value("at_least", one["slices"])};
+    if (one.contains("epoch")) demand.epoch = one["epoch"].get<uint64_t>();
+    const auto shares =
+        Split(offers, demand, [&]() -> double { return one["uniforms"].at(drawn++); });
     nlohmann::json actual;
     for (const Share& share : shares.value_or(std::vector<Share>()))
       actual.push_back({share.slices, share.max_fresh});

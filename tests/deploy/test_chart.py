@@ -13,7 +13,7 @@ from tests.deploy.containers import sh, volume
 from tests.deploy.kubelet import Kubelet
 from tests.deploy.kubernetes import CHART
 from tests.support.certificates import Authority
-from tests.support.processes import ROOT, eventually
+from tests.support.processes import ROOT, cli, eventually
 from tests.support.records import steps, write
 
 TABLE = {"stream_capacity": 1_000_000, "slice_len": 2, "seed": 10_000_000, "init_key": None}
@@ -109,6 +109,10 @@ def test_a_broken_chart_fails(namespace, tmp_path, file, right, wrong, complaint
         {"tables": {"t": {"stream_capacity": 3, "slice_length": 3}}},
         {"tables": {"t": {"stream_capacity": "many"}}},
         {"tables": {"t": {"stream_capacity": 3, "init_key": True}}},
+        {"tables": {"t": {"stream_capacity": 3, "defaults": {"next": {"cost": 0}}}}},
+        {"tables": {"t": {"stream_capacity": 3, "views": {"v": {"max_records": 3}}}}},
+        {"tables": {"t": {"stream_capacity": 3, "views": {"v": {"slice_length": 3}}}}},
+        {"tables": {"t": {"stream_capacity": 3, "views": {"default": {"slice_len": 3}}}}},
     ],
     ids=json.dumps,
 )
@@ -125,6 +129,23 @@ def test_the_memory_limit_leaves_room_for_the_program(memory, limit):
     only = ["--show-only", "templates/configmap.yaml"]
     configmap = yaml.safe_load(sh("helm", "template", CHART, "--set", f"memory={memory}", *only))
     assert yaml.safe_load(configmap["data"]["config.yaml"])["memory_limit"] == limit
+
+
+def test_views_and_defaults_reach_the_daemon(tmp_path):
+    note = "long enough for Helm to fold it over two lines, " * 3 + "with: a # in it"
+    views = {"ppo": {"fallback": "epoch"}, "whole": {"episodes": True}, "no": {}}
+    defaults = {"note": f'string = "{note}"', "next": {"goal": "float32[2] = [0, 0.5]"}}
+    values = {"tables": {"t": {"stream_capacity": 9, "views": views, "defaults": defaults}}}
+    only = ["--show-only", "templates/configmap.yaml"]
+    rendered = sh("helm", "template", CHART, *only, "--values", "-", text=yaml.dump(values))
+    config = yaml.safe_load(rendered)["data"]["config.yaml"]
+    (tmp_path / "config").write_text(config[config.index("tables:") :])
+    with replayring.LocalServer("--config", str(tmp_path / "config")) as server:
+        described = yaml.safe_load(cli("table", "describe", "t", "--address", server.address))["t"]
+    assert described["defaults"] == defaults | {"note": f'string[] = "{note}"'}
+    assert described["views"].keys() == views.keys()
+    for name, options in views.items():
+        assert options.items() <= described["views"][name].items()
 
 
 def test_upgrading_and_scaling_keep_the_tokens_and_the_volumes(namespace, tmp_path):

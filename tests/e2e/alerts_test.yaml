@@ -183,3 +183,37 @@ tests:
           - exp_labels: {instance: a, severity: critical}
             exp_annotations:
               summary: "a refuses connections for lack of file descriptors."
+  - name: a starving view has one alert, and so has a starving default view
+    interval: 1m
+    input_series:
+      - {series: 'replayring_table_wait_seconds_total{table="t",side="sampler"}', values: 0+50x30}
+      - {series: 'replayring_view_wait_seconds_total{table="t",view="default"}', values: 0+50x30}
+      - {series: 'replayring_view_wait_seconds_total{table="u",view="eval",instance="a"}', values: 0+50x30}
+      - {series: 'replayring_view_wait_seconds_total{table="u",view="eval",instance="b"}', values: 0+50x30}
+      - {series: 'replayring_view_wait_seconds_total{table="u",view="fed"}', values: 0+5x30}
+    alert_rule_test:
+      - alertname: ReplayringViewStarving
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {table: u, view: eval, severity: info}
+            exp_annotations:
+              summary: "Learners of view eval of u wait for records most of the time."
+  - name: of four views, only one is paced, not sampled, and of a table whose actors wait
+    interval: 1m
+    input_series:
+      - {series: 'replayring_table_wait_seconds_total{table="t",side="writer"}', values: 0+60x30}
+      - {series: 'replayring_view_sampled_records_total{table="t",view="forgotten"}', values: 7x30}
+      - {series: 'replayring_view_target_replay_ratio{table="t",view="forgotten"}', values: 4x30}
+      - {series: 'replayring_view_sampled_records_total{table="t",view="busy"}', values: 0+9x30}
+      - {series: 'replayring_view_target_replay_ratio{table="t",view="busy"}', values: 4x30}
+      - {series: 'replayring_view_sampled_records_total{table="t",view="unpaced"}', values: 7x30}
+      - {series: 'replayring_table_wait_seconds_total{table="u",side="writer"}', values: 3x30}
+      - {series: 'replayring_view_sampled_records_total{table="u",view="resting"}', values: 7x30}
+      - {series: 'replayring_view_target_replay_ratio{table="u",view="resting"}', values: 4x30}
+    alert_rule_test:
+      - alertname: ReplayringViewBlocksActors
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {table: t, view: forgotten, severity: warning}
+            exp_annotations:
+              summary: "Actors of t wait, and nobody samples its paced view forgotten."

@@ -152,18 +152,6 @@ def test_mistyped_commands_flags_and_variables_get_a_suggestion():
     )
 
 
-def test_a_configured_table_must_match_the_stored_one(tmp_path):
-    flags = ["--config", str(tmp_path / "config"), "--data-dir", str(tmp_path / "data")]
-    (tmp_path / "config").write_text("tables: {t: {stream_capacity: 5}}")
-    with replayring.LocalServer(*flags) as server:
-        write(replayring.Client(server.address).table("t"), steps(3))
-    (tmp_path / "config").write_text("tables: {t: {stream_capacity: 6}}")
-    with pytest.raises(replayring.Unavailable, match="stream_capacity is 5, not 6"):
-        replayring.LocalServer(*flags)
-    with replayring.LocalServer(*flags[2:]) as server:
-        assert replayring.Client(server.address).table("t").stats().size == 3
-
-
 def test_the_table_commands_work_across_shards(start_shards, tmp_path, monkeypatch):
     cluster = start_shards(2, folder=tmp_path)
     monkeypatch.setenv("REPLAYRING_ADDRESS", cluster.listed[1])

@@ -15,6 +15,7 @@ from tests.support.records import steps, write
 
 MONITORING = ROOT / "deploy/monitoring"
 NAME = 'a "table"\n\\ 日本'
+VIEW = 'a "view"}\n\\ é'
 
 
 def promtool(*arguments, text=None):
@@ -40,6 +41,7 @@ def busy(tmp_path):
         write(table, steps(20))
         time.sleep(0.35)
         table.sample(5)
+        table.view(VIEW, fallback="epoch").sample(3)
         yield announced(server, "metrics"), table
 
 
@@ -59,9 +61,9 @@ def test_the_figures_are_those_of_the_table(busy):
         ("table_wait_seconds_total", NAME, "writer"): 0,
         ("table_sampled_age_seconds_bucket", NAME, "0.3"): 0,
         ("table_sampled_age_seconds_bucket", NAME, "100"): 5,
-        ("calls_total", "Sample", "OK"): 1,
+        ("calls_total", "Sample", "OK"): 2,
         ("calls_total", "Sample", "TIMEOUT"): 1,
-        ("call_duration_seconds_count", "Sample"): 2,
+        ("call_duration_seconds_count", "Sample"): 3,
         ("memory_limit_bytes",): 1e9,
         ("durability_lag_seconds",): 0,
         ("ready",): 1,
@@ -74,12 +76,51 @@ def test_the_figures_are_those_of_the_table(busy):
         )
 
 
-def test_labels_do_not_grow_with_streams_errors_or_dropped_tables(busy):
+def test_each_view_has_series_of_its_own_and_a_table_keeps_one_of_each(busy):
+    address, table = busy
+    queue = table.view("queue", slice_len=2, fallback="none")
+    queue.sample(1)
+    with pytest.raises(replayring.Timeout):
+        queue.sample(4, timeout=0.3)
+    table.view("paced", samples_per_insert=7)
+    found = figures(address)
+    for (name, *labels), value in {
+        ("sampled_records_total", "default"): 20,
+        ("sampled_records_total", VIEW): 3,
+        ("sampled_records_total", "queue"): 2,
+        ("replay_ratio", "default"): 1,
+        ("target_replay_ratio", "default"): 3,
+        ("target_replay_ratio", "paced"): 7,
+        ("target_replay_ratio", "queue"): None,
+        ("slices_total", "queue", "fresh"): 1,
+        ("slices_total", VIEW, "fallback"): 3,
+        ("queued_windows", "queue"): 3,
+        ("dropped_windows_total", "default"): 3,
+        ("dropped_windows_total", "queue"): 0,
+        ("waiting_samplers", "queue"): 0,
+        ("wait_seconds_total", VIEW): 0,
+        ("epoch", VIEW): 1,
+        ("epoch_left", VIEW): 5,
+        ("epoch", "queue"): None,
+        ("sampled_age_seconds_count", "default"): 5,
+        ("sampled_age_seconds_count", VIEW): 3,
+    }.items():
+        assert found.get((f"view_{name}", NAME, *labels)) == value, (name, labels)
+    assert found["view_wait_seconds_total", NAME, "queue"] > 0.2
+    assert [value for key, value in found.items() if key[0] == "table_sampled_records_total"] == [
+        20
+    ]
+
+
+def test_labels_do_not_grow_with_streams_errors_or_dropped_tables_and_views(busy):
     address, table = busy
 
     def churn(round_):
         other = table.client.create_table(f"other-{round_}", stream_capacity=1)
         write(table, steps(1), f"stream-{round_}")
+        table.view(f"view-{round_}", slice_len=2)
+        figures(address)
+        table.drop_view(f"view-{round_}")
         table.client.drop_table(other.name)
         with pytest.raises(replayring.NotFound):
             other.stats()
@@ -116,6 +157,31 @@ def test_promtool_accepts_the_queries_and_the_alerts_fire(tmp_path):
     )
     promtool("check", "rules", tmp_path / "panels.yaml", MONITORING / "alerts.yaml")
     promtool("test", "rules", ROOT / "tests/e2e/alerts_test.yaml")
+
+
+def test_the_dashboard_divides_what_each_view_serves_by_what_its_table_gets(tmp_path):
+    (query,) = (query for query in expressions()[0] if "group_left" in query)
+    rises = {
+        'table_inserted_records_total{table="t",instance="a"}': 10,
+        'table_inserted_records_total{table="t",instance="b"}': 10,
+        'view_sampled_records_total{table="t",view="default",instance="a"}': 20,
+        'view_sampled_records_total{table="t",view="ppo",instance="a"}': 40,
+        'view_sampled_records_total{table="t",view="ppo",instance="b"}': 40,
+    }
+    check = {
+        "expr": re.sub(r"\$\w+", ".*", query.replace("$__rate_interval", "2m")),
+        "eval_time": "5m",
+        "exp_samples": [
+            {"labels": '{table="t",view="default"}', "value": 1},
+            {"labels": '{table="t",view="ppo"}', "value": 4},
+        ],
+    }
+    series = [
+        {"series": f"replayring_{name}", "values": f"0+{rise}x9"} for name, rise in rises.items()
+    ]
+    test = {"interval": "1m", "input_series": series, "promql_expr_test": [check]}
+    (tmp_path / "test.yaml").write_text(yaml.dump({"tests": [test]}))
+    promtool("test", "rules", tmp_path / "test.yaml")
 
 
 def test_metrics_on_ipv6_are_served_or_the_cause_is_named():

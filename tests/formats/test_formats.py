@@ -15,6 +15,8 @@ import replayring
 from tests.support.records import slices_of, step, steps, stored, write
 
 FOLDERS = sorted(Path(__file__).parent.glob("format-*"))
+# Of 2, 1 and 3 records.
+EPISODES = {"value": np.arange(6), "next": {"done": np.isin(np.arange(6), [1, 2, 5])[:, None]}}
 
 
 def noted(count, first=0):
@@ -42,7 +44,21 @@ def write_folder(folder):
         table.update_priorities(handles[0, 0], 1e9)
         write(table, noted(1, 50), "short")
         client.publish("policy", {"w": np.arange(3.0), "tag": "first"})
+        viewed = write(client.create_table("viewed", stream_capacity=9, slice_len=2), EPISODES)
+        viewed.view("epochs", fallback="epoch", seed=1).sample(2)
+        viewed.view("episodes", episodes=True, fallback="none").sample(1)
+        ranked = viewed.view("ranked", fallback="priority", priority_alpha=1)
+        ranked.update_priorities(viewed.handles("env", 4, 5), [1e9])
+        viewed.add_keys({"tag": "old"})
+        viewed.update(viewed.handles("env", 0, 1), {"tag": ["new"]})
+        viewed.view("dropped", slice_len=1)
         client.checkpoint()
+
+        viewed.drop_view("dropped")
+        viewed.alter(stream_capacity=20, slice_len=3)
+        ranked.alter(priority_alpha=0.9)
+        viewed.add_keys({"logp": np.float32(-1)})
+        viewed.view("late", slice_len=2)
 
         write(table, noted(1, 6), resume=True)
         later = write(client.create_table("later", stream_capacity=4), steps(2))
@@ -63,7 +79,7 @@ def test_a_committed_folder_opens_whole(folder, tmp_path):
         "--data-dir", str(shutil.copytree(folder, tmp_path / "data"))
     ) as server:
         client = replayring.Client(server.address)
-        assert client.list_tables() == ["later", "replay"]
+        assert client.list_tables() == ["later", "replay", *["viewed"] * (folder != FOLDERS[0])]
         assert client.table("later").streams() == [replayring.StreamInfo("env", 2, 4, (4,))]
         assert stored(client.table("later")) == [7, 8]
         np.testing.assert_equal(client.fetch("policy")[1], {"w": np.arange(3.0), "tag": "first"})
@@ -77,6 +93,24 @@ def test_a_committed_folder_opens_whole(folder, tmp_path):
         with table.writer("short", resume=True) as writer:
             writer.append(step(51) | {"note": ""})
         assert slices_of(table.sample(1)) == [(50, 51)]
+
+
+@pytest.mark.parametrize("folder", FOLDERS[1:], ids=lambda folder: folder.name)
+def test_a_committed_folder_has_its_views_alterations_and_added_keys(folder, tmp_path):
+    with replayring.LocalServer(
+        "--data-dir", str(shutil.copytree(folder, tmp_path / "data"))
+    ) as server:
+        table = replayring.Client(server.address).table("viewed")
+        assert set(table.views()) - {"default"} == {"episodes", "epochs", "late", "ranked"}
+        assert table.options["stream_capacity"] == 20
+        assert table.read("env")["tag"].tolist() == ["new"] + ["old"] * 5
+        assert table.read("env")["logp"].tolist() == [-1] * 6
+        assert slices_of(table.sample(1)) == [(3, 4, 5)]
+        assert slices_of(table.view("late").sample(2)) == [(0, 1), (3, 4)]
+        assert table.view("episodes").sample(9, at_least=1).lengths.tolist() == [1, 3]
+        assert set(table.view("ranked").sample(30).data["value"].tolist()) == {4}
+        rest = table.view("epochs").sample(9)
+        assert (len(set(rest.data["value"].tolist())), rest.epoch, rest.ends_epoch) == (4, 1, True)
 
 
 if __name__ == "__main__":

@@ -52,7 +52,10 @@ std::string Dissect(FakeFolder& folder) {
 void Use(World& world) {
   static const std::vector<std::string>& seeds = *new auto(RequestSeeds());
   for (const std::shared_ptr<Table>& table : world.daemon.catalog.List()) {
-    SampleBatch(*table, {20}, {}).OrTimeout().IgnoreError();
+    for (const auto definition = table->definition(); const auto& view : definition->views) {
+      const SampleRequest request{.slices = 20, .view = view->name, .at_least = 1};
+      SampleBatch(*table, request, {}).OrTimeout().IgnoreError();
+    }
     for (const v1::StreamInfo& stream : table->ListStreams())
       ReadStream(*table, {stream.name()}, {}).OrTimeout().IgnoreError();
   }

@@ -92,6 +92,34 @@ std::vector<std::string> Changes(int64_t stream_id) {
           Part("Publish", publish, data)};
 }
 
+// They leave views, an epoch in progress and an added key, for a checkpoint and for the log.
+std::vector<std::string> Redefinitions() {
+  const auto make = [](const std::string& text) {
+    return Part("CreateView", Parse<v1::CreateViewRequest>("table: 't' " + text));
+  };
+  const auto alter = [](const std::string& text) {
+    return Part("Alter", Parse<v1::AlterRequest>("table: 't' " + text));
+  };
+  const auto sample = [](const std::string& text) {
+    return Part("Sample", Parse<v1::SampleRequest>("table: 't' " + text));
+  };
+  return {
+      make("view: 'e' options { episodes: true pad_output: true fallback: 5 fresh: true }"),
+      make("view: 'q' options { slice_len: 2 fallback: FALLBACK_EPOCH }"),
+      make("view: 'r' options { fallback: FALLBACK_PRIORITY }"),
+      alter("changed: 'defaults' evict: true options {" + AddedKey("note") + "}"),
+      sample("view: 'e' slices: 1 epoch: 2 max_fresh: 0 spare_padding: true"),
+      Part("CanSample", Parse<v1::CanSampleRequest>("table: 't' view: 'q' slices: 1 epoch: 1")),
+      Part("Checkpoint", v1::CheckpointRequest()),
+      alter("view: 'q' changed: ['slice_len', 'fallback'] options { slice_len: 1 fallback: 4 }"),
+      alter("changed: ['stream_capacity', 'defaults'] evict: true options { stream_capacity: 4" +
+            AddedKey("number") + "}"),
+      sample("view: 'q' slices: 3 at_least: 1"),
+      Part("ListEpisodes", Parse<v1::ListEpisodesRequest>(
+                               "table: 't' view: 'e' total { path: 'value' } page: '1 a'")),
+      Part("DropView", Parse<v1::DropViewRequest>("table: 't' view: 'r'"))};
+}
+
 }  // namespace
 
 World::World(const FakeFolder::Files& files)
@@ -167,6 +195,14 @@ std::vector<std::string> RequestSeeds() {
          Part("DropStream", Parse<v1::DropStreamRequest>("table: 't' stream: 'c'"))});
     seeds.push_back(absl::StrJoin(parts, kSeparator));
   }
+  const auto copy = Parse<v1::CreateTableRequest>(
+      "table: 't' copy: true created_with { stream_capacity: 5 } options { stream_capacity: 7 } "
+      "views { name: 'a' created_with {} options { slice_len: 2 } }");
+  std::vector<std::string> parts = Writes();
+  parts.insert(parts.begin(), Part("CreateTable", copy));
+  std::ranges::copy(Redefinitions(), std::back_inserter(parts));
+  parts.push_back(Writes()[3]);
+  seeds.push_back(absl::StrJoin(parts, kSeparator));
   return seeds;
 }
 

@@ -112,6 +112,8 @@ tables:
     samples_per_insert: 0.5
     compression: {pixels: lz4}
     schema: {pixels: "uint8[3, 4]", next: {done: bool}}
+    defaults: {logp: float16 = -.inf, goal: "complex64[2] = [1, 2j]", note: 'string = "#"'}
+    views: {ppo: {fallback: epoch}, whole: {episodes: true}}
   u: *usual
   p: {stream_capacity: 9, fallback: priority, priority_alpha: 1, priority_key: td, seed: 1}
 )"};

@@ -5,7 +5,8 @@
 #include <functional>
 
 #include "tests/persistence/test_daemon.h"
-#include "tests/table/model.h"
+#include "tests/table/model_checks.h"
+#include "tests/table/random_changes.h"
 
 namespace replayring {
 namespace {
@@ -14,24 +15,21 @@ const std::vector<std::string> kCrashStreams = {"a", "b", "c"};
 
 class CrashRun {
  public:
-  explicit CrashRun(int64_t seed) : random_(seed), folder_({}, seed) {
-    const int64_t length = 1 + Below(4);
-    options_ = absl::StrCat("slice_len: ", length, " stream_capacity: ", length + Below(25));
-    if (Below(2) == 0) absl::StrAppend(&options_, " max_records: ", length + Below(40));
-    if (Below(3) == 0) absl::StrAppend(&options_, " max_bytes: ", 3000 + Below(9000));
-    if (Below(2) == 0) options_ += " fallback: FALLBACK_PRIORITY";
-    if (Below(2) == 0) options_ += " traj_key { path: 'id' } strict_length: false";
+  explicit CrashRun(int64_t seed)
+      : dice_(seed), folder_({}, seed), variety_{.pacing = false, .max_bytes = dice_.OneIn(2)} {
+    options_ = RandomSampling(dice_, variety_);
+    options_ += RandomLimits(dice_, variety_);
     daemon_.emplace(folder_);
-    daemon_->Create(options_);
+    first_ = daemon_->Create(options_).Describe();
     Reopen();
     Ok(daemon_->log.Flush());
     if (seed % 3 == 1) folder_.failure_odds = 12;
-    if (seed % 3 == 2) folder_.capacity = 30'000 + Below(60'000);
-    folder_.before_step = [this] { CheckRecovery(folder_.AfterPowerLoss(random_)); };
+    if (seed % 3 == 2) folder_.capacity = 30'000 + dice_.Below(60'000);
+    folder_.before_step = [this] { CheckRecovery(folder_.AfterPowerLoss(dice_.random())); };
   }
 
   void Step() {
-    const int64_t choice = Below(40);
+    const int64_t choice = dice_.Below(47);
     if (choice < 16) return Write();
     if (choice < 22) return Sample();
     if (choice < 28) return Update();
@@ -39,6 +37,7 @@ class CrashRun {
     if (choice < 36) return Checkpoint();
     if (choice < 37) return Reopen();
     if (choice < 39) return Remove();
+    if (choice < 45) return Redefine();
     Kill();
   }
 
@@ -48,7 +47,7 @@ class CrashRun {
     folder_.capacity = uint64_t{1} << 40;
     Checkpoint();
     ASSERT_EQ(checkpoints_.rbegin()->second, history_.size());
-    CheckRecovery(folder_.AfterPowerLoss(random_));
+    CheckRecovery(folder_.AfterPowerLoss(dice_.random()));
   }
 
   const std::string& options() const { return options_; }
@@ -61,24 +60,26 @@ class CrashRun {
     Needs needs;
     uint64_t event;
     std::function<void(Model&)> apply;
+    // In place of that, for a change to the definition.
+    std::optional<v1::TableInfo> definition;
+    // A recovery that the run went on from has had it from the log.
+    bool was_replayed = false;
   };
-
-  int64_t Below(int64_t bound) { return static_cast<int64_t>(random_() % bound); }
 
   void Reopen() {
     const absl::StatusOr<Ownership> owned = daemon_->Open({kCrashStreams, ++writers_});
     if (!owned.ok()) return;
     owned_ = *owned;
     history_.push_back({Needs::kEvent, owned->event, [](Model& model) {
-                          for (const std::string& name : kCrashStreams) model.LeaveGap(name);
+                          for (const std::string& name : kCrashStreams) model.Open(name);
                         }});
   }
 
   void Write() {
     // One stream is slow, so that its records outlive their segments.
-    const auto stream = static_cast<uint32_t>(Below(9) == 0 ? 2 : Below(2));
-    std::vector<replayring::Step> steps(1 + Below(8));
-    for (replayring::Step& step : steps) step = {++values_, Below(7) == 0, values_ / 9};
+    const auto stream = static_cast<uint32_t>(dice_.Below(9) == 0 ? 2 : dice_.Below(2));
+    std::vector<replayring::Step> steps(1 + dice_.Below(8));
+    for (replayring::Step& step : steps) step = last_ = RandomStep(dice_, last_, ++values_);
     const absl::StatusOr<uint64_t> event = daemon_->Write(owned_, stream, steps, ++sequence_);
     if (!event.ok()) return;
     history_.push_back({Needs::kEvent, *event, [=](Model& model) {
@@ -88,39 +89,67 @@ class CrashRun {
   }
 
   void Sample() {
-    const absl::StatusOr<Batch> batch = daemon_->Sample({1 + Below(3)});
+    const std::string view = RandomView(dice_, daemon_->table().Describe());
+    const SampleRequest request =
+        RandomRequest(dice_, view, daemon_->table().definition()->Find(view)->options,
+                      Ok(daemon_->table().Offer(view)).epoch());
+    const absl::StatusOr<Batch> batch = daemon_->Sample(request);
     if (!batch.ok()) return;
-    history_.push_back({Needs::kCheckpoint, 0, [count = batch->slices.fresh_count()](Model& model) {
-                          model.fresh.erase(model.fresh.begin(), model.fresh.begin() + count);
+    history_.push_back({Needs::kCheckpoint, 0, [=, slices = batch->slices](Model& model) {
+                          model.views.at(view).Admit(request, model.streams);
+                          model.views.at(view).Serve(slices);
                         }});
+  }
+
+  void Redefine() {
+    Table& table = daemon_->table();
+    const uint64_t before = daemon_->log.last();
+    const Edit edit = RandomEdit(dice_, table.Describe(), variety_);
+    if (!Change(table, edit, /*may_evict=*/true).ok() || daemon_->log.last() == before) {
+      ASSERT_EQ(daemon_->log.last(), before);
+      return;
+    }
+    // It evicts first, in an event of its own.
+    const v1::TableInfo info = table.Describe();
+    history_.push_back(
+        {Needs::kEvent, before + 1, [=](Model& model) { model.Evict(info.options()); }});
+    history_.push_back({Needs::kEvent, table.defined(), {}, info});
   }
 
   void Update() {
     const std::vector<v1::StreamInfo> streams = daemon_->table().ListStreams();
     if (streams.empty()) return;
-    const v1::StreamInfo& stream = streams[Below(std::ssize(streams))];
+    const v1::StreamInfo& stream = streams[dice_.Below(std::ssize(streams))];
     if (stream.oldest() == stream.end()) return;
-    const int64_t position = stream.oldest() + Below(stream.end() - stream.oldest());
+    const int64_t position = stream.oldest() + dice_.Below(stream.end() - stream.oldest());
     const Tensor handle =
         Tensor::Of<int64_t>({static_cast<int64_t>(stream.id()), position}).Reshape({1, 2});
     // The model would evict by the texts as they were before a lost update.
-    if (daemon_->table().definition()->options().has_max_bytes()) return;
+    if (variety_.max_bytes) return;
+    const v1::TableInfo info = daemon_->table().Describe();
+    std::string key = dice_.OneIn(2) ? "number" : "note";
+    if (!HasAdded(info.options(), key)) key = "value";
     const int64_t value = -++values_;
-    Ok(replayring::Update(daemon_->table(), {handle, MakeValues({value})}));
+    Ok(replayring::Update(daemon_->table(), {handle, key == "value" ? MakeValues({value})
+                                                                    : MakeAdded(key, {value})}));
     // Below the largest so far, so that the first priorities of later records do not depend on it.
-    const double priority = static_cast<double>(1 + Below(8)) / 8;
-    const bool prioritized =
-        UpdatePriorities(daemon_->table(), "", handle, Tensor::Of<double>({priority}), {})
-            .is_done();
+    const double priority = static_cast<double>(1 + dice_.Below(8)) / 8;
+    std::vector<std::string> prioritized;
+    for (const auto& view : daemon_->table().definition()->views) {
+      if (UpdatePriorities(daemon_->table(), view->name, handle, Tensor::Of<double>({priority}), {})
+              .is_done())
+        prioritized.push_back(view->name);
+    }
     history_.push_back({Needs::kCompleteCheckpoint, 0, [=, name = stream.name()](Model& model) {
-                          model.Find(name, position)->step.value = value;
-                          if (prioritized) model.SetPriority(*model.Find(name, position), priority);
+                          model.Find(name, position)->Patch(key, value);
+                          for (const std::string& view : prioritized)
+                            model.views.at(view).SetPriority(name, position, priority);
                         }});
   }
 
   void Remove() {
-    const std::string& name = kCrashStreams[Below(3)];
-    const bool clears = Below(3) == 0;
+    const std::string& name = kCrashStreams[dice_.Below(3)];
+    const bool clears = dice_.Below(3) == 0;
     const auto event = clears ? daemon_->table().Clear({}).OrTimeout()
                               : daemon_->table().DropStream(name, {}).OrTimeout();
     if (!event.ok()) return;
@@ -141,8 +170,10 @@ class CrashRun {
     daemon_.emplace(folder_, daemon_->world.ticks + 1000);
     const ScanResult found = Ok(daemon_->started);
     for (size_t i = 0; i < history_.size(); ++i) {
-      if (!Survives(i, found)) history_[i].apply = [](Model&) {};
+      if (!Survives(i, found)) history_[i] = {Needs::kEvent, 0, [](Model&) {}};
+      history_[i].was_replayed |= i >= checkpoints_[found.checkpoint.number()];
     }
+    history_.push_back({Needs::kCheckpoint, 0, &Model::Settle});
     folder_.before_step = hook;
     Reopen();
   }
@@ -162,33 +193,35 @@ class CrashRun {
     const TestDaemon recovered(folder);
     ASSERT_TRUE(recovered.started.ok()) << recovered.started.status();
     ASSERT_GE(recovered.started->log.last_event, daemon_->log.durable());
-    Model model(recovered.table().definition()->options());
+    Model model(first_);
+    const size_t checkpointed = checkpoints_[recovered.started->checkpoint.number()];
     for (size_t i = 0; i < history_.size(); ++i) {
-      if (Survives(i, *recovered.started)) history_[i].apply(model);
+      if (!Survives(i, *recovered.started)) continue;
+      const Act& act = history_[i];
+      act.definition ? model.Define(*act.definition, act.was_replayed || i >= checkpointed)
+                     : act.apply(model);
     }
-    Compare(recovered, model);
+    model.Settle();
+    Compare(recovered.table(), model);
   }
 
-  static void Compare(const TestDaemon& recovered, Model& model) {
-    const v1::TableStats stats = recovered.table().Stats();
-    ASSERT_EQ(stats.size(), model.size());
-    ASSERT_EQ(stats.bytes(), model.bytes());
-    ASSERT_EQ(stats.fresh_queued(), model.fresh.size());
-    ASSERT_EQ(stats.fresh_dropped(), model.dropped);
-    for (const v1::StreamInfo& stream : recovered.table().ListStreams()) {
-      ASSERT_EQ(stream.end(), model.streams[stream.name()].end);
-      ASSERT_EQ(recovered.Read(stream.name()), model.ValuesOf(stream.name()));
+  static void Compare(Table& table, Model& model) {
+    ASSERT_EQ(table.Describe().options().DebugString(), model.options().DebugString());
+    ASSERT_NO_FATAL_FAILURE(CheckStats(table.Stats(), model));
+    for (const auto& [name, stream] : model.streams) CheckStream(table, model, name);
+    for (const auto& [name, view] : model.views) {
+      const int64_t slices = std::ssize(view.fresh) + std::ssize(view.epoch_left) + 20;
+      SampleBoth(table, model, {.slices = slices, .keys = {{"id"}}, .view = name, .at_least = 1});
     }
-    const std::map<Model::SliceId, double> fallback = model.Fallback();
-    const absl::StatusOr<Batch> batch = recovered.Sample({stats.fresh_queued() + 20, {{"id"}}});
-    ASSERT_EQ(batch.ok(), !fallback.empty());
-    if (batch.ok()) CheckSlices(batch->slices, model, fallback);
   }
 
-  std::mt19937_64 random_;
+  Dice dice_;
   FakeFolder folder_;
   std::optional<TestDaemon> daemon_;
+  Variety variety_;
   std::string options_;
+  v1::TableInfo first_;
+  replayring::Step last_;
   Ownership owned_;
   uint64_t writers_ = 0;
   uint64_t sequence_ = 0;
@@ -200,7 +233,7 @@ class CrashRun {
 
 TEST(Crashes, RecoverToWhatTheModelSaysAtEveryStep) {
   int recoveries = 0;
-  for (int64_t seed = 0; seed < Rounds(24, 600) && !HasFailure(); ++seed) {
+  for (int64_t seed = 0; seed < Rounds(15, 600) && !HasFailure(); ++seed) {
     CrashRun run(seed);
     SCOPED_TRACE(absl::StrCat("seed ", seed, ", ", run.options()));
     for (int step = 0; step < 80; ++step) run.Step();

@@ -16,7 +16,7 @@ def flags(*command):
     names = re.findall(r"^  (?:-\w,)?(--[\w-]+)", own, re.MULTILINE)
     for name in ("", *names, *re.findall(r"Env:(\w+)", own)):
         yield " ".join(["replayring", *command, name]).strip()
-    for name in re.findall(r"^  (\w+)", subcommands, re.MULTILINE):
+    for name in re.findall(r"^  ([\w-]+)", subcommands, re.MULTILINE):
         yield from flags(*command, name)
 
 

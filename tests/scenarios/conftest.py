@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tests.scenarios.driver import Peer
+from tests.support.cluster import Cluster
 from tests.support.processes import BIN, ROOT, needs, output_of
 
 
@@ -58,3 +59,18 @@ def start_peer(request, launchers):
 def peer(start_peer):
     """Its `connect` is the first command."""
     return start_peer()
+
+
+@pytest.fixture(scope="session")
+def shared_cluster():
+    with Cluster(3) as cluster:
+        yield cluster.start_all()
+
+
+@pytest.fixture
+def three_shards(shared_cluster):
+    """Without data folders. Stopping them is slow, so tests share them, and leave all running."""
+    yield shared_cluster
+    with shared_cluster.client() as client:
+        for name in client.list_tables():
+            client.drop_table(name)

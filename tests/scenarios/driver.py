@@ -27,6 +27,11 @@ def fails(kind, words=""):
     return pytest.raises(PeerError, match=f"^({kind}): .*({words})")
 
 
+def batches_of(epoch):
+    """Waits for the future of an `epoch` command."""
+    return [SimpleNamespace(**batch) for batch in epoch.result()]
+
+
 class Peer(contextlib.AbstractContextManager):
     """`peer.sample(slices=2)` runs a command and returns its result. It is thread-safe."""
 
@@ -75,6 +80,9 @@ class Peer(contextlib.AbstractContextManager):
 
     def writer(self, *streams, **options):
         return Writer(self, self.open(streams=streams, **options))
+
+    def epoch(self, **arguments):
+        return batches_of(self.start("epoch", **arguments))
 
     def log(self):
         return Path(self._log.name).read_text()

@@ -6,14 +6,13 @@
 #include <fstream>
 #include <iostream>
 #include <map>
-#include <nlohmann/json.hpp>
+#include <set>
 #include <thread>
+
+#include "tests/scenarios/peer_data.h"
 
 namespace replayring::client {
 namespace {
-
-using Json = nlohmann::json;
-using Result = absl::StatusOr<Json>;
 
 Result Done(const absl::Status& status) { return status.ok() ? Result(Json()) : Result(status); }
 
@@ -38,52 +37,61 @@ std::string KindOf(const absl::Status& status) {
   return kinds.contains(status.code()) ? kinds.at(status.code()) : "Error";
 }
 
-// Each stream gets the values from `first` on. The last dimension is time.
-absl::StatusOr<TensorDict> Steps(int64_t first, const Shape& shape) {
-  std::vector<int64_t> values(NumElements(shape));
-  for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = first + i % shape.back();
-  TensorDict records(shape);
-  RR_RETURN_IF_ERROR(records.Set({"value"}, Tensor::Of<int64_t>(values, shape)));
-  RR_RETURN_IF_ERROR(records.Set({"next", "done"}, Tensor::Full(DType::kBool, shape, false)));
-  return records;
+template <typename T>
+std::optional<T> OptionalOf(const Json& command, const char* name) {
+  return command.contains(name) ? std::optional(command[name].get<T>()) : std::nullopt;
 }
 
-Tensor Pattern(DType dtype, int64_t width, size_t salt) {
-  std::string bytes(2 * width * ItemSize(dtype), 0);
-  for (size_t i = 0; i < bytes.size(); ++i)
-    bytes[i] = static_cast<char>((i * 37 + salt) % (dtype == DType::kBool ? 2 : 251));
-  return {dtype, {2, width}, Bytes::Own(std::move(bytes))};
-}
-
-absl::StatusOr<TensorDict> Patterns(size_t salt, const std::vector<std::string>& texts) {
-  TensorDict records({2});
-  RR_RETURN_IF_ERROR(records.Set({"größe"}, Pattern(DType::kUint8, 5 << 20, salt)));
-  for (int number = v1::DType_MIN + 1; number <= v1::DType_MAX; ++number) {
-    const auto dtype = static_cast<DType>(number);
-    RR_RETURN_IF_ERROR(records.Set(
-        {"of", std::string(DTypeName(dtype))},
-        IsText(dtype) ? Tensor::OfText(texts, {2, 3}, dtype) : Pattern(dtype, 3, salt)));
+Result RunEpoch(const View& view, const Json& command) {
+  RR_ASSIGN_OR_RETURN(EpochReader reader,
+                      view.Epoch(command["slices"], OptionalOf<uint64_t>(command, "number")));
+  for (Json batches = Json::array();;) {
+    RR_ASSIGN_OR_RETURN(const std::optional<Batch> batch, reader.Next());
+    if (!batch) return batches;
+    batches.push_back(*Describe(*batch));
   }
-  return records;
 }
 
-Json ValuesOf(const TensorDict& records) {
-  const Tensor tensor = records.At({"value"});
-  return std::vector(tensor.values<int64_t>().begin(), tensor.values<int64_t>().end());
-}
-
-Result Describe(const absl::StatusOr<Batch>& batch) {
-  RR_RETURN_IF_ERROR(batch.status());
-  Json result = {{"values", ValuesOf(batch->data)}, {"missing", batch->missing_shards}};
-  for (const Batch::Slice& slice : batch->slices) {
-    result["streams"].push_back(slice.stream);
-    result["starts"].push_back(slice.start);
-    result["fresh"].push_back(slice.fresh);
+// Nothing if the command is not one of a view.
+std::optional<Result> RunOnView(View view, const Json& command) {
+  const std::string name = command["do"];
+  if (name == "sample") {
+    return Describe(
+        view.Sample(command["slices"], {.timeout = TimeoutOf(command),
+                                        .fresh = !command.value("peek", false),
+                                        .pad_value = OptionalOf<int64_t>(command, "pad_value"),
+                                        .at_least = OptionalOf<int64_t>(command, "at_least")}));
   }
-  const Tensor handles = batch->Handles();
-  for (auto pairs = handles.values<int64_t>(); !pairs.empty(); pairs = pairs.subspan(2))
-    result["handles"].push_back({pairs[0], pairs[1]});
-  return result;
+  if (name == "epoch") return RunEpoch(view, command);
+  if (name == "can_sample") {
+    RR_ASSIGN_OR_RETURN(const bool can_sample, view.CanSample(command["slices"]));
+    return Json(can_sample);
+  }
+  if (name == "prioritize") {
+    const std::vector<double> values = command["values"];
+    return Applied(view.UpdatePriorities(HandlesOf(command["handles"]),
+                                         Tensor::Of<double>(values, {std::ssize(values)})));
+  }
+  if (name == "alter") {
+    std::vector<std::string> changed;
+    for (const auto& option : command["options"].items()) changed.push_back(option.key());
+    return Done(view.Alter(OptionsOf(command["options"]), changed,
+                           {.evict = command.value("evict", false)}));
+  }
+  if (name == "episodes") {
+    RR_ASSIGN_OR_RETURN(const std::vector<Episode> episodes, view.ListEpisodes({"value"}));
+    Json listed = Json::array();
+    for (const Episode& one : episodes)
+      listed.push_back({one.stream, one.start, one.length, one.finished, *one.total});
+    return listed;
+  }
+  if (name != "stats") return std::nullopt;
+  std::vector<size_t> missing;
+  RR_ASSIGN_OR_RETURN(const v1::TableStats stats, view.Stats(&missing));
+  return Json{{"size", stats.size()},
+              {"queued", stats.fresh_queued()},
+              {"epoch", stats.epoch()},
+              {"missing", missing}};
 }
 
 struct AnyWriter {
@@ -95,7 +103,8 @@ struct AnyWriter {
     if (command["do"] == "close") return Done(base.Close(timeout));
     const int64_t count = command["count"];
     RR_ASSIGN_OR_RETURN(const TensorDict records,
-                        Steps(command["first"], single ? Shape{count} : Shape{streams, count}));
+                        Steps(command["first"], single ? Shape{count} : Shape{streams, count},
+                              command.value("extra", false)));
     return Done(single ? single->Extend(records, timeout) : vector->Extend(records, {}, timeout));
   }
 
@@ -111,35 +120,44 @@ class Peer {
     const std::string name = command["do"];
     const int64_t slices = command.value("slices", 0);
     const std::string stream = command.value("stream", "");
+    const std::string view = command.value("view", "default");
     if (name == "connect") return Connect(command);
     if (name == "table") {
       RR_ASSIGN_OR_RETURN(table_, client_->GetTable("t"));
-      return Json();
+      return Remember(*table_);
     }
+    if (name == "create_table")
+      return Done(client_->CreateTable("t", OptionsOf(command["options"])).status());
+    if (name == "create_view")
+      return Remember(table_->CreateView(view, OptionsOf(command["options"])));
+    if (name == "join_view") return Remember(table_->GetView(view));
+    if (name == "drop_view") return Done(table_->DropView(view));
+    if (name == "list_views") {
+      RR_ASSIGN_OR_RETURN(const std::vector<std::string> names, table_->ListViews());
+      return Json(names);
+    }
+    if (const std::optional<View> known = FindView(view)) {
+      if (std::optional<Result> result = RunOnView(*known, command)) return *std::move(result);
+    }
+    if (name == "add_key") return AddKey(command["name"], command["value"]);
+    if (name == "keys") return Keys();
     if (name == "open") return Open(command);
-    if (name == "sample") {
-      return Describe(table_->Sample(
-          slices, {.timeout = TimeoutOf(command), .fresh = !command.value("peek", false)}));
-    }
     if (name == "prefetch") {
       batches_ = table_->Batches(slices, command["ahead"]);
       return Json();
     }
     if (name == "next") return Describe(batches_->Next());
-    if (name == "can_sample") {
-      RR_ASSIGN_OR_RETURN(const bool can_sample, table_->CanSample(slices));
-      return Json(can_sample);
-    }
+    const std::string key = command.value("key", "value");
+    const std::optional<int64_t> start = OptionalOf<int64_t>(command, "start");
     if (name == "read") {
-      RR_ASSIGN_OR_RETURN(const TensorDict records, table_->Read(stream));
-      return ValuesOf(records);
+      RR_ASSIGN_OR_RETURN(const TensorDict records, table_->Read(stream, {start}));
+      return ValuesOf(records, key);
     }
-    if (name == "update") return Update(command["handles"], command["values"]);
-    if (name == "stats") {
-      std::vector<size_t> missing;
-      RR_ASSIGN_OR_RETURN(const v1::TableStats stats, table_->Stats(&missing));
-      return Json{{"size", stats.size()}, {"missing", missing}};
+    if (name == "handles") {
+      RR_ASSIGN_OR_RETURN(const Tensor handles, table_->Handles(stream, start));
+      return PairsOf(handles);
     }
+    if (name == "update") return Update(command["handles"], key, command["values"]);
     if (name == "clear") return Done(table_->Clear());
     if (name == "drop_stream") return Done(table_->DropStream(stream));
     if (name == "drop_table") return Done(client_->DropTable("t"));
@@ -183,17 +201,35 @@ class Peer {
     return command["id"];
   }
 
-  Result Update(const Json& handles, const std::vector<int64_t>& values) {
-    std::vector<int64_t> pairs;
-    for (const Json& pair : handles) pairs.insert(pairs.end(), {pair[0], pair[1]});
+  Result Remember(const absl::StatusOr<View>& view) {
+    const MutexLock lock(mutex_);
+    if (view.ok()) views_.insert_or_assign(view->view_name(), *view);
+    return Done(view.status());
+  }
+
+  std::optional<View> FindView(const std::string& name) {
+    const MutexLock lock(mutex_);
+    return views_.contains(name) ? std::optional(views_.at(name)) : std::nullopt;
+  }
+
+  Result AddKey(const std::string& name, int64_t value) {
+    TensorDict values;
+    RR_RETURN_IF_ERROR(values.Set({name}, Tensor::Full(DType::kInt64, {}, value)));
+    return Done(Table(*table_).AddKeys(values));
+  }
+
+  Result Keys() {
+    RR_ASSIGN_OR_RETURN(const std::optional<Schema> schema, table_->GetSchema());
+    std::multiset<std::string> names;
+    for (const Key& key : schema->keys()) names.insert(key.back());
+    return Json(names);
+  }
+
+  Result Update(const Json& handles, const std::string& key, const std::vector<int64_t>& values) {
     const int64_t count = std::ssize(values);
     TensorDict patch({count});
-    RR_RETURN_IF_ERROR(patch.Set({"value"}, Tensor::Of<int64_t>(values, {count})));
-    RR_ASSIGN_OR_RETURN(const Outcomes outcomes,
-                        table_->Update(Tensor::Of<int64_t>(pairs, {count, 2}), patch));
-    Json applied;
-    for (const Outcome outcome : outcomes) applied.push_back(outcome == Outcome::kApplied);
-    return applied;
+    RR_RETURN_IF_ERROR(patch.Set({key}, Tensor::Of<int64_t>(values, {count})));
+    return Applied(table_->Update(HandlesOf(handles), patch));
   }
 
   Result DescribeShards() {
@@ -228,6 +264,7 @@ class Peer {
   std::optional<Table> table_;
   std::unique_ptr<Prefetcher> batches_;
   Mutex mutex_;
+  std::map<std::string, View> views_ ABSL_GUARDED_BY(mutex_);
   std::map<int, AnyWriter> writers_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -3,6 +3,7 @@
 Each line of input is a command in JSON: an `id`, the name of a method below as `do`, and its
 arguments. Each runs on a thread of its own, and prints a line with its `id` and either a `result`,
 or an `error`, which is the name of a Python exception, and a `message`. The table is always "t".
+A command with `view` goes to the view that `create_view` or `join_view` has given that name.
 """
 
 import gc
@@ -48,6 +49,10 @@ def as_bytes(name, array):
     return np.array(list(map(len, texts)), "<u4").tobytes() + b"".join(texts)
 
 
+def as_handles(pairs):
+    return np.array(list(map(tuple, pairs)), [("stream", "<i8"), ("position", "<i8")])
+
+
 def describe(batch):
     return {
         "streams": batch.streams,
@@ -56,18 +61,50 @@ def describe(batch):
         "handles": batch.handles.ravel().tolist(),
         "values": batch.data["value"].ravel().tolist(),
         "missing": batch.missing_shards,
+        "shape": batch.data["value"].shape,
+        "lengths": batch.lengths.tolist(),
+        "mask": batch.data["collector"]["mask"].ravel().tolist()
+        if "collector" in batch.data
+        else [],
+        "extras": batch.data["extra"].ravel().tolist() if "extra" in batch.data else [],
+        "epoch": batch.epoch or 0,
+        "ends_epoch": batch.ends_epoch,
     }
 
 
 class Peer:
     def __init__(self):
         self.writers, self.stream_counts, self.records_taken = [], [], []
+        self.views = {}
 
     def connect(self, address, ca=None, **options):
         self.client = replayring.Client(address, tls=ca and replayring.Tls(ca), **options)
 
     def table(self):
-        self.t = self.client.table("t")
+        self.t = self.views["default"] = self.client.table("t")
+
+    def create_table(self, options):
+        """Options must be spelt as in table.proto, but for the value of `fallback`."""
+        self.client.create_table("t", **options)
+
+    def create_view(self, view, options):
+        self.views[view] = self.t.view(view, **options)
+
+    def join_view(self, view):
+        self.views[view] = self.t.view(view)
+
+    def list_views(self):
+        return self.t.views()
+
+    def drop_view(self, view):
+        self.t.drop_view(view)
+
+    def alter(self, options, view="default", evict=False):
+        """An option that is None goes back to its default."""
+        self.views[view].alter(evict=evict, **options)
+
+    def add_key(self, name, value):
+        self.t.add_keys({name: np.int64(value)})
 
     def open(self, streams, **options):
         """Returns a number for the writer."""
@@ -79,12 +116,14 @@ class Peer:
         self.records_taken.append(0)
         return len(self.writers) - 1
 
-    def extend(self, writer, first, count, timeout=None):
-        """Gives each of its streams the values from `first` on."""
+    def extend(self, writer, first, count, timeout=None, extra=False):
+        """Gives each of its streams the values from `first` on, with `extra` under that key too."""
         values, streams = np.arange(first, first + count), self.stream_counts[writer]
         if streams > 1:
             values = np.tile(values, (streams, 1))
         records = {"value": values, "next": {"done": np.zeros(values.shape, bool)}}
+        if extra:
+            records["extra"] = values
         try:
             self.writers[writer].extend(records, timeout=timeout)
         except replayring.Timeout as error:
@@ -101,8 +140,18 @@ class Peer:
     def close(self, writer, **options):
         self.writers[writer].close(**options)
 
-    def sample(self, slices, peek=False, timeout=None):
-        return describe(self.t.sample(slices, timeout, fresh=not peek))
+    def sample(self, slices, peek=False, timeout=None, view="default", **options):
+        return describe(self.views[view].sample(slices, timeout, fresh=not peek, **options))
+
+    def epoch(self, slices, number=None, view="default"):
+        return [describe(batch) for batch in self.views[view].epoch(slices, number)]
+
+    def episodes(self, view="default"):
+        listed = self.views[view].episodes(total="value")
+        return [[e.stream, e.start, e.length, e.finished, e.total] for e in listed]
+
+    def prioritize(self, handles, values, view="default"):
+        return self.views[view].update_priorities(as_handles(handles), values).updated.tolist()
 
     def prefetch(self, slices, ahead):
         self.batches = self.t.batches(slices, ahead)
@@ -110,20 +159,31 @@ class Peer:
     def next(self):
         return describe(next(self.batches))
 
-    def can_sample(self, slices):
-        return self.t.can_sample(slices)
+    def can_sample(self, slices, view="default"):
+        return self.views[view].can_sample(slices)
 
-    def read(self, stream):
-        return self.t.read(stream)["value"].tolist()
+    def read(self, stream, start=None, key="value"):
+        return self.t.read(stream, start)[key].tolist()
 
-    def update(self, handles, values):
+    def handles(self, stream, start=None):
+        return self.t.handles(stream, start).tolist()
+
+    def update(self, handles, values, key="value"):
         """Returns which handles were applied."""
-        handles = np.array(list(map(tuple, handles)), [("stream", "<i8"), ("position", "<i8")])
-        return self.t.update(handles, {"value": values}).updated.tolist()
+        return self.t.update(as_handles(handles), {key: values}).updated.tolist()
 
-    def stats(self):
-        stats = self.t.stats()
-        return {"size": stats.size, "missing": stats.missing_shards}
+    def keys(self):
+        """The last name of each key in the schema."""
+        return sorted(key if isinstance(key, str) else key[-1] for key in self.t.schema)
+
+    def stats(self, view="default"):
+        stats = self.views[view].stats()
+        return {
+            "size": stats.size,
+            "queued": stats.fresh_queued,
+            "epoch": stats.epoch or 0,
+            "missing": stats.missing_shards,
+        }
 
     def clear(self):
         self.t.clear()

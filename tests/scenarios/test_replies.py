@@ -36,6 +36,7 @@ def calls_of(peer):
         "CanSample": lambda: peer.can_sample(slices=1),
         "DescribeTable": peer.table,
         "DescribeShard": peer.shards,
+        "ListEpisodes": peer.episodes,
         "Read": lambda: peer.read(stream="env"),
         "Sample": lambda: peer.sample(slices=1),
         "Stats": peer.stats,
@@ -53,6 +54,8 @@ def test_a_reply_that_cannot_be_parsed_fails_its_call(peer, relay):
 def test_a_reply_that_contradicts_itself_fails_its_call_and_the_client_goes_on(peer, relay):
     calls = calls_of(peer)
     for method, rewrite in [
+        ("ListEpisodes", editing(pb.ListEpisodesResponse, lambda r: r.lengths.append(2))),
+        ("ListEpisodes", editing(pb.ListEpisodesResponse, lambda r: r.ClearField("stream_names"))),
         ("Read", lambda reply: reply[:-1]),
         ("Read", editing(pb.ReadResponse, lambda r: r.ClearField("data"))),
         ("Sample", editing(pb.SampleResponse, lambda r: r.ClearField("data"))),

@@ -33,9 +33,11 @@ class Proxy:
                     near.close()
                     continue
                 self.connections += 1
+                # Before `cut` can close them, since an error here would end the listening.
+                for end in (near, far):
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 self._sockets += [near, far]
                 for ends in ((near, far, False), (far, near, True)):
-                    ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     threading.Thread(target=self._pump, args=ends, daemon=True).start()
 
     def _pump(self, source, sink, carries_replies):

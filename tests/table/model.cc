@@ -1,64 +1,80 @@
 #include "tests/table/model.h"
 
 #include <algorithm>
-#include <cmath>
 
 namespace replayring {
 
-void Model::Append(const std::string& name, const Step& step) {
-  Stream& stream = streams[name];
-  const bool new_id = options_.has_traj_key() && step.episode != stream.last.episode;
-  if (stream.gap || (by_episode() && (stream.last.done || new_id || step.is_init))) {
-    stream.window_size = 0;
+void Model::Define(const v1::TableInfo& info, bool is_recovering) {
+  Evict(info.options());
+  options_ = info.options();
+  view_options_ = {{kDefaultView, options_}};
+  for (const v1::ViewInfo& view : info.views()) view_options_[view.name()] = view.options();
+  std::erase_if(views, [&](const auto& entry) { return !view_options_.contains(entry.first); });
+  for (auto& [name, view] : views) {
+    if (view_options_[name].fallback() != v1::FALLBACK_PRIORITY) view.ForgetPriorities();
   }
-  stream.records.push_back({step, stream.end++, arrivals_++, stream.gap, largest_priority_});
-  stream.gap = false;
-  stream.last = step;
-  if (++stream.window_size == length()) {
-    if (options_.fresh()) fresh.emplace_back(name, stream.end - length(), length());
-    stream.window_size = 0;
-  }
-  if (std::ssize(stream.records) > options_.stream_capacity()) stream.records.pop_front();
-  Evict();
-  dropped += static_cast<int64_t>(std::erase_if(fresh, [&](const SliceId& window) {
-    return Find(std::get<0>(window), std::get<1>(window)) == nullptr;
-  }));
+  if (!is_recovering || size() == 0) Settle();
 }
 
-void Model::Evict() {
-  while ((options_.has_max_records() && size() > options_.max_records()) ||
-         (options_.has_max_bytes() && bytes() > options_.max_bytes())) {
+void Model::Settle() {
+  for (const auto& [name, options] : view_options_)
+    views.try_emplace(name, options, streams).first->second.Alter(options, streams);
+}
+
+void Model::Evict(const v1::TableOptions& limits) {
+  for (auto& [name, stream] : streams) {
+    while (std::ssize(stream.records) > limits.stream_capacity()) stream.records.pop_front();
+    // A table without a limit does not know in which order its records came.
+    if (options_.has_max_records() || options_.has_max_bytes()) continue;
+    for (ModelRecord& record : stream.records)
+      record.arrival = arrivals_ + record.position - stream.end;
+  }
+  while ((limits.has_max_records() && size() > limits.max_records()) ||
+         (limits.has_max_bytes() && BytesWith(limits) > limits.max_bytes())) {
     const auto age = [](const auto& entry) {
-      return entry.second.records.empty() ? INT64_MAX : entry.second.records.front().arrival;
+      const ModelStream& stream = entry.second;
+      return std::pair(stream.records.empty() ? INT64_MAX : stream.records.front().arrival,
+                       stream.slot);
     };
     std::ranges::min_element(streams, {}, age)->second.records.pop_front();
   }
+  for (auto& [name, view] : views) view.DropEvicted(streams);
+}
+
+void Model::Open(const std::string& name) {
+  if (!streams.contains(name)) {
+    if (free_slots_.empty()) free_slots_.push_back(streams.size());
+    streams[name].slot = free_slots_.back();
+    free_slots_.pop_back();
+  }
+  streams[name].gap = true;
+  for (auto& [view_name, view] : views) view.LeaveGap(name);
+}
+
+void Model::Append(const std::string& name, const Step& step) {
+  ModelStream& stream = streams.at(name);
+  stream.records.push_back({step, stream.end++, arrivals_++, std::exchange(stream.gap, false)});
+  stream.last = step;
+  for (auto& [view_name, view] : views) view.Append(name, stream.records.back());
+  Evict(options_);
 }
 
 void Model::DropStream(const std::string& name) {
+  free_slots_.push_back(streams.at(name).slot);
   streams.erase(name);
-  std::erase_if(fresh, [&](const SliceId& window) { return std::get<0>(window) == name; });
+  for (auto& [view_name, view] : views) view.DropStream(name);
 }
 
 void Model::Clear() {
-  for (auto& [name, stream] : streams) {
-    stream.records.clear();
-    stream.gap = true;
-  }
-  fresh.clear();
-  dropped = 0;
-  largest_priority_ = 1;
+  for (auto& [name, stream] : streams) stream.records.clear();
+  for (auto& [name, view] : views) view.Clear(view_options_[name], streams);
+  Settle();
 }
 
-Model::Record* Model::Find(const std::string& name, int64_t position) {
-  std::deque<Record>& records = streams[name].records;
-  const auto found = std::ranges::find(records, position, &Record::position);
+ModelRecord* Model::Find(const std::string& name, int64_t position) {
+  std::deque<ModelRecord>& records = streams.at(name).records;
+  const auto found = std::ranges::find(records, position, &ModelRecord::position);
   return found == records.end() ? nullptr : &*found;
-}
-
-void Model::SetPriority(Record& record, double priority) {
-  record.priority = priority;
-  largest_priority_ = std::max(largest_priority_, priority);
 }
 
 int64_t Model::size() const {
@@ -67,108 +83,23 @@ int64_t Model::size() const {
   return size;
 }
 
-int64_t Model::bytes() const {
+int64_t Model::BytesWith(const v1::TableOptions& options) const {
   static const size_t kFixed = Ok(Schema::Of(MakeRecords({}), 1)).record_bytes();
-  size_t bytes = 0;
+  static const size_t kFixedOfNote = Ok(Schema::Of(MakeAdded("note", {}), 1)).record_bytes();
+  size_t bytes = HasAdded(options, "number") ? size() * sizeof(int64_t) : 0;
+  const bool has_note = HasAdded(options, "note");
   for (const auto& [name, stream] : streams) {
-    for (const Record& record : stream.records) bytes += kFixed + TextOf(record.step.value).size();
+    for (const ModelRecord& record : stream.records) {
+      bytes += kFixed + TextOf(record.step.value).size();
+      if (has_note) bytes += kFixedOfNote + TextOf(record.note).size();
+    }
   }
   return static_cast<int64_t>(bytes);
 }
 
-std::vector<std::vector<Model::Record>> Model::Trajectories(const Stream& stream) const {
-  std::vector<std::vector<Record>> trajectories;
-  for (const Record& record : stream.records) {
-    bool starts = trajectories.empty() || record.after_gap;
-    if (!starts && by_episode()) {
-      const Step& previous = trajectories.back().back().step;
-      starts = options_.has_traj_key() ? previous.episode != record.step.episode : previous.done;
-    }
-    if (starts) trajectories.emplace_back();
-    trajectories.back().push_back(record);
-  }
-  return trajectories;
-}
-
-// Slides a window over the trajectory, and keeps what is inside if that is long enough.
-std::vector<Model::SliceId> Model::SlicesOf(const std::string& name,
-                                            const std::vector<Record>& trajectory,
-                                            bool with_span) const {
-  const int64_t size = std::ssize(trajectory);
-  if (options_.strict_length() && size < length()) return {};
-  const int64_t window = std::min(size, length());
-  std::vector<SliceId> slices;
-  for (int64_t offset = 1 - window; offset < size; ++offset) {
-    const int64_t start = std::max<int64_t>(offset, 0);
-    const int64_t kept = std::min(offset + window, size) - start;
-    const int64_t span = offset < 0 ? options_.span_left() : options_.span_right();
-    if (kept == window || (with_span && kept >= length() - span)) {
-      slices.emplace_back(name, trajectory[start].position, kept);
-    }
-  }
-  return slices;
-}
-
-std::map<Model::SliceId, double> Model::Fallback() const {
-  std::map<SliceId, double> chances;
-  if (options_.fallback() == v1::FALLBACK_NONE) return chances;
-  for (const auto& [name, stream] : streams) {
-    double whole_slices = 0;
-    double eligible = 0;
-    for (const auto& trajectory : Trajectories(stream)) {
-      whole_slices += static_cast<double>(SlicesOf(name, trajectory, false).size());
-      eligible += SlicesOf(name, trajectory, false).empty() ? 0 : 1;
-    }
-    for (const auto& trajectory : Trajectories(stream)) {
-      const std::vector<SliceId> slices = SlicesOf(name, trajectory, true);
-      for (const SliceId& slice : slices) {
-        const double priority = trajectory[std::get<1>(slice) - trajectory[0].position].priority;
-        double weight = 1;
-        if (options_.fallback() == v1::FALLBACK_TRAJECTORY) {
-          weight = whole_slices / eligible / static_cast<double>(slices.size());
-        } else if (options_.fallback() == v1::FALLBACK_PRIORITY) {
-          weight = std::pow(priority + 1e-8, options_.priority_alpha());
-        }
-        chances[slice] += weight;
-      }
-    }
-  }
-  double total = 0;
-  for (const auto& [slice, weight] : chances) total += weight;
-  for (auto& [slice, weight] : chances) weight /= total;
-  return chances;
-}
-
-std::vector<int64_t> Model::ValuesOf(const std::string& name) {
-  std::vector<int64_t> values;
-  for (const Record& record : streams[name].records) values.push_back(record.step.value);
-  return values;
-}
-
-Model::SliceId IdOf(const v1::Slices& slices, int index) {
-  return {slices.stream_names(static_cast<int>(slices.streams(index))), slices.starts(index),
-          slices.lengths(index)};
-}
-
-void CheckSlices(const v1::Slices& slices, Model& model,
-                 const std::map<Model::SliceId, double>& fallback) {
-  ASSERT_EQ(slices.fresh_count(), std::min<size_t>(slices.starts_size(), model.fresh.size()));
-  double rarest = 1;
-  for (const auto& [slice, chance] : fallback) rarest = std::min(rarest, chance);
-  for (int i = 0; i < slices.starts_size(); ++i) {
-    const Model::SliceId slice = IdOf(slices, i);
-    double weight = 1;
-    if (i < slices.fresh_count()) {
-      ASSERT_EQ(slice, model.fresh.front());
-      model.fresh.pop_front();
-    } else {
-      ASSERT_TRUE(fallback.contains(slice)) << testing::PrintToString(slice);
-      weight = std::pow(fallback.at(slice) / rarest, -model.options().priority_beta());
-    }
-    if (!slices.weights().empty()) {
-      ASSERT_NEAR(slices.weights(i), weight, 1e-6);
-    }
-  }
+bool Model::AdmitsWrite() const {
+  return std::ranges::none_of(
+      views, [&](const auto& entry) { return entry.second.HoldsBackWrites(streams); });
 }
 
 }  // namespace replayring

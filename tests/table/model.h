@@ -1,75 +1,48 @@
 #pragma once
 
-#include <deque>
 #include <map>
 #include <string>
-#include <tuple>
 #include <vector>
 
-#include "tests/table/test_table.h"
+#include "tests/table/view_model.h"
 
 namespace replayring {
 
 // A table as the manual describes it, one record at a time and with a scan for every question.
 class Model {
  public:
-  // The stream, the start and the length.
-  using SliceId = std::tuple<std::string, int64_t, int64_t>;
+  explicit Model(const v1::TableInfo& info) { Define(info); }
 
-  struct Record {
-    Step step;
-    int64_t position;
-    int64_t arrival;
-    bool after_gap;
-    double priority;
-  };
+  // Takes these options and views. In recovery, views of records change only with Settle.
+  void Define(const v1::TableInfo& info, bool is_recovering = false);
+  void Settle();
+  // Until it is within the limits of these options, with the keys that they have.
+  void Evict(const v1::TableOptions& limits);
 
-  struct Stream {
-    std::deque<Record> records;
-    int64_t end = 0;
-    bool gap = false;
-    int64_t window_size = 0;
-    Step last;
-  };
-
-  explicit Model(v1::TableOptions options) : options_(std::move(options)) {}
-
+  // Creates the stream if there is none, and leaves a gap in it.
+  void Open(const std::string& name);
   void Append(const std::string& name, const Step& step);
-  void LeaveGap(const std::string& name) { streams[name].gap = true; }
   void DropStream(const std::string& name);
   void Clear();
-  // Until it is within its limits.
-  void Evict();
   // Null if it is not held.
-  Record* Find(const std::string& name, int64_t position);
-  void SetPriority(Record& record, double priority);
+  ModelRecord* Find(const std::string& name, int64_t position);
 
   const v1::TableOptions& options() const { return options_; }
-  std::vector<int64_t> ValuesOf(const std::string& name);
   int64_t size() const;
-  int64_t bytes() const;
-  // The probability of each fallback slice.
-  std::map<SliceId, double> Fallback() const;
+  int64_t bytes() const { return BytesWith(options_); }
+  bool AdmitsWrite() const;
 
-  std::map<std::string, Stream> streams;
-  std::deque<SliceId> fresh;
-  int64_t dropped = 0;
+  ModelStreams streams;
+  std::map<std::string, ViewModel> views;
 
  private:
-  int64_t length() const { return options_.has_slice_len() ? options_.slice_len() : 1; }
-  bool by_episode() const { return options_.has_slice_len() && !options_.cross_episodes(); }
-  std::vector<std::vector<Record>> Trajectories(const Stream& stream) const;
-  std::vector<SliceId> SlicesOf(const std::string& name, const std::vector<Record>& trajectory,
-                                bool with_span) const;
+  int64_t BytesWith(const v1::TableOptions& options) const;
 
   v1::TableOptions options_;
+  // Those of each view, which it has once it has settled.
+  std::map<std::string, v1::TableOptions> view_options_;
+  std::vector<size_t> free_slots_;
   int64_t arrivals_ = 0;
-  double largest_priority_ = 1;
 };
-
-Model::SliceId IdOf(const v1::Slices& slices, int index);
-// Takes the fresh ones out of the model's queue.
-void CheckSlices(const v1::Slices& slices, Model& model,
-                 const std::map<Model::SliceId, double>& fallback);
 
 }  // namespace replayring

@@ -1,65 +1,39 @@
-// Seeded random operations on a table with random options, checked against the naive model.
+// Seeded random operations on a table with random options and views, checked against the naive
+// model.
 
 #include "tests/table/model.h"
 
-#include <cmath>
-#include <random>
-
 #include "tests/table/chi_square.h"
+#include "tests/table/model_checks.h"
+#include "tests/table/random_changes.h"
 
 namespace replayring {
 namespace {
 
 const std::vector<std::string> kStreams = {"a", "b", "c"};
 
-class Dice {
- public:
-  explicit Dice(int64_t seed) : random_(seed) {}
-  int64_t Below(int64_t bound) { return static_cast<int64_t>(random_() % bound); }
-  bool OneIn(int64_t bound) { return Below(bound) == 0; }
-
- private:
-  std::mt19937_64 random_;
-};
-
-std::string RandomOptions(Dice& dice) {
-  const int64_t length = 1 + dice.Below(5);
-  std::string options = absl::StrCat("stream_capacity: ", length + dice.Below(20));
-  if (dice.OneIn(3)) absl::StrAppend(&options, " max_records: ", length + dice.Below(30));
-  if (dice.OneIn(4)) absl::StrAppend(&options, " max_bytes: ", 3000 + dice.Below(12000));
-  if (dice.OneIn(8)) return options + (dice.OneIn(2) ? " fallback: FALLBACK_PRIORITY" : "");
-
-  const int64_t fallback = 1 + dice.Below(4);
-  absl::StrAppend(&options, " slice_len: ", length, " fallback: ", fallback);
-  if (fallback != v1::FALLBACK_NONE && dice.OneIn(4)) options += " fresh: false";
-  if (dice.OneIn(2))
-    options += dice.OneIn(3) ? " cross_episodes: true" : " traj_key { path: 'id' }";
-  if (dice.OneIn(2))
-    options += dice.OneIn(2) ? " strict_length: false" : " strict_length: false pad_output: true";
-  if (dice.OneIn(3)) absl::StrAppend(&options, " span_right: ", dice.Below(length));
-  if (fallback != v1::FALLBACK_PRIORITY && dice.OneIn(3)) {
-    absl::StrAppend(&options, " span_left: ", dice.Below(length));
-  }
-  return options;
-}
-
 class Simulation {
  public:
   Simulation(Dice& dice, const std::string& options)
-      : dice_(dice), table_(options), model_(table_->definition()->options()) {
+      : dice_(dice), table_(options), model_(table_->Describe()) {
+    if (dice_.OneIn(2)) Redefine(Making("e", RandomSampling(dice_, {})));
     Reopen();
   }
 
   void Step() {
-    const int64_t choice = dice_.Below(40);
-    if (choice < 20) {
+    const int64_t choice = dice_.Below(50);
+    if (choice < 18) {
       Write();
-    } else if (choice < 30) {
+    } else if (choice < 32) {
       Sample();
-    } else if (choice < 37) {
+    } else if (choice < 38) {
       Update();
-    } else if (choice < 39) {
-      if (choice == 38) DropStream();
+    } else if (choice < 45) {
+      Redefine(RandomEdit(dice_, table_->Describe(), {}));
+    } else if (choice < 47) {
+      CheckEpisodeList(*table_, model_, dice_.OneOf(model_.views).first);
+    } else if (choice < 49) {
+      if (choice == 48) DropStream();
       Reopen();
     } else if (dice_.OneIn(2)) {
       Ok(table_->Clear({}).OrTimeout());
@@ -69,28 +43,50 @@ class Simulation {
   }
 
   void CheckDistribution() {
-    const std::map<Model::SliceId, double> expected = model_.Fallback();
+    const auto& [name, view] = dice_.OneOf(model_.views);
+    const std::map<SliceId, double> expected = view.Fallback(model_.streams);
     if (expected.empty()) return;
-    const Batch batch = Ok(table_.Sample({.slices = 5000, .keys = {{"id"}}, .fresh = false}));
-    std::map<Model::SliceId, int> counts;
+    const Batch batch =
+        Ok(table_.Sample({.slices = 5000, .keys = {{"id"}}, .fresh = false, .view = name}));
+    std::map<SliceId, int> counts;
     for (int i = 0; i < batch.slices.starts_size(); ++i) ++counts[IdOf(batch.slices, i)];
     EXPECT_TRUE(FitsDistribution(counts, expected));
   }
 
+  int changes = 0;
+  int evicting_changes = 0;
+
  private:
   void Reopen() {
     owned_ = Ok(table_.Open({kStreams, ++writers_}));
-    for (const std::string& name : kStreams) model_.LeaveGap(name);
+    for (const std::string& name : kStreams) model_.Open(name);
   }
 
   void DropStream() {
-    const std::string& name = kStreams[dice_.Below(3)];
+    const std::string& name = dice_.OneOf(kStreams);
     Ok(table_->DropStream(name, {}).OrTimeout());
     model_.DropStream(name);
   }
 
+  // After one that is refused, the table must still be as the model is.
+  void Redefine(const Edit& edit) {
+    const auto before = table_->definition();
+    const absl::Status status = Change(*table_, edit).status();
+    const bool evicts = Fails(status, Reason::kBadOptions, "evict=True");
+    if (!status.ok()) {
+      ASSERT_EQ(table_->definition(), before);
+      if (!evicts || dice_.OneIn(4)) return;
+      Ok(Change(*table_, edit, /*may_evict=*/true));
+    }
+    const int64_t size = model_.size();
+    model_.Define(table_->Describe());
+    ASSERT_EQ(model_.size() < size, evicts);
+    ++(evicts ? evicting_changes : changes);
+  }
+
   // Runs of any length, up to several times the capacity.
   void Write() {
+    const bool is_admitted = model_.AdmitsWrite();
     std::vector<replayring::Step> steps;
     std::vector<Chunk::Run> runs;
     for (int64_t left = 1 + dice_.Below(4); left > 0; --left) {
@@ -98,88 +94,66 @@ class Simulation {
           {static_cast<uint32_t>(dice_.Below(3)), dice_.Below(dice_.OneIn(10) ? 60 : 7)});
       const std::string& name = kStreams[runs.back().stream];
       for (int64_t i = 0; i < runs.back().count; ++i) {
-        const int64_t episode = dice_.OneIn(8) ? dice_.Below(3) : model_.streams[name].last.episode;
-        steps.push_back({++values_, dice_.OneIn(8), episode, dice_.OneIn(15), dice_.OneIn(15)});
-        model_.Append(name, steps.back());
+        steps.push_back(RandomStep(dice_, model_.streams[name].last, ++values_));
+        if (is_admitted) model_.Append(name, steps.back());
       }
     }
     const Chunk chunk = table_.MakeChunk(steps, runs, ++sequence_);
-    for (int sends = dice_.OneIn(5) ? 2 : 1; sends > 0; --sends) Ok(table_.Write(owned_, chunk));
+    for (int sends = dice_.OneIn(5) ? 2 : 1; sends > 0; --sends) {
+      const absl::Status status = table_.Write(owned_, chunk);
+      ASSERT_EQ(status.ok(), is_admitted || steps.empty()) << status;
+    }
   }
 
   void Sample() {
-    const int64_t slices = 1 + dice_.Below(5);
-    const std::map<Model::SliceId, double> fallback = model_.Fallback();
-    const absl::StatusOr<Batch> batch = table_.Sample({slices});
-    ASSERT_EQ(batch.ok(), !fallback.empty() || std::ssize(model_.fresh) >= slices)
-        << batch.status();
-    if (!batch.ok()) return;
-    ASSERT_EQ(batch->slices.starts_size(), slices);
-    ASSERT_NO_FATAL_FAILURE(CheckSlices(batch->slices, model_, fallback));
-    CheckContents(*batch);
+    const auto& [name, view] = dice_.OneOf(model_.views);
+    const std::optional<Batch> batch =
+        SampleBoth(*table_, model_, RandomRequest(dice_, name, view.options(), view.epoch));
+    if (!batch || testing::Test::HasFailure()) return;
+    CheckContents(*batch, model_, view.options());
     last_ = batch->slices;
   }
 
-  void CheckContents(const Batch& batch) {
-    const v1::TableOptions& options = table_->definition()->options();
-    const bool marked = !options.init_key().path().empty();
-    std::vector<replayring::Step> expected;
-    std::vector<bool> real;
-    for (int i = 0; i < batch.slices.starts_size(); ++i) {
-      const auto [name, start, length] = IdOf(batch.slices, i);
-      for (int64_t j = 0; j < (options.pad_output() ? options.slice_len() : length); ++j) {
-        replayring::Step step = model_.Find(name, start + std::min(j, length - 1))->step;
-        if (marked && j == 0) step.is_init = true;
-        if (marked && j == length - 1) step.done = step.truncated = true;
-        if (marked && j >= length) step.truncated = false;
-        expected.push_back(step);
-        real.push_back(j < length);
-      }
-    }
-    for (const auto& [key, leaf] : MakeRecords(expected).Leaves()) {
-      ASSERT_TRUE(batch.records.At(key).Reshape(leaf.shape()) == leaf) << KeyName(key);
-    }
-    if (options.pad_output()) {
-      ASSERT_EQ(Values<bool>(batch.records.At({"collector", "mask"})), real);
-    }
-  }
-
-  // With the handles of the last batch, which may have gone stale since.
+  // With the handles of the last batch, which may be another view's and may have gone stale since.
   void Update() {
     const Tensor handles = HandlesOf({{}, last_});
-    const bool prioritized = table_->definition()->options().fallback() == v1::FALLBACK_PRIORITY;
+    const std::string name = dice_.OneOf(model_.views).first;
+    ViewModel& view = model_.views.at(name);
+    const bool of_values = view.options().fallback() != v1::FALLBACK_PRIORITY || dice_.OneIn(4);
+    std::string key = dice_.OneIn(2) ? "number" : "note";
+    if (!HasAdded(model_.options(), key)) key = "value";
     const std::vector<int64_t> pairs = Values<int64_t>(handles);
     std::vector<int64_t> values;
     std::vector<double> priorities;
     Outcomes expected;
-    const bool of_values = !prioritized || dice_.OneIn(2);
     for (size_t row = 0; row < pairs.size(); row += 2) {
       values.push_back(-++values_);
       priorities.push_back(static_cast<double>(dice_.Below(40)) / 8);
-      Model::Record* record = nullptr;
+      expected.push_back(kSkipped);
       for (size_t s = 0; s < kStreams.size(); ++s) {
-        if (std::cmp_equal(owned_.streams[s].id(), pairs[row]))
-          record = model_.Find(kStreams[s], pairs[row + 1]);
+        ModelRecord* record = model_.Find(kStreams[s], pairs[row + 1]);
+        if (record == nullptr || std::cmp_not_equal(owned_.streams[s].id(), pairs[row])) continue;
+        expected.back() = kApplied;
+        of_values ? record->Patch(key, values.back())
+                  : view.SetPriority(kStreams[s], record->position, priorities.back());
       }
-      expected.push_back(record != nullptr ? kApplied : kSkipped);
-      if (record != nullptr && of_values) record->step.value = values.back();
-      if (record != nullptr && !of_values) model_.SetPriority(*record, priorities.back());
     }
-    model_.Evict();
+    model_.Evict(model_.options());
     const Tensor numbers = Tensor::Of<double>(priorities, {std::ssize(priorities)});
-    ASSERT_EQ(Ok(of_values ? replayring::Update(*table_, {handles, MakeValues(values)})
-                           : UpdatePriorities(*table_, "", handles, numbers, {}).OrTimeout()),
+    const TensorDict patch = key == "value" ? MakeValues(values) : MakeAdded(key, values);
+    ASSERT_EQ(Ok(of_values ? replayring::Update(*table_, {handles, patch})
+                           : UpdatePriorities(*table_, name, handles, numbers, {}).OrTimeout()),
               expected);
   }
 
   void CheckStored() {
     const v1::TableStats stats = table_->Stats();
-    ASSERT_EQ(stats.size(), model_.size());
-    ASSERT_EQ(stats.bytes(), model_.bytes());
-    ASSERT_EQ(stats.fresh_queued(), model_.fresh.size());
-    ASSERT_EQ(stats.fresh_dropped(), model_.dropped);
-    const std::string& name = kStreams[dice_.Below(3)];
-    ASSERT_EQ(table_.Read(name), model_.ValuesOf(name));
+    ASSERT_NO_FATAL_FAILURE(CheckStats(stats, model_));
+    for (const v1::TableStats& view : stats.views()) {
+      ASSERT_EQ(view.inserted(), model_.views.at(view.name()).inserted);
+      ASSERT_EQ(view.sampled(), model_.views.at(view.name()).sampled);
+    }
+    CheckStream(*table_, model_, dice_.OneOf(kStreams));
   }
 
   Dice& dice_;
@@ -193,14 +167,21 @@ class Simulation {
 };
 
 TEST(Table, BehavesLikeTheNaiveModel) {
-  for (int64_t seed = 0; seed < Rounds(200, 5000); ++seed) {
+  int changes = 0;
+  int evicting_changes = 0;
+  for (int64_t seed = 0; seed < Rounds(200, 5000) && !HasFailure(); ++seed) {
     Dice dice(seed);
-    const std::string options = RandomOptions(dice);
+    std::string options = RandomSampling(dice, {});
+    options += RandomLimits(dice, {});
     SCOPED_TRACE(absl::StrCat("seed ", seed, ", ", options));
     Simulation simulation(dice, options);
-    for (int step = 0; step < 60; ++step) ASSERT_NO_FATAL_FAILURE(simulation.Step());
+    for (int step = 0; step < 80 && !HasFailure(); ++step) simulation.Step();
     simulation.CheckDistribution();
+    changes += simulation.changes;
+    evicting_changes += simulation.evicting_changes;
   }
+  EXPECT_GT(changes, 1000);
+  EXPECT_GT(evicting_changes, 50);
 }
 
 }  // namespace

@@ -2,7 +2,10 @@
 
 #include <google/protobuf/text_format.h>
 
+#include "absl/strings/escaping.h"
+#include "server/schema/edits.h"
 #include "server/schema/options.h"
+#include "server/table/changing.h"
 
 namespace replayring {
 namespace {
@@ -80,6 +83,46 @@ v1::TableOptions ParseOptions(const std::string& text) {
   v1::TableOptions options;
   RR_CHECK(google::protobuf::TextFormat::ParseFromString(text, &options));
   return options;
+}
+
+std::string AddedKey(const std::string& key) {
+  const Tensor value = MakeAdded(key, {kAddedValue}).At({key});
+  return absl::StrCat(" defaults { key { path: '", key,
+                      "' } dtype: ", key == "note" ? "D_TYPE_STRING" : "D_TYPE_INT64", " value: '",
+                      absl::CEscape(value.bytes().Flatten().view()), "' }");
+}
+
+bool HasAdded(const v1::TableOptions& options, const std::string& key) {
+  return std::ranges::any_of(options.defaults(),
+                             [&](const auto& entry) { return entry.key().path(0) == key; });
+}
+
+TensorDict MakeAdded(const std::string& key, const std::vector<int64_t>& values) {
+  TensorDict records({std::ssize(values)});
+  Ok(records.Set({key}, MakeValues(values).At({key == "note" ? "text" : "value"})));
+  return records;
+}
+
+Edit Making(const std::string& view, const std::string& options) {
+  return [=](disk::Definition& table) { return AddView(table, view, ParseOptions(options)); };
+}
+
+Edit Dropping(const std::string& view) {
+  return [=](disk::Definition& table) { return RemoveView(table, view); };
+}
+
+Edit Altering(const std::string& view, const std::string& options,
+              std::vector<std::string> changed) {
+  const v1::TableOptions given = ParseOptions(options);
+  std::vector<const google::protobuf::FieldDescriptor*> fields;
+  v1::TableOptions::GetReflection()->ListFields(given, &fields);
+  for (const auto* field : fields) changed.emplace_back(field->name());
+  return [=](disk::Definition& table) { return AlterView(table, view, given, changed); };
+}
+
+absl::StatusOr<uint64_t> Change(Table& table, const Edit& edit, bool may_evict) {
+  TableChange change(table, {edit, may_evict});
+  return Finish(table, [&](const Caller& caller) { return change.Run(caller); });
 }
 
 absl::StatusOr<Outcomes> Update(Table& table, const UpdateRequest& request) {

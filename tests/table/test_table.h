@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <map>
 #include <memory>
 #include <semaphore>
@@ -43,6 +44,21 @@ Chunk MakeChunk(Table& table, const std::vector<Step>& steps, std::vector<Chunk:
 
 // From protobuf's text format.
 v1::TableOptions ParseOptions(const std::string& text);
+
+// Tests add two keys to that schema: "number", and "note" with a number's TextOf.
+inline constexpr int64_t kAddedValue = 7;
+// The option that adds one of them, in protobuf's text format.
+std::string AddedKey(const std::string& key);
+bool HasAdded(const v1::TableOptions& options, const std::string& key);
+TensorDict MakeAdded(const std::string& key, const std::vector<int64_t>& values);
+
+using Edit = std::function<absl::Status(disk::Definition&)>;
+Edit Making(const std::string& view, const std::string& options);
+Edit Dropping(const std::string& view);
+// The options that are named in `changed` but are not given go back to their defaults.
+Edit Altering(const std::string& view, const std::string& options,
+              std::vector<std::string> changed = {});
+absl::StatusOr<uint64_t> Change(Table& table, const Edit& edit, bool may_evict = false);
 
 struct TestWorld {
   explicit TestWorld(size_t memory_limit = size_t{1} << 30) : budget(memory_limit) {}

@@ -11,8 +11,8 @@ shards: 3
 memory: 4Gi
 cpu: "1"
 
-# Names and options, as in the daemon's configuration file. Turn truncated_key or init_key off with
-# false: an upgrade may drop a null.
+# Names, options and views, as in the daemon's configuration file. An upgrade applies changes that
+# evict nothing. Turn truncated_key or init_key off with false: an upgrade may drop a null.
 tables: {}
 
 persistence:

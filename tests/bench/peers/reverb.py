@@ -1,11 +1,5 @@
-"""Reverb's side of the benchmark, in its own environment and in a network with only loopback.
+"""Reverb, as a worker in its own environment and in a network with only loopback."""
 
-For each line of its input, "sample", "steps" or "windows", it works for a second and prints the
-records a second.
-"""
-
-import contextlib
-import socket
 import subprocess
 import sys
 
@@ -13,12 +7,14 @@ import reverb
 import tensorflow as tf
 
 from tests.bench.measuring import records_a_second
+from tests.bench.worker import require_isolation, serve, take_output
 from tests.bench.workloads import LENGTH, SLICES, WORKLOADS
 
 ADDRESS = "127.0.0.1:50150"
+_BATCHES_AHEAD = 8
 
 
-def serve(workload):
+def run_server(workload):
     def table(name, records):
         selectors = reverb.selectors.Uniform(), reverb.selectors.Fifo()
         return reverb.Table(name, *selectors, records // LENGTH, reverb.rate_limiters.MinSize(1))
@@ -69,33 +65,43 @@ def sampler(workload, window):
         max_in_flight_samples_per_worker=3 * SLICES,
     )
     batches = dataset.batch(SLICES).map(lambda batch: batch.data).prefetch(2).as_numpy_iterator()
-    workload.check(next(batches))
-    return (lambda: next(batches)["action"].shape[0] * LENGTH,)
+
+    def sample(seconds):
+        # What it fetched while others had their turn would cost it no time.
+        for _ in range(_BATCHES_AHEAD):
+            batch = next(batches)
+        workload.check(batch)
+        return records_a_second(lambda: len(next(batches)["action"]) * LENGTH, seconds=seconds)
+
+    return sample
+
+
+def run_client(workload, answers):
+    client, windows = reverb.Client(ADDRESS), workload.windows()
+    client.server_info(timeout=60)
+    write, flush = window_writer(client, windows)
+    for _ in range(0, workload.records_held, len(windows) * LENGTH):
+        write()
+    flush()
+    write_steps, flush_steps = step_writer(client, workload.steps())
+    serve(
+        answers,
+        sample=sampler(workload, windows[0]),
+        steps=lambda seconds: records_a_second(write_steps, flush_steps, seconds),
+        windows=lambda seconds: records_a_second(write, flush, seconds),
+    )
 
 
 def main(name, role="client"):
-    assert [link for _, link in socket.if_nameindex() if link.startswith("e")] == []
-    workload = WORKLOADS[name]
+    require_isolation()
     if role == "server":
-        return serve(workload)
+        run_server(WORKLOADS[name])
+        return
+    answers = take_output()
     # In one process, Reverb would leave out gRPC.
     command = [sys.executable, "-m", __spec__.name, name, "server"]
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE))
-        client, windows = reverb.Client(ADDRESS), workload.windows()
-        client.server_info(timeout=60)
-        write, flush = window_writer(client, windows)
-        for _ in range(0, workload.records_held, len(windows) * LENGTH):
-            write()
-        flush()
-        jobs = {
-            "windows": (write, flush),
-            "steps": step_writer(client, workload.steps()),
-            "sample": sampler(workload, windows[0]),
-        }
-        for line in sys.stdin:
-            print(records_a_second(*jobs[line.strip()]), flush=True)
-    return None
+    with subprocess.Popen(command, stdin=subprocess.PIPE):
+        run_client(WORKLOADS[name], answers)
 
 
 if __name__ == "__main__":

@@ -27,11 +27,14 @@ def ring(workload, capacity, **options):
     return TensorDictReplayBuffer(storage=storage, sampler=sampler, **options)
 
 
-def filled(workload, capacity, **options):
-    buffer = ring(workload, capacity, **options)
-    for part in workload.pieces(capacity):
+def fill(buffer, workload, count):
+    for part in workload.pieces(count):
         buffer.extend(TensorDict(part, len(part["action"])))
     return buffer
+
+
+def _filled(workload, capacity):
+    return fill(ring(workload, capacity), workload, capacity)
 
 
 def sampling(workload, buffer):
@@ -43,11 +46,11 @@ def sampling(workload, buffer):
 
 
 def one_ring(workload):
-    return sampling(workload, filled(workload, workload.records_held))
+    return sampling(workload, _filled(workload, workload.records_held))
 
 
 def ensemble(workload):
     """A ring for each stream."""
-    members = [filled(workload, workload.records_held // STREAMS) for _ in range(STREAMS)]
+    members = [_filled(workload, workload.records_held // STREAMS) for _ in range(STREAMS)]
     buffer = ReplayBufferEnsemble(*members, p="sampleable", num_buffer_sampled=workload.slices)
     return sampling(workload, buffer)

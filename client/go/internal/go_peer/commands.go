@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -8,6 +9,7 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"time"
 
@@ -34,17 +36,29 @@ type command struct {
 	Salt     int
 	Texts    []string
 
-	Slices  int
-	Ahead   int
-	Peek    bool
-	Handles [][2]int64
-	Values  []int64
-	Shard   int
-	Folder  string
+	Slices   int
+	Ahead    int
+	Peek     bool
+	Handles  [][2]int64
+	Values   []int64
+	Shard    int
+	Folder   string
+	AtLeast  int      `json:"at_least"`
+	PadValue *float64 `json:"pad_value"`
+	Number   uint64
+	Start    *int64
+	Key      string
+
+	View    string
+	Options map[string]any
+	Evict   bool
+	Name    string
+	Value   int64
+	Extra   bool
 }
 
 type writer struct {
-	extend func(ctx context.Context, first, count int64) error
+	extend func(context.Context, command) error
 	anyWriter
 }
 
@@ -56,10 +70,10 @@ type anyWriter interface {
 }
 
 type peer struct {
-	client  *replayring.Client
-	table   *replayring.Table
-	writers sync.Map
-	next    func() (*replayring.Batch, error, bool)
+	client         *replayring.Client
+	table          *replayring.Table
+	writers, views sync.Map
+	next           func() (*replayring.Batch, error, bool)
 }
 
 func (p *peer) run(c command) (any, error) {
@@ -72,6 +86,7 @@ func (p *peer) run(c command) (any, error) {
 	if w, ok := p.writers.Load(c.Writer); ok {
 		return w.(writer).run(ctx, c)
 	}
+	c.View, c.Key = cmp.Or(c.View, "default"), cmp.Or(c.Key, "value")
 	switch c.Do {
 	case "connect":
 		return nil, p.connect(c, timeout)
@@ -79,31 +94,41 @@ func (p *peer) run(c command) (any, error) {
 		table, err := p.client.Table(ctx, "t")
 		if err == nil {
 			p.table = table
+			p.views.Store("default", table)
 		}
+		return nil, err
+	case "create_table":
+		_, err := p.client.CreateTable(ctx, "t", c.options(), nil)
 		return nil, err
 	case "open":
 		return c.ID, p.open(ctx, c)
-	case "sample":
-		return describe(p.table.Sample(ctx, c.Slices, replayring.SampleOptions{Peek: c.Peek}))
 	case "prefetch":
 		p.next, _ = iter.Pull2(p.table.Batches(context.Background(), c.Slices, c.Ahead, replayring.SampleOptions{}))
 		return nil, nil
 	case "next":
 		batch, err, _ := p.next()
 		return describe(batch, err)
-	case "can_sample":
-		return p.table.CanSample(ctx, c.Slices, replayring.SampleOptions{})
 	case "read":
-		records, err := p.table.Read(ctx, c.Stream, replayring.ReadOptions{})
+		records, err := p.table.Read(ctx, c.Stream, replayring.ReadOptions{Start: c.Start})
 		if err != nil {
 			return nil, err
 		}
-		return replayring.Values[int64](records.At("value"))
+		return replayring.Values[int64](records.At(c.Key))
+	case "handles":
+		handles, err := p.table.Handles(ctx, c.Stream, replayring.ReadOptions{Start: c.Start})
+		return pairsOf(handles), err
 	case "update":
-		return p.update(ctx, c)
-	case "stats":
-		stats, missing, err := p.table.Stats(ctx)
-		return map[string]any{"size": stats.GetSize(), "missing": append([]int{}, missing...)}, err
+		return applied(p.table.Update(ctx, c.handles(), replayring.TensorDict{c.Key: replayring.Of(c.Values)}, replayring.UpdateOptions{}))
+	case "add_key":
+		return nil, p.table.AddKeys(ctx, replayring.TensorDict{c.Name: replayring.Scalar(c.Value)})
+	case "keys":
+		fields, err := p.table.Schema(ctx)
+		var names []string
+		for _, field := range fields {
+			names = append(names, field.Key[len(field.Key)-1])
+		}
+		slices.Sort(names)
+		return names, err
 	case "clear":
 		return nil, p.table.Clear(ctx)
 	case "drop_stream":
@@ -133,7 +158,7 @@ func (p *peer) run(c command) (any, error) {
 		debug.FreeOSMemory()
 		return nil, nil
 	}
-	panic("there is no command " + c.Do)
+	return p.runOnViews(ctx, c)
 }
 
 func (p *peer) connect(c command, timeout time.Duration) (err error) {
@@ -150,14 +175,15 @@ func (p *peer) open(ctx context.Context, c command) error {
 	options := replayring.WriterOptions{Resume: c.Resume, MaxBytes: c.MaxBytes}
 	if len(c.Streams) == 1 {
 		w, err := p.table.NewWriter(ctx, c.Streams[0], options)
-		p.writers.Store(c.ID, writer{func(ctx context.Context, first, count int64) error {
-			return w.Extend(ctx, steps(first, count), int(count))
+		p.writers.Store(c.ID, writer{func(ctx context.Context, c command) error {
+			return w.Extend(ctx, c.records(), int(c.Count))
 		}, w})
 		return err
 	}
+	streams := int64(len(c.Streams))
 	w, err := p.table.NewVectorWriter(ctx, c.Streams, options)
-	p.writers.Store(c.ID, writer{func(ctx context.Context, first, count int64) error {
-		return w.Extend(ctx, steps(first, count, int64(len(c.Streams))), int(count), nil)
+	p.writers.Store(c.ID, writer{func(ctx context.Context, c command) error {
+		return w.Extend(ctx, c.records(streams), int(c.Count), nil)
 	}, w})
 	return err
 }
@@ -165,7 +191,7 @@ func (p *peer) open(ctx context.Context, c command) error {
 func (w writer) run(ctx context.Context, c command) (any, error) {
 	switch {
 	case c.Do == "extend":
-		return nil, w.extend(ctx, c.First, c.Count)
+		return nil, w.extend(ctx, c)
 	case c.Do == "taken":
 		return w.RecordsTaken(), nil
 	case c.Do == "close":
@@ -174,42 +200,4 @@ func (w writer) run(ctx context.Context, c command) (any, error) {
 		return nil, w.FlushDurably(ctx)
 	}
 	return nil, w.Flush(ctx)
-}
-
-func (p *peer) update(ctx context.Context, c command) (applied []bool, err error) {
-	var handles []replayring.Handle
-	for _, pair := range c.Handles {
-		handles = append(handles, replayring.Handle{Stream: uint64(pair[0]), Position: pair[1]})
-	}
-	outcomes, err := p.table.Update(ctx, handles, replayring.TensorDict{"value": replayring.Of(c.Values)}, replayring.UpdateOptions{})
-	for _, outcome := range outcomes {
-		applied = append(applied, outcome == replayring.Applied)
-	}
-	return applied, err
-}
-
-func streamsOf(batch *replayring.Batch) (streams []string) {
-	for _, slice := range batch.Slices {
-		streams = append(streams, slice.Stream)
-	}
-	return streams
-}
-
-func describe(batch *replayring.Batch, err error) (any, error) {
-	if err != nil {
-		return nil, err
-	}
-	var starts []int64
-	var fresh []bool
-	for _, slice := range batch.Slices {
-		starts, fresh = append(starts, slice.First.Position), append(fresh, slice.Fresh)
-	}
-	var handles [][2]int64
-	for _, handle := range batch.Handles() {
-		handles = append(handles, [2]int64{int64(handle.Stream), handle.Position})
-	}
-	return map[string]any{
-		"streams": streamsOf(batch), "starts": starts, "fresh": fresh, "handles": handles,
-		"values": must(replayring.Values[int64](batch.Data.At("value"))), "missing": append([]int{}, batch.MissingShards...),
-	}, nil
 }

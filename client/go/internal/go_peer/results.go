@@ -1,0 +1,83 @@
+package main
+
+// A command's JSON to and from the client's types.
+
+import (
+	"encoding/json"
+	"strings"
+
+	"google.golang.org/protobuf/encoding/protojson"
+
+	"replayring"
+)
+
+func (c command) records(streams ...int64) replayring.TensorDict {
+	records := steps(c.First, c.Count, streams...)
+	if c.Extra {
+		records["extra"] = records["value"]
+	}
+	return records
+}
+
+func (c command) handles() (handles []replayring.Handle) {
+	for _, pair := range c.Handles {
+		handles = append(handles, replayring.Handle{Stream: uint64(pair[0]), Position: pair[1]})
+	}
+	return handles
+}
+
+func (c command) options() *replayring.TableOptions {
+	if name, isGiven := c.Options["fallback"].(string); isGiven {
+		c.Options["fallback"] = "FALLBACK_" + strings.ToUpper(name)
+	}
+	options := &replayring.TableOptions{}
+	check(protojson.Unmarshal(must(json.Marshal(c.Options)), options))
+	return options
+}
+
+func pairsOf(handles []replayring.Handle) [][2]int64 {
+	pairs := [][2]int64{}
+	for _, handle := range handles {
+		pairs = append(pairs, [2]int64{int64(handle.Stream), handle.Position})
+	}
+	return pairs
+}
+
+func applied(outcomes []replayring.Outcome, err error) (any, error) {
+	var flags []bool
+	for _, outcome := range outcomes {
+		flags = append(flags, outcome == replayring.Applied)
+	}
+	return flags, err
+}
+
+func streamsOf(batch *replayring.Batch) (streams []string) {
+	for _, slice := range batch.Slices {
+		streams = append(streams, slice.Stream)
+	}
+	return streams
+}
+
+// listOf is empty if there is no such key.
+func listOf[T replayring.Element](records replayring.TensorDict, key ...string) []T {
+	if tensor := records.At(key...); tensor.Shape != nil {
+		return must(replayring.Values[T](tensor))
+	}
+	return []T{}
+}
+
+func describe(batch *replayring.Batch, err error) (any, error) {
+	if err != nil {
+		return nil, err
+	}
+	var starts, lengths []int64
+	var fresh []bool
+	for _, slice := range batch.Slices {
+		starts, lengths, fresh = append(starts, slice.First.Position), append(lengths, slice.Length), append(fresh, slice.Fresh)
+	}
+	return map[string]any{
+		"streams": streamsOf(batch), "starts": starts, "lengths": lengths, "fresh": fresh, "handles": pairsOf(batch.Handles()),
+		"values": listOf[int64](batch.Data, "value"), "extras": listOf[int64](batch.Data, "extra"), "mask": listOf[bool](batch.Data, "collector", "mask"),
+		"shape": batch.Data.At("value").Shape, "missing": append([]int{}, batch.MissingShards...), "epoch": batch.Epoch, "ends_epoch": batch.EndsEpoch,
+	}, nil
+}
