@@ -25,6 +25,7 @@ TOKENS = (
 RULES = {
     **dict.fromkeys(["Write", "Insert", "Fetch", "ProposeSchema", "Locate"], "actor"),
     **dict.fromkeys(["DescribeTable", "ListTables", "Stats", "DescribeShard"], "actor"),
+    "OpenLocalChannel": "actor",
     **dict.fromkeys(["Sample", "CanSample", "Read", "Update", "UpdatePriorities"], "learner"),
     **dict.fromkeys(["Publish", "CreateTable", "EndStreams", "ShareMemory"], "learner"),
     **dict.fromkeys(["CreateView", "Alter", "ListEpisodes"], "learner"),
