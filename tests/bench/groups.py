@@ -27,13 +27,14 @@ USUAL = {
     "views": {"views.eight_views": (LATENT,), "views.epochs": (VECTOR, SAC, MASSIVE)},
     "stalls": {"stalls.stalls": ()},
     "recovery": {"durability.recovery": (), "durability.small_records": ()},
-    "scale": {"scale.scale": (), "crowds.writers": (), "distance.distance": ()},
+    "scale": {"scale.scale": (), "distance.distance": ()},
 }
-# These move tens of gigabytes or need a long steady state, so they run only when asked for.
+# These move tens of gigabytes or start crowds of clients, so they run only when asked for.
 LONG = {
     "memory": {"memory.memory": OF_SLICES, "compression.compression": ()},
     "durability": {"durability.durable_extend": (), "durability.checkpoint": ()},
-    "operating": {"operating.shards": (), "operating.metrics": (), "crowds.mixed": ()},
+    "operating": {"operating.shards": (), "operating.metrics": ()},
+    "crowds": {"crowds.writers": (), "crowds.mixed": ()},
     "growth": {"growth.growth": ()},
 }
 GROUPS = USUAL | LONG
