@@ -51,8 +51,8 @@ class Client:
         self.address = addresses if addresses[1:] else addresses[0]
         seconds = as_seconds("timeout", timeout)
         self._credentials = Credentials.check(token, tls, token_file)
-        self._shards = Shards(addresses, self._credentials)
         is_shared = as_bool("shared_memory", shared_memory) and IS_POSSIBLE
+        self._shards = Shards(addresses, self._credentials, is_shared)
         self._session = Session(self._shards, seconds, SharedMemory() if is_shared else None)
         self._updates = UpdateQueue()
 

@@ -22,7 +22,7 @@ _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
 # A signal that comes just before the main thread blocks, or to another thread, does not wake it.
-_SIGNAL_CHECK_SECONDS = 0.2
+SIGNAL_CHECK_SECONDS = 0.2
 # How long an interrupt waits for its job to stop, so that the job cannot overtake the next call.
 _WIND_DOWN_SECONDS = 1.0
 
@@ -58,6 +58,11 @@ def stop_if_abandoned() -> None:
         raise _Abandoned
 
 
+def must_wake_up() -> bool:
+    """Whether this thread, waiting without `block`, has to look for an interrupt now and then."""
+    return _current.job is not None or is_main_thread()
+
+
 def wind_down() -> float:
     """Lets an abandoned job wait again, and returns for how long its caller waits for it."""
     _current.job = None
@@ -69,8 +74,8 @@ def block(alarm: SimpleQueue[None], seconds: float | None) -> None:
     if (job := _current.job) is not None:
         job.alarm = alarm
         stop_if_abandoned()
-    elif is_main_thread() and (seconds is None or seconds > _SIGNAL_CHECK_SECONDS):
-        seconds = _SIGNAL_CHECK_SECONDS
+    elif is_main_thread() and (seconds is None or seconds > SIGNAL_CHECK_SECONDS):
+        seconds = SIGNAL_CHECK_SECONDS
     with contextlib.suppress(Empty):
         alarm.get(timeout=seconds)
 

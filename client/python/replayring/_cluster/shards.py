@@ -65,7 +65,10 @@ class ShardInfo:
 class Shards:
     """Thread-safe. One address is taken for the only shard until its daemon says otherwise."""
 
-    def __init__(self, given: Sequence[str], credentials: Credentials) -> None:
+    def __init__(
+        self, given: Sequence[str], credentials: Credentials, may_be_local: bool = False
+    ) -> None:
+        self._may_be_local = may_be_local
         self._given = list(given)
         self._credentials = credentials
         self._lock = threading.Lock()
@@ -85,7 +88,9 @@ class Shards:
     def adopt(self, addresses: Sequence[str]) -> None:
         """Replaces the list. It takes no lock, so other threads must not have the client yet."""
         known = {connection.address: connection for connection in self.connections}
-        connections = [known.get(a) or Connection(a, self._credentials) for a in addresses]
+        connections = [
+            known.get(a) or Connection(a, self._credentials, self._may_be_local) for a in addresses
+        ]
         for index, connection in enumerate(connections):
             connection.place(index, len(connections))
         self.connections = connections

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 import struct
 import threading
@@ -27,6 +28,8 @@ from replayring._base.malloc import expect_in_use, release_free_memory
 from replayring._base.shelter import is_main_thread, sheltered, stop_if_abandoned
 from replayring._transport.channel import Channels
 from replayring._transport.credentials import Credentials, Pem
+from replayring._transport.local import LocalError, LocalSocket
+from replayring._transport.local_channel import LocalChannel
 
 _CHANNEL_OPTIONS: list[tuple[str, Any]] = [
     ("grpc.max_receive_message_length", -1),
@@ -103,8 +106,9 @@ class Canceller:
 class Connection:
     """It connects on first use, so a client that has not been used may cross a fork."""
 
-    def __init__(self, address: str, credentials: Credentials) -> None:
+    def __init__(self, address: str, credentials: Credentials, may_be_local: bool = False) -> None:
         self.address = address
+        self._local = LocalChannel() if may_be_local else None
         # Whether this is one of several shards, and its last call failed or was left unanswered.
         self.away = False
         # A call that was left unanswered. Until it ends, the shard is passed over.
@@ -152,6 +156,26 @@ class Connection:
         stop_if_abandoned()
         return self._channels or self._open()
 
+    def open_local(self, seconds: float | None) -> LocalSocket | None:
+        """A new socket of the local channel, ready for calls, or None if gRPC must do.
+
+        It raises as a call would if the daemon is away, or silent for `seconds`. Give the socket's
+        LocalErrors to `diagnose`, with its `token`.
+        """
+        check_not_forked()
+        if self._local is None:
+            return None
+        token = self._credentials.current_token()
+        try:
+            socket = self._local.open(
+                functools.partial(self._attempt, "OpenLocalChannel", b""), seconds
+            )
+            if socket is not None:
+                socket.introduce(token, self._place[1])
+        except LocalError as cause:
+            raise self.diagnose(cause, token) from None
+        return socket
+
     def write(self, requests: Iterator[bytes]) -> Any:
         return self._begin(lambda channel: channel.method("Write"), requests, None)
 
@@ -172,6 +196,9 @@ class Connection:
     def diagnose(self, cause: grpc.RpcError, token: str | None) -> Error:
         """The error of a call. Where a new channel could do better, the next call gets one."""
         error = from_grpc(cause, self.address)
+        if self._local is not None and isinstance(error, Unavailable):
+            # The daemon that comes back may be on this host.
+            self._local.retry_at = 0.0
         is_refused = cause.code() is grpc.StatusCode.UNAUTHENTICATED
         if is_refused and self._credentials.current_token(reread=True) != token:
             return TokenReplaced(str(error), error.reason)
