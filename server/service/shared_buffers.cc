@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstring>
@@ -105,7 +106,8 @@ void SharedBuffers::Serve() {
   while (true) {
     std::vector<pollfd> sources = {{stop_.get(), POLLIN}, {listener_.get(), POLLIN}};
     for (const Lender& lender : lenders) sources.push_back({lender.socket.get(), POLLIN});
-    poll(sources.data(), sources.size(), lenders.empty() ? -1 : 1000);
+    const bool awaits_greeting = std::ranges::find(lenders, 0U, &Lender::id) != lenders.end();
+    poll(sources.data(), sources.size(), awaits_greeting ? 1000 : -1);
     if (sources[0].revents != 0) return;
     for (size_t i = lenders.size(); i-- > 0;) {
       Lender& lender = lenders[i];

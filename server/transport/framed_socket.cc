@@ -56,6 +56,8 @@ absl::StatusOr<std::optional<FramedSocket::Request>> FramedSocket::Next() {
     }
     const size_t size = sizeof(frame) + frame.name_bytes + frame.body_bytes;
     lacks_bytes_ = rest.size() < size;
+    if (lacks_bytes_ && has_ended_ && !rest.empty())
+      return Error(Reason::kBadRequest, "the connection ended in the middle of a frame");
     if (lacks_bytes_ && !may_be_readable_) return std::nullopt;
     if (lacks_bytes_) continue;
     taken_ += size;
@@ -70,7 +72,7 @@ void FramedSocket::Queue(ReplyFrame frame, const Rope& body) {
   // Small pieces are joined, since each costs the system more than copying it does.
   std::string joined(reinterpret_cast<const char*>(&frame), sizeof(frame));
   for (const Bytes& piece : body.pieces()) {
-    if (piece.size < kMinSharedBytes) {
+    if (piece.size < kMinSharedBytes || piece.owner == nullptr) {
       joined.append(piece.data, piece.size);
     } else {
       if (!joined.empty()) output_.Append(Bytes::Own(std::exchange(joined, {})));

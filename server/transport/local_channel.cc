@@ -13,6 +13,7 @@ namespace {
 
 constexpr uint64_t kStopId = 0;
 constexpr uint64_t kListenerId = 1;
+constexpr uint64_t kBellId = 2;
 // Each change goes to one thread, once.
 constexpr uint32_t kConnectionEvents = EPOLLIN | EPOLLRDHUP | EPOLLET;
 constexpr auto kTimeToGreet = std::chrono::seconds(2);
@@ -24,14 +25,16 @@ LocalChannel::LocalChannel(Transport& transport)
       listener_(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)),
       events_(epoll_create1(EPOLL_CLOEXEC)),
       stop_(eventfd(0, EFD_CLOEXEC)),
-      last_id_(kListenerId) {
+      bell_(eventfd(1, EFD_CLOEXEC)),
+      last_id_(kBellId) {
   const std::string name = RandomText(transport.daemon.environment);
-  if (events_.get() < 0 || stop_.get() < 0 || !AtLocalSocket(bind, listener_, name) ||
-      listen(listener_.get(), SOMAXCONN) != 0)
+  if (events_.get() < 0 || stop_.get() < 0 || bell_.get() < 0 ||
+      !AtLocalSocket(bind, listener_, name) || listen(listener_.get(), SOMAXCONN) != 0)
     return;
   transport.daemon.local_tickets.SetSocket(name);
   Watch(EPOLL_CTL_ADD, stop_.get(), kStopId, EPOLLIN);
   Watch(EPOLL_CTL_ADD, listener_.get(), kListenerId, EPOLLIN | EPOLLONESHOT);
+  Watch(EPOLL_CTL_ADD, bell_.get(), kBellId, EPOLLONESHOT);
   threads_.resize(std::clamp(std::thread::hardware_concurrency(), 2U, 16U));
   for (std::thread& thread : threads_) thread = std::thread(&LocalChannel::Run, this);
 }
@@ -50,16 +53,36 @@ void LocalChannel::Run() {
     if (id == kListenerId) {
       Accept();
       Watch(EPOLL_CTL_MOD, listener_.get(), kListenerId, EPOLLIN | EPOLLONESHOT);
-      continue;
+    } else if (id == kBellId) {
+      GiveTurn();
+    } else if (const auto connection = Find(id)) {
+      connection->OnEvents(event.events);
     }
-    std::shared_ptr<LocalConnection> connection;
-    {
-      const MutexLock lock(mutex_);
-      if (const auto found = connections_.find(id); found != connections_.end())
-        connection = found->second;
-    }
-    if (connection != nullptr) connection->OnEvents(event.events);
   }
+}
+
+std::shared_ptr<LocalConnection> LocalChannel::Find(uint64_t id) {
+  const MutexLock lock(mutex_);
+  const auto found = connections_.find(id);
+  return found != connections_.end() ? found->second : nullptr;
+}
+
+void LocalChannel::QueueTurn(uint64_t id) {
+  const MutexLock lock(mutex_);
+  turns_.push_back(id);
+  if (turns_.size() == 1) Watch(EPOLL_CTL_MOD, bell_.get(), kBellId, EPOLLIN | EPOLLONESHOT);
+}
+
+void LocalChannel::GiveTurn() {
+  uint64_t id = 0;
+  {
+    const MutexLock lock(mutex_);
+    if (turns_.empty()) return;
+    id = turns_.front();
+    turns_.pop_front();
+    if (!turns_.empty()) Watch(EPOLL_CTL_MOD, bell_.get(), kBellId, EPOLLIN | EPOLLONESHOT);
+  }
+  if (const auto connection = Find(id)) connection->OnTurn();
 }
 
 void LocalChannel::Accept() {
@@ -72,12 +95,13 @@ void LocalChannel::Accept() {
   const auto watch_output = [this, number, id](bool watches) {
     Watch(EPOLL_CTL_MOD, number, id, kConnectionEvents | (watches ? uint32_t{EPOLLOUT} : 0));
   };
+  const auto ask_for_turn = [this, id] { QueueTurn(id); };
   const auto forget = [this, id] {
     const MutexLock forgetting(mutex_);
     connections_.erase(id);
   };
   const auto& connection = connections_[id] = std::make_shared<LocalConnection>(
-      std::move(socket), transport_, LocalConnection::Watcher{watch_output, forget});
+      std::move(socket), transport_, LocalConnection::Watcher{watch_output, ask_for_turn, forget});
   Watch(EPOLL_CTL_ADD, number, id, kConnectionEvents);
   transport_.executors.quick.PostAt(Executor::Clock::now() + kTimeToGreet,
                                     [weak = std::weak_ptr(connection)] {

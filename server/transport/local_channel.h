@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <thread>
 #include <vector>
@@ -28,6 +29,10 @@ class LocalChannel {
  private:
   void Run();
   void Accept();
+  void QueueTurn(uint64_t id);
+  void GiveTurn();
+  // Null if it has ended.
+  std::shared_ptr<LocalConnection> Find(uint64_t id);
   void Watch(int operation, int socket, uint64_t id, uint32_t events) const;
   // Returns the connections that are left.
   std::vector<std::shared_ptr<LocalConnection>> StopAccepting();
@@ -36,7 +41,11 @@ class LocalChannel {
   Descriptor listener_;
   Descriptor events_;
   Descriptor stop_;
+  // Always readable, so that watching it wakes a thread.
+  Descriptor bell_;
   Mutex mutex_;
+  // Connections that have frames left, for which no event may come.
+  std::deque<uint64_t> turns_ ABSL_GUARDED_BY(mutex_);
   // By the id that their events carry.
   absl::flat_hash_map<uint64_t, std::shared_ptr<LocalConnection>> connections_
       ABSL_GUARDED_BY(mutex_);

@@ -47,8 +47,14 @@ void LocalConnection::OnEvents(uint32_t events) {
     if ((events & (EPOLLHUP | EPOLLERR)) != 0) is_broken_ = true;
     if (is_broken_ || (socket_.has_hung_up() && unary_ != nullptr)) CancelCall();
     Flush();
-    // One frame for each event, so that a client with many cannot keep the others waiting.
-    if (!is_broken_) TakeFrame();
+    TakeFrame();
+  });
+}
+
+void LocalConnection::OnTurn() {
+  Run([this] {
+    awaits_turn_ = false;
+    TakeFrame();
   });
 }
 
@@ -90,26 +96,31 @@ void LocalConnection::Advance() {
   Flush();
   socket_.Shrink();
   const bool has_call = write_ != nullptr || state_ == State::kBusy;
-  // The client of a unary call hangs up to cancel it. After an error, one that is still sending has
-  // to be heard out, or it might not get to read why.
-  const bool is_done =
-      is_retired_ || (state_ == State::kEnding ? socket_.has_ended() : socket_.has_hung_up());
+  // What was sent before a half-close is still served. After an error, a client that is still
+  // sending has to be heard out, or it might not get to read why.
+  const bool is_done = is_retired_ || socket_.has_ended();
   if (!has_call && (is_broken_ || (is_done && !socket_.has_output()))) {
     state_ = State::kEnded;
     shutdown(socket_.number(), SHUT_RDWR);
     return watcher_.forget();
   }
-  const bool needs_event =
-      socket_.has_output() || (state_ != State::kBusy && socket_.may_have_more());
-  if (!is_broken_ && (needs_event || watches_output_))
-    watcher_.watch_output(watches_output_ = needs_event);
+  // Only on a change: watching anew reports unread input again, which would make a busy loop.
+  if (watches_output_ != socket_.has_output())
+    watcher_.watch_output(watches_output_ = socket_.has_output());
+  // The end of the input is one more message for a Write call.
+  const bool has_more = socket_.may_have_more() || (write_ != nullptr && socket_.has_ended());
+  if (WantsFrame() && has_more && !std::exchange(awaits_turn_, true)) watcher_.ask_for_turn();
+}
+
+bool LocalConnection::WantsFrame() const {
+  if (is_broken_ || state_ == State::kBusy) return false;
+  // A reply that is not read holds up the next call, and not the Write call that it belongs to.
+  return write_ != nullptr || state_ == State::kEnding || !(socket_.has_output() || is_retired_);
 }
 
 void LocalConnection::TakeFrame() {
+  if (!WantsFrame()) return;
   if (state_ == State::kEnding) return socket_.Discard();
-  // A reply that is not read holds up the next call, and not the Write call that it belongs to.
-  if (state_ == State::kBusy || (write_ == nullptr && (socket_.has_output() || is_retired_)))
-    return;
   const absl::StatusOr<std::optional<FramedSocket::Request>> request = socket_.Next();
   if (!request.ok()) return Refuse(request.status());
   if (*request) {
@@ -155,6 +166,7 @@ absl::Status LocalConnection::Handle(const FramedSocket::Request& request) {
   }
   state_ = State::kBusy;
   if (write_ == nullptr) arrived_ = std::chrono::steady_clock::now();
+  static_assert(kMaxInlineRequestBytes <= kQuickWorkBytes, "a frame's body lasts only for now");
   if (bytes.size <= kQuickWorkBytes) {
     CopyAndServe(method, bytes);
   } else {

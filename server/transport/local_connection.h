@@ -19,9 +19,10 @@ class LocalConnection final : public WriteTransport,
  public:
   // What it asks of whoever watches its socket.
   struct Watcher {
-    // With true: to be told once the socket takes bytes, which may be at once. With false: no
-    // longer.
+    // Whether to be told when the socket takes bytes again.
     std::function<void(bool)> watch_output;
+    // To get OnTurn, once the connections that asked before have had theirs.
+    std::function<void()> ask_for_turn;
     // It has ended, and so have its calls.
     std::function<void()> forget;
   };
@@ -31,6 +32,7 @@ class LocalConnection final : public WriteTransport,
 
   // `events` are epoll's.
   void OnEvents(uint32_t events);
+  void OnTurn();
   // Ends it, unless its client has shown a ticket by now.
   void ExpectGreeting();
   // Takes no more calls, and ends once the present one has been answered.
@@ -59,6 +61,8 @@ class LocalConnection final : public WriteTransport,
   void Run(Task task);
   void Advance();
   void Flush();
+  bool WantsFrame() const;
+  // Only one, so that a client with many cannot keep the others waiting.
   void TakeFrame();
   absl::Status Handle(const FramedSocket::Request& request);
   // `method` is null for the Write call.
@@ -85,6 +89,7 @@ class LocalConnection final : public WriteTransport,
   Metered reserved_;
   bool write_awaits_sending_ = false;
   bool watches_output_ = false;
+  bool awaits_turn_ = false;
   bool is_retired_ = false;
   bool is_broken_ = false;
 };
