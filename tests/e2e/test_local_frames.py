@@ -12,7 +12,7 @@ from tests.support.monitoring import figures
 from tests.support.processes import announced, eventually, replace_file
 from tests.support.raw_channel import RawChannel, Reply, frame, lent_frame
 from tests.support.raw_requests import chunk, insert, opening, sample, start_write
-from tests.support.records import stored
+from tests.support.records import steps, stored, write
 
 TOKENS = "actor secret-actor\nlearner secret-learner\nadmin secret-admin\nadmin secret-some mine\n"
 
@@ -124,7 +124,7 @@ def test_hanging_up_cancels_a_waiting_call_which_consumes_nothing(raw, client, h
         assert [reply.code for reply in connection.finish()] == ["CANCELLED"]
     connection.close()
     eventually(lambda: not is_waited_for(table))
-    assert raw.connect().call("Insert", insert([0, 1])).code == "OK"
+    write(table, steps(2))
     assert table.sample(2, timeout=0).data["value"].tolist() == [[0], [1]]
 
 
@@ -172,7 +172,7 @@ def test_metrics_count_the_calls():
                 connection.call("Read", pb.ReadRequest(table=name, stream="env"))
         found = figures(metrics)
     outcomes = [("Write", "OK"), ("Read", "OK"), ("Read", "NOT_FOUND")]
-    assert [found["calls_total", *outcome] for outcome in outcomes] == [1, 2, 1]
+    assert [found["calls_total", name, outcome] for name, outcome in outcomes] == [1, 2, 1]
 
 
 @pytest.mark.timeout(60)
