@@ -12,16 +12,20 @@ from torchrl.data import (
     ListStorage,
     PrioritizedSampler,
     PrioritizedSliceSampler,
+    ReplayBuffer,
+    ReplayBufferEnsemble,
     SamplerWithoutReplacement,
     SliceSampler,
     SliceSamplerWithoutReplacement,
     StreamingSliceSampler,
 )
+from torchrl.data.replay_buffers.scheduler import LinearScheduler
 from torchrl.envs import RenameTransform
 
 import replayring
 from replayring.torchrl import RemoteReplayBuffer
 from tests.parity.streams import both, extend_all, records, slices_in
+from tests.parity.twins import Note
 from tests.support.processes import eventually
 
 
@@ -135,13 +139,27 @@ def test_pin_memory_pins_every_leaf_or_says_why_it_cannot(make, monkeypatch):
     assert sample["note"] == ["text"] * 3
 
 
-def test_keys_that_the_first_write_lacked_are_dropped_with_one_warning(make):
+def test_keys_that_the_first_write_lacked_are_added_with_zeros(make):
     buffer = make()
     buffer.extend(records(1))
-    with pytest.warns(UserWarning, match="drops 'log_prob', 'state'") as caught:
-        extend_all([buffer, buffer], records(1, state=torch.ones(1), log_prob=torch.ones(1)))
-    assert len(caught) == 1
-    assert "state" not in buffer.sample(3)
+    extend_all([buffer, buffer], records(1, state=torch.ones(1), note="text"))
+    sample = buffer.sample(3)
+    assert (sample["state"].tolist(), sample["note"]) == ([0, 1, 1], ["", "text", "text"])
+
+
+def test_an_actor_that_may_not_add_keys_drops_them_with_one_warning(tmp_path):
+    (tmp_path / "tokens").write_text("actor a\nlearner l\n")
+    with replayring.LocalServer("--token-file", str(tmp_path / "tokens")) as server:
+        learner, actor = (
+            RemoteReplayBuffer(server.address, "t", capacity=9, token=t) for t in "la"
+        )
+        actor.extend(records(1))
+        with pytest.warns(UserWarning, match="drops 'log_prob', 'state'") as caught:
+            extend_all([actor, actor], records(1, state=torch.ones(1), log_prob=torch.ones(1)))
+        assert len(caught) == 1
+        assert len(learner) == 3
+        assert "state" not in learner.sample(3)
+        actor.close()
 
 
 def test_with_a_schema_absent_keys_are_zeros(make):
@@ -175,7 +193,12 @@ def test_num_slices_fixes_the_slice_length(make):
 
 def test_a_table_that_exists_is_used_as_it_is_or_not_at_all(client, make):
     make().extend(records(3))
-    assert slices_in(RemoteReplayBuffer(client, "t").sample(3)) == [(0, 1, 2)]
+    with pytest.warns(UserWarning, match="has 3 records already") as caught:
+        assert slices_in(RemoteReplayBuffer(client, "t").sample(3)) == [(0, 1, 2)]
+    assert len(caught) == 1
+    with pytest.raises(replayring.AlreadyExists, match="has 3 records already"):
+        make(if_exists="error")
+    assert len(make(if_exists="clear")) == 0
     with pytest.raises(replayring.AlreadyExists, match="slice_len is 3, not 4"):
         make(4, capacity=None)
 
@@ -190,7 +213,7 @@ def test_an_index_from_elsewhere_is_refused(make):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"sampler": SamplerWithoutReplacement()}, "a SamplerWithoutReplacement"),
+        ({"sampler": SamplerWithoutReplacement(shuffle=False)}, "shuffle=False"),
         (
             {"sampler": SliceSamplerWithoutReplacement(slice_len=3)},
             "a SliceSamplerWithoutReplacement",
@@ -206,7 +229,7 @@ def test_an_index_from_elsewhere_is_refused(make):
             "ends",
         ),
         ({"sampler": SliceSampler(num_slices=3)}, "needs a batch_size"),
-        ({"sampler": PrioritizedSampler(9, 1, 1, eps=1e-3)}, "eps"),
+        ({"if_exists": "replace"}, "if_exists must be"),
         ({"sampler": PrioritizedSampler(9, 1, 1, max_priority_within_buffer=True)}, "max_priority"),
         ({"capacity": None, "storage": ListStorage(9)}, "a ListStorage"),
         ({"collate_fn": list}, "no option 'collate_fn'"),
@@ -228,8 +251,6 @@ def test_torchrls_harmless_keywords_and_inverted_transforms(make):
     assert buffer.table.read(buffer.table.streams()[0].name)["twice"].tolist() == [0, 2, 4]
     sample = buffer.sample(3)
     assert torch.equal(sample["seen"], sample["index"])
-    with pytest.raises(AttributeError, match="--data-dir"):
-        buffer.state_dict()
 
 
 def test_the_buffer_goes_on_after_a_failure(client, make):
@@ -301,3 +322,51 @@ def test_shards_and_an_actors_token_need_no_other_code(start_shards, tmp_path):
     assert learner.sample()["value"].tolist() == [0, 1] * 200
     cluster.kill(2)
     assert learner.sample(return_info=True)[1]["missing_shards"] == (2,)
+
+
+def test_it_is_a_replay_buffer_that_can_be_indexed_saved_and_mixed(make, tmp_path):
+    buffer = make(sampler=PrioritizedSampler(9, 1, 1), batch_size=50)
+    assert isinstance(buffer, ReplayBuffer)
+    index = buffer.extend(records(3, td_error=torch.tensor([0.0, 1, 0])))
+    buffer[index[1:2]] = TensorDict(value=torch.tensor([7]), batch_size=1)
+    assert buffer[:]["value"].tolist() == [0, 7, 2]
+    buffer.dumps(tmp_path)
+    buffer.empty(empty_write_count=False)
+    buffer.extend(records(2, td_error=torch.ones(2)))
+    assert (buffer.stats()["size"], buffer.write_count) == (2, 5)
+    buffer.loads(tmp_path)
+    assert (len(buffer), buffer.write_count) == (3, 3)
+    mixed = ReplayBufferEnsemble(buffer, sample_from_all=True, batch_size=50)
+    assert mixed.sample()["value"].unique().tolist() == [7]
+
+
+def test_a_sampler_without_replacement_ends_the_iteration(make):
+    buffer = make(sampler=SamplerWithoutReplacement(), batch_size=4, prefetch=2)
+    buffer.extend(records(10))
+    for _ in range(2):
+        batches = [batch["value"].tolist() for batch in buffer]
+        assert list(map(len, batches)) == [4, 4, 2]
+        assert sorted(itertools.chain(*batches)) == list(range(10))
+
+
+def test_the_sampler_object_sets_priorities_eps_and_alpha(make):
+    sampler = PrioritizedSampler(9, alpha=1.0, beta=torch.tensor(1.0), eps=0.5)
+    buffer = make(sampler=sampler, batch_size=200)
+    sampler.update_priority(buffer.extend(records(2)), torch.tensor([0.0, 1.5]))
+    assert buffer.sample()["priority_weight"].unique().tolist() == pytest.approx([1 / 4, 1])
+    LinearScheduler(buffer, "alpha", 0.5, num_steps=1).step()
+    assert buffer.sample()["priority_weight"].unique().tolist() == pytest.approx([1 / 2, 1])
+
+
+def test_a_storage_that_would_hold_sequences_gets_one_warning(make):
+    buffer = make(capacity=None, storage=LazyTensorStorage(100))
+    with pytest.warns(UserWarning, match="stores single steps") as caught:
+        extend_all([buffer, buffer], records(6).reshape(2, 3))
+    assert len(caught) == 1
+
+
+def test_a_nested_tensorclass_keeps_its_type(make):
+    buffer = make()
+    buffer.extend(records(3, note=Note(torch.arange(3), "text", batch_size=[3])))
+    note = buffer.sample(3)["note"]
+    assert (type(note), note.level.tolist()) == (Note, [0, 1, 2])

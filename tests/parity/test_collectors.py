@@ -70,11 +70,11 @@ def test_a_single_process_collector_feeds_a_recurrent_loss(client, policy, exten
     assert sum(losses[-5:]) < sum(losses[:5]) / 2
 
 
-def test_without_a_schema_the_policys_keys_are_dropped_with_a_warning(client, policy):
+def test_without_a_schema_the_policys_keys_are_added_after_the_warm_up(client, policy):
     buffer = make_buffer(client)
-    with pytest.warns(UserWarning, match="drops 'action_value'"):
-        list(Collector(make_env, policy, replay_buffer=buffer, **FRAMES))
-    assert "action_value" not in assert_consecutive(buffer)
+    list(Collector(make_env, policy, replay_buffer=buffer, **FRAMES))
+    assert_consecutive(buffer)
+    assert buffer["action_value"].any(-1).unique().tolist() == [False, True]
 
 
 def test_workers_of_a_multi_process_collector_never_share_a_slice(client, policy):

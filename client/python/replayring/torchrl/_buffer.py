@@ -4,40 +4,48 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 import threading
+import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
+from multiprocessing.context import get_spawning_popen
 from os import PathLike
+from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 import torch
 from tensordict import TensorDict, is_tensor_collection
-from torchrl.data import ReplayBuffer
+from torchrl.data import (
+    LazyTensorStorage,
+    PrioritizedSampler,
+    ReplayBuffer,
+    RoundRobinWriter,
+)
 from torchrl.envs.transforms import Compose
 
-from replayring._base.arguments import Deadline, KeyLike, as_int, as_key, key_name
+from replayring._base.arguments import Deadline, KeyLike, as_int, as_key
 from replayring._base.errors import InvalidArgument, Timeout
 from replayring._base.shelter import sheltered
 from replayring._client import Client
-from replayring._records.dtypes import Array
-from replayring._records.leaves import as_array
 from replayring._sample.prefetch import Batches
-from replayring._sample.sampler import Sampler, may_pipeline
-from replayring._table import Table
-from replayring._transport.connection import Canceller
+from replayring._sample.sampler import may_pipeline
 from replayring._transport.credentials import Tls
 from replayring._update.requests import as_priorities
+from replayring.torchrl._connected import OneTable
+from replayring.torchrl._drawing import one_each
+from replayring.torchrl._fetching import Fetcher
 from replayring.torchrl._index import to_handles, to_index
+from replayring.torchrl._link import DAEMON_EPS, PATIENCE, Link
+from replayring.torchrl._opening import check_choices, check_records, connect, open_table
 from replayring.torchrl._patches import as_torchrl_result, flatten_patch, flatten_version
+from replayring.torchrl._routing import members_of, to_tree
 from replayring.torchrl._samplers import read_sampler, read_storage, read_writer
-from replayring.torchrl._samples import to_sample
-from replayring.torchrl._streams import Streams
+from replayring.torchrl._samples import Finisher, Sample
+from replayring.torchrl._slots import Slots
+from replayring.torchrl._storage import TableStorage
+from replayring.torchrl._streams import Keys
+from replayring.torchrl._writer import TableWriter
 
-_Sample = tuple[Any, dict[Any, Any]]
-# Seconds in which a daemon that is well answers.
-_PATIENCE = 1.0
 # TorchRL's keywords, with the values that ask for nothing that this buffer does not do.
 _HARMLESS = {
     "shared": (None, False, True),
@@ -48,27 +56,27 @@ _HARMLESS = {
 }
 
 
-def _open_table(client: Client, name: str, schema: Any, options: dict[str, Any]) -> Table:
-    if schema is not None and is_tensor_collection(schema) and schema.ndim:
-        schema = schema.reshape(-1)[0]
-    if options.get("stream_capacity") is not None:
-        return client._join_table(name, schema, options)
-    # The table exists already. Creating it again compares it with what was asked for.
-    table = client.table(name)
-    return client._join_table(name, schema, {**table.options, **options})
+def _as_transform(transform: Any, invert: bool) -> Any:
+    if not callable(transform):
+        raise InvalidArgument(f"a transform must be a Transform or callable, not {transform!r}")
+    # TorchRL's buffer knows how to wrap a plain function, and how to invert.
+    step = ReplayBuffer().append_transform(transform, invert=invert).transform[0]
+    step.reset_parent()
+    return step
 
 
-class RemoteReplayBuffer:
+class RemoteReplayBuffer(OneTable):
     """A table that stands wherever a `TensorDictReplayBuffer` does; see docs/torchrl.md.
 
     `sampler` is one of TorchRL's own, read for its options. `capacity`, or a lazy `storage`, is the
     size of the whole table, and `stream_capacity` that of each stream; with none of them the table
     must exist. `schema` is an example record, whose keys are filled with zeros in writes that lack
-    them. Other keywords are table options.
+    them. `if_exists` and `checkpoint` are as for `remote`, but by default it joins a table that has
+    records, with a warning. Other keywords are table options.
     """
 
-    # Collectors read these two.
-    _storage = None
+    _is_tensordict = True
+    # Collectors read it.
     shared = True
 
     def __init__(
@@ -93,6 +101,8 @@ class RemoteReplayBuffer:
         token_file: str | PathLike[str] | None = None,
         timeout: float | None = None,
         tls: Tls | bool | None = None,
+        if_exists: str | None = None,
+        checkpoint: str = "records",
         **options: Any,
     ) -> None:
         options = {k: v for k, v in options.items() if v not in _HARMLESS.get(k, ())}
@@ -102,66 +112,112 @@ class RemoteReplayBuffer:
             raise InvalidArgument("prefetch needs a batch_size")
         if pin_memory and not torch.accelerator.is_available():
             raise InvalidArgument("pin_memory needs an accelerator, and torch finds none")
-        if isinstance(address, Client) and (token, token_file, timeout, tls) != (None,) * 4:
-            raise InvalidArgument("a Client has its own token, timeout and tls")
+        check_choices("join" if if_exists is None else if_exists, checkpoint)
         if storage is not None and capacity is not None:
             raise InvalidArgument("storage and capacity exclude each other")
-        self.batch_size = None if batch_size is None else as_int("batch_size", batch_size, low=1)
-        self.sampler = sampler() if callable(sampler) else sampler
-        self.routing_key = None if routing_key is None else as_key(routing_key)
-        self.routing_dim = None if routing_dim is None else as_int("routing_dim", routing_dim)
-        self.priority_key = priority_key
-        self.transform = Compose()
-        for step in (
-            transform
-            if isinstance(transform, Compose)
-            else [transform] * bool(transform is not None)
-        ):
-            self.append_transform(step)
-        self._prefetch = as_int("prefetch", prefetch or 0, low=0)
-        self._pin_memory = pin_memory
-        self._device = device
-        self._with_generation = writer is not None and read_writer(writer)
-        self._fills_absent_keys = schema is not None
+        batch_size = None if batch_size is None else as_int("batch_size", batch_size, low=1)
+        sampler = sampler() if callable(sampler) else sampler
+        steps = (
+            transform if isinstance(transform, Compose) else [transform][: transform is not None]
+        )
+        state = {
+            "batch_size": batch_size,
+            "sampler": sampler,
+            "routing_key": None if routing_key is None else as_key(routing_key),
+            "routing_dim": None if routing_dim is None else as_int("routing_dim", routing_dim),
+            "priority_key": priority_key,
+            "transform": Compose(*(_as_transform(step, False) for step in steps)),
+            "_prefetch": as_int("prefetch", prefetch or 0, low=0),
+            "_pin_memory": pin_memory,
+            "_device": device,
+            "_with_generation": writer is not None and read_writer(writer),
+            "_fills_absent_keys": schema is not None,
+            "_by_reference": checkpoint == "reference",
+        }
         if storage is not None:
             capacity, storage_device = read_storage(storage)
-            self._device = storage_device if device is None else device
-        implied = {} if sampler is None else read_sampler(self.sampler, self.batch_size)
+            state["_device"] = storage_device if device is None else device
+            state["_given_ndim"] = storage.ndim
+        implied = {} if sampler is None else read_sampler(sampler, batch_size)
         if capacity is not None:
             implied["max_records"] = capacity
             options.setdefault("stream_capacity", capacity)
         if twice := sorted(implied.keys() & options.keys()):
             raise InvalidArgument(f"{twice[0]} is set by the sampler or the capacity already")
-        if not isinstance(address, Client):
-            seconds = 60.0 if timeout is None else timeout
-            address = Client(address, token, seconds, tls, token_file=token_file)
-        self.table = _open_table(address, table, schema, implied | options)
-        self._options = self.table.options
-        self._start()
-
-    def _start(self) -> None:
-        """Sets up what belongs to one process."""
-        self._streams = Streams(self.table, self._fills_absent_keys)
-        self._lock = threading.Lock()
-        self._batches: Batches[_Sample] | None = None
-        # Those that came with records which may not be stored yet.
-        self._first_priorities: list[tuple[Array, Any]] = []
+        client = connect(address, token, token_file, timeout, tls)
+        opened = open_table(client, table, schema, implied | options)
+        has_records = check_records(opened, if_exists)
+        self.__setstate__(state | {"table": opened, "_options": opened.options})
+        if has_records and if_exists == "clear":
+            self._link.clear()
+        elif not has_records and if_exists != "join":
+            self._link.forget_count_offset()
 
     def __getstate__(self) -> dict[str, Any]:
-        own = ("_streams", "_lock", "_batches", "_first_priorities")
-        return {name: value for name, value in vars(self).items() if name not in own}
+        names = ("batch_size", "sampler", "transform", "routing_key", "routing_dim", "priority_key")
+        state = self._state | {name: getattr(self, name) for name in names}
+        if get_spawning_popen() is not None and isinstance(self.sampler, PrioritizedSampler):
+            # TorchRL refuses to send one to a worker, because of its trees.
+            names = ("alpha", "beta", "_eps", "reduction", "num_slices", "slice_len")
+            state["sampler"] = SimpleNamespace(**{k: getattr(self.sampler, k, None) for k in names})
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._start()
+        """Sets up what belongs to one process. Released pickles have this state, or part of it."""
+        self._state, self._options = state, state["_options"]
+        self.routing_key, self.routing_dim = state["routing_key"], state["routing_dim"]
+        self.priority_key = state["priority_key"]
+        capacity = self._options.get("max_records", self._options["stream_capacity"])
+        keys = Keys.DECLARED if state["_fills_absent_keys"] else Keys.GROWING
+        slots = Slots([capacity], (), home=None)
+        self._link = Link(state["table"], keys, slots, state.get("_by_reference", False))
+        self._link.eps = float(getattr(state["sampler"], "_eps", DAEMON_EPS))
+        super().__init__(
+            storage=LazyTensorStorage(capacity),
+            sampler=Fetcher(self._link, state["sampler"], self._options),
+            writer=RoundRobinWriter(track_generations=state["_with_generation"]),
+            transform=state["transform"],
+            batch_size=state["batch_size"],
+        )
+        TableStorage.adopt(self._storage, self._link, has_index=False)
+        TableWriter.adopt(self._writer, None)
+        self._storage.device = state["_device"] and torch.device(state["_device"])
+        # With no circle of references, dropping the buffer stops its threads at once.
+        self._storage._attached_entities.clear()
+        super().share(False)
+        self.shared = True
+        self._lock = threading.Lock()
+        self._batches: Batches[Sample] | None = None
+
+    @property
+    def sampler(self) -> Any:
+        return self._sampler.given
+
+    @sampler.setter
+    def sampler(self, sampler: Any) -> None:
+        self._sampler.given = sampler
+
+    @property
+    def batch_size(self) -> int | None:
+        return self._batch_size
+
+    @batch_size.setter
+    def batch_size(self, batch_size: int | None) -> None:
+        self._batch_size: int | None = batch_size
+
+    @property
+    def transform(self) -> Any:
+        return self._transform
+
+    @transform.setter
+    def transform(self, transform: Any) -> None:
+        self._transform = transform
 
     def __repr__(self) -> str:
         return f"RemoteReplayBuffer({self.table.client.address!r}, {self.table.name!r})"
 
     def __getattr__(self, name: str) -> Any:
         hint = "" if name.startswith("_") else "; docs/torchrl.md lists what it has"
-        if name in ("state_dict", "load_state_dict", "dumps", "loads", "save", "load"):
-            hint = "; the daemon keeps the data: see --data-dir and `table.export_memmap`"
         raise AttributeError(f"RemoteReplayBuffer has no attribute {name!r}{hint}")
 
     def share(self, shared: bool = True) -> RemoteReplayBuffer:
@@ -174,12 +230,7 @@ class RemoteReplayBuffer:
     def insert_transform(
         self, index: int, transform: Any, *, invert: bool = False
     ) -> RemoteReplayBuffer:
-        if not callable(transform):
-            raise InvalidArgument(f"a transform must be a Transform or callable, not {transform!r}")
-        # TorchRL's buffer knows how to wrap a plain function, and how to invert.
-        step = ReplayBuffer().append_transform(transform, invert=invert).transform[0]
-        step.reset_parent()
-        self.transform.insert(index, step)
+        self.transform.insert(index, _as_transform(transform, invert))
         return self
 
     def add(self, data: Any) -> Any:
@@ -193,7 +244,7 @@ class RemoteReplayBuffer:
         index = self._write(data, has_time=True, update_priority=update_priority is not False)
         # A collector tells its parent of a batch as soon as this returns.
         with contextlib.suppress(Timeout):
-            self._settle(_PATIENCE)
+            self._link.settle(PATIENCE)
         return index
 
     def _write(self, data: Any, has_time: bool, update_priority: bool) -> Any:
@@ -207,14 +258,17 @@ class RemoteReplayBuffer:
             flat.get(self.priority_key, None) if self._is_prioritized and update_priority else None
         )
         priorities = None if priority is None else as_priorities(self._reduce(priority, len(flat)))
-        members, layout = self._members(records, flat, has_time)
-        # Single transitions need not keep environments of different layouts apart.
-        handles = self._streams.write(flat, members, layout if "slice_len" in self._options else 0)
+        self._warn_of_layout(records.ndim - has_time)
+        members, layout = members_of(records, flat, has_time, self.routing_key, self.routing_dim)
+        handles = self._link.write(
+            lambda rows: to_tree(flat, rows, self.table._remote.known_schema),
+            members,
+            # Single transitions need not keep environments of different layouts apart.
+            layout if "slice_len" in self._options else 0,
+        )
         index = torch.from_numpy(to_index(handles))
         if priorities is not None:
-            self._first_priorities.append((handles, priorities.copy()))
-            if not has_time:
-                self._settle()
+            self._link.prioritize(handles, priorities, at_once=not has_time)
         is_writable = records is data and isinstance(data, TensorDict) and not data.is_locked
         if self._is_prioritized and is_writable:
             data.set("index", index.reshape(data.batch_size))
@@ -224,60 +278,22 @@ class RemoteReplayBuffer:
         routed = TensorDict(index=index, index_generation=generation, batch_size=len(index))
         return routed if records.ndim else routed[0]
 
-    def _members(self, records: Any, flat: Any, has_time: bool) -> tuple[Array, int]:
-        """The member of each record, and how many there are; 0 if that is open."""
-        shape = tuple(records.batch_size)
-        if self.routing_key is not None:
-            ids = flat.get(self.routing_key, None)
-            members = np.zeros(0) if ids is None else as_array(ids).ravel()
-            if members.dtype.kind not in "iu" or len(members) != len(flat) or members.min() < 0:
-                raise InvalidArgument(
-                    f"the routing_key {key_name(self.routing_key)} must hold one integer for each "
-                    "record, from 0 up"
-                )
-            return members, 0
-        if self.routing_dim is not None:
-            if not -len(shape) <= self.routing_dim < len(shape):
-                raise InvalidArgument(f"routing_dim {self.routing_dim} is not in {list(shape)}")
-            return np.indices(shape)[self.routing_dim].ravel(), shape[self.routing_dim]
-        count = math.prod(shape[:-1] if has_time else shape)
-        return np.repeat(np.arange(count), shape[-1] if has_time else 1), count
-
-    def _settle(self, timeout: float | None = None) -> None:
-        """Lets this process see its own writes, except those that the daemon holds back."""
-        if self._first_priorities:
-            self._settle_with_priorities(timeout)
-        else:
-            self._streams.settle(timeout)
-
-    @sheltered
-    def _settle_with_priorities(self, timeout: float | None) -> None:
-        with self._lock:
-            waiting = self._first_priorities[:]
-            del self._first_priorities[: len(waiting)]
-        try:
-            is_settled = self._streams.settle(timeout)
-            if waiting:
-                handles, priorities = map(np.concatenate, zip(*waiting, strict=True))
-                late = ~self.table.update_priorities(handles, priorities).updated
-                waiting = (
-                    [(handles[late], priorities[late])] if late.any() and not is_settled else []
-                )
-        finally:
-            with self._lock:
-                self._first_priorities[:0] = waiting
-
-    def flush(self, durable: bool = False, timeout: float | None = None) -> None:
-        """Waits for this process's writes, even those that pacing holds back, and its updates."""
-        self._streams.flush(durable, timeout)
-        self._settle(timeout)
-        self.table.flush_updates(timeout)
+    def _warn_of_layout(self, stream_dims: int) -> None:
+        ndim = self._state.get("_given_ndim")
+        is_routed = self.routing_key is not None or self.routing_dim is not None
+        if ndim is not None and stream_dims >= ndim and not is_routed:
+            del self._state["_given_ndim"]
+            warnings.warn(
+                f"TorchRL's storage with ndim={ndim} would keep further batch dimensions "
+                "inside each item. RemoteReplayBuffer stores single steps, with a stream for each "
+                "environment; replayring.torchrl.remote does as TorchRL does.",
+                stacklevel=4,
+            )
 
     def close(self) -> None:
         """Flushes and stops the threads. Later writes go to new streams."""
         self._stop_prefetching()
-        self.flush()
-        self._streams.close()
+        self._link.close()
 
     def synchronize(self) -> None:
         """Waits for background updates."""
@@ -291,29 +307,12 @@ class RemoteReplayBuffer:
         batch_size = self.batch_size if batch_size is None else as_int("batch_size", batch_size)
         if batch_size is None:
             raise InvalidArgument("give a batch_size, to the constructor or to this call")
-        length: int = self._options.get("slice_len", 1)
-        if batch_size % length:
-            raise InvalidArgument(
-                f"the slice length {length} must divide the batch_size {batch_size}"
-            )
-        if getattr(self.sampler, "num_slices", None) not in (None, batch_size // length):
-            raise InvalidArgument(f"with num_slices, the batch_size must stay {self.batch_size}")
-        return batch_size // length
+        return int(self._sampler.count(batch_size))
 
-    def _fetch(self, slices: int, deadline: Deadline, canceller: Canceller | None) -> _Sample:
-        # A scheduler anneals beta on the sampler.
-        beta = getattr(self.sampler, "beta", None)
-        if beta is not None and self.sampler.alpha != self._options["priority_alpha"]:
-            raise InvalidArgument("a table's alpha is fixed, but the sampler's has been changed")
-        fetch = Sampler(self.table._view, slices, beta=None if beta is None else float(beta))
-        data, info = to_sample(fetch(deadline, canceller), self._options, self._with_generation)
-        if self._device is not None:
-            data = data.to(self._device)
-        if len(self.transform):
-            data = self.transform(data)
-        if self._pin_memory:
-            data = data.apply(lambda leaf: leaf.pin_memory() if leaf.is_cpu else leaf)
-        return data, info
+    def _finisher(self) -> Finisher:
+        state = self._state
+        choices = state["_with_generation"], state["_device"], state["_pin_memory"]
+        return Finisher(self._sampler, self.transform, *choices)
 
     def sample(
         self,
@@ -328,40 +327,40 @@ class RemoteReplayBuffer:
         slices = self._slices(batch_size)
         seconds = self.table._session.seconds(timeout if wait else 0)
         deadline = Deadline(seconds)
-        self._settle(max(seconds, _PATIENCE))
-        if self._prefetch and batch_size in (None, self.batch_size):
+        self._link.settle(max(seconds, PATIENCE))
+        # Prefetching would run on past the end of an epoch.
+        prefetches = self._state["_prefetch"] and self._sampler.epochs is None
+        if prefetches and batch_size in (None, self.batch_size):
             data, info = self._take_prefetched(slices, deadline)
         else:
-            data, info = self._fetch(slices, deadline, None)
+            data, info = self._finisher()(slices, deadline, None)
         if include_info is False:
             data = data.exclude("index", "index_generation", "priority_weight")
         return (data, info) if return_info else data
 
-    def _take_prefetched(self, slices: int, deadline: Deadline) -> _Sample:
+    def _take_prefetched(self, slices: int, deadline: Deadline) -> Sample:
         if (batches := self._batches) is not None:
             # A batch may be on its way, even if the caller will not wait for data.
-            is_patient = deadline.clip(_PATIENCE) == _PATIENCE
+            is_patient = deadline.clip(PATIENCE) == PATIENCE
             try:
-                return batches._take(deadline if is_patient else Deadline(_PATIENCE))
+                return batches._take(deadline if is_patient else Deadline(PATIENCE))
             except Timeout:
                 raise
             except Exception:
                 self._stop_prefetching()
                 raise
-        first = self._fetch(slices, deadline, None)
+        first = self._finisher()(slices, deadline, None)
         self._start_prefetching(slices)
         return first
 
     @sheltered
     def _start_prefetching(self, slices: int) -> None:
-        # A copy samples, so that the thread does not keep this buffer alive.
-        twin = object.__new__(type(self))
-        vars(twin).update(self.__getstate__())
+        # The thread must not keep this buffer alive.
         with self._lock:
             self._batches = self._batches or Batches(
-                lambda *limits: twin._fetch(slices, *limits),
+                functools.partial(self._finisher(), slices),
                 functools.partial(may_pipeline, self.table._view),
-                self._prefetch,
+                self._state["_prefetch"],
                 self.table.client.timeout,
             )
 
@@ -376,37 +375,27 @@ class RemoteReplayBuffer:
         return self.sample()
 
     def __iter__(self) -> Iterator[Any]:
-        while True:
+        self._sampler.ran_out = False
+        while not self._sampler.ran_out:
             yield self.sample()
 
     def can_sample(self, batch_size: int | None = None) -> bool:
-        slices = self._slices(batch_size)
+        self._slices(batch_size)
         batches = self._batches
         if batches is not None and batch_size in (None, self.batch_size) and batches._has_one():
             return True
-        self._settle()
-        return self.table.can_sample(slices)
-
-    def __len__(self) -> int:
-        self._settle()
-        return self.table.stats().size
-
-    @property
-    def write_count(self) -> int:
-        """The records that all processes have written since the table was created or emptied."""
-        self._settle()
-        return self.table.stats().inserted
+        return bool(self._sampler.can_sample(self._storage, batch_size or self.batch_size))
 
     def empty(self, empty_write_count: bool = True) -> None:
-        if not empty_write_count:
-            raise InvalidArgument("replayring cannot honour empty_write_count=False")
         self._stop_prefetching()
-        self._settle()
-        self.table.clear()
+        super().empty(empty_write_count)
+
+    def _after_loading(self) -> None:
+        self._stop_prefetching()
 
     def end_streams(self) -> None:
         """Ends every stream with a gap, which no slice spans. No stored flag changes."""
-        self._streams.flush(durable=False, timeout=None)
+        self._link.streams.flush(durable=False, timeout=None)
         self.table.end_streams()
 
     @property
@@ -422,9 +411,8 @@ class RemoteReplayBuffer:
     def update_priority(self, index: Any, priority: Any) -> None:
         """Like TorchRL's, it does nothing unless the sampler is a prioritized one."""
         if self._is_prioritized:
-            handles, values = to_handles(index), as_array(priority).ravel()
-            self._settle()
-            self.table.update_priorities(handles, values[0] if values.size == 1 else values)
+            handles = to_handles(index)
+            self._link.prioritize(handles, one_each(priority, len(handles)))
 
     def update_tensordict_priority(self, data: Any) -> None:
         if self._is_prioritized:
@@ -446,7 +434,7 @@ class RemoteReplayBuffer:
         """`update_if_present` in the background, in order with this process's other updates."""
         handles = to_handles(index, generation)
         shape = tuple(generation.shape)
-        self._settle()
+        self._link.settle()
         update = self.table.update_async(
             handles,
             flatten_patch(patch, shape),

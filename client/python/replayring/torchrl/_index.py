@@ -1,6 +1,6 @@
-"""TorchRL's `index` and `index_generation`, to and from handles.
+"""TorchRL's `index` and `index_generation` for records that have no slot, to and from handles.
 
-An index is one int64: a small number for the stream, and a position. The generation is the
+Such an index is one int64: a small number for the stream, and a position. The generation is the
 stream's whole id, so the pair is a handle in any process. An index alone is one only in the process
 that made it, which keeps the ids behind the numbers.
 """
@@ -19,6 +19,8 @@ from replayring._records.handles import make_handles
 from replayring._records.leaves import as_array
 
 _POSITION_BITS = 40
+# Every such index is at least this, and every slot is below it.
+PACKED = 1 << _POSITION_BITS
 _NUMBERS = 1 << (63 - _POSITION_BITS)
 
 _lock = threading.Lock()
@@ -33,6 +35,11 @@ def _number(stream_id: int) -> int:
         number = _numbers.setdefault(stream_id, _first_number + len(_numbers))
         _ids[number] = stream_id
     return number
+
+
+def first_index(stream_id: int) -> int:
+    """That of the stream's position 0."""
+    return _number(stream_id) << _POSITION_BITS
 
 
 def to_index(handles: Array) -> Array:

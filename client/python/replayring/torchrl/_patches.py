@@ -1,4 +1,4 @@
-"""TorchRL's conditional updates, to and from a table's."""
+"""TorchRL's ways of changing stored records, as updates of a table."""
 
 from __future__ import annotations
 
@@ -6,14 +6,21 @@ import math
 from concurrent.futures import Future
 from typing import Any
 
+import numpy as np
 import torch
 from tensordict import is_tensor_collection
 from torchrl.data import ConditionalUpdateResult
 
-from replayring._base.arguments import Key, KeyLike, as_key
+from replayring._base.arguments import Key, KeyLike, as_key, key_name
+from replayring._base.errors import InvalidArgument
 from replayring._base.future import RunningFuture
-from replayring._records.dtypes import Shape
+from replayring._records.dtypes import Array, Shape
 from replayring._update.requests import UpdateResult
+from replayring.torchrl._form import Columns, as_leaves, is_marker
+from replayring.torchrl._link import Link
+from replayring.torchrl._reading import find, read
+
+_UPDATE_BYTES = 64 << 20
 
 
 def flatten_patch(patch: Any, shape: Shape) -> dict[Key, Any]:
@@ -33,6 +40,15 @@ def flatten_version(version: Any) -> Any:
     return version.item() if version.numel() == 1 else version.reshape(-1)
 
 
+def to_result(result: UpdateResult, shape: Shape, version_key: KeyLike | None) -> Any:
+    rejected = torch.from_numpy(result.version_rejected).reshape(shape)
+    return ConditionalUpdateResult(
+        updated=torch.from_numpy(result.updated).reshape(shape),
+        version_rejected=None if version_key is None else rejected,
+        batch_size=shape,
+    )
+
+
 def as_torchrl_result(
     update: Future[UpdateResult], shape: Shape, version_key: KeyLike | None
 ) -> Future[Any]:
@@ -41,16 +57,65 @@ def as_torchrl_result(
     def convert(done: Future[UpdateResult]) -> None:
         if (error := done.exception()) is not None:
             result.set_exception(error)
-            return
-        updated = torch.from_numpy(done.result().updated).reshape(shape)
-        rejected = torch.from_numpy(done.result().version_rejected).reshape(shape)
-        result.set_result(
-            ConditionalUpdateResult(
-                updated=updated,
-                version_rejected=None if version_key is None else rejected,
-                batch_size=shape,
-            )
-        )
+        else:
+            result.set_result(to_result(done.result(), shape, version_key))
 
     update.add_done_callback(convert)
     return result
+
+
+def update_if_present(
+    link: Link, handles: Array, shape: Shape, patch: Any, versioning: dict[str, Any]
+) -> Any:
+    """As TorchRL does, it takes any shape of a leaf that has the right number of elements."""
+    link.settle()
+    remote, version_key = link.table._remote, versioning["version_key"]
+    leaves = flatten_patch(patch, shape)
+    keys = [*leaves] if version_key is None else [*leaves, as_key(version_key)]
+    schema = remote.known_schema
+    if schema is None or not all(key in schema for key in keys):
+        schema = remote.fetch_schema(link.table._session.deadline())
+    if schema is None:
+        raise RuntimeError("Conditional updates require an initialized storage.")
+    for key in keys:
+        if key not in schema:
+            raise KeyError(f"key {key_name(key)} is not in table {link.table.name!r}")
+    for key, leaf in leaves.items():
+        wanted = (len(handles), *schema.field(key).shape)
+        if isinstance(leaf, torch.Tensor) and leaf.numel() == math.prod(wanted):
+            leaves[key] = leaf.reshape(wanted)
+    versioning = versioning | {"version": flatten_version(versioning["version"])}
+    result = link.table.update(handles, leaves, **versioning)
+    link.revision += 1
+    return to_result(result, shape, version_key)
+
+
+def overwrite(link: Link, handles: Array, columns: Columns) -> None:
+    """For `rb[index] = data`. A key that the table lacks is added."""
+    link.settle()
+    stored = {as_key(key): info for key, info in (link.table.schema or {}).items()}
+    columns = {key: column for key, column in columns.items() if not is_marker(key)}
+    for key in _boundary_keys(link.table.options) & columns.keys() & stored.keys():
+        # The daemon patches no boundary, but whole records often come back with theirs unchanged.
+        records, found = read(link, handles, [key])
+        if np.array_equal(find(records, key), columns[key][found]):  # type: ignore[arg-type]
+            del columns[key]
+    if new := {key: column for key, column in columns.items() if key not in stored}:
+        if any(column.dtype == object for column in new.values()):
+            raise InvalidArgument("a new key that is no tensor can be added only by `extend`")
+        link.table.add_keys({key: np.zeros(c.shape[1:], c.dtype) for key, c in new.items()})
+    size = sum(column.nbytes for column in columns.values())
+    step = max(1, len(handles) * _UPDATE_BYTES // max(size, _UPDATE_BYTES))
+    for start in range(0, len(handles) if columns else 0, step):
+        rows = slice(start, start + step)
+        link.table.update(handles[rows], as_leaves(columns, rows))
+    link.revision += 1
+
+
+def _boundary_keys(options: dict[str, Any]) -> set[Key]:
+    """All that may be one."""
+    if "slice_len" not in options:
+        return set()
+    named = [options.get("end_key"), options.get("traj_key"), *options.get("end_keys", ())]
+    usual = [("next", "done"), ("collector", "traj_ids"), ("episode",), ("is_init",)]
+    return {key for key in (*named, *usual) if key}

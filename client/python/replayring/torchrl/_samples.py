@@ -1,20 +1,48 @@
-"""Turns a batch into the flat TensorDict and the info that TorchRL's buffers return."""
+"""Turns a batch into the flat TensorDict and the info that a RemoteReplayBuffer returns."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
+from replayring._base.arguments import Deadline
 from replayring._records.batch import Batch
+from replayring._records.tree import Records
+from replayring._transport.connection import Canceller
+from replayring.torchrl._fetching import Fetcher
+from replayring.torchrl._form import MARKER, assemble
 from replayring.torchrl._index import to_index
 
+Sample = tuple[Any, dict[Any, Any]]
 
-def to_sample(
-    batch: Batch, options: dict[str, Any], with_generation: bool
-) -> tuple[Any, dict[Any, Any]]:
-    data, handles = batch.to_tensordict(), batch.handles
+
+@dataclass(frozen=True)
+class Finisher:
+    fetcher: Fetcher
+    transform: Any
+    with_generation: bool
+    device: Any
+    pins_memory: bool
+
+    def __call__(self, slices: int, deadline: Deadline, canceller: Canceller | None) -> Sample:
+        batch = self.fetcher.fetch(slices, deadline, canceller)
+        data, info = _to_sample(batch, self.fetcher.options, self.with_generation)
+        if self.device is not None:
+            data = data.to(self.device)
+        if len(self.transform):
+            data = self.transform(data)
+        if self.pins_memory:
+            data = data.apply(lambda leaf: leaf.pin_memory() if leaf.is_cpu else leaf)
+        return data, info
+
+
+def _to_sample(batch: Batch, options: dict[str, Any], with_generation: bool) -> Sample:
+    handles = batch.handles
+    is_marked = _has_markers(batch.data)
+    data = assemble(batch.data, handles.shape, None) if is_marked else batch.to_tensordict()
     rows = np.full(len(batch), handles.shape[1]) if handles.ndim == 2 else batch.lengths
     if handles.ndim == 2:
         data, handles = data.reshape(-1), handles.ravel()
@@ -42,3 +70,10 @@ def _marks(options: dict[str, Any]) -> list[tuple[str, ...]]:
     if truncated := options["truncated_key"]:
         keys += [truncated, (*truncated[:-1], "done"), (*truncated[:-1], "terminated")]
     return [key for key in keys if key]
+
+
+def _has_markers(records: Records) -> bool:
+    return any(
+        _has_markers(value) if type(value) is dict else name.startswith(MARKER)
+        for name, value in records.items()
+    )

@@ -1,4 +1,4 @@
-"""The streams of one buffer in one process, and the fitting of a collector's keys to a schema."""
+"""The streams that one buffer writes from one process."""
 
 from __future__ import annotations
 
@@ -7,98 +7,110 @@ import secrets
 import socket
 import threading
 import warnings
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from enum import Enum
 
 import numpy as np
 
 from replayring._base.arguments import Key, key_name
-from replayring._base.errors import Error, InvalidArgument
-from replayring._records.dtypes import BYTES, STRING, Array
+from replayring._base.errors import Error, InvalidArgument, PermissionDenied
+from replayring._records.dtypes import Array
 from replayring._records.handles import HANDLE
-from replayring._records.tree import Tree, flatten
+from replayring._records.tree import Tree
 from replayring._table import Table
 from replayring._write.writer import VectorWriter
+from replayring.torchrl._keys import add_fields, fill_absent, new_fields
 
-# What a buffer adds to a TensorDict, which may then be written again.
-_OWN_KEYS: list[Key] = [("index",), ("index_generation",), ("priority_weight",)]
+# Gives some rows of the records that are being written.
+Rows = Callable[[Array | slice], Tree]
+
+
+class Keys(Enum):
+    """What becomes of a write whose keys are not the table's."""
+
+    # Absent keys are zeros, and new ones are added.
+    OPEN = 1
+    # Absent keys are zeros, and new ones are an error.
+    DECLARED = 2
+    # Absent keys are an error. New ones are added, or dropped if the token may not add keys.
+    GROWING = 3
+
+
+def new_prefix() -> str:
+    return f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}"
 
 
 class Streams:
-    """Thread-safe."""
+    """Thread-safe. A stream's name is a prefix, its writer's number and its member's number."""
 
-    def __init__(self, table: Table, fills_absent_keys: bool) -> None:
-        self._table = table
-        self._fills_absent_keys = fills_absent_keys
+    def __init__(self, table: Table, keys: Keys, prefix: str | None = None) -> None:
+        """With a `prefix`, it continues the streams that have it."""
+        self._table, self._keys = table, keys
         # The main thread may take it: Python runs no signal handler between `with` and a C lock.
         self._lock = threading.RLock()
         self._start_afresh()
+        self.prefix: str = prefix or self.prefix
         self._dropped: set[Key] = set()
 
-    def write(self, records: Any, members: Array, layout: Hashable) -> Array:
+    def write(self, records: Rows, members: Array, layout: Hashable) -> Array:
         """Gives each record to its member's stream, and returns their handles.
 
         Members of different layouts, such as 1 environment and 4, are different streams.
         """
         with self._lock, self._forgetting_failures():
             wanted, which = np.unique(members, return_inverse=True)
-            self._open([(layout, member) for member in wanted.tolist()])
+            self.open(wanted.tolist(), layout)
             places = np.array([self._places[layout, member] for member in wanted.tolist()])[which]
             handles = np.empty(len(members), HANDLE)
             for number in np.unique(places[:, 0]):
                 rows = np.flatnonzero(places[:, 0] == number)
-                part = records if len(rows) == len(members) else records[rows.tolist()]
-                handles[rows] = self._route(self._writers[number], part, places[rows, 1])
+                part = slice(None) if len(rows) == len(members) else rows
+                handles[rows] = self._route(self._writers[number], records(part), places[rows, 1])
             return handles
 
-    def _open(self, members: list[tuple[Hashable, int]]) -> None:
-        if new := [member for member in members if member not in self._places]:
-            names = [f"{self._prefix}/{len(self._writers)}/{member}" for _, member in new]
-            writer = self._table.vector_writer(names)
-            self._writers.append(writer)
-            self._places |= {member: (len(self._writers) - 1, i) for i, member in enumerate(new)}
+    def open(self, members: Iterable[int], layout: Hashable) -> None:
+        with self._lock:
+            if new := [member for member in members if (layout, member) not in self._places]:
+                number = len(self._writers)
+                names = [f"{self.prefix}/{number}/{member}" for member in new]
+                self._writers.append(self._table.vector_writer(names, resume=True))
+                self._places |= {(layout, member): (number, i) for i, member in enumerate(new)}
 
-    def _route(self, writer: VectorWriter, records: Any, streams: Array) -> Array:
+    def _route(self, writer: VectorWriter, tree: Tree, streams: Array) -> Array:
         knew_schema = self._table._remote.known_schema is not None
         try:
-            return writer.route(self._fit(records), streams)
+            return writer.route(self._fit(tree, len(streams)), streams)
         except InvalidArgument as error:
             # Another process may have made the table's first write.
             if knew_schema or error.reason != "SCHEMA_MISMATCH":
                 raise
         self._table._remote.fetch_schema(self._table._session.deadline())
-        return writer.route(self._fit(records), streams)
+        return writer.route(self._fit(tree, len(streams)), streams)
 
-    def _fit(self, records: Any) -> Tree:
-        tree, schema = flatten(records), self._table._remote.known_schema
-        for key in _OWN_KEYS:
-            tree.leaves.pop(key, None)
+    def _fit(self, tree: Tree, count: int) -> Tree:
+        schema = self._table._remote.known_schema
         if schema is None:
             return tree
-        if self._fills_absent_keys:
-            for field in schema.fields:
-                if field.key not in tree.leaves and field.key not in schema.defaults:
-                    blank = {STRING: "", BYTES: b""}.get(
-                        field.dtype, None if field.dtype.is_text else 0
-                    )
-                    tree.leaves[field.key] = np.full(
-                        (len(records), *field.shape), blank, field.dtype.numpy
-                    )
+        for key in self._dropped:
+            tree.leaves.pop(key, None)
+        if self._keys is not Keys.GROWING:
+            fill_absent(tree, schema, count)
+        if self._keys is Keys.DECLARED or not new_fields(tree, schema, count):
             return tree
-        if any(key not in schema and key not in self._dropped for key in tree.leaves):
-            # The table may have gained the key.
-            schema = self._table._remote.fetch_schema(self._table._session.deadline()) or schema
-        extra = {key for key in tree.leaves if key not in schema}
-        if unreported := sorted(extra - self._dropped):
-            self._dropped |= extra
-            warnings.warn(
-                f"replayring drops {', '.join(map(key_name, unreported))}: the table's first write "
-                "lacked these keys. To keep them, give RemoteReplayBuffer a schema= that has them.",
-                stacklevel=2,
-            )
-        for key in extra:
-            del tree.leaves[key]
+        # Another process may have added them, with a token that this one lacks.
+        schema = self._table._remote.fetch_schema(self._table._session.deadline()) or schema
+        try:
+            if fields := new_fields(tree, schema, count):
+                add_fields(self._table, schema, fields)
+        except PermissionDenied as error:
+            names = ", ".join(sorted(key_name(field.key) for field in fields))
+            why = f"the table's first write lacked these keys, and adding them failed: {error}"
+            if self._keys is Keys.OPEN:
+                raise PermissionDenied(f"cannot write {names}: {why}", error.reason) from None
+            warnings.warn(f"replayring drops {names}: {why}", stacklevel=2)
+            self._dropped |= {field.key for field in fields}
+            return self._fit(tree, count)
         return tree
 
     def settle(self, timeout: float | None = None) -> bool:
@@ -122,7 +134,7 @@ class Streams:
         # For each member: which writer has its stream, and the stream's number there. It goes
         # first, so that an interrupt leaves no member with a writer that is gone.
         self._places: dict[tuple[Hashable, int], tuple[int, int]] = {}
-        self._prefix = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}"
+        self.prefix = new_prefix()
         self._writers: list[VectorWriter] = []
 
     @contextmanager

@@ -1,0 +1,110 @@
+"""How a RemoteReplayBuffer samples: as its table's options say, with the daemon's own marks."""
+
+from __future__ import annotations
+
+import functools
+import json
+import weakref
+from pathlib import Path
+from typing import Any
+
+from torchrl.data.replay_buffers import samplers
+
+from replayring._base.arguments import Deadline
+from replayring._base.errors import InvalidArgument
+from replayring._records.batch import Batch
+from replayring._sample.sampler import Sampler
+from replayring._transport.connection import Canceller
+from replayring.torchrl import _marks
+from replayring.torchrl._drawing import one_each
+from replayring.torchrl._epochs import Epochs
+from replayring.torchrl._index import to_handles
+from replayring.torchrl._link import Link
+
+
+class Fetcher(samplers.Sampler):  # type: ignore[misc]
+    """It is also the sampler that an ensemble calls. `given` is the script's, or None."""
+
+    ran_out = False
+
+    def __init__(self, link: Link, given: Any, options: dict[str, Any]) -> None:
+        self.link, self.given, self.options = link, given, options
+        self.drop_last = getattr(given, "drop_last", False)
+        self.epochs = Epochs() if options["fallback"] == "epoch" else None
+        self._alpha = options.get("priority_alpha")
+        if isinstance(given, samplers.PrioritizedSampler):
+            given.update_priority = _ToTable(given, weakref.ref(link))
+
+    def count(self, batch_size: int) -> int:
+        length: int = self.options.get("slice_len", 1)
+        if batch_size % length:
+            raise InvalidArgument(
+                f"the slice length {length} must divide the batch_size {batch_size}"
+            )
+        if (wanted := getattr(self.given, "num_slices", None)) not in (None, batch_size // length):
+            raise InvalidArgument(f"with num_slices, the batch_size must stay {wanted * length}")
+        return batch_size // length
+
+    def fetch(self, count: int, deadline: Deadline, canceller: Canceller | None) -> Batch:
+        # A scheduler anneals these two on the script's sampler.
+        beta, table = getattr(self.given, "beta", None), self.link.table
+        if beta is not None and float(self.given.alpha) != self._alpha:
+            table.alter(priority_alpha=float(self.given.alpha))
+            self._alpha = float(self.given.alpha)
+        sampler = Sampler(table._view, count, beta=None if beta is None else float(beta))
+        fetch = functools.partial(sampler, deadline, canceller)
+        batch = fetch() if self.epochs is None else self.epochs.draw(self.link, self, count, fetch)
+        if self.options.get("fresh"):
+            self.link.note_fresh(batch)
+        return batch
+
+    def sample(self, storage: Any, batch_size: int) -> tuple[Any, dict[Any, Any]]:
+        self.link.settle()
+        batch = self.fetch(self.count(batch_size), self.link.table._session.deadline(), None)
+        drawn = storage.thread.drawn = _marks.flat(self.link, batch)
+        if self._alpha is not None:
+            rows = batch.handles.shape[1] if batch.handles.ndim == 2 else batch.lengths
+            drawn.info[("priority_weight",)] = batch.weights.repeat(rows)
+        return drawn.as_result(is_tuple="slice_len" in self.options)
+
+    def can_sample(self, storage: Any, batch_size: int) -> bool:
+        count = self.count(batch_size)
+        self.link.settle()
+        return self.link.table.can_sample(count) and not (self.drop_last and len(storage) < count)
+
+    def _empty(self) -> None:
+        self.ran_out = False
+
+    def state_dict(self) -> dict[str, Any]:
+        names = [name for name in ("alpha", "beta") if hasattr(self.given, name)]
+        return {name: float(getattr(self.given, name)) for name in names}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        for name in self.state_dict().keys() & state_dict.keys():
+            setattr(self.given, name, float(state_dict[name]))
+
+    def dumps(self, path: Any) -> None:
+        Path(path).mkdir(parents=True, exist_ok=True)
+        (Path(path) / "sampler.json").write_text(json.dumps(self.state_dict()))
+
+    def loads(self, path: Any) -> None:
+        self.load_state_dict(json.loads((Path(path) / "sampler.json").read_text()))
+
+
+class _ToTable:
+    """Replaces `update_priority` on the script's sampler, whose own trees are never drawn from."""
+
+    def __init__(self, sampler: Any, link: weakref.ref[Link] | None = None) -> None:
+        self._sampler, self._link = sampler, link
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _ToTable, (self._sampler,)
+
+    def __call__(self, index: Any, priority: Any, *, storage: Any = None) -> None:
+        link = None if self._link is None else self._link()
+        if link is None or not (storage is None or hasattr(storage, "link")):
+            # A local buffer has this sampler too.
+            type(self._sampler).update_priority(self._sampler, index, priority, storage=storage)
+        else:
+            handles = to_handles(index)
+            link.prioritize(handles, one_each(priority, len(handles)))

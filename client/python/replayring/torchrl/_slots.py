@@ -1,0 +1,127 @@
+"""TorchRL's slots and generations, to and from handles.
+
+TorchRL writes record n of a ring to slot n % capacity, in generation n // capacity. That needs one
+writer, so only the streams of the buffer that `remote` returned have slots: its home streams.
+Records of copies and other processes get the packed indices of `_index.py`.
+
+A lane is one stream's place in a storage: an environment where `ndim` is over 1, or a member of an
+ensemble that shares a table.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from replayring._records.dtypes import Array, Shape
+from replayring._records.handles import make_handles
+from replayring.torchrl._index import PACKED, first_index, to_handles
+
+
+class Places(NamedTuple):
+    """Where TorchRL would have each record."""
+
+    slot: Array
+    lane: Array
+    generation: Array
+
+
+class Slots:
+    def __init__(self, capacities: list[int], lane_shape: Shape | None, home: str | None) -> None:
+        """`lane_shape` is None until a write shows it. `home` is the prefix of the home streams."""
+        self.capacities, self.lane_shape = capacities, lane_shape
+        self.restart(home, {}, 0)
+
+    def restart(self, home: str | None, offsets: dict[int, int], first_generation: int) -> None:
+        """`offsets` has the records that came before position 0 of each home stream."""
+        self.home, self.offsets, self.first_generation = home, offsets, first_generation
+        # By lane, for the home streams that have been written.
+        self.ids: dict[int, int] = {}
+        self.ends: dict[int, int] = {}
+        self._forget()
+
+    def _forget(self) -> None:
+        self.names: dict[int, str] = {}
+        # A column for each stream, in order of id. It is replaced whole, so readers need no lock.
+        self._known = np.zeros((6, 0), np.int64)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Packed indices differ from process to process."""
+        vars(self).update(state)
+        self._forget()
+
+    @property
+    def lanes(self) -> int:
+        return len(self.capacities) * math.prod(self.lane_shape or ())
+
+    def rows(self, lane: int) -> int:
+        """The capacity of a lane."""
+        if len(self.capacities) > 1:
+            return self.capacities[lane]
+        return -(-self.capacities[0] // self.lanes)
+
+    def lane_of(self, stream: str) -> int:
+        last = stream.rpartition("/")[2]
+        return int(last) % self.lanes if last.isdecimal() else 0
+
+    def home_stream(self, lane: int) -> str:
+        return f"{self.home}/0/{lane}"
+
+    def is_home(self, stream: str) -> bool:
+        return self.home is not None and stream == self.home_stream(self.lane_of(stream))
+
+    def next_generation(self) -> int:
+        """One that no record has had. TorchRL also skips one when a buffer is emptied."""
+        lasts = [(end - 1 + self.offsets.get(k, 0)) // self.rows(k) for k, end in self.ends.items()]
+        return self.first_generation + max(lasts, default=-2) + 2
+
+    def learn(self, names: Mapping[int, str]) -> None:
+        """Takes streams' names by id. A stream gets a new id when the daemon has crashed."""
+        new = {key: name for key, name in names.items() if key not in self.names}
+        columns = [self._describe(key, name) for key, name in new.items()]
+        if columns:
+            known = np.concatenate([self._known, np.array(columns, np.int64).T], axis=1)
+            self._known = known[:, np.argsort(known[0])]
+            self.names = self.names | new
+
+    def _describe(self, stream_id: int, name: str) -> tuple[int, ...]:
+        lane = self.lane_of(name)
+        if not self.is_home(name):
+            return stream_id, lane, 0, PACKED, first_index(stream_id), stream_id
+        self.ids[lane] = stream_id
+        return stream_id, lane, self.offsets.get(lane, 0), self.rows(lane), 0, self.first_generation
+
+    def places(self, handles: Array) -> Places | None:
+        """None if a stream has yet to be learned."""
+        ids, known = handles["stream"], self._known
+        if not known.size:
+            return None if ids.size else Places(ids.copy(), ids.copy(), ids.copy())
+        if known.shape[1] > 1:
+            known = known.take(known[0].searchsorted(ids), axis=1, mode="clip")
+        stream_id, lane, offset, rows, first_slot, first_generation = known
+        if (stream_id != ids).any():
+            return None
+        turns, slots = np.divmod(handles["position"] + offset, rows)
+        if lane.shape != ids.shape:
+            lane = np.full(ids.shape, lane[0])
+        return Places(slots + first_slot, lane, turns + first_generation)
+
+    def handles(self, slot: Array, lane: Array, generation: Array | None = None) -> Array:
+        """Of the slots' present records, or those of a generation. No record has position -1."""
+        handles = make_handles(np.zeros_like(slot), np.full_like(slot, -1))
+        is_packed = slot >= PACKED
+        if is_packed.any():
+            ids = None if generation is None else generation[is_packed]
+            handles[is_packed] = to_handles(slot[is_packed], ids)
+        for number, end in list(self.ends.items()):
+            rows, offset = self.rows(number), self.offsets.get(number, 0)
+            here = (lane == number) & (slot >= 0) & (slot < rows)
+            if generation is None:
+                positions = end - 1 - (end - 1 + offset - slot[here]) % rows
+            else:
+                positions = (generation[here] - self.first_generation) * rows + slot[here] - offset
+            handles[here] = make_handles(np.array(self.ids[number]), np.maximum(positions, -1))
+        return handles
