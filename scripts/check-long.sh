@@ -12,6 +12,11 @@ check_seeded() {
     -k 'random_moments or keepalive or random_table or python_examples or interrupts or big_batches'
 }
 
+check_grpc_only() {
+  build_daemon
+  python -m pytest --grpc-only tests/e2e tests/parity
+}
+
 check_soak() {
   build_daemon
   REPLAYRING_LONG_TESTS=1 python -m pytest -rP tests/e2e/test_soak.py
@@ -75,7 +80,7 @@ check_current_grpc() {
   test_programs_in build/current
 }
 
-(($# > 0)) || set -- seeded tsan asan fuzz decoders soak current_grpc
+(($# > 0)) || set -- seeded grpc_only tsan asan fuzz decoders soak current_grpc
 for part in "$@"; do
   "check_$part"
 done

@@ -10,6 +10,30 @@ from tests.support.cluster import Cluster
 from tests.support.daemon import Daemon
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--grpc-only", action="store_true", help="Python clients do not use the local channel"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--grpc-only"):
+        items[:] = [item for item in items if not item.get_closest_marker("local_channel")]
+
+
+@pytest.fixture(autouse=True)
+def transport(request, monkeypatch):
+    if request.config.getoption("--grpc-only") or getattr(request, "param", "") == "grpc":
+        # For the clients that the test makes, and for its `script`s.
+        monkeypatch.setattr("replayring._client.IS_POSSIBLE", False)
+
+
+def pytest_generate_tests(metafunc):
+    marker = metafunc.definition.get_closest_marker("both_transports")
+    if marker and not metafunc.config.getoption("--grpc-only"):
+        metafunc.parametrize("transport", ["local", "grpc"], indirect=True)
+
+
 @pytest.fixture(scope="session")
 def server():
     with replayring.LocalServer() as running:

@@ -54,7 +54,9 @@ def test_keepalive_notices_a_frozen_daemon(server, make_table, monkeypatch):
         monkeypatch.setattr(connection, "_CHANNEL_OPTIONS", hurried)
     table = make_table()
     with Proxy(server.address) as link, ThreadPoolExecutor() as pool:
-        waiting = replayring.Client(link.address, timeout=math.inf).table(table.name)
+        waiting = replayring.Client(link.address, timeout=math.inf, shared_memory=False).table(
+            table.name
+        )
         batch = pool.submit(waiting.sample, 1)
         try:
             eventually(lambda: table.stats().waiting_samplers)

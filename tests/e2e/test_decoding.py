@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import itertools
 import time
 import tracemalloc
 
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 
 import replayring
 from replayring._records.batch import Batch
-from replayring._records.wire import open_reply
+from replayring._records.wire import open_with_data
 from replayring.v1 import service_pb2 as pb
 from tests.support.processes import IS_LONG
 from tests.support.records import episodes, write
@@ -28,8 +29,10 @@ def replies(client, make_table):
     found = []
     for codec, options in (("lz4", {}), ("zstd", {"slice_len": 2, "strict_length": False})):
         table = write(make_table(compression={"wide": codec}, seed=1, **options), records)
-        for codecs in ([], ["CODEC_LZ4", "CODEC_ZSTD"]):
-            request = pb.SampleRequest(table=table.name, slices=3, accepted_codecs=codecs)
+        for codecs, packed in itertools.product(([], ["CODEC_LZ4", "CODEC_ZSTD"]), (False, True)):
+            request = pb.SampleRequest(
+                table=table.name, slices=3, accepted_codecs=codecs, packed_slices=packed
+            )
             deadline = client._session.deadline()
             found.append(client._shards.call(0, "Sample", request.SerializeToString(), deadline))
     return found
@@ -62,7 +65,8 @@ def damage(data, reply):
 
 
 def use(reply):
-    batch = Batch(*open_reply(reply))
+    records, plan, header, data = open_with_data(reply, None)
+    batch = Batch(records, plan, header, (), data)
     assert len(batch.streams) == len(batch.starts) == len(batch.lengths) == len(batch.weights)
     assert batch.handles.ndim in (1, 2)
     return batch

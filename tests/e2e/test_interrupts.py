@@ -116,6 +116,7 @@ CALLS = {
     "handles": lambda s: s.source.handles("env", -2),
     "shards": lambda s: s.client.shards(),
     "publish": lambda s: s.client.publish("interrupted", {"w": np.ones(2)}),
+    "publish through shared memory": lambda s: s.client.publish("large", {"w": np.ones(20_000)}),
     "fetch that times out": lambda s: times_out(lambda: s.client.fetch("none", timeout=0)),
     "unpickle and connect": lambda s: pickle.loads(pickle.dumps(s.client)).list_tables(),
     "close": lambda s: s.client.close(),
@@ -127,6 +128,12 @@ def test_at_every_line_of_a_call(scene, name):
     scene.interrupt(lambda: CALLS[name](scene))
 
 
+@pytest.mark.parametrize("transport", ["grpc"], indirect=True)
+def test_at_every_line_of_taking_a_batch_from_a_thread(scene):
+    scene.interrupt(lambda: next(scene.batches))
+
+
+@pytest.mark.parametrize("transport", ["grpc"], indirect=True)
 @pytest.mark.parametrize("name", ["sample", "fetch that times out"])
 def test_at_every_line_inside_grpcio(scene, name):
     files = scene.interrupt(lambda: CALLS[name](scene), enters_grpc=True)
@@ -250,6 +257,7 @@ def test_at_every_line_of_closing_a_writer(scene):
     assert table.streams()[0].gaps == ()
 
 
+@pytest.mark.both_transports
 def test_at_every_line_of_a_prefetcher(scene):
     def prefetchers():
         return sum(thread.name == "replayring-prefetch" for thread in threading.enumerate())

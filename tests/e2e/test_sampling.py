@@ -10,6 +10,8 @@ from tests.support.processes import eventually
 from tests.support.records import episodes, leaves, slices_of, step, steps, stored, write
 from tests.support.statistics import fits
 
+pytestmark = pytest.mark.both_transports
+
 
 def test_fresh_windows_come_first_and_once(make_table):
     table = write(make_table(16, slice_len=3), steps(6))

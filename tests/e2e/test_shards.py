@@ -108,6 +108,7 @@ def test_a_new_record_gets_the_largest_priority_of_any_shard(make_sharded):
     assert fits(table.sample(4000).data["value"].tolist(), {0: 1, 1: 1})
 
 
+@pytest.mark.both_transports
 def test_fresh_windows_of_all_shards_come_first_and_once(make_sharded):
     table = make_sharded(slice_len=4)
     counts = dict(zip(names_on(table), [1, 3, 20], strict=True))
@@ -163,6 +164,7 @@ def test_a_batch_in_the_steady_state_is_one_call_to_each_shard(make_sharded, mon
 
 
 @pytest.mark.parametrize("padded", [False, True])
+@pytest.mark.both_transports
 def test_short_slices_texts_and_tensordicts_are_joined(make_sharded, padded):
     table = make_sharded(slice_len=4, strict_length=False, pad_output=padded)
     lengths = dict(zip(names_on(table), [1, 3, 4], strict=True))
@@ -179,6 +181,7 @@ def test_short_slices_texts_and_tensordicts_are_joined(make_sharded, padded):
     assert slices_of(pickle.loads(pickle.dumps(batch))) == slices_of(batch)
 
 
+@pytest.mark.both_transports
 def test_updates_reach_the_shard_of_each_handle(cluster, make_sharded):
     table = make_sharded(slice_len=2)
     names = names_on(table)

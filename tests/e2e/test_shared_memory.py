@@ -50,6 +50,7 @@ def own():
         yield server, write(client.create_table("t", stream_capacity=999, slice_len=4), wide(999))
 
 
+@pytest.mark.local_channel
 def test_a_buffer_is_reused_only_after_its_arrays_are_gone(own):
     server, table = own
     assert [is_shared(check(table.sample(4))) for _ in range(3)] == [False, True, True]
@@ -66,10 +67,8 @@ def test_a_buffer_is_reused_only_after_its_arrays_are_gone(own):
     assert [is_shared(check(table.sample(100))) for _ in range(12)][-2:] == [True, True]
     last = table.sample(4)
     table.client.close()
-    eventually(lambda: buffers_in(server) == 1)
-    check(last)
-    del last
     eventually(lambda: buffers_in(server) == 0)
+    assert is_shared(check(last))
 
 
 def test_the_wire_is_used_if_asked_or_if_memory_cannot_be_shared(own, monkeypatch):
@@ -99,6 +98,7 @@ def test_a_client_in_another_network_namespace_gets_the_wire(tmp_path):
             assert process.stdout.readline() == "(9, 1024) False\n"
 
 
+@pytest.mark.local_channel
 def test_nothing_is_left_after_a_crash_of_either_side(own):
     server, table = own
     before = set(os.listdir("/dev/shm")), len(os.listdir(f"/proc/{server.process.pid}/fd"))

@@ -77,6 +77,7 @@ def test_paced_actors_and_learners_never_deadlock(make_table, seed):
     assert stats.sampled > 0
 
 
+@pytest.mark.both_transports
 def test_parameters_come_back_as_they_were_and_can_be_waited_for(client):
     weights = {"layer.0": {"w": np.eye(3)}, "epsilon": 0.1, "tag": "a", "blob": b"\xff", "none": {}}
     with pytest.raises(replayring.Timeout, match='"weights" to be published'):
@@ -120,6 +121,7 @@ def test_many_actors_fetch_one_stored_copy():
         assert [fetch.result() for fetch in fetches] == [size] * 12
 
 
+@pytest.mark.both_transports
 def test_prefetch_is_bounded_keeps_order_and_outlives_a_timeout(make_table):
     table = write(make_table(slice_len=1, fallback="none"), steps(6))
     with table.batches(1, prefetch=2, timeout=0.5) as batches:
@@ -135,6 +137,7 @@ def test_prefetch_is_bounded_keeps_order_and_outlives_a_timeout(make_table):
     assert list(batches) == []
 
 
+@pytest.mark.both_transports
 def test_leaving_the_loop_stops_prefetching(make_table):
     table = write(make_table(slice_len=1, fallback="none"), steps(1))
     for _ in table.batches(1, prefetch=2, timeout=float("inf")):
@@ -149,6 +152,7 @@ def test_leaving_the_loop_stops_prefetching(make_table):
 
 
 @pytest.mark.parametrize("prefetch", [0, 2])
+@pytest.mark.both_transports
 def test_an_error_comes_after_the_batches_before_it(client, make_table, prefetch):
     table = write(make_table(), steps(1))
     batches = table.batches(1, prefetch=prefetch)
@@ -160,6 +164,7 @@ def test_an_error_comes_after_the_batches_before_it(client, make_table, prefetch
         next(batches)
 
 
+@pytest.mark.both_transports
 def test_no_fresh_window_goes_to_two_learners(make_table):
     table = write(make_table(4000, slice_len=2), steps(4000))
 
@@ -198,7 +203,7 @@ def test_a_learner_that_stops_reading_holds_up_nobody():
 def test_prefetch_never_cuts_off_a_slow_reply(server, make_table):
     table = write(make_table(slice_len=1, fallback="none"), steps(5))
     with Proxy(server.address) as proxy:
-        remote = replayring.Client(proxy.address).table(table.name)
+        remote = replayring.Client(proxy.address, shared_memory=False).table(table.name)
         with proxy.holding_replies():
             batches = remote.batches(1, prefetch=1, timeout=0.1)
             for _ in range(20):
@@ -208,6 +213,7 @@ def test_prefetch_never_cuts_off_a_slow_reply(server, make_table):
         assert next(batches).starts[0] == 0
 
 
+@pytest.mark.both_transports
 def test_a_process_ends_its_prefetching_before_python_does(make_table):
     code = """
         import atexit, threading
@@ -225,7 +231,7 @@ def test_a_far_learner_has_several_requests_on_their_way(server, make_table, see
     table = write(make_table(slice_len=2, fallback="none", seed=seed), steps(2))
     with Proxy(server.address) as link:
         link.delay = 0.005
-        far = replayring.Client(link.address).table(table.name)
+        far = replayring.Client(link.address, shared_memory=False).table(table.name)
         with far.batches(1, prefetch=8) as batches:
             assert slices_of(next(batches)) == [(0, 1)]
             eventually(lambda: table.stats().waiting_samplers == requests)
@@ -244,7 +250,9 @@ def test_a_client_stays_connected_through_many_keepalive_periods(server, make_ta
         monkeypatch.setattr(connection, "_CHANNEL_OPTIONS", list(options.items()))
     table = make_table()
     with Proxy(server.address) as link, ThreadPoolExecutor() as pool:
-        waiting = replayring.Client(link.address, timeout=math.inf).table(table.name)
+        waiting = replayring.Client(link.address, timeout=math.inf, shared_memory=False).table(
+            table.name
+        )
         batch = pool.submit(waiting.sample, 1)
         time.sleep(200 if IS_LONG else 3)
         write(table, steps(1))

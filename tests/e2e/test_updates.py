@@ -8,6 +8,8 @@ from tests.support.processes import paused
 from tests.support.records import episodes, steps, stored, write
 from tests.support.statistics import fits
 
+pytestmark = pytest.mark.both_transports
+
 
 @pytest.fixture
 def table(make_table):

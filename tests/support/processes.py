@@ -44,11 +44,13 @@ def resident_bytes(pid, field="VmRSS"):
 @contextlib.contextmanager
 def script(table, code, *launcher):
     """Runs `code` in another Python, which has `table`, `replayring` and the record helpers."""
+    is_local = table.client._shards.may_be_local
     preamble = (
         "import os, signal, sys, replayring; from tests.support.records import *\n"
         # A shell's background job, as CI may be, passes on that Ctrl-C is ignored.
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        f"table = replayring.Client({table.client.address!r}).table({table.name!r})\n"
+        f"table = replayring.Client({table.client.address!r}, shared_memory={is_local})"
+        f".table({table.name!r})\n"
     )
     command = [*launcher, sys.executable, "-u", "-c", preamble + textwrap.dedent(code)]
     pipe = subprocess.PIPE

@@ -21,7 +21,7 @@ from replayring._records.tree import flatten
 from replayring._records.wire import open_reply, parse_reply
 from replayring._table import Table
 from replayring._transport.credentials import Credentials, Tls
-from replayring._transport.shared_memory import IS_POSSIBLE, SharedMemory
+from replayring._transport.lent_buffer import IS_POSSIBLE
 from replayring._update.queue import UpdateQueue
 from replayring.v1 import service_pb2 as pb
 from replayring.v1 import shard_pb2
@@ -34,7 +34,7 @@ class Client:
     `address` is HOST:PORT or unix:PATH: a daemon, or any one of several shards. It may also list
     them all, in order. `timeout` is the default for every wait, in seconds. A call keeps trying for
     that long while the daemon is away. `tls` is a `Tls`, or True for its defaults. With
-    `shared_memory`, batches from a single daemon on this machine come through memory.
+    `shared_memory`, frequent calls to a daemon on this host use a Unix socket and shared memory.
     `token_file` holds the token, and is read again when it changes.
     """
 
@@ -53,7 +53,7 @@ class Client:
         self._credentials = Credentials.check(token, tls, token_file)
         is_shared = as_bool("shared_memory", shared_memory) and IS_POSSIBLE
         self._shards = Shards(addresses, self._credentials, is_shared)
-        self._session = Session(self._shards, seconds, SharedMemory() if is_shared else None)
+        self._session = Session(self._shards, seconds)
         self._updates = UpdateQueue()
 
     @property
@@ -66,8 +66,7 @@ class Client:
 
     def __reduce__(self) -> tuple[Any, ...]:
         token, tls = self._credentials.token, self._credentials.tls
-        is_shared = self._session.shared_memory is not None
-        arguments = (self.address, token, self.timeout, tls, is_shared)
+        arguments = (self.address, token, self.timeout, tls, self._shards.may_be_local)
         file = self._credentials.token_file
         addresses = [connection.address for connection in self._shards.connections]
         return Client, arguments if file is None else (*arguments, file.path), addresses

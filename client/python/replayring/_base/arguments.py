@@ -88,14 +88,15 @@ class Deadline:
     _FOR_EVER = 1e8
 
     def __init__(self, seconds: float) -> None:
-        self._at = time.monotonic() + seconds if seconds < self._FOR_EVER else math.inf
+        # By `time.monotonic`.
+        self.at = time.monotonic() + seconds if seconds < self._FOR_EVER else math.inf
 
     def remaining(self) -> float | None:
         """None if there is no deadline."""
-        return None if self._at == math.inf else max(self._at - time.monotonic(), 0.0)
+        return None if self.at == math.inf else max(self.at - time.monotonic(), 0.0)
 
     def passed(self) -> bool:
-        return time.monotonic() >= self._at
+        return time.monotonic() >= self.at
 
     def clip(self, seconds: float) -> float:
-        return max(min(seconds, self._at - time.monotonic()), 0.0)
+        return max(min(seconds, self.at - time.monotonic()), 0.0)

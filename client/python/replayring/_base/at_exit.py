@@ -16,12 +16,17 @@ _tasks: dict[_Task, None] = {}
 _registered_in = 0
 
 
-def add(task: _Task) -> None:
+def register() -> None:
+    """Even with no task, the exit then ends the thread of sheltered jobs."""
     global _registered_in
     if _registered_in != os.getpid():
         _registered_in = os.getpid()
         # Unlike atexit, this also runs at the end of a child process.
         multiprocessing.util.Finalize(None, _run, exitpriority=10)
+
+
+def add(task: _Task) -> None:
+    register()
     _tasks[task] = None
 
 

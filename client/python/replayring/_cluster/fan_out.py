@@ -13,6 +13,7 @@ from replayring._base.arguments import Deadline
 from replayring._base.bell import Bell
 from replayring._base.errors import Error, Timeout, TokenReplaced, Unavailable, from_grpc
 from replayring._transport.connection import Canceller, Connection
+from replayring._transport.local_call import LocalCall
 
 _log = logging.getLogger("replayring")
 
@@ -20,6 +21,8 @@ _log = logging.getLogger("replayring")
 _PATIENCE_SECONDS = 1.0
 # The same, for a shard that was away at its last call.
 _SHORT_PATIENCE_SECONDS = 0.05
+# How long replies on the local channel are waited for, before each gets a thread to do that.
+_LOCAL_SECONDS = 0.01
 
 
 def is_absence(error: Error) -> bool:
@@ -101,10 +104,17 @@ class FanOut:
             self.pending[shard] = connection, call
             call.add_done_callback(note_end)
 
+    def _settle(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        for _, call in self.pending.values():
+            if isinstance(call, LocalCall):
+                call.settle(until)
+
     def outcomes(self, at_least: float = 0.0) -> Iterator[tuple[int, bytes | Error]]:
         """Yields each as it comes, until the rest are overdue and `at_least` seconds are over."""
         earliest = time.monotonic() + at_least
         while self.pending:
+            self._settle(_LOCAL_SECONDS)
             until = max(earliest, *(self._overdue_at[shard] for shard in self.pending))
             if not self._bell.wait_until(lambda: self._ended, Deadline(until - time.monotonic())):
                 return
@@ -136,6 +146,8 @@ class FanOut:
             # The callback also keeps the call alive: grpcio cancels one that nothing refers to.
             taker = (takers or {}).get(shard)
             call.add_done_callback(functools.partial(_deliver, connection, call, taker))
+            if isinstance(call, LocalCall):
+                call.set_aside()
 
     def abort(self) -> None:
         for _, call in self.pending.values():

@@ -21,7 +21,8 @@ from replayring._cluster.split import split
 from replayring._records.batch import Batch
 from replayring._records.table_info import DEFAULT_VIEW, no_epochs, view_options
 from replayring._records.wire import parse_reply
-from replayring._transport.connection import Canceller, is_transient
+from replayring._transport.connection import Canceller, Connection, is_transient
+from replayring._transport.shared_memory import Loan
 from replayring.v1 import service_pb2 as pb
 from replayring.v1.shard_pb2 import Offer
 
@@ -163,6 +164,7 @@ class Gathering:
         self._reasons = {s: silence_of(connection) for s, connection in enumerate(connections)}
         self._willing = set()
         offers: dict[int, Offer] = {}
+        loans: dict[int, Loan] = {}
         ledger.offered_at = time.monotonic()
         try:
             for shard, connection in enumerate(connections):
@@ -170,17 +172,26 @@ class Gathering:
                     continue
                 if shard in plan:
                     # With no deadline, no reply is cut off.
-                    request = self._part_request(*plan[shard], epoch)
+                    loans[shard] = loan = connection.memory.lend()
+                    request = self._part_request(*plan[shard], epoch) + loan[0]
                     calls.start(shard, connection, "Sample", request, None)
                 else:
                     calls.start(shard, connection, "CanSample", offer_request, None)
             for shard, outcome in calls.outcomes():
                 if isinstance(outcome, Error):
                     self._reasons[shard] = outcome
+                elif shard in plan:
+                    del self._reasons[shard]
+                    offers[shard] = self._receive_part(connections[shard], outcome, loans[shard])
                 else:
-                    offers[shard] = self._receive(shard, outcome, is_part=shard in plan)
+                    offers[shard] = self._receive_offer(shard, outcome)
         finally:
-            calls.leave(dict.fromkeys(plan, functools.partial(ledger.keep_late, self._kind)))
+            calls.leave(
+                {
+                    s: functools.partial(ledger.keep_late, self._kind, loan[1])
+                    for s, loan in loans.items()
+                }
+            )
         self.shards_differ = not agree(offers.values())
         ledger.offers = {} if self.shards_differ else offers
         self._has_asked = True
@@ -190,11 +201,13 @@ class Gathering:
         self._held.choose(offers)
         self._mend(offers, epoch)
 
-    def _receive(self, shard: int, reply: bytes, is_part: bool) -> Offer:
-        if is_part:
-            self._held.all.append(part := Part(reply))
-            del self._reasons[shard]
-            return part.offer
+    def _receive_part(self, connection: Connection, reply: bytes, loan: Loan) -> Offer:
+        self._held.all.append(part := Part(reply, loan[1]))
+        if part.memory is not loan[1]:
+            connection.expect_batches(len(part.memory), loan)
+        return part.offer
+
+    def _receive_offer(self, shard: int, reply: bytes) -> Offer:
         answer = parse_reply(pb.CanSampleResponse, reply)
         if answer.can_sample:
             self._willing.add(shard)
@@ -306,17 +319,6 @@ class Gathering:
             ledger.random,
             smallest_weight=min(filter(None, weights), default=math.inf),
             beta=request.priority_beta if has_beta else parts[0].offer.priority_beta,
-            has_spare_padding=self._has_spare_padding(parts),
             ends_epoch=self._lacks() >= 0 and self._is_epoch_over(),
             missing_shards=missing,
         )
-
-    def _has_spare_padding(self, parts: list[Part]) -> bool:
-        """Padded windows can have the same shapes by chance, and then only the options tell."""
-        if not all(p.plan.batch_size[1:] == (max(p.slices.lengths) + 1,) for p in parts):
-            return False
-        known, fingerprint = self._ledger.serves_episodes, parts[0].offer.options_fingerprint
-        if fingerprint not in known:
-            info = describe_table(self._shards, self._request.table, self._deadline)
-            known[fingerprint] = view_options(info, self._request.view).episodes
-        return known[fingerprint]

@@ -9,6 +9,7 @@ from collections import defaultdict
 import numpy as np
 
 from replayring._cluster.parts import Part
+from replayring._records.dtypes import Array
 from replayring.v1.shard_pb2 import Offer
 from replayring.v1.table_pb2 import TableOptions
 
@@ -22,8 +23,6 @@ class Ledger:
         self.offered_at = self.mended_at = -math.inf
         # Each shard's, when its table was last known to be like the others.
         self.generations: dict[int, int] = {}
-        # By the fingerprint of the view's options: whether it serves episodes.
-        self.serves_episodes: dict[int, bool] = {}
         self._lock = threading.Lock()
         # Slices that came too late for their call, or whose call failed, by the kind of request.
         self._kept: dict[bytes, list[Part]] = defaultdict(list)
@@ -46,5 +45,5 @@ class Ledger:
         with self._lock:
             self._kept[kind] += filter(len, parts)
 
-    def keep_late(self, kind: bytes, reply: bytes) -> None:
-        self.keep(kind, [Part(reply)])
+    def keep_late(self, kind: bytes, lent: Array | None, reply: bytes) -> None:
+        self.keep(kind, [Part(reply, lent)])

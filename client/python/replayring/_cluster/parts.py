@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from replayring._records.batch import Batch, join_ranges, parse_header
+from replayring._records.batch import Batch, join_ranges
 from replayring._records.dtypes import Array
+from replayring._records.slices import Header, pack
 from replayring._records.tree import Records
-from replayring._records.wire import Plan, malformed, open_reply
+from replayring._records.wire import Plan, malformed, open_with_data
 from replayring.v1 import service_pb2 as pb
 from replayring.v1.tensor_pb2 import Layout
 
@@ -17,14 +18,16 @@ from replayring.v1.tensor_pb2 import Layout
 class Part:
     """A shard's reply. Slices are taken from its front, so the fresh ones go first."""
 
-    def __init__(self, reply: bytes) -> None:
-        self.data, self.plan, header = open_reply(reply)
-        response = parse_header(header, self.plan)
-        self.slices, self.offer = response.slices, response.offer
+    def __init__(self, reply: bytes, lent: Array | None) -> None:
+        self.data, self.plan, serialized, self.memory = open_with_data(reply, lent)
+        header = Header(serialized, self.plan)
+        self.slices, self.offer, self.count = header.slices, header.offer, header.count
+        self.firsts, self.lengths = header.firsts(self.memory), header.lengths(self.memory)
+        self.weights = header.weights(self.memory)
         self.taken = 0
 
     def __len__(self) -> int:
-        return len(self.slices.starts) - self.taken
+        return self.count - self.taken
 
     def take(self, most: int, only_fresh: bool) -> range:
         left = max(self.slices.fresh_count - self.taken, 0) if only_fresh else len(self)
@@ -46,7 +49,6 @@ def join(
     *,
     smallest_weight: float,
     beta: float,
-    has_spare_padding: bool,
     ends_epoch: bool,
     missing_shards: tuple[int, ...],
 ) -> Batch:
@@ -60,7 +62,7 @@ def join(
             left -= len(taken[-1])
     fresh_count = sum(map(len, fresh))
     used = [(p, f, b) for p, f, b in zip(parts, fresh, fallback, strict=True) if f or b]
-    is_whole = len(used) == 1 and slices == len(used[0][0].slices.starts)
+    is_whole = len(used) == 1 and slices == used[0][0].count
     shuffled = np.arange(fresh_count, slices)
     if not is_whole:
         random.shuffle(shuffled)
@@ -77,14 +79,16 @@ def join(
         own = part.offer.smallest_weight
         # A shard scales weights by its own smallest priority, and one table by the smallest of all.
         scale = (min(smallest_weight, own) / own) ** beta if own else 1.0
-        described.add(part.slices, source, targets, len(first), scale)
+        described.add(part, source, targets, len(first), scale)
         moves.append((part, source, targets))
 
-    first_part, message = moves[0][0], described.finish(fresh_count)
+    first_part, message = moves[0][0], described.message
+    message.fresh_count = fresh_count
     message.epoch, message.ends_epoch = first_part.slices.epoch, ends_epoch
-    header = pb.SampleResponse(slices=message).SerializeToString()
+    header, packed = described.pack()
+    has_spare_padding = first_part.slices.spare_padding
     if is_whole and not has_spare_padding:
-        return Batch(first_part.data, first_part.plan, header, missing_shards)
+        return Batch(first_part.data, first_part.plan, header, missing_shards, packed)
     leading: tuple[int, ...] = (slices,)
     copies = [(p.data, slice(s.start, s.stop), t) for p, s, t in moves]
     if has_spare_padding:
@@ -94,34 +98,28 @@ def join(
         rows, copies = _by_record(moves, described.lengths)
         leading = (rows,)
     plan = first_part.plan.with_leading(leading)
-    return Batch(_scatter(copies, leading[0]), plan, header, missing_shards)
+    return Batch(_scatter(copies, leading[0]), plan, header, missing_shards, packed)
 
 
 class _Description:
     def __init__(self, slices: int) -> None:
-        self._message = pb.Slices()
-        self._streams, self._starts, self.lengths = np.empty((3, slices), np.int64)
-        self._weights = np.ones(slices)
-        self._has_weights = False
+        self.message = pb.Slices()
+        self._firsts, self.lengths = np.empty((slices, 2), np.int64), np.empty(slices, np.int64)
+        self._weights: Array | None = None
 
-    def add(self, part: pb.Slices, source: range, targets: Array, fresh: int, scale: float) -> None:
+    def add(self, part: Part, source: range, targets: Array, fresh: int, scale: float) -> None:
         taken = slice(source.start, source.stop)
-        self._streams[targets] = np.add(part.streams[taken], len(self._message.stream_ids))
-        self._message.stream_names.extend(part.stream_names)
-        self._message.stream_ids.extend(part.stream_ids)
-        self._starts[targets] = part.starts[taken]
+        self.message.stream_names.extend(part.slices.stream_names)
+        self.message.stream_ids.extend(part.slices.stream_ids)
+        self._firsts[targets] = part.firsts[taken]
         self.lengths[targets] = part.lengths[taken]
-        if part.weights:
-            self._has_weights = True
-            self._weights[targets[fresh:]] = np.multiply(part.weights[taken][fresh:], scale)
+        if part.weights is not None:
+            if self._weights is None:
+                self._weights = np.ones(len(self.lengths))
+            self._weights[targets[fresh:]] = part.weights[taken][fresh:].astype(float) * scale
 
-    def finish(self, fresh_count: int) -> pb.Slices:
-        self._message.streams.extend(self._streams.tolist())
-        self._message.starts.extend(self._starts.tolist())
-        self._message.lengths.extend(self.lengths.tolist())
-        self._message.weights.extend(self._weights.tolist() if self._has_weights else ())
-        self._message.fresh_count = fresh_count
-        return self._message
+    def pack(self) -> tuple[bytes, Array]:
+        return pack(self.message, self._firsts, self.lengths, self._weights)
 
 
 def _by_record(
@@ -131,7 +129,7 @@ def _by_record(
     first_rows, copies = np.cumsum(lengths) - lengths, []
     for part, source, targets in moves:
         rows = join_ranges(first_rows[targets], lengths[targets])
-        start = sum(part.slices.lengths[: source.start])
+        start = int(part.lengths[: source.start].sum())
         copies.append((part.data, slice(start, start + len(rows)), rows))
     return int(lengths.sum()), copies
 

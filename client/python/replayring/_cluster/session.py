@@ -5,16 +5,14 @@ from __future__ import annotations
 from replayring._base.arguments import Deadline, as_seconds
 from replayring._cluster.gatherer import Gatherer
 from replayring._cluster.shards import Shards
-from replayring._transport.shared_memory import SharedMemory
 
 
 class Session:
     """Thread-safe."""
 
-    def __init__(self, shards: Shards, timeout: float, shared_memory: SharedMemory | None) -> None:
+    def __init__(self, shards: Shards, timeout: float) -> None:
         self.shards = shards
         self.timeout = timeout
-        self.shared_memory = shared_memory
         # By the names of table and view, for those that have been sampled from several shards.
         self.gatherers: dict[tuple[str, str], Gatherer] = {}
 
@@ -39,5 +37,3 @@ class Session:
 
     def close(self) -> None:
         self.shards.close()
-        if self.shared_memory is not None:
-            self.shared_memory.close()

@@ -68,7 +68,7 @@ class Shards:
     def __init__(
         self, given: Sequence[str], credentials: Credentials, may_be_local: bool = False
     ) -> None:
-        self._may_be_local = may_be_local
+        self.may_be_local = may_be_local
         self._given = list(given)
         self._credentials = credentials
         self._lock = threading.Lock()
@@ -89,7 +89,7 @@ class Shards:
         """Replaces the list. It takes no lock, so other threads must not have the client yet."""
         known = {connection.address: connection for connection in self.connections}
         connections = [
-            known.get(a) or Connection(a, self._credentials, self._may_be_local) for a in addresses
+            known.get(a) or Connection(a, self._credentials, self.may_be_local) for a in addresses
         ]
         for index, connection in enumerate(connections):
             connection.place(index, len(connections))

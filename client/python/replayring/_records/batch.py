@@ -2,39 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
 from replayring._base.cached import cached_property
-from replayring._base.limits import MAX_BATCH_RECORDS
 from replayring._records.dtypes import Array
-from replayring._records.handles import make_handles
+from replayring._records.handles import HANDLE, make_handles
+from replayring._records.slices import Header, pack, parse_header
 from replayring._records.tree import Records
-from replayring._records.wire import Plan, malformed, parse_reply
-from replayring.v1 import service_pb2
+from replayring._records.wire import Plan
 
-
-def parse_header(header: bytes, plan: Plan) -> service_pb2.SampleResponse:
-    response = parse_reply(service_pb2.SampleResponse, header)
-    slices, size = response.slices, plan.batch_size if plan.nodes else ()
-    lengths = slices.lengths[:]
-    is_empty = not (lengths or slices.starts or slices.streams or slices.weights)
-    if is_empty and slices.ends_epoch and size[:1] == (0,):
-        # The epoch that the request named is over.
-        return response
-    if not (
-        len(size) in (1, 2)
-        and math.prod(size) <= MAX_BATCH_RECORDS
-        and 0 < len(lengths) == len(slices.starts) == len(slices.streams)
-        and len(slices.weights) in (0, len(lengths))
-        and max(slices.streams) < len(slices.stream_names) == len(slices.stream_ids)
-        and 1 <= min(lengths) <= max(lengths) <= size[-1]
-        and size[0] == (len(lengths) if len(size) == 2 else sum(lengths))
-    ):
-        raise malformed("it does not match its slices")
-    return response
+_NO_DATA = np.empty(0, np.uint8)
 
 
 def join_ranges(starts: Array, lengths: Array) -> Array:
@@ -53,74 +32,93 @@ class Batch:
     a slice, except for `handles`. `missing_shards` were away, and so have no part in the batch.
     """
 
+    _parsed: Header | None = None
+
     def __init__(
-        self, data: Records, plan: Plan, header: bytes, missing_shards: tuple[int, ...] = ()
+        self,
+        data: Records,
+        plan: Plan,
+        header: bytes,
+        missing_shards: tuple[int, ...] = (),
+        packed: Array = _NO_DATA,
     ) -> None:
+        """`packed` is the reply's data, where the header may say that the slices are."""
         self.data = data
         self.missing_shards = missing_shards
         self._plan = plan
         # Most learners never look at the rest, so the header is parsed on demand.
-        self._header = header
+        self._serialized, self._packed = header, packed
 
     def __len__(self) -> int:
-        return len(self._slices.starts)
+        return self._header().count
 
     def __repr__(self) -> str:
-        return f"<Batch of {len(self)} slices, {self._slices.fresh_count} of them fresh>"
+        return f"<Batch of {len(self)} slices, {self._header().slices.fresh_count} of them fresh>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Batch, (self.data, self._plan, self._header, self.missing_shards)
+        header, packed = self._repacked()
+        return Batch, (self.data, self._plan, header, self.missing_shards, packed)
 
-    @cached_property
-    def _slices(self) -> service_pb2.Slices:
-        return parse_header(self._header, self._plan).slices
+    def _header(self) -> Header:
+        if (parsed := self._parsed) is None:
+            parsed = self._parsed = parse_header(self._serialized, self._plan)
+        return parsed
+
+    def _repacked(self) -> tuple[bytes, Array]:
+        """The header and its tensors, without the rest of the reply."""
+        header, data = self._header(), self._packed
+        return pack(header.slices, header.firsts(data), header.lengths(data), header.weights(data))
 
     @cached_property
     def streams(self) -> list[str]:
-        names = list(self._slices.stream_names)
-        return [names[number] for number in self._slices.streams]
+        return self._header().streams(self._packed)
 
     @cached_property
     def starts(self) -> Array:
         """The position of each slice's first record."""
-        return np.array(self._slices.starts[:], np.int64)
+        return self._header().firsts(self._packed)[:, 1].copy()
 
     @cached_property
     def lengths(self) -> Array:
         """Records, without padding."""
-        return np.array(self._slices.lengths[:], np.int64)
+        return self._header().lengths(self._packed).copy()
 
     @cached_property
     def fresh(self) -> Array:
-        return np.arange(len(self)) < self._slices.fresh_count
+        return np.arange(len(self)) < self._header().slices.fresh_count
 
     @cached_property
     def weights(self) -> Array:
         """Importance weights: 1 for a fresh slice, and in a table without priorities."""
-        return np.array(self._slices.weights[:] or np.ones(len(self)), np.float32)
+        weights = self._header().weights(self._packed)
+        return np.ones(len(self), np.float32) if weights is None else weights.copy()
 
     @property
     def epoch(self) -> int | None:
         """The number of its epoch, counted from 1. None without `fallback="epoch"`."""
-        return self._slices.epoch or None
+        return self._header().slices.epoch or None
 
     @property
     def ends_epoch(self) -> bool:
         """Whether its epoch has nothing more to serve."""
-        return self._slices.ends_epoch
+        return self._header().slices.ends_epoch
 
     @cached_property
     def handles(self) -> Array:
         """One for each record, for `update` and `update_priorities`. Index it like the data."""
-        ids = np.array(self._slices.stream_ids[:], np.uint64).view(np.int64)
-        ids = ids[self._slices.streams[:]]
-        shape = self._plan.batch_size
+        header = self._header()
+        firsts, shape = header.firsts(self._packed), header.shape
         if len(shape) == 2:
             steps = np.arange(shape[1])
-            positions = np.where(steps < self.lengths[:, None], self.starts[:, None] + steps, -1)
-            return make_handles(ids[:, None], positions)
-        positions = join_ranges(self.starts, self.lengths)
-        return make_handles(np.repeat(ids, self.lengths), positions)
+            positions = firsts[:, 1:] + steps
+            if not header.are_all_full:
+                positions[steps >= header.lengths(self._packed)[:, None]] = -1
+            return make_handles(firsts[:, :1], positions)
+        if header.are_all_full:
+            # A copy, so that handles that are kept do not keep the whole batch.
+            return np.ndarray(shape, HANDLE, firsts.copy())
+        lengths = header.lengths(self._packed)
+        return make_handles(np.repeat(firsts[:, 0], lengths), join_ranges(firsts[:, 1], lengths))
 
     def to_tensordict(self) -> Any:
         """A TensorDict that shares the memory of `data`."""

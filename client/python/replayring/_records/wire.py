@@ -29,6 +29,10 @@ _Message = TypeVar("_Message", bound=Message)
 
 _LAYOUT_FIELD, _SHARED_SIZE_FIELD, _PADDING_FIELD, _DATA_FIELD = 1, 4, 14, 15
 _VARINT, _FIXED64, _LENGTH_DELIMITED = 0, 1, 2
+_MAX_CACHED_REPLY_BYTES = 1024
+# Copying this much is quicker than getting NumPy to write into `bytes`.
+_MAX_COPIED_BYTES = 64 << 10
+_BYTE = np.dtype(np.uint8)
 
 
 def seal(header: Message, parts: list[Any], size: int) -> bytes:
@@ -135,9 +139,10 @@ class Plan:
 
     def build(self, data: Array) -> Records:
         dicts: list[Records] = [{}]
+        child: Records
         for parent, name in self._children:
-            dicts.append({})
-            dicts[parent][name] = dicts[-1]
+            dicts[parent][name] = child = {}
+            dicts.append(child)
         for parent, name, dtype, shape, offset, size in self._leaves:
             if not dtype.is_text:
                 dicts[parent][name] = np.ndarray(shape, dtype.numpy, data, offset)
@@ -201,43 +206,67 @@ def parse_reply(message_type: type[_Message], reply: bytes) -> _Message:
         raise malformed(repr(error)) from None
 
 
-def open_reply(reply: bytes, shared: Any = None) -> tuple[Records, Plan, bytes]:
-    """Returns a reply's tensors, as views of it; their plan; and its other fields, serialized.
+def open_reply(reply: bytes) -> tuple[Records, Plan, bytes]:
+    """Returns a reply's tensors; their plan; and its other fields, serialized."""
+    return open_with_data(reply, None)[:3]
 
-    `shared` is the Loan that the request named, if any.
-    """
+
+def open_with_data(reply: bytes, lent: Array | None) -> tuple[Records, Plan, bytes, Array]:
+    """Also returns the data that the tensors are views of: `lent`, if the daemon has used that."""
     try:
-        return _open_reply(reply, shared)
+        if lent is not None and len(reply) <= _MAX_CACHED_REPLY_BYTES:
+            plan, others, start, stop = _cached_split(reply)
+        else:
+            plan, others, start, stop = _split(reply)
+        if start >= 0:
+            lent = _writable(reply)[start:stop]
+        elif lent is None:
+            raise ValueError("its data is in a buffer that was not lent")
+        if plan.size > len(lent):
+            raise ValueError("a leaf lies beyond its data")
+        return plan.build(lent), plan, others, lent
     except (DecodeError, LookupError, OverflowError, TypeError, ValueError) as error:
         raise malformed(repr(error)) from None
 
 
-def _open_reply(reply: bytes, shared: Any) -> tuple[Records, Plan, bytes]:
+def _writable(reply: bytes) -> Array:
+    if len(reply) <= _MAX_COPIED_BYTES:
+        return np.ndarray(len(reply), _BYTE, bytearray(reply))
+    return np.asarray(_Writable(reply))
+
+
+def _split(reply: bytes) -> tuple[Plan, bytes, int, int]:
+    """The plan, the other fields, and where the data starts and stops: at -1 if it is shared."""
     layout = others = b""
-    offset = 0
-    data = slice(0, 0)
-    while offset < len(reply):
+    offset = start = stop = 0
+    end = len(reply)
+    while offset < end:
         first, tag = offset, reply[offset]
         offset += 1
         if tag > 0x7F:
             tag, offset = _read_varint(reply, first)
         number, wire_type = tag >> 3, tag & 7
-        size = 8 if wire_type == _FIXED64 else 4
-        if wire_type in (_VARINT, _LENGTH_DELIMITED):
-            value, offset = _read_varint(reply, offset)
-            size = value if wire_type == _LENGTH_DELIMITED else 0
+        if wire_type == _LENGTH_DELIMITED:
+            size = reply[offset]
+            if size > 0x7F:
+                size, offset = _read_varint(reply, offset)
+            else:
+                offset += 1
+        elif wire_type == _VARINT:
+            size, offset = 0, _read_varint(reply, offset)[1]
+        else:
+            size = 8 if wire_type == _FIXED64 else 4
         if number == _LAYOUT_FIELD:
             layout = reply[offset : offset + size]
         elif number == _DATA_FIELD:
-            data = slice(offset, offset + size)
+            start, stop = offset, offset + size
+        elif number == _SHARED_SIZE_FIELD and wire_type == _FIXED64:
+            start = stop = -1
         elif number != _PADDING_FIELD:
             others += reply[first : offset + size]
-            if number == _SHARED_SIZE_FIELD and shared is not None:
-                shared.is_filled = True
         offset += size
-    plan = _cached_plan(layout)
-    is_shared = shared is not None and shared.is_filled
-    memory = np.asarray(shared) if is_shared else np.asarray(_Writable(reply))[data]
-    if plan.size > len(memory):
-        raise ValueError("a leaf lies beyond its data")
-    return plan.build(memory), plan, others
+    return _cached_plan(layout), others, start, stop
+
+
+# With its data in a lent buffer, a reply from a table of few streams is often like an earlier one.
+_cached_split = functools.lru_cache(maxsize=64)(_split)

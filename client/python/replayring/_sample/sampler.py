@@ -12,8 +12,9 @@ from replayring._cluster.remote_view import RemoteView
 from replayring._records.batch import Batch
 from replayring._records.compression import accepted_codecs
 from replayring._records.table_info import options_by_view
-from replayring._records.wire import open_reply
-from replayring._transport.connection import Canceller
+from replayring._records.wire import open_with_data
+from replayring._transport.connection import Canceller, Connection
+from replayring._transport.shared_memory import Loan
 from replayring.v1 import service_pb2 as pb
 from replayring.v1.table_pb2 import FALLBACK_EPOCH
 
@@ -37,6 +38,7 @@ class Sampler:
             view=view.wire_name,
             slices=as_int("the number of slices", slices),
             fresh=as_bool("fresh", fresh),
+            packed_slices=True,
         )
         for key in () if keys is None else as_keys("keys", keys):
             request.keys.add(path=key)
@@ -53,7 +55,7 @@ class Sampler:
         if table.info.options.compression:
             request.accepted_codecs.extend(accepted_codecs())
         # A table's info is replaced whenever it is fetched again, and the request depends on it.
-        self._session, self.info = table.session, table.info
+        self._shards, self.info = table.session.shards, table.info
         self.view, self.slices = view, request.slices
         self._request, self._message = request, request.SerializeToString()
 
@@ -64,17 +66,37 @@ class Sampler:
         pinned._request = pb.SampleRequest.FromString(pinned._message)
         return pinned
 
+    @property
+    def connections(self) -> list[Connection]:
+        return self._shards.connections
+
+    @property
+    def request_bytes(self) -> int:
+        return len(self._message)
+
+    def plain_request(self, seconds: float) -> bytes:
+        """For a caller with no thread to decompress on, which leaves that to the daemon."""
+        request = pb.SampleRequest.FromString(self._message)
+        request.ClearField("accepted_codecs")
+        request.timeout_seconds = seconds
+        return request.SerializeToString()
+
     def __call__(self, deadline: Deadline, canceller: Canceller | None) -> Batch:
-        shards, memory = self._session.shards, self._session.shared_memory
-        loan = memory.lend() if memory else None
-        message = self._message + loan.fields if loan else self._message
-        reply = shards.call_only("Sample", message, deadline, _TIMEOUT_FIELD, canceller)
-        if reply is None:
-            return self.view.gatherer(deadline).sample(self._request, deadline, canceller)
-        data, plan, header = open_reply(reply, loan)
-        if memory is not None and not (loan and loan.is_filled):
-            memory.prepare(loan, plan.size, shards.connections[0])
-        return Batch(data, plan, header)
+        shards = self._shards
+        if len(connections := shards.connections) == 1:
+            loan = connections[0].memory.lend()
+            message = self._message + loan[0]
+            reply = shards.call_only("Sample", message, deadline, _TIMEOUT_FIELD, canceller)
+            if reply is not None:
+                return open_batch(connections[0], reply, loan)
+        return self.view.gatherer(deadline).sample(self._request, deadline, canceller)
+
+
+def open_batch(connection: Connection, reply: bytes, loan: Loan) -> Batch:
+    records, plan, header, data = open_with_data(reply, loan[1])
+    if data is not loan[1]:
+        connection.expect_batches(len(data), loan)
+    return Batch(records, plan, header, (), data)
 
 
 def may_pipeline(view: RemoteView) -> bool:

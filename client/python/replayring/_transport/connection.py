@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import re
 import struct
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from typing import Any
 
 import grpc
@@ -26,10 +26,14 @@ from replayring._base.errors import (
 from replayring._base.fork import check_not_forked, is_forked
 from replayring._base.malloc import expect_in_use, release_free_memory
 from replayring._base.shelter import is_main_thread, sheltered, stop_if_abandoned
+from replayring._records.wire import parse_reply
 from replayring._transport.channel import Channels
 from replayring._transport.credentials import Credentials, Pem
 from replayring._transport.local import LocalError, LocalSocket
-from replayring._transport.local_channel import LocalChannel
+from replayring._transport.local_call import LocalCall
+from replayring._transport.local_channel import METHODS, LocalChannel
+from replayring._transport.shared_memory import Loan, SharedMemory
+from replayring.v1.service_pb2 import ShareMemoryResponse
 
 _CHANNEL_OPTIONS: list[tuple[str, Any]] = [
     ("grpc.max_receive_message_length", -1),
@@ -62,6 +66,7 @@ _WHY_BROKEN_OFF = (
 # The memory that gRPC used for a huge reply goes back to the system at once, and for a large one
 # when the connection is closed.
 _HUGE_REPLY_BYTES, _LARGE_REPLY_BYTES = 64 << 20, 1 << 20
+_SMALL_REPLY_BYTES = 16 << 10
 
 
 def pauses() -> Iterator[float]:
@@ -108,7 +113,8 @@ class Connection:
 
     def __init__(self, address: str, credentials: Credentials, may_be_local: bool = False) -> None:
         self.address = address
-        self._local = LocalChannel() if may_be_local else None
+        self._local = LocalChannel(credentials) if may_be_local else None
+        self.memory = SharedMemory()
         # Whether this is one of several shards, and its last call failed or was left unanswered.
         self.away = False
         # A call that was left unanswered. Until it ends, the shard is passed over.
@@ -125,6 +131,8 @@ class Connection:
     def place(self, index: int, count: int) -> None:
         """Tells the daemon, with each call, which of how many shards we take it for."""
         self._place = "replayring-shard", f"{index}/{count}"
+        if self._local is not None:
+            self._local.place = self._place[1]
 
     def _metadata(self, token: str | None) -> tuple[tuple[str, str], ...]:
         return (self._place, ("authorization", f"Bearer {token}")) if token else (self._place,)
@@ -133,6 +141,9 @@ class Connection:
     def close(self) -> None:
         if is_forked():
             return
+        if self._local is not None:
+            self._local.close()
+        self.memory.close()
         with self._lock:
             channels, self._channels = self._channels, None
         if channels is not None:
@@ -167,14 +178,38 @@ class Connection:
             return None
         token = self._credentials.current_token()
         try:
-            socket = self._local.open(
-                functools.partial(self._attempt, "OpenLocalChannel", b""), seconds
-            )
-            if socket is not None:
-                socket.introduce(token, self._place[1])
+            if socket := self._local.open(self._invite, seconds):
+                self._local.introduce(socket, token)
         except LocalError as cause:
             raise self.diagnose(cause, token) from None
         return socket
+
+    def _invite(self, seconds: float | None) -> bytes:
+        return self._attempt_by_grpc("OpenLocalChannel", b"", seconds)
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the last try found a local channel."""
+        return self._local is not None and self._local.invitation is not None
+
+    def spare_socket(self) -> LocalSocket | None:
+        """One for the caller to keep and to `introduce`, if that takes no long wait."""
+        return None if self._local is None else self._local.take(self._invite)
+
+    def introduce(self, socket: LocalSocket) -> None:
+        if self._local is not None:
+            self._local.introduce(socket, self._credentials.current_token())
+
+    def expect_batches(self, size: int, unused: Loan) -> None:
+        """For a batch of `size` bytes that came by the wire: lends the daemon room for the next."""
+        if self._local is not None:
+            self.memory.replace(unused, size, self._invitation_to_lend)
+
+    def _invitation_to_lend(self) -> ShareMemoryResponse:
+        if self._local is not None and (invitation := self._local.invitation) is not None:
+            return invitation.buffers
+        # A released daemon takes buffers, though it has no local channel.
+        return parse_reply(ShareMemoryResponse, self.call("ShareMemory", b"", Deadline(0)))
 
     def write(self, requests: Iterator[bytes]) -> Any:
         return self._begin(lambda channel: channel.method("Write"), requests, None)
@@ -258,7 +293,7 @@ class Connection:
 
         `timeout_field` is the number of the request's `timeout_seconds`, if it has one.
         """
-        waits, may_replace_token = pauses(), True
+        waits, may_replace_token = None, True
         while True:
             seconds = deadline.remaining()
             message = with_timeout(request, timeout_field, seconds)
@@ -276,6 +311,7 @@ class Connection:
             except Error as error:
                 if not is_transient(error, waits_for_room) or deadline.passed():
                     raise
+            waits = waits or pauses()
             sleep(deadline.clip(next(waits)))
 
     def is_far(self) -> bool:
@@ -291,6 +327,19 @@ class Connection:
         return True
 
     def _attempt(self, name: str, message: bytes, seconds: float | None) -> bytes:
+        if self._local is not None and name in METHODS:
+            check_not_forked()
+            stop_if_abandoned()
+            token = self._credentials.current_token()
+            try:
+                reply = self._local.call(self._invite, METHODS[name], message, seconds, token)
+            except LocalError as cause:
+                raise self.diagnose(cause, token) from None
+            if reply is not None:
+                return reply if len(reply) <= _SMALL_REPLY_BYTES else self._received(reply)
+        return self._attempt_by_grpc(name, message, seconds)
+
+    def _attempt_by_grpc(self, name: str, message: bytes, seconds: float | None) -> bytes:
         channels, token = self._connect(), self._credentials.current_token()
         metadata = self._metadata(token)
         try:
@@ -305,15 +354,23 @@ class Connection:
         return self._received(reply)
 
     def start(self, name: str, message: bytes, seconds: float | None) -> Any:
-        """Returns a gRPC future, for `result`. It is not for the main thread."""
+        """Returns a gRPC future or a LocalCall, for `result`. It is not for the main thread."""
+        if self._local is not None and name in METHODS:
+            check_not_forked()
+            stop_if_abandoned()
+            invite = None if self.away else self._invite
+            if call := self._local.start(invite, METHODS[name], message, seconds):
+                return call
         return self._begin(lambda channel: channel.method(name).future, message, seconds)
 
     def result(self, call: Any) -> bytes:
+        if isinstance(call, LocalCall):
+            call.settle()
         try:
             reply = call.result()
         except grpc.RpcError as cause:
             raise self.diagnose(cause, call.token) from None
-        except grpc.FutureCancelledError:
+        except (grpc.FutureCancelledError, CancelledError):
             raise Error("the call was cancelled") from None
         return self._received(reply)
 

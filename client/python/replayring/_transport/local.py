@@ -15,13 +15,23 @@ from typing import Any
 import grpc
 
 from replayring._base.fork import is_forked
-from replayring._base.shelter import SIGNAL_CHECK_SECONDS, must_wake_up, stop_if_abandoned
+from replayring._base.shelter import (
+    SIGNAL_CHECK_SECONDS,
+    must_wake_up,
+    sheltered,
+    stop_if_abandoned,
+)
 from replayring._transport.lent_buffer import LentBuffer
 from replayring.v1.service_pb2 import OpenLocalChannelResponse
 
 MAX_INLINE_BYTES = 256 << 10
+# This much fits into the socket's buffer, so sending it never waits for the daemon.
+_MAX_UNARY_INLINE_BYTES = 64 << 10
+# A socket keeps its buffer, so the rare requests that are larger go by gRPC.
+_MAX_UNARY_BYTES = 64 << 20
 # The size of the body; the size of the name or the status code; a flag.
 HEADER = struct.Struct("<IHH")
+_WHOLE_HEADER = struct.Struct("<Q").unpack_from
 _LENT_REQUEST = struct.Struct("<QQQ")
 _READ_BYTES = 64 << 10
 _NO_WAIT = int(getattr(socket, "MSG_DONTWAIT", 0))
@@ -82,6 +92,8 @@ class LocalSocket:
         # Received bytes that are not yet a whole frame, or belong to later ones.
         self._pieces: list[bytes] = []
         self._lacking = 0
+        self._outgoing: LentBuffer | None = None
+        self._may_lend = True
         self._socket = _Socket(socket.AF_UNIX, socket.SOCK_STREAM)
         self._send, self._recv, self.fileno = (
             self._socket.send,
@@ -103,6 +115,26 @@ class LocalSocket:
         authorization = f"Bearer {token}" if token else ""
         self.send(frame(b"Token", authorization.encode()) + frame(b"Shard", place.encode()))
         self.token, self.place = token, place
+
+    def frame_of(self, name: bytes, request: bytes) -> bytes | None:
+        """For one unary call at a time. None if the request needs a buffer and can have none."""
+        if (size := len(request)) <= _MAX_UNARY_INLINE_BYTES:
+            return HEADER.pack(size, len(name), 0) + name + request
+        if size > _MAX_UNARY_BYTES:
+            return None
+        if self._may_lend and (self._outgoing is None or self._outgoing.size < size):
+            self._lend(size + size // 8)
+        if self._outgoing is None or self._outgoing.size < size:
+            return None
+        self._outgoing.memory[:size] = request
+        return lent_frame(name, self._outgoing, 0, size)
+
+    @sheltered
+    def _lend(self, size: int) -> None:
+        try:
+            self._outgoing = LentBuffer(size, self.invitation.buffers)
+        except OSError:
+            self._may_lend = False
 
     def send(self, frames: bytes, until: float = math.inf) -> None:
         try:
@@ -130,7 +162,7 @@ class LocalSocket:
             pass
         else:
             # A header that is only the size: one whole reply, no error, and not the last.
-            if int.from_bytes(received[:8], "little") == len(received) - 8:
+            if len(received) >= 8 and _WHOLE_HEADER(received)[0] == len(received) - 8:
                 return received[8:]
             self._pieces.append(received)
         if (reply := self.receive(until)) is None:
@@ -140,8 +172,7 @@ class LocalSocket:
     def receive(self, until: float = math.inf) -> bytes | None:
         """The next reply's body, or None for the frame that ends a Write call well."""
         while (reply := self.take()) is None:
-            if not self.wait(until):
-                raise self._timed_out()
+            self.wait_or_fail(until)
         return reply if self.is_usable else None
 
     def take(self) -> bytes | None:
@@ -186,6 +217,16 @@ class LocalSocket:
                 return False
         return True
 
+    def wait_or_fail(self, until: float) -> None:
+        if not self.wait(until):
+            raise self._timed_out()
+
+    def wait_for_end(self, until: float) -> None:
+        """After `finish_sending`: discards replies until the daemon hangs up, or `until`."""
+        with contextlib.suppress(OSError):
+            while time.monotonic() < until and self.wait(until) and self._recv(1 << 20, _NO_WAIT):
+                pass
+
     def _ended(self, kind: type[LocalError] = LocalError) -> LocalError:
         self.is_usable = False
         return kind(grpc.StatusCode.UNAVAILABLE, "the local connection has ended")
@@ -213,6 +254,7 @@ class LocalSocket:
         self.is_usable = False
         self.cancel()
         self._socket.close()
+        self._outgoing = None
 
 
 def _error_of(code: int, body: bytes) -> LocalError:

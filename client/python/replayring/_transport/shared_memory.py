@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
-import mmap
 import os
-import socket
 import struct
-import sys
 import threading
 import time
 import weakref
 from collections import deque
+from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
-from replayring._base.arguments import Deadline
 from replayring._base.errors import Error
-from replayring._base.fork import is_forked
 from replayring._base.shelter import sheltered
-from replayring._transport.connection import Connection
+from replayring._records.dtypes import Array
+from replayring._transport.lent_buffer import IS_POSSIBLE, LentBuffer
 from replayring.v1.service_pb2 import SampleRequest, ShareMemoryResponse
 
 # Smaller batches are as quick by the wire.
@@ -30,8 +27,13 @@ _RETRY_SECONDS = 60.0
 _FIELDS = struct.Struct("<BQBQ")
 _ID_TAG = SampleRequest.SHARED_BUFFER_FIELD_NUMBER << 3 | 1
 _SERIAL_TAG = SampleRequest.SHARED_SERIAL_FIELD_NUMBER << 3 | 1
+_BYTE = np.dtype(np.uint8)
 
-IS_POSSIBLE = hasattr(os, "memfd_create")
+# One use of a buffer: the serialized fields of a SampleRequest that name it, its bytes, and its id.
+# Views keep the array of bytes alive, and when the last is gone the buffer is free.
+Loan: TypeAlias = tuple[bytes, Array | None, int]
+NO_LOAN: Loan = b"", None, 0
+
 _forks = 0
 
 
@@ -44,121 +46,81 @@ if IS_POSSIBLE:
     os.register_at_fork(before=_count_fork)
 
 
-class _Buffer:
-    """A memfd that the daemon maps too, until the socket that carried it is closed."""
-
-    def __init__(self, size: int, invitation: ShareMemoryResponse) -> None:
-        import fcntl
-
-        self.size, self.serial = size, 0
-        self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self.socket.settimeout(1)
-        self.socket.connect(f"\0replayring-{invitation.socket}")
-        file = os.memfd_create("replayring-batch", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-        try:
-            os.posix_fallocate(file, 0, size)
-            self.memory = mmap.mmap(file, size, mmap.MAP_SHARED | mmap.MAP_POPULATE)
-            fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
-            socket.send_fds(self.socket, [invitation.secret], [file])
-        finally:
-            os.close(file)
-        (self.id,) = struct.unpack("<Q", self.socket.recv(8))
-        self.interface = np.frombuffer(self.memory, np.uint8).__array_interface__
-
-    def __del__(self) -> None:
-        if hasattr(self, "socket") and not sys.is_finalizing():
-            # Closing alone would not end a connection that a forked child has too.
-            with contextlib.suppress(OSError):
-                if not is_forked():
-                    self.socket.shutdown(socket.SHUT_RDWR)
-            self.socket.close()
-
-
-class _Ticket(weakref.ref["Loan"]):
-    """A weak reference to a loan, which joins the list of free buffers when the loan is collected.
+class _Ticket(weakref.ref[Array]):
+    """A weak reference to a loan's array, which joins the free ones when that is collected.
 
     That runs no Python code, unlike a `__del__`, which would swallow a Ctrl-C that came then.
     """
 
     __slots__ = ("buffer", "forks")
-    buffer: _Buffer
+    buffer: LentBuffer
     forks: int
 
 
-class Loan:
-    """One use of a buffer. Arrays keep it alive, and when the last is gone the buffer is free."""
-
-    __slots__ = ("__array_interface__", "__weakref__", "_buffer", "_ticket", "fields", "is_filled")
-
-    def __init__(self, buffer: _Buffer, free: deque[_Ticket]) -> None:
-        self._buffer = buffer
-        ticket = _Ticket(self, free.append)
-        ticket.buffer, ticket.forks = buffer, _forks
-        self._ticket = ticket
-        self.is_filled = False
-        self.__array_interface__ = buffer.interface
-        buffer.serial += 1
-        # Serialized fields of a SampleRequest that name this buffer.
-        self.fields = _FIELDS.pack(_ID_TAG, buffer.id, _SERIAL_TAG, buffer.serial)
-
-    def discard_buffer(self) -> None:
-        del self._ticket
-
-
 class SharedMemory:
-    """A pool of buffers. Thread-safe."""
+    """One daemon's pool of buffers. Thread-safe."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         # The garbage collector may add to it at any time, so it has no lock.
         self._free: deque[_Ticket] = deque()
-        # Replaced and never changed in place, so that it can be read without the lock.
-        self._all: list[weakref.ref[_Buffer]] = []
+        # Each buffer's latest ticket, by its id. It changes only in single steps.
+        self._tickets: dict[int, _Ticket] = {}
         self._retry_at = 0.0
 
-    def lend(self) -> Loan | None:
-        try:
-            ticket = self._free.pop()
-        except IndexError:
-            return None
-        # A child that was forked since may still have the arrays, and would see them change.
-        return Loan(ticket.buffer, self._free) if ticket.forks == _forks else self.lend()
+    def lend(self) -> Loan:
+        while self._free:
+            try:
+                ticket = self._free.pop()
+            except IndexError:
+                break
+            # A child that was forked since may still have the arrays, and would see them change.
+            if ticket.forks == _forks:
+                return self._loan_of(ticket.buffer)
+            self._tickets.pop(ticket.buffer.id, None)
+        return NO_LOAN
 
-    def prepare(self, unused: Loan | None, size: int, connection: Connection) -> None:
-        """For a reply that came by the wire: makes a buffer for the next of its size."""
+    def _loan_of(self, buffer: LentBuffer) -> Loan:
+        memory: Array = np.ndarray(buffer.size, _BYTE, buffer.memory)
+        ticket = _Ticket(memory, self._free.append)
+        ticket.buffer, ticket.forks = buffer, _forks
+        self._tickets[buffer.id] = ticket
+        buffer.serial += 1
+        return _FIELDS.pack(_ID_TAG, buffer.id, _SERIAL_TAG, buffer.serial), memory, buffer.id
+
+    def replace(self, unused: Loan, size: int, invite: Callable[[], ShareMemoryResponse]) -> None:
+        """For `size` bytes that came by the wire: makes a buffer for the next of their kind."""
         if size < _MIN_BYTES:
             return
-        if unused is not None:
-            # It was too small, or the daemon has restarted.
-            unused.discard_buffer()
+        # It was too small, or the daemon has restarted.
+        self._tickets.pop(unused[2], None)
         # Batches of short slices or text vary in size.
         size += size // 8
-        if self._may_add(size):
-            self._add(size, connection)
+        if time.monotonic() >= self._retry_at and self._has_room(size):
+            self._add(size, invite)
 
-    def _may_add(self, size: int) -> bool:
-        sizes = [size, *(buffer.size for known in self._all if (buffer := known()))]
-        has_room = len(sizes) <= _MAX_BUFFERS and sum(sizes) <= _MAX_POOL_BYTES
-        return has_room and time.monotonic() >= self._retry_at
+    def _has_room(self, size: int) -> bool:
+        free, sizes = {id(ticket) for ticket in self._free.copy()}, [size]
+        for ticket in self._tickets.copy().values():
+            if ticket() is None and id(ticket) not in free:
+                # An interrupt came while it was being lent. If it is being lent now, it comes back.
+                self._tickets.pop(ticket.buffer.id, None)
+            else:
+                sizes.append(ticket.buffer.size)
+        return len(sizes) <= _MAX_BUFFERS and sum(sizes) <= _MAX_POOL_BYTES
 
     @sheltered
-    def _add(self, size: int, connection: Connection) -> None:
+    def _add(self, size: int, invite: Callable[[], ShareMemoryResponse]) -> None:
         with self._lock:
-            if not self._may_add(size):
+            if time.monotonic() < self._retry_at or not self._has_room(size):
                 return
             try:
-                invitation = ShareMemoryResponse.FromString(
-                    connection.call("ShareMemory", b"", Deadline(0))
-                )
-                buffer = _Buffer(size, invitation)
-            except (Error, OSError, struct.error):
-                self._retry_at = time.monotonic() + _RETRY_SECONDS
-            else:
-                self._all = [weakref.ref(buffer), *(known for known in self._all if known())]
                 # A loan that ends at once leaves the buffer among the free ones.
-                Loan(buffer, self._free)
+                self._loan_of(LentBuffer(size, invite()))
+            except (Error, OSError):
+                self._retry_at = time.monotonic() + _RETRY_SECONDS
 
     def close(self) -> None:
-        """Frees the idle buffers. The others are freed with the batches that use them."""
-        free, self._free = self._free, deque()
-        free.clear()
+        """Takes all buffers from the daemon. A batch that is held keeps its memory."""
+        self._tickets.clear()
+        self._free.clear()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from replayring._base.arguments import Deadline, KeyLike, as_bool, as_key
-from replayring._base.errors import InvalidArgument
+from replayring._base.errors import InvalidArgument, NotFound
 from replayring._base.limits import MAX_BATCH_BYTES, check_size
 from replayring._cluster.placement import describe_table
 from replayring._cluster.shards import Need, Shards
@@ -19,11 +20,15 @@ from replayring._records.leaves import as_array, fit, is_array
 from replayring._records.schema import Field, Schema, blaming
 from replayring._records.table_info import view_options
 from replayring._records.tree import flatten
-from replayring._records.wire import Payload, malformed, parse_reply
+from replayring._records.wire import Payload, malformed, parse_reply, seal
 from replayring.v1 import service_pb2
 from replayring.v1.shard_pb2 import Offer
 
-_APPLIED, _LOST_TO_VERSION = 1, 2
+_APPLIED, _LOST_TO_VERSION = np.array(1, np.uint8), np.array(2, np.uint8)
+_ALL = slice(None)
+_BYTE, _UINT64, _FLOAT64 = np.dtype(np.uint8), np.dtype(np.uint64), BY_NAME["float64"]
+_EXACT_IN_FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_INFINITY_BITS = 0x7FF << 52
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,7 @@ class UpdateResult:
     missing_shards: tuple[int, ...] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Update:
     """Encoded, and so safe from changes to the caller's arrays."""
 
@@ -61,7 +66,22 @@ class Update:
         share = self.shares.get(shard, self.default)
         return share[0] if share else None
 
+    def _send_to_the_only(self, shards: Shards, deadline: Deadline) -> bytes | None:
+        """The short way. None if there may be several shards, or the table or view may be gone."""
+        share = self.shares.get(0, self.default)
+        if share is None or len(self.shares) > 1:
+            return None
+        try:
+            return shards.call_only(self.method, share[0], deadline)
+        except NotFound:
+            return None
+
     def send(self, shards: Shards, deadline: Deadline) -> tuple[UpdateResult, dict[int, Offer]]:
+        if (reply := self._send_to_the_only(shards, deadline)) is not None:
+            outcomes = parse_reply(service_pb2.UpdateResponse, reply).outcomes
+            if len(outcomes) != math.prod(self.shape):
+                raise malformed("it does not answer for each handle")
+            return _result_of(np.ndarray(self.shape, _BYTE, outcomes), ()), {}
         if max(self.shares, default=0) >= len(shards):
             shards.refresh(deadline)
         replies = shards.ask(self.method, self._message_for, deadline, Need.NONE)
@@ -78,10 +98,11 @@ class Update:
             codes[rows] |= np.frombuffer(response.outcomes, np.uint8)
             if response.HasField("offer"):
                 offers[shard] = response.offer
-        codes = codes.reshape(self.shape)
-        return UpdateResult(
-            codes == _APPLIED, codes == _LOST_TO_VERSION, tuple(replies.away)
-        ), offers
+        return _result_of(codes.reshape(self.shape), tuple(replies.away)), offers
+
+
+def _result_of(codes: Array, missing_shards: tuple[int, ...]) -> UpdateResult:
+    return UpdateResult(codes == _APPLIED, codes == _LOST_TO_VERSION, missing_shards)
 
 
 def _one_for_each(what: str, values: Array, shape: Shape) -> Array:
@@ -157,19 +178,42 @@ def _as_versions(version: Any, field: Field, handles: Array) -> Array:
 
 
 def as_priorities(priorities: Any) -> Array:
-    values = fit(priorities, BY_NAME["float64"])
+    values = as_array(priorities) if is_array(priorities) else None
+    if values is not None and values.dtype in _EXACT_IN_FLOAT64:
+        values = values.astype(_FLOAT64.numpy, copy=False)
+    else:
+        values = fit(priorities, _FLOAT64)
+    # One pass: as integers, the floats from 0 to the largest finite one come before all others.
+    bits = values.view(_UINT64)
+    if not bits.size or bits.item(bits.argmax()) < _INFINITY_BITS:
+        return values
     if (bad := values[~((values >= 0) & np.isfinite(values))]).size:
         raise InvalidArgument(f"a priority must be finite and not negative, but is {bad[0]}")
     return values
 
 
+@functools.lru_cache(maxsize=64)
+def _front_of_priorities(table: str, view: str, count: int) -> bytes:
+    """The request up to its data, which is the handles and then the priorities."""
+    request = service_pb2.UpdatePrioritiesRequest(
+        table=table,
+        view=view,
+        handles={"dtype": BY_NAME["int64"].wire, "shape": [count, 2], "size": 16 * count},
+        priorities={
+            "dtype": _FLOAT64.wire,
+            "shape": [count],
+            "offset": 16 * count,
+            "size": 8 * count,
+        },
+    )
+    return seal(request, [], 24 * count)
+
+
 def encode_priorities(table: str, view: str, handles: Array, priorities: Any) -> Update:
     """Every shard gets the whole request, so that all learn of the largest priority."""
-    request = service_pb2.UpdatePrioritiesRequest(table=table, view=view)
-    values = _one_for_each("priorities", as_priorities(priorities), handles.shape)
-    payload = Payload()
-    payload.add(request.handles, BY_NAME["int64"], to_pairs(handles))
-    payload.add(request.priorities, BY_NAME["float64"], values)
-    return Update(
-        "UpdatePriorities", table, handles.shape, {}, (payload.seal(request), slice(None)), view
-    )
+    values = as_priorities(priorities)
+    if values.shape != handles.shape:
+        values = _one_for_each("priorities", values, handles.shape)
+    front = _front_of_priorities(table, view, handles.size)
+    message = b"".join((front, handles.tobytes(), values.tobytes()))
+    return Update("UpdatePriorities", table, handles.shape, {}, (message, _ALL), view)

@@ -42,7 +42,7 @@ class Updater:
 
     def apply(self, update: Update, deadline: Deadline) -> UpdateResult:
         """Sends it from this thread, after the background updates so far."""
-        self.flush(deadline)
+        self._queue.flush(deadline)
         return self._send(update, deadline)
 
     def submit(self, update: Update, timeout: float | None) -> Future[UpdateResult]:
@@ -58,6 +58,8 @@ class Updater:
     def _send(self, update: Update, deadline: Deadline) -> UpdateResult:
         session = self._table.session
         result, offers = update.send(session.shards, deadline)
-        if gatherer := session.gatherers.get((update.table, update.view or DEFAULT_VIEW)):
+        if offers and (
+            gatherer := session.gatherers.get((update.table, update.view or DEFAULT_VIEW))
+        ):
             gatherer.ledger.note(offers)
         return result

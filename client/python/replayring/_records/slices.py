@@ -1,0 +1,150 @@
+"""Where the slices of a batch came from: a reply's `Slices`, in lists or packed in its data."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import numpy as np
+
+from replayring._base.limits import MAX_BATCH_RECORDS
+from replayring._records.dtypes import BY_NAME, Array, DType, Shape
+from replayring._records.wire import Plan, malformed, parse_reply
+from replayring.v1 import service_pb2 as pb
+from replayring.v1.tensor_pb2 import Tensor
+
+_INT64, _FLOAT32 = BY_NAME["int64"], BY_NAME["float32"]
+# Longer headers list many streams, and seldom come twice.
+_MAX_CACHED_BYTES = 256
+
+
+def _mismatch() -> Exception:
+    return malformed("it does not match its slices")
+
+
+class Header:
+    """A reply's fields but its tensors, checked against its plan. Equal replies share one.
+
+    The methods take the reply's data. They return arrays that the caller must copy to change.
+    """
+
+    def __init__(self, serialized: bytes, plan: Plan) -> None:
+        response = parse_reply(pb.SampleResponse, serialized)
+        self.slices, self.offer = response.slices, response.offer
+        self.shape = shape = plan.batch_size if plan.nodes else ()
+        if len(shape) not in (1, 2) or min(shape) < 0 or math.prod(shape) > MAX_BATCH_RECORDS:
+            raise _mismatch()
+        # Each is an array, or its offset in the data, or None if the reply leaves it out.
+        self._firsts: Array | int
+        self._lengths: Array | int | None = None
+        self._weights: Array | int | None = None
+        self._end = 0
+        if len(self.slices.stream_names) != len(self.slices.stream_ids):
+            raise _mismatch()
+        if self.slices.HasField("packed"):
+            if self.slices.streams or self.slices.starts or self.slices.lengths:
+                raise _mismatch()
+            self._locate(self.slices.packed)
+        else:
+            self._convert(self.slices)
+        # Only a request for an epoch that is over gets no slices.
+        if not self.count and not self.slices.ends_epoch:
+            raise _mismatch()
+        self.are_all_full = self._lengths is None
+        if (self.are_all_full or len(shape) == 2) and self.count != shape[0]:
+            raise _mismatch()
+        if self.count > math.prod(shape):
+            raise _mismatch()
+
+    def _locate(self, packed: pb.Slices.Packed) -> None:
+        self.count = count = packed.firsts.shape[0] if packed.firsts.shape else 0
+        self._firsts = self._offset_of(packed.firsts, _INT64, (count, 2))
+        if packed.HasField("lengths"):
+            self._lengths = self._offset_of(packed.lengths, _INT64, (count,))
+        if packed.HasField("weights"):
+            self._weights = self._offset_of(packed.weights, _FLOAT32, (count,))
+
+    def _offset_of(self, tensor: Tensor, dtype: DType, shape: Shape) -> int:
+        expected = dtype.wire, shape, math.prod(shape) * dtype.numpy.itemsize
+        if (tensor.dtype, tuple(tensor.shape), tensor.size) != expected:
+            raise _mismatch()
+        self._end = max(self._end, tensor.offset + tensor.size)
+        return tensor.offset
+
+    def _convert(self, slices: pb.Slices) -> None:
+        self.count = count = len(slices.starts)
+        streams, ids = slices.streams[:], np.array(slices.stream_ids[:], np.uint64)
+        if (
+            not count == len(streams) == len(slices.lengths)
+            or len(slices.weights) not in (0, count)
+            or max(streams, default=-1) >= len(ids)
+        ):
+            raise _mismatch()
+        self._firsts = firsts = np.empty((count, 2), np.int64)
+        firsts[:, 0], firsts[:, 1] = ids.view(np.int64)[streams], slices.starts[:]
+        if count:
+            self._lengths = np.array(slices.lengths[:], np.int64)
+        if slices.weights:
+            self._weights = np.array(slices.weights[:], np.float32)
+
+    def _read(self, place: Array | int, dtype: DType, shape: Shape, data: Array) -> Array:
+        if not isinstance(place, int):
+            return place
+        if self._end > len(data):
+            raise _mismatch()
+        return np.ndarray(shape, dtype.numpy, data, place)
+
+    def firsts(self, data: Array) -> Array:
+        """int64 [slices, 2]: the handle of each slice's first record."""
+        return self._read(self._firsts, _INT64, (self.count, 2), data)
+
+    def lengths(self, data: Array) -> Array:
+        shape = self.shape
+        if self._lengths is None:
+            return np.full(self.count, math.prod(shape[1:]), np.int64)
+        lengths = self._read(self._lengths, _INT64, (self.count,), data)
+        fits = not self.count or 1 <= lengths.min() <= lengths.max() <= shape[-1]
+        if not fits or (len(shape) == 1 and lengths.sum() != shape[0]):
+            raise _mismatch()
+        return lengths
+
+    def weights(self, data: Array) -> Array | None:
+        """None without priorities."""
+        if self._weights is None:
+            return None
+        return self._read(self._weights, _FLOAT32, (self.count,), data)
+
+    def streams(self, data: Array) -> list[str]:
+        try:
+            names = dict(zip(self.slices.stream_ids, self.slices.stream_names, strict=True))
+            return [names[stream] for stream in self.firsts(data)[:, 0].view(np.uint64).tolist()]
+        except KeyError:
+            raise _mismatch() from None
+
+
+_cached_header = functools.lru_cache(maxsize=64)(Header)
+
+
+def parse_header(serialized: bytes, plan: Plan) -> Header:
+    return (_cached_header if len(serialized) <= _MAX_CACHED_BYTES else Header)(serialized, plan)
+
+
+def pack(
+    slices: pb.Slices, firsts: Array, lengths: Array, weights: Array | None
+) -> tuple[bytes, Array]:
+    """A header with the single values and the streams of `slices`, and the data that it names."""
+    response = pb.SampleResponse(slices=slices)
+    for field in ("streams", "starts", "lengths", "weights", "packed"):
+        response.slices.ClearField(field)
+    packed, data = response.slices.packed, b""
+    for tensor, dtype, array in (
+        (packed.firsts, _INT64, firsts),
+        (packed.lengths, _INT64, lengths),
+        (packed.weights, _FLOAT32, weights),
+    ):
+        if array is not None:
+            part = array.astype(dtype.numpy, copy=False).tobytes()
+            tensor.dtype, tensor.offset, tensor.size = dtype.wire, len(data), len(part)
+            tensor.shape.extend(array.shape)
+            data += part
+    return response.SerializeToString(), np.frombuffer(data, np.uint8)
