@@ -7,7 +7,6 @@
 #include "absl/time/clock.h"
 #include "client/cpp/agreement.h"
 #include "client/cpp/exchange.h"
-#include "client/cpp/table_info.h"
 #include "common/base/limits.h"
 
 namespace replayring::client {
@@ -190,11 +189,9 @@ class Gatherer::Attempt {
   }
 
   absl::Status Describe() {
-    RR_ASSIGN_OR_RETURN(const v1::TableInfo info, DescribeView(shards_, request_.table(),
-                                                               request_.view(), options_.deadline));
-    const v1::TableOptions& options = *FindOptions(info, request_.view());
+    RR_RETURN_IF_ERROR(
+        DescribeView(shards_, request_.table(), request_.view(), options_.deadline).status());
     known_.fingerprint = supply_.Agrees() ? supply_.fingerprint() : std::nullopt;
-    known_.pads_episodes = options.episodes() && options.pad_output();
     for (const auto& [shard, offer] : supply_.offers())
       known_.generations[shard] = offer.generation();
     const MutexLock lock(owner_.mutex_);
@@ -215,7 +212,7 @@ class Gatherer::Attempt {
     JoinOptions join{
         static_cast<size_t>(request_.slices()), std::numeric_limits<double>::infinity(),
         request_.has_priority_beta() ? request_.priority_beta() : parts[0].offer.priority_beta(),
-        buffers, known_.pads_episodes};
+        buffers};
     for (const auto& [shard, offer] : supply_.offers()) {
       if (offer.smallest_weight() > 0)
         join.smallest_weight = std::min(join.smallest_weight, offer.smallest_weight());

@@ -33,7 +33,6 @@ class Gatherer : public std::enable_shared_from_this<Gatherer> {
   // What the table was last described for. Offers that differ from it call for another look.
   struct Known {
     std::optional<uint64_t> fingerprint;
-    bool pads_episodes = false;
     std::map<size_t, uint64_t> generations;
   };
 

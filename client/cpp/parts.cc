@@ -103,7 +103,8 @@ std::vector<std::tuple<Key, DType, Shape>> RowLayoutOf(const TensorDict& data, s
 bool HasSparePadding(const Part& part) {
   const Shape& size = part.batch.data.batch_size();
   const auto is_padded = [&](const Batch::Slice& slice) { return slice.length < size[1]; };
-  return size.size() == 2 && std::ranges::all_of(part.batch.slices, is_padded);
+  return part.has_spare_padding && size.size() == 2 &&
+         std::ranges::all_of(part.batch.slices, is_padded);
 }
 
 absl::Status CheckFit(const std::vector<Part>& parts, bool pads_episodes) {
@@ -136,12 +137,13 @@ absl::StatusOr<Part> Part::Decode(const Rope& reply) {
   v1::SampleResponse response;
   RR_ASSIGN_OR_RETURN(const Rope data, ParseReply(reply, response));
   RR_ASSIGN_OR_RETURN(Batch batch, Batch::Decode(response, data));
-  return Part{std::move(batch), response.offer()};
+  return Part{std::move(batch), response.offer(), response.slices().spare_padding()};
 }
 
 absl::StatusOr<Batch> Join(std::vector<Part>& parts, const JoinOptions& options,
                            std::mt19937_64& random) {
-  if (const absl::Status status = CheckFit(parts, options.pads_episodes); !status.ok()) {
+  const bool pads_episodes = std::ranges::any_of(parts, &Part::has_spare_padding);
+  if (const absl::Status status = CheckFit(parts, pads_episodes); !status.ok()) {
     parts.clear();
     return status;
   }
@@ -166,7 +168,7 @@ absl::StatusOr<Batch> Join(std::vector<Part>& parts, const JoinOptions& options,
   const TensorDict& model = parts[0].batch.data;
   Shape leading = {rows};
   std::optional<int64_t> width;
-  if (options.pads_episodes) {
+  if (pads_episodes) {
     width = std::ranges::max_element(batch.slices, {}, &Batch::Slice::length)->length;
     leading.push_back(*width);
     RR_RETURN_IF_ERROR(CheckPaddedSize(model, rows * *width));

@@ -18,6 +18,8 @@ struct Part {
 
   Batch batch;
   v1::Offer offer;
+  // Its slices are padded episodes, with one more column than the longest needs.
+  bool has_spare_padding = false;
   size_t taken = 0;
 };
 
@@ -28,8 +30,6 @@ struct JoinOptions {
   double beta;
   // If null, the tensors stay in the parts' buffers.
   RecycledBuffers* buffers;
-  // The parts are padded episodes, each with a spare column of padding.
-  bool pads_episodes;
 };
 
 // Takes fresh slices first, and the others in a random order. The parts must have enough.

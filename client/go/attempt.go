@@ -131,8 +131,7 @@ func (a *attempt) isNews() bool {
 
 func (a *attempt) describe(ctx context.Context, isMending bool) error {
 	g := a.owner
-	options, err := g.shards.describeView(ctx, a.request.Table, a.request.View)
-	if err != nil {
+	if _, err := g.shards.describeView(ctx, a.request.Table, a.request.View); err != nil {
 		return err
 	}
 	generations := map[int]uint64{}
@@ -140,7 +139,7 @@ func (a *attempt) describe(ctx context.Context, isMending bool) error {
 	for shard, offer := range a.offers {
 		generations[shard] = offer.Generation
 	}
-	if a.known = (known{nil, options.Episodes && options.PadOutput, generations}); a.agrees() {
+	if a.known = (known{nil, generations}); a.agrees() {
 		a.known.fingerprint = a.fingerprint()
 	}
 	g.locked(func() {
@@ -152,7 +151,7 @@ func (a *attempt) describe(ctx context.Context, isMending bool) error {
 }
 
 func (a *attempt) finish() (*Batch, error) {
-	how := joinOptions{int(a.request.Slices), math.Inf(1), a.parts[0].offer.GetPriorityBeta(), a.known.padsEpisodes}
+	how := joinOptions{int(a.request.Slices), math.Inf(1), a.parts[0].offer.GetPriorityBeta()}
 	for _, offer := range a.offers {
 		if offer.SmallestWeight > 0 {
 			how.smallestWeight = min(how.smallestWeight, offer.SmallestWeight)

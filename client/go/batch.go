@@ -61,25 +61,25 @@ func (b *Batch) rowsIn(slice Slice) int64 {
 	return 1
 }
 
-func decodeBatch(reply []byte) (*Batch, *pb.Offer, error) {
+func decodePart(reply []byte) (*part, error) {
 	response, batch := &pb.SampleResponse{}, &Batch{}
 	data, err := unseal(reply, response)
 	if err == nil {
 		batch.Data, batch.Size, err = decodeDict(response.Batch, data)
 	}
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	s, inconsistent := response.GetSlices(), malformed(errors.New("its slices do not match its data"))
 	n := len(s.GetStarts())
 	if (n == 0 && !s.GetEndsEpoch()) || len(s.Streams) != n || len(s.Lengths) != n || (len(s.Weights) != n && len(s.Weights) != 0) ||
 		len(batch.Size) < 1 || len(batch.Size) > 2 {
-		return nil, nil, inconsistent
+		return nil, inconsistent
 	}
 	longest, total := batch.Size[len(batch.Size)-1], int64(0)
 	for i, stream := range s.Streams {
 		if int(stream) >= min(len(s.StreamNames), len(s.StreamIds)) || s.Lengths[i] < 1 || s.Lengths[i] > longest || longest > maxRecords {
-			return nil, nil, inconsistent
+			return nil, inconsistent
 		}
 		slice := Slice{s.StreamNames[stream], Handle{s.StreamIds[stream], s.Starts[i]}, s.Lengths[i], int64(i) < s.FreshCount, 1}
 		if len(s.Weights) > 0 {
@@ -88,8 +88,8 @@ func decodeBatch(reply []byte) (*Batch, *pb.Offer, error) {
 		batch.Slices, total = append(batch.Slices, slice), total+batch.rowsIn(slice)
 	}
 	if total != batch.Size[0] || count(batch.Size) > maxRecords {
-		return nil, nil, inconsistent
+		return nil, inconsistent
 	}
 	batch.Epoch, batch.EndsEpoch = s.Epoch, s.EndsEpoch
-	return batch, response.Offer, nil
+	return &part{Batch: batch, offer: response.Offer, hasSparePadding: s.SparePadding}, nil
 }

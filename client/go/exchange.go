@@ -40,9 +40,12 @@ func (s *supply) callFor(own share, epoch *uint64) (request, error) {
 func (s *supply) receive(ended outcome, isPart bool) (err error) {
 	answer := &pb.CanSampleResponse{}
 	if err = ended.err; err == nil && isPart {
-		var batch *Batch
-		if batch, answer.Offer, err = decodeBatch(ended.reply); err == nil && len(batch.Slices) > 0 {
-			s.parts = append(s.parts, &part{Batch: batch, offer: answer.Offer})
+		var p *part
+		if p, err = decodePart(ended.reply); err != nil {
+			return err
+		}
+		if answer.Offer = p.offer; p.left() > 0 {
+			s.parts = append(s.parts, p)
 		}
 	} else if err == nil {
 		_, err = unseal(ended.reply, answer)
@@ -70,8 +73,8 @@ func (s *supply) exchangeWith(ctx context.Context, all *shards, plan map[int]sha
 		reasons[ended.shard] = s.receive(ended, plan[ended.shard].slices > 0)
 	}
 	calls.leave(func(shard int, reply []byte) {
-		if batch, offer, err := decodeBatch(reply); plan[shard].slices > 0 && err == nil {
-			keepLate(&part{Batch: batch, offer: offer})
+		if p, err := decodePart(reply); plan[shard].slices > 0 && err == nil {
+			keepLate(p)
 		}
 	})
 	return reasons

@@ -20,8 +20,7 @@ type viewKey struct{ table, view string }
 
 // known is what the table was last described for. Offers that differ from it call for another look.
 type known struct {
-	fingerprint  *uint64
-	padsEpisodes bool
+	fingerprint *uint64
 	// It is replaced, and never changed.
 	generations map[int]uint64
 }

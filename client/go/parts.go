@@ -14,7 +14,9 @@ import (
 type part struct {
 	*Batch
 	offer *pb.Offer
-	taken int
+	// Its slices are padded episodes, with one more column than the longest needs.
+	hasSparePadding bool
+	taken           int
 	// Where the next slice starts.
 	row int64
 }
@@ -35,7 +37,7 @@ func (p *part) rowLayout(leading int) []any {
 }
 
 func (p *part) lacksSparePadding() bool {
-	return len(p.Size) != 2 || slices.ContainsFunc(p.Slices, func(slice Slice) bool { return slice.Length == p.Size[1] })
+	return !p.hasSparePadding || len(p.Size) != 2 || slices.ContainsFunc(p.Slices, func(slice Slice) bool { return slice.Length == p.Size[1] })
 }
 
 type pick struct {
@@ -47,8 +49,6 @@ type joinOptions struct {
 	slices int
 	// Of all shards, and the exponent of the importance weights.
 	smallestWeight, beta float64
-	// The parts are padded episodes, each with a spare column of padding.
-	padsEpisodes bool
 }
 
 // take picks fresh slices first, and the others in a random order.
@@ -103,8 +103,8 @@ func checkPaddedSize(model *part, records int64) error {
 
 // join makes a batch of as many slices as are wanted, or as the parts have, which is at least one.
 func join(parts []*part, how joinOptions, random *rand.Rand) (*Batch, error) {
-	leading := 1
-	if how.padsEpisodes {
+	leading, padsEpisodes := 1, slices.ContainsFunc(parts, func(p *part) bool { return p.hasSparePadding })
+	if padsEpisodes {
 		if leading = 2; slices.ContainsFunc(parts, (*part).lacksSparePadding) {
 			return nil, malformed(errors.New("a shard's padded episodes have no spare column"))
 		}
@@ -121,7 +121,7 @@ func join(parts []*part, how joinOptions, random *rand.Rand) (*Batch, error) {
 		spans, batch.Slices = append(spans, p.span), append(batch.Slices, p.slice)
 		batch.Size[0], longest = batch.Size[0]+p.n, max(longest, p.slice.Length)
 	}
-	if how.padsEpisodes {
+	if padsEpisodes {
 		batch.Size[1] = longest
 		if err := checkPaddedSize(parts[0], count(batch.Size)); err != nil {
 			return nil, err

@@ -54,8 +54,11 @@ func (v *view) draw(ctx context.Context, sample *pb.SampleRequest) (*Batch, erro
 	if err != nil {
 		return nil, err
 	}
-	batch, _, err := decodeBatch(reply)
-	return batch, err
+	whole, err := decodePart(reply)
+	if err != nil {
+		return nil, err
+	}
+	return whole.Batch, nil
 }
 
 // CanSample says whether Sample would be served now.

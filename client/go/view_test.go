@@ -88,8 +88,8 @@ func TestEpisodesAreListedThroughAllPages(t *testing.T) {
 func TestJoinRepeatsTheSpareColumnOfTextToReachTheLongestEpisode(t *testing.T) {
 	partOf := func(texts ...string) *part {
 		width := int64(len(texts))
-		return &part{Batch: &Batch{Data: TensorDict{"text": OfStrings(texts, 1, width)}, Size: []int64{1, width}, Slices: []Slice{{Length: width - 1, Fresh: true}}}}
+		return &part{hasSparePadding: true, Batch: &Batch{Data: TensorDict{"text": OfStrings(texts, 1, width)}, Size: []int64{1, width}, Slices: []Slice{{Length: width - 1, Fresh: true}}}}
 	}
-	batch := must(join([]*part{partOf("a", "pad"), partOf("b", "cc", "", "spare")}, joinOptions{2, 1, 1, true}, rand.New(rand.NewPCG(1, 1))))
+	batch := must(join([]*part{partOf("a", "pad"), partOf("b", "cc", "", "spare")}, joinOptions{2, 1, 1}, rand.New(rand.NewPCG(1, 1))))
 	equal(t, batch.Data.At("text"), OfStrings([]string{"a", "pad", "pad", "b", "cc", ""}, 2, 3))
 }

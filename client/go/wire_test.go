@@ -18,17 +18,20 @@ func FuzzDecodeBatch(f *testing.F) {
 		layout.Nodes = append(layout.Nodes, &pb.Layout_Node{BatchSize: size})
 		slices := &pb.Slices{StreamNames: []string{"a"}, StreamIds: []uint64{1}, Streams: []uint32{0, 0}, Starts: []int64{0, 3}, Lengths: []int64{3, 3}}
 		seed := bytes.Join(must(seal(&pb.SampleResponse{Batch: layout, Slices: slices}, data)), nil)
-		_, _, err := decodeBatch(seed)
+		_, err := decodePart(seed)
 		check(err)
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, reply []byte) {
-		batch, _, err := decodeBatch(reply)
+		batch, err := decodePart(reply)
 		if err != nil || len(batch.Slices) == 0 || count(batch.Size) > 1000 {
 			return
 		}
 		equal(t, int64(len(batch.Handles())), count(batch.Size))
-		joined := must(join([]*part{{Batch: batch}}, joinOptions{len(batch.Slices), 1, 1, !(&part{Batch: batch}).lacksSparePadding()}, rand.New(rand.NewPCG(1, 1))))
+		// Join it as padded episodes whenever its shape allows.
+		batch.hasSparePadding = true
+		batch.hasSparePadding = !batch.lacksSparePadding()
+		joined := must(join([]*part{batch}, joinOptions{len(batch.Slices), 1, 1}, rand.New(rand.NewPCG(1, 1))))
 		check(joined.Data.visit(nil, func(_ []string, entry Entry) error {
 			if tensor, ok := entry.(Tensor); ok {
 				return tensor.check()

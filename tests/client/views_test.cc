@@ -119,7 +119,8 @@ TEST(Join, RepeatsTheSpareColumnOfTextToReachTheLongestEpisode) {
   };
   std::vector<Part> parts = {part_of({"a", "pad"}), part_of({"b", "cc", "", "spare"})};
   std::mt19937_64 random;
-  const Batch batch = Ok(Join(parts, {2, 1, 1, nullptr, /*pads_episodes=*/true}, random));
+  for (Part& part : parts) part.has_spare_padding = true;
+  const Batch batch = Ok(Join(parts, {2, 1, 1, nullptr}, random));
   EXPECT_TRUE(batch.data.At({"text"}) ==
               Tensor::OfText({"a", "pad", "pad", "b", "cc", ""}, {2, 3}));
 }
