@@ -6,8 +6,8 @@ include(GNUInstallDirs)
 # The public headers, moved under replayring/ so that none can hide a user's own. Those of common/
 # keep the place that they were released in, replayring/tensor/.
 set(staged ${PROJECT_BINARY_DIR}/include/replayring)
-set(client_headers batch client connection epoch_reader options prefetcher table timeout view
-                   writer)
+set(client_headers batch call client connection epoch_reader options prefetcher table timeout
+                   view writer)
 set(common_headers base/errors base/mutex base/rope tensor/dtype tensor/key tensor/scalar
                    tensor/schema tensor/tensor tensor/tensordict wire/envelope)
 list(TRANSFORM client_headers PREPEND client/cpp/)

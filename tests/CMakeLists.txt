@@ -21,7 +21,8 @@ add_test(NAME unit COMMAND unit_tests --gtest_brief=1)
 set_tests_properties(unit PROPERTIES LABELS unit)
 
 add_executable(client_tests
-  client/client_test.cc client/daemon_process.cc client/shards_test.cc client/views_test.cc)
+  client/client_test.cc client/daemon_process.cc client/local_channel_test.cc client/shards_test.cc
+  client/views_test.cc)
 target_link_libraries(client_tests PRIVATE replayring::client nlohmann_json::nlohmann_json test_support)
 target_compile_definitions(client_tests PRIVATE
   DAEMON_PATH="$<TARGET_FILE:replayring>" VECTORS_PATH="${CMAKE_CURRENT_SOURCE_DIR}/vectors")

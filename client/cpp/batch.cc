@@ -53,6 +53,8 @@ bool Describes(const v1::Slices& slices, const Shape& size) {
 }  // namespace
 
 absl::StatusOr<Batch> Batch::Decode(const v1::SampleResponse& response, const Rope& data) {
+  if (response.shared_size() != 0 && response.shared_size() != data.size())
+    return MalformedReply("it lies outside the buffer that the daemon was lent");
   Batch batch;
   RR_ASSIGN_OR_RETURN(batch.data, FromReply(DecodeTensorDict(response.batch(), data)));
   const v1::Slices& slices = response.slices();

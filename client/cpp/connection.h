@@ -1,6 +1,6 @@
 #pragma once
 
-// The channel to one daemon. This is the client's only contact with gRPC.
+// The calls to one daemon: their retries, timeouts and tokens, and the choice of a transport.
 
 #include <atomic>
 #include <cstddef>
@@ -11,6 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "client/cpp/call.h"
 #include "client/cpp/options.h"
 #include "common/base/errors.h"
 #include "common/base/mutex.h"
@@ -18,13 +19,10 @@
 
 namespace replayring::client {
 
-// Whether the call may succeed if it is simply made again after a pause.
-bool IsTransient(const absl::Status& status);
-
-// Whether the daemon could not be reached, did not answer, or is starting or stopping.
-bool IsAbsence(const absl::Status& status);
-// The error of a daemon that does not answer.
-absl::Status Silence(const std::string& address);
+class GrpcChannel;
+class LocalChannel;
+class SharedMemory;
+class Token;
 
 // The pauses between retries.
 class Backoff {
@@ -36,32 +34,6 @@ class Backoff {
 };
 
 CondVar::TimePoint ToTimePoint(absl::Time deadline);
-
-// Lets another thread end the calls that are made with it. Thread-safe.
-class Canceller {
- public:
-  void Cancel();
-  bool cancelled() const;
-  // `cancel` ends the call in progress, and is null between calls.
-  void Watch(std::function<void()> cancel);
-
- private:
-  mutable Mutex mutex_;
-  bool cancelled_ ABSL_GUARDED_BY(mutex_) = false;
-  std::function<void()> cancel_ ABSL_GUARDED_BY(mutex_);
-};
-
-// One thread may send while another receives.
-class WriteCall {
- public:
-  virtual ~WriteCall() = default;
-  // False once the call is over.
-  virtual bool Send(const Rope& message) = 0;
-  virtual void StopSending() = 0;
-  virtual std::optional<Rope> Receive() = 0;
-  // For when Receive has returned nothing and no Send is in progress.
-  virtual absl::Status Finish() = 0;
-};
 
 struct CallOptions {
   absl::Time deadline;
@@ -115,13 +87,27 @@ class Connection {
   Presence& presence() { return presence_; }
 
  private:
-  class Grpc;
+  class Write;
 
-  absl::StatusOr<Rope> Send(const char* method, Rope request, const CallOptions& options,
-                            bool& has_new_token);
+  absl::StatusOr<CallTerms> TermsOf(const CallOptions& options);
+  // Makes the call again if it is refused for a token that has been replaced since.
+  absl::StatusOr<Rope> Send(const char* method, const Rope& request, const CallOptions& options);
+  absl::StatusOr<Rope> Carry(const char* method, Rope request, const CallOptions& options,
+                             CallTerms terms);
+  absl::Time GiveUpTime(const CallOptions& options, size_t request_bytes) const;
+  bool HasNewToken(const std::string& used, const absl::Status& outcome);
+  absl::Status Diagnose(const absl::Status& status);
 
   const std::string address_;
-  const std::unique_ptr<Grpc> grpc_;
+  const bool has_tls_;
+  const std::unique_ptr<Token> token_;
+  const std::unique_ptr<GrpcChannel> grpc_;
+  // Both are null without ClientOptions::shared_memory.
+  const std::unique_ptr<LocalChannel> local_;
+  const std::unique_ptr<SharedMemory> shared_memory_;
+  std::atomic<bool> has_answered_ = false;
+  Mutex mutex_;
+  std::string place_ ABSL_GUARDED_BY(mutex_);
   Presence presence_;
   // In bytes. Deadlines allow for the time that another reply of this size would take.
   std::atomic<size_t> largest_reply_ = 0;

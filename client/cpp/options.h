@@ -23,7 +23,8 @@ struct ClientOptions {
   // The default for every wait. A call keeps trying for this long while the daemon is away.
   absl::Duration timeout = absl::Seconds(60);
   std::optional<TlsOptions> tls;
-  // Batches from a single daemon on this machine come through memory that it is lent.
+  // Samples, updates and writes reach each daemon on this machine through its local channel and
+  // memory that it is lent. If false, everything goes over gRPC.
   bool shared_memory = true;
   // In place of `token`: a file that holds one. Calls and open writers follow its changes.
   std::string token_file;

@@ -9,18 +9,15 @@ absl::StatusOr<Rope> Session::Call(size_t shard, const char* method, const Rope&
   return ParseReply(reply, response);
 }
 
-absl::StatusOr<std::optional<Batch>> Session::SampleOnly(Rope request, const CallOptions& options,
+absl::StatusOr<std::optional<Batch>> Session::SampleOnly(const Rope& request,
+                                                         const CallOptions& options,
                                                          bool contiguous) {
-  const SharedMemory::Loan loan = shared_memory_.Lend(request);
   RR_ASSIGN_OR_RETURN(const std::optional<Rope> reply,
                       shards_.CallOnly("Sample", request, options));
   if (!reply) return std::optional<Batch>();
   v1::SampleResponse response;
-  RR_ASSIGN_OR_RETURN(const Rope on_wire, ParseReply(*reply, response));
-  if (shares_memory_) shared_memory_.Prepare(loan, on_wire.size(), *shards_.connections()[0]);
-  RR_ASSIGN_OR_RETURN(
-      const Rope data,
-      SharedMemory::DataOf(loan, response, contiguous ? buffers_.Join(on_wire) : on_wire));
+  RR_ASSIGN_OR_RETURN(Rope data, ParseReply(*reply, response));
+  if (contiguous && response.shared_size() == 0) data = buffers_.Join(data);
   RR_ASSIGN_OR_RETURN(Batch batch, Batch::Decode(response, data));
   return std::optional(std::move(batch));
 }

@@ -9,7 +9,6 @@
 #include "client/cpp/gatherer.h"
 #include "client/cpp/recycled_buffers.h"
 #include "client/cpp/shards.h"
-#include "client/cpp/shared_memory.h"
 #include "client/cpp/timeout.h"
 #include "client/cpp/update_queue.h"
 
@@ -19,9 +18,7 @@ namespace replayring::client {
 class Session {
  public:
   Session(std::vector<std::string> addresses, const ClientOptions& options)
-      : shards_(std::move(addresses), options),
-        timeout_(options.timeout),
-        shares_memory_(options.shared_memory) {}
+      : shards_(std::move(addresses), options), timeout_(options.timeout) {}
 
   Shards& shards() { return shards_; }
   RecycledBuffers& buffers() { return buffers_; }
@@ -34,7 +31,7 @@ class Session {
                             google::protobuf::MessageLite& response, const CallOptions& options);
 
   // Nothing if there are several shards.
-  absl::StatusOr<std::optional<Batch>> SampleOnly(Rope request, const CallOptions& options,
+  absl::StatusOr<std::optional<Batch>> SampleOnly(const Rope& request, const CallOptions& options,
                                                   bool contiguous);
 
   // Whether there is one daemon, and round trips to it are slow enough to be worth overlapping.
@@ -53,8 +50,6 @@ class Session {
  private:
   Shards shards_;
   const absl::Duration timeout_;
-  const bool shares_memory_;
-  SharedMemory shared_memory_;
   RecycledBuffers buffers_;
   Mutex mutex_;
   // By table and view.

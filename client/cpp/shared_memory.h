@@ -3,8 +3,9 @@
 #include <cstddef>
 #include <memory>
 
-#include "client/cpp/connection.h"
-#include "replayring/v1/service.pb.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "common/base/rope.h"
 
 namespace replayring::client {
 
@@ -14,19 +15,21 @@ class SharedMemory {
   struct Buffer;
   // The buffer is used again once all copies of this are gone.
   using Loan = std::shared_ptr<Buffer>;
+  // Calls ShareMemory.
+  using Invite = absl::FunctionRef<absl::StatusOr<Rope>()>;
 
   SharedMemory();
 
   // Null unless one is free. It adds the buffer to the request.
   Loan Lend(Rope& request);
-  // The data of a reply to that request.
-  static absl::StatusOr<Rope> DataOf(const Loan& loan, const v1::SampleResponse& response,
-                                     Rope on_wire);
-  // For a reply that came by the wire: prepares a buffer for the next of its size.
-  void Prepare(const Loan& unused, size_t size, Connection& connection);
+  // Returns the reply to that request, with the bytes in the buffer as its `data`. After one that
+  // came by the wire, it prepares a buffer for the next of its size.
+  Rope Complete(const Loan& loan, Rope reply, Invite invite);
 
  private:
   struct Pool;
+
+  void Prepare(size_t size, Invite invite);
 
   // Shared with the batches, which may outlive the client.
   const std::shared_ptr<Pool> pool_;

@@ -1,8 +1,8 @@
 // The C++ side of `./run bench`. Each measurement prints lines of "NAME SECONDS".
 //
 //   bench_peer serve                        the bare gRPC server
-//   bench_peer sample DAEMON BARE TABLE     one batch, ours and bare
-//   bench_peer extend DAEMON BARE TABLE     writing one byte, ours and bare
+//   bench_peer sample DAEMON BARE TABLE     one batch: over gRPC, the local channel and bare
+//   bench_peer extend DAEMON BARE TABLE     writing one byte, in the same three ways
 //   bench_peer where                        TensorDict::Where on whole rows, and memcpy
 
 #include <chrono>
@@ -44,13 +44,12 @@ absl::Status Sample(const client::Table& table, const client::Table& near, BareC
 }
 
 // Writes one episode again and again, over a ring that is full.
-absl::Status Extend(const client::Table& table, BareClient& bare) {
+absl::Status Extend(const client::Table& table, const client::Table& near, BareClient& bare) {
   constexpr size_t kEpisodes = 40;
   constexpr size_t kMessageBytes = 1 << 20;
   RR_ASSIGN_OR_RETURN(const auto streams, table.Streams());
   RR_ASSIGN_OR_RETURN(const TensorDict episode,
                       table.Read(streams[0].name(), {.start = streams[0].end() - 1000}));
-  RR_ASSIGN_OR_RETURN(client::Writer writer, table.OpenWriter(streams[0].name()));
   const size_t messages = kEpisodes * BytesOf(episode) / kMessageBytes;
   TensorDict borrowed = episode;
   std::vector<Bytes> owners;
@@ -59,20 +58,28 @@ absl::Status Extend(const client::Table& table, BareClient& bare) {
     RR_RETURN_IF_ERROR(borrowed.Set(
         key, Tensor(leaf.dtype(), leaf.shape(), Bytes{nullptr, whole.data, whole.size})));
   }
-  const auto write = [&](const TensorDict& records) {
-    for (size_t i = 0; i < kEpisodes; ++i) RR_CHECK(writer.Extend(records).ok());
-    RR_CHECK(writer.Flush(/*durable=*/true).ok());
+  const auto time = [&](const char* name, client::Writer& writer, const TensorDict& records) {
+    const auto write = [&] {
+      for (size_t i = 0; i < kEpisodes; ++i) RR_CHECK(writer.Extend(records).ok());
+      RR_CHECK(writer.Flush(/*durable=*/true).ok());
+    };
+    Time(name, write, kEpisodes * BytesOf(episode));
   };
+  RR_ASSIGN_OR_RETURN(client::Writer writer, table.OpenWriter(streams[0].name()));
   for (int round = 0; round < 9; ++round) {
-    Time("ours", [&] { write(episode); }, kEpisodes * BytesOf(episode));
-    Time("borrowed", [&] { write(borrowed); }, kEpisodes * BytesOf(episode));
+    time("ours", writer, episode);
+    time("borrowed", writer, borrowed);
     Time("bare", [&] { bare.Put(kMessageBytes, messages); }, messages * kMessageBytes);
   }
+  RR_RETURN_IF_ERROR(writer.Close());
+  // After the others, since a stream has one writer at a time.
+  RR_ASSIGN_OR_RETURN(client::Writer local, near.OpenWriter(streams[0].name()));
+  for (int round = 0; round < 9; ++round) time("shared", local, episode);
   RR_ASSIGN_OR_RETURN(const auto after, table.Streams());
   RR_ASSIGN_OR_RETURN(const TensorDict last,
                       table.Read(after[0].name(), {.start = after[0].end() - 1000}));
   RR_CHECK(last == episode);
-  return writer.Close();
+  return local.Close();
 }
 
 absl::Status Where() {
@@ -101,7 +108,7 @@ absl::Status Main(const std::vector<std::string>& words) {
                       client::Client(words.at(1), {.shared_memory = false}).GetTable(words.at(3)));
   RR_ASSIGN_OR_RETURN(const client::Table near, client::Client(words[1]).GetTable(words[3]));
   BareClient bare(words[2]);
-  return words[0] == "sample" ? Sample(table, near, bare) : Extend(table, bare);
+  return words[0] == "sample" ? Sample(table, near, bare) : Extend(table, near, bare);
 }
 
 }  // namespace

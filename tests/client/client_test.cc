@@ -9,6 +9,7 @@
 #include <sstream>
 #include <thread>
 
+#include "absl/strings/match.h"
 #include "absl/time/clock.h"
 #include "tests/client/daemon_process.h"
 #include "tests/client/records.h"
@@ -20,7 +21,8 @@ using testing::ElementsAre;
 
 constexpr absl::Duration kBriefly = absl::Milliseconds(100);
 
-class ClientTest : public testing::Test {
+// The parameter is ClientOptions::shared_memory.
+class ClientTest : public testing::TestWithParam<bool> {
  protected:
   Table Create(const std::string& text) {
     v1::TableOptions options;
@@ -37,10 +39,13 @@ class ClientTest : public testing::Test {
   }
 
   std::optional<DaemonProcess> daemon{std::in_place};
-  Client client{daemon->address()};
+  Client client{daemon->address(), {.shared_memory = GetParam()}};
 };
 
-TEST_F(ClientTest, LentAndCompressedBatchesNeverChangeWhileTheyAreHeld) {
+INSTANTIATE_TEST_SUITE_P(Transports, ClientTest, testing::Bool(),
+                         [](const auto& info) { return info.param ? "local" : "grpc"; });
+
+TEST_P(ClientTest, LentAndCompressedBatchesNeverChangeWhileTheyAreHeld) {
   for (const char* compression : {"", "compression {key {path: 'filler'} codec: CODEC_LZ4}",
                                   "compression {key {path: 'filler'} codec: CODEC_ZSTD}"}) {
     const Table table = Create(absl::StrCat("stream_capacity: 99 ", compression));
@@ -52,7 +57,7 @@ TEST_F(ClientTest, LentAndCompressedBatchesNeverChangeWhileTheyAreHeld) {
     }
     std::stringstream maps;
     maps << std::ifstream("/proc/self/maps").rdbuf();
-    EXPECT_THAT(maps.str(), testing::HasSubstr("replayring-batch"));
+    EXPECT_EQ(absl::StrContains(maps.str(), "replayring-batch"), GetParam());
     for (const Batch& batch : held) {
       EXPECT_EQ(ValuesOf(batch.data)[8], batch.slices[8].start);
       EXPECT_TRUE(batch.data.At({"filler"}) == Records(0, {9}, 9000).At({"filler"}));
@@ -61,7 +66,7 @@ TEST_F(ClientTest, LentAndCompressedBatchesNeverChangeWhileTheyAreHeld) {
   }
 }
 
-TEST_F(ClientTest, SamplesFreshWindowsFirstWithMarks) {
+TEST_P(ClientTest, SamplesFreshWindowsFirstWithMarks) {
   const Table table = Filled("stream_capacity: 16 slice_len: 3", 6);
   const Batch batch = Ok(table.Sample(3));
   EXPECT_THAT(batch.data.batch_size(), ElementsAre(3, 3));
@@ -75,7 +80,7 @@ TEST_F(ClientTest, SamplesFreshWindowsFirstWithMarks) {
   EXPECT_EQ(Ok(table.Sample(1, {.keys = {{"value"}}})).data.Leaves().size(), 1);
 }
 
-TEST_F(ClientTest, ABatchKeepsItsMemoryUntilItIsGone) {
+TEST_P(ClientTest, ABatchKeepsItsMemoryUntilItIsGone) {
   const Table table = Create("stream_capacity: 9 slice_len: 1");
   Ok(Ok(table.OpenWriter("a")).Extend(Records(0, {4}, 500'000)));
   const Batch held = Ok(table.Sample(1));
@@ -87,7 +92,7 @@ TEST_F(ClientTest, ABatchKeepsItsMemoryUntilItIsGone) {
   EXPECT_THAT(ValuesOf(held.data), ElementsAre(0));
 }
 
-TEST_F(ClientTest, AppendedRecordsArriveWithoutAFlush) {
+TEST_P(ClientTest, AppendedRecordsArriveWithoutAFlush) {
   const Table table = Create("stream_capacity: 16 slice_len: 2");
   Writer writer = Ok(table.OpenWriter("a"));
   EXPECT_FALSE(Ok(table.CanSample(1)));
@@ -96,7 +101,7 @@ TEST_F(ClientTest, AppendedRecordsArriveWithoutAFlush) {
   EXPECT_THAT(ValuesOf(Ok(table.Sample(1)).data), ElementsAre(0, 1));
 }
 
-TEST_F(ClientTest, KeepsEveryDTypeBitForBit) {
+TEST_P(ClientTest, KeepsEveryDTypeBitForBit) {
   TensorDict records({2});
   for (int number = 1; number < static_cast<int>(DType::kString); ++number) {
     const auto dtype = static_cast<DType>(number);
@@ -121,7 +126,7 @@ TEST_F(ClientTest, KeepsEveryDTypeBitForBit) {
   EXPECT_TRUE(Fails(client.Fetch("policy", version, kBriefly), Reason::kTimeout, "newer than"));
 }
 
-TEST_F(ClientTest, ARefusedRecordLeavesTheWriterUsable) {
+TEST_P(ClientTest, ARefusedRecordLeavesTheWriterUsable) {
   const Table table =
       Create("stream_capacity: 9 fallback: FALLBACK_PRIORITY priority_key { path: 'value' }");
   Writer writer = Ok(table.OpenWriter("a"));
@@ -140,7 +145,7 @@ TEST_F(ClientTest, ARefusedRecordLeavesTheWriterUsable) {
   EXPECT_THAT(ValuesOf(Ok(table.Read("a"))), ElementsAre(0, 1));
 }
 
-TEST_F(ClientTest, AVectorWriterLeavesOutMaskedRows) {
+TEST_P(ClientTest, AVectorWriterLeavesOutMaskedRows) {
   const Table table = Create("stream_capacity: 9 slice_len: 3");
   {
     VectorWriter writer = Ok(table.OpenVectorWriter({"a", "b"}));
@@ -150,7 +155,7 @@ TEST_F(ClientTest, AVectorWriterLeavesOutMaskedRows) {
   EXPECT_THAT(ValuesOf(Ok(table.Sample(2)).data), ElementsAre(101, 3, 4, 0, 1, 2));
 }
 
-TEST_F(ClientTest, APausedDaemonBlocksAWriterAtItsLimitAndLosesNothing) {
+TEST_P(ClientTest, APausedDaemonBlocksAWriterAtItsLimitAndLosesNothing) {
   const Table table = Create("stream_capacity: 9999");
   Writer writer = Ok(table.OpenWriter("a", {.max_bytes = 100'000}));
   Ok(writer.Append(Records(0, {}, 991)));
@@ -164,7 +169,7 @@ TEST_F(ClientTest, APausedDaemonBlocksAWriterAtItsLimitAndLosesNothing) {
   EXPECT_EQ(ValuesOf(Ok(table.Read("a"))), Count(0, 5001));
 }
 
-TEST_F(ClientTest, PacingReachesTheWriter) {
+TEST_P(ClientTest, PacingReachesTheWriter) {
   const Table table = Filled("stream_capacity: 9999 samples_per_insert: 1 ratio_tolerance: 5", 5);
   Writer writer = Ok(table.OpenWriter("a"));
   EXPECT_TRUE(Fails(writer.Extend(Records(5, {3000}), absl::Seconds(1)), Reason::kTimeout,
@@ -174,7 +179,7 @@ TEST_F(ClientTest, PacingReachesTheWriter) {
   Ok(writer.Close());
 }
 
-TEST_F(ClientTest, UpdatesOfAllKindsAreAppliedInOrder) {
+TEST_P(ClientTest, UpdatesOfAllKindsAreAppliedInOrder) {
   const Table table =
       Filled("stream_capacity: 4 slice_len: 2 fallback: FALLBACK_PRIORITY priority_alpha: 1", 4);
   const Batch batch = Ok(table.Sample(2));
@@ -199,7 +204,7 @@ TEST_F(ClientTest, UpdatesOfAllKindsAreAppliedInOrder) {
   EXPECT_THAT(Ok(table.Update(batch.Handles(), patch)), testing::Each(Outcome::kStaleOrMasked));
 }
 
-TEST_F(ClientTest, APrefetcherIsBoundedAndPassesErrorsOn) {
+TEST_P(ClientTest, APrefetcherIsBoundedAndPassesErrorsOn) {
   const Table table = Filled("stream_capacity: 99 slice_len: 1 fallback: FALLBACK_NONE", 5);
   const auto batches = table.Batches(1, 2, {absl::Seconds(1)});
   while (Ok(table.Stats()).sampled() < 2) std::this_thread::yield();
@@ -214,7 +219,7 @@ TEST_F(ClientTest, APrefetcherIsBoundedAndPassesErrorsOn) {
   EXPECT_TRUE(Ok(client.ListTables()).empty());
 }
 
-TEST_F(ClientTest, AWriterResendsWhatACrashLost) {
+TEST_P(ClientTest, AWriterResendsWhatACrashLost) {
   const std::string folder = absl::StrCat(testing::TempDir(), "replayring-", getpid());
   const std::string address = daemon->address();
   const std::vector<std::string> flags = {"--data-dir", folder};

@@ -49,10 +49,23 @@ def launchers(tmp_path_factory):
         }
 
 
-@pytest.fixture(params=["python", "cpp", pytest.param("go", marks=needs(BIN / "go_peer"))])
+def pytest_generate_tests(metafunc):
+    """Python and C++ use the local channel. A module with BOTH_TRANSPORTS also runs without it."""
+    chosen = [mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")]
+    if "start_peer" not in metafunc.fixturenames or "start_peer" in chosen:
+        return
+    kinds = ["python", "cpp", pytest.param("go", marks=needs(BIN / "go_peer"))]
+    if getattr(metafunc.module, "BOTH_TRANSPORTS", False):
+        kinds += ["python_grpc", "cpp_grpc"]
+    metafunc.parametrize("start_peer", kinds, indirect=True)
+
+
+@pytest.fixture
 def start_peer(request, launchers):
+    language = request.param.removesuffix("_grpc")
+    options = {} if language == request.param else {"shared_memory": False}
     with contextlib.ExitStack() as stack:
-        yield lambda: stack.enter_context(Peer(launchers[request.param]))
+        yield lambda: stack.enter_context(Peer(launchers[language], **options))
 
 
 @pytest.fixture

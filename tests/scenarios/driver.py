@@ -35,8 +35,9 @@ def batches_of(epoch):
 class Peer(contextlib.AbstractContextManager):
     """`peer.sample(slices=2)` runs a command and returns its result. It is thread-safe."""
 
-    def __init__(self, launch):
+    def __init__(self, launch, **client_options):
         """`launch` starts a program with the given standard streams, and returns its id."""
+        self._client_options = client_options
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
         (its_input, commands), (replies, its_output) = os.pipe(), os.pipe()
         self.pid = launch(its_input, its_output, self._log.fileno())
@@ -60,6 +61,8 @@ class Peer(contextlib.AbstractContextManager):
 
     def start(self, do, **arguments):
         """Returns a future."""
+        if do == "connect":
+            arguments = self._client_options | arguments
         number, future = next(self._ids), Future()
         self._waiting[number] = future
         line = json.dumps({"id": number, "do": do, **arguments}, default=str) + "\n"

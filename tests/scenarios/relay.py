@@ -32,6 +32,9 @@ class Relay(grpc.GenericRpcHandler, contextlib.AbstractContextManager):
     def service(self, details):
         headers = [(k, v) for k, v in details.invocation_metadata if k in _PASSED_ON]
         name = details.method.rpartition("/")[2]
+        if name == "OpenLocalChannel":
+            # Calls would go past it. So it lacks the method, as an older daemon does.
+            return None
 
         # On the wire, a unary call is a stream of one message each way.
         def forward(requests, context):

@@ -13,6 +13,8 @@ from tests.support.processes import eventually, paused
 from tests.support.proxy import Proxy
 from tests.support.records import steps, write
 
+BOTH_TRANSPORTS = True
+
 
 @contextlib.contextmanager
 def actors(peer, table, names):
@@ -47,7 +49,9 @@ def test_learners_go_on_without_a_shard_and_its_writers_resend(start_peer, tmp_p
         cluster.listed[1] = link.address
         table = cluster.start_all().client().create_table("t", stream_capacity=10**6, slice_len=4)
         names = names_on(table)
-        peer.connect(cluster.listed[0])
+        # The local channel would go past the link.
+        transport = {"shared_memory": False} if fault == "cut off" else {}
+        peer.connect(cluster.listed[0], **transport)
         with actors(peer, table, names), contextlib.ExitStack() as trouble:
             before = peer.sample(slices=300, peek=True)
             assert (set(before.streams), before.missing) == (set(names), [])
@@ -60,7 +64,7 @@ def test_learners_go_on_without_a_shard_and_its_writers_resend(start_peer, tmp_p
                 link.loses_replies = True
                 trouble.callback(link.cut)
             # It waits for the shard at the same time as the other.
-            impatient.run("connect", address=cluster.listed[0], timeout=0.2)
+            impatient.run("connect", address=cluster.listed[0], timeout=0.2, **transport)
             found = impatient.start("table")
             for _ in range(30):
                 batch = peer.sample(slices=16)
@@ -122,7 +126,7 @@ def test_a_distant_shard_is_taken_back(peer):
         table = cluster.start_all().client().create_table("t", stream_capacity=9)
         name = names_on(table)[1]
         write(table, steps(1), name)
-        peer.connect(cluster.listed[0])
+        peer.connect(cluster.listed[0], shared_memory=False)
         link.delay = 0.05
         with paused(cluster.servers[1].process):
             assert peer.stats().missing == [1]

@@ -6,6 +6,8 @@ from tests.scenarios.driver import fails
 from tests.support.processes import eventually
 from tests.support.records import steps, stored, write
 
+BOTH_TRANSPORTS = True
+
 
 def test_a_new_writer_fences_the_old_one_and_resumes_only_after_a_close(peer, server, client):
     table = client.create_table("t", stream_capacity=99, slice_len=4, fallback="none")

@@ -81,7 +81,7 @@ def test_a_far_learner_has_several_requests_on_their_way(peer, server, client):
     write(table, steps(1))
     with Proxy(server.address) as link:
         link.delay = 0.005
-        peer.connect(link.address).prefetch(slices=1, ahead=8)
+        peer.connect(link.address, shared_memory=False).prefetch(slices=1, ahead=8)
         starts = peer.next().starts
         eventually(lambda: table.stats().waiting_samplers == 8)
         write(table, steps(29))

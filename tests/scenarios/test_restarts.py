@@ -8,6 +8,8 @@ from tests.support.processes import IS_LONG, eventually, paused
 from tests.support.proxy import Proxy
 from tests.support.records import steps, stored, write
 
+BOTH_TRANSPORTS = True
+
 
 def test_each_record_is_stored_once_through_crashes(peer, start_shards, tmp_path):
     cluster = start_shards(1, folder=tmp_path)
@@ -72,7 +74,7 @@ def test_a_daemon_that_is_away_is_unavailable(peer, start_shards):
 def test_a_lost_acknowledgement_stores_nothing_twice(peer, server, client):
     table = client.create_table("t", stream_capacity=9, slice_len=6)
     with Proxy(server.address) as link:
-        writer = peer.connect(link.address).writer("env").store(0, 1)
+        writer = peer.connect(link.address, shared_memory=False).writer("env").store(0, 1)
         link.loses_replies = True
         writer.extend(1, 4)
         eventually(lambda: table.stats().size == 5)
@@ -88,7 +90,7 @@ def test_cuts_at_any_moment_lose_and_double_nothing(peer, server, client):
     table = client.create_table("t", stream_capacity=10**5, slice_len=10)
     dice, count = random.Random(1), 0
     with Proxy(server.address) as link:
-        writer = peer.connect(link.address).writer("a", "b", max_bytes=20_000)
+        writer = peer.connect(link.address, shared_memory=False).writer("a", "b", max_bytes=20_000)
         for _ in range(400):
             size = dice.randrange(100)
             writer.extend(count, size)
@@ -117,7 +119,9 @@ if IS_LONG:
     def test_keepalive_notices_a_frozen_daemon(peer, server, client):
         table = client.create_table("t", stream_capacity=9)
         with Proxy(server.address) as link:
-            batch = peer.connect(link.address, timeout=1e9).start("sample", slices=1)
+            batch = peer.connect(link.address, shared_memory=False, timeout=1e9).start(
+                "sample", slices=1
+            )
             eventually(lambda: table.stats().waiting_samplers == 1)
             with paused(server.process):
                 # A call without a timeout never fails: it only connects again.

@@ -9,6 +9,8 @@ from tests.support.cluster import names_on
 from tests.support.processes import eventually, replace_file
 from tests.support.records import stored
 
+BOTH_TRANSPORTS = True
+
 
 @pytest.fixture
 def guarded(start_shards, tmp_path):
