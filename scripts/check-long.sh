@@ -55,7 +55,7 @@ check_fuzz() {
   build_preset asan fuzzer
   export -f fuzz_target
   # shellcheck disable=SC2016
-  printf '%s\n' "${FUZZ_TARGETS:-codec requests folder decompression configuration}" |
+  printf '%s\n' "${FUZZ_TARGETS:-codec requests frames folder decompression configuration}" |
     cache=$cache xargs -n 1 -P "$(nproc)" bash -c 'fuzz_target "$0"'
 }
 

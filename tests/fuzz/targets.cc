@@ -121,6 +121,7 @@ tables:
 
 constexpr Target kTargets[] = {{"codec", RunCodec, CodecSeeds},
                                {"requests", RunRequests, RequestSeeds},
+                               {"frames", RunFrames, FrameSeeds},
                                {"folder", RunFolder, FolderSeeds},
                                {"decompression", RunDecompression, DecompressionSeeds},
                                {"configuration", RunConfiguration, ConfigurationSeeds}};

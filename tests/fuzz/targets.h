@@ -28,5 +28,8 @@ std::vector<std::string> RequestSeeds();
 // A data folder whose frames are given the right checksums.
 bool RunFolder(absl::string_view input);
 std::vector<std::string> FolderSeeds();
+// What a client sends on a connection of the local channel.
+bool RunFrames(absl::string_view input);
+std::vector<std::string> FrameSeeds();
 
 }  // namespace replayring::fuzz
