@@ -76,7 +76,7 @@ void Rope::CopyTo(size_t offset, size_t size, char* out) const {
 void Rope::CopyTo(char* out) const {
   ScatteredCopier copier;
   for (const Bytes& piece : pieces_) {
-    copier.Add(out, piece.data, piece.size);
+    if (piece.data != out) copier.Add(out, piece.data, piece.size);
     out += piece.size;
   }
   copier.Finish();

@@ -54,7 +54,8 @@ class Rope {
   // The range must lie within the rope.
   Rope Slice(size_t offset, size_t size) const;
   void CopyTo(size_t offset, size_t size, char* out) const;
-  // All of it. This is quicker where the pieces are many, and are not in the cache.
+  // All of it. This is quicker where the pieces are many, and are not in the cache. A piece may be
+  // in its place already.
   void CopyTo(char* out) const;
 
   Bytes Copy() const;

@@ -5,6 +5,8 @@
 #include <cstddef>
 #include <cstring>
 
+#include "common/base/prefetch.h"
+
 namespace replayring {
 
 // Copies runs from all over memory. It asks the cache for each run some time before it copies it,
@@ -16,8 +18,8 @@ class ScatteredCopier {
     constexpr size_t kPrefetchedBytes = 512;
     constexpr size_t kLineBytes = 64;
     const size_t ahead = std::min(size, kPrefetchedBytes);
-    for (size_t offset = 0; offset < ahead; offset += kLineBytes) __builtin_prefetch(data + offset);
-    __builtin_prefetch(data + size - 1);
+    for (size_t offset = 0; offset < ahead; offset += kLineBytes) PrefetchLine(data + offset);
+    PrefetchLine(data + size - 1);
     Run& oldest = runs_[added_++ % kDepth];
     if (added_ > kDepth) Copy(oldest);
     oldest = {out, data, size};
@@ -29,7 +31,7 @@ class ScatteredCopier {
   }
 
  private:
-  static constexpr size_t kDepth = 16;
+  static constexpr size_t kDepth = 32;
 
   struct Run {
     char* out;

@@ -62,8 +62,8 @@ Bytes PaddingAfter(size_t offset) {
   return {nullptr, kZeros, (kDataAlignment - offset % kDataAlignment) % kDataAlignment};
 }
 
-Rope Seal(const google::protobuf::MessageLite& header, const Rope& data) {
-  std::string front = header.SerializeAsString();
+Rope Seal(const google::protobuf::MessageLite& header, const Rope& data, std::string front) {
+  header.AppendToString(&front);
   if (data.size() > 0) {
     uint8_t length[kMaxVarintBytes];
     uint8_t* length_end = CodedOutputStream::WriteVarint64ToArray(data.size(), length);

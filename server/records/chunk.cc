@@ -9,7 +9,12 @@ namespace replayring {
 Chunk::Chunk(std::vector<Tensor> columns, std::vector<Run> runs, uint64_t sequence)
     : sequence(sequence), runs(std::move(runs)) {
   sources.reserve(columns.size());
-  for (Tensor& column : columns) sources.emplace_back(std::move(column));
+  for (Tensor& column : columns) AddColumn(std::move(column));
+}
+
+void Chunk::AddColumn(Tensor column) {
+  if (IsText(column.dtype())) text_fields_.push_back(sources.size());
+  sources.emplace_back(std::move(column));
 }
 
 absl::StatusOr<Chunk> Chunk::FromWriter(const std::shared_ptr<const Definition>& table,
@@ -25,7 +30,7 @@ absl::StatusOr<Chunk> Chunk::FromWriter(const std::shared_ptr<const Definition>&
 absl::Status Chunk::AddDefaults(const TableSchema& schema) {
   for (size_t field = sources.size(); field < schema.stored.fields().size(); ++field) {
     RR_ASSIGN_OR_RETURN(Tensor column, RepeatDefault(schema.StoredDefault(field), rows()));
-    sources.emplace_back(std::move(column));
+    AddColumn(std::move(column));
   }
   return absl::OkStatus();
 }

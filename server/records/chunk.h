@@ -43,6 +43,11 @@ class Chunk {
 
   int64_t rows() const { return sources[0].tensor().shape()[0]; }
   size_t bytes() const;
+  size_t TextBytes(int64_t first_row, int64_t count) const {
+    size_t bytes = 0;
+    for (const size_t field : text_fields_) bytes += sources[field].TextBytes(first_row, count);
+    return bytes;
+  }
 
   // 0 for a write that is never taken for a repeat.
   uint64_t sequence;
@@ -61,6 +66,9 @@ class Chunk {
   // A view that is being built may name a key that comes with the same change.
   const ColumnSource& SourceOf(const ViewDefinition& view, size_t field) const;
 
+  void AddColumn(Tensor column);
+
+  std::vector<size_t> text_fields_;
   std::shared_ptr<const Definition> prepared_for_;
   // The defaults of such keys.
   mutable std::list<ColumnSource> coming_;

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "server/records/by_stream.h"
 #include "server/records/record_store.h"
 #include "server/runtime/step_lock.h"
 
@@ -14,13 +15,7 @@ namespace replayring {
 // it works in steps: whoever reads a record between two of them applies that record's part first.
 class Overwrite {
  public:
-  // Rows of the sources, for the records from `position`.
-  struct Target {
-    Range positions() const { return {position, position + rows.count}; }
-
-    Placement rows;
-    int64_t position;
-  };
+  using Target = PlacedRows;
 
   // `sources` has one for each of `fields`. The targets are in order of slot and position.
   Overwrite(RecordStore& store, std::span<const size_t> fields,

@@ -11,13 +11,17 @@
 
 namespace replayring {
 
+// A longer run is pinned even if it has a place, so that it is copied outside the lock.
+inline constexpr size_t kMaxPlacedRunBytes = 8192;
+
 // Gathers some fields of slices of a store's records. Under the table's lock it only pins or copies
 // what is short, in as many steps as its caller likes. It builds the tensors outside the lock.
 class RecordReader {
  public:
-  // For about `slices` slices of up to `length` records.
+  // For about `slices` slices of up to `length` records. A field that has one of
+  // `places` is copied straight there, and then all slices must be that many and that long.
   RecordReader(std::shared_ptr<const TableSchema> schema, std::vector<size_t> fields,
-               int64_t slices, int64_t length);
+               int64_t slices, int64_t length, std::span<char* const> places = {});
 
   // What adding a slice costs, as StepLock counts it.
   static size_t CostOfSlice(const Schema& stored, std::span<const size_t> fields, int64_t length);

@@ -115,16 +115,23 @@ int64_t RecordStore::RoomToGrow(const Stream& stream) const {
 
 absl::Status RecordStore::Stage(const Chunk& chunk, std::span<const Placement> placements,
                                 DeferredCopies& copies) {
+  std::vector<PlacedRows> parts;
+  parts.reserve(placements.size());
+  for (const Placement& placement : placements) {
+    parts.push_back({placement, std::exchange(placement.stream->placed,
+                                              placement.stream->placed + placement.count)});
+  }
+  const std::vector<ColumnSource> grouped = GroupByStream(parts, chunk.sources);
   absl::Status status;
   const auto stage = [&](Ring& ring, int64_t first, int64_t count, MemoryUse use) {
     if (count == 0 || !status.ok()) return;
-    status = ring.Stage(schema()->stored, chunk.sources, first, count, pool_, use, copies);
+    status = ring.Stage(schema()->stored, grouped.empty() ? chunk.sources : grouped, first, count,
+                        pool_, use, copies);
   };
-  std::vector<Placement> by_stream(placements.begin(), placements.end());
-  std::sort(by_stream.begin(), by_stream.end());
   const size_t bytes_each = record_bytes();
   MemoryUse replacement = MemoryUse::Replacement();
-  for (const auto& [stream, first_row, count] : by_stream) {
+  for (const PlacedRows& part : parts) {
+    const auto& [stream, first_row, count] = part.rows;
     const int64_t growth = std::min(count, RoomToGrow(*stream));
     replacement.frees += (count - growth) * bytes_each;
     // The indexes grow too, even when no block is needed.
@@ -132,6 +139,7 @@ absl::Status RecordStore::Stage(const Chunk& chunk, std::span<const Placement> p
     stage(stream->ring, first_row, growth, MemoryUse::Growth());
     stage(stream->ring, first_row + growth, count - growth, replacement);
   }
+  if (!grouped.empty()) copies.Run();
   if (!status.ok()) {
     for (const Placement& placement : placements) placement.stream->ring.Abandon();
   }
@@ -163,8 +171,7 @@ void RecordStore::CommitRows(const Chunk& chunk, const Placement& rows) {
   stream->owner.sequence = std::max(stream->owner.sequence, chunk.sequence);
   arrivals_ += count;
   size_ += count;
-  for (const ColumnSource& source : chunk.sources)
-    text_bytes_ += source.TextBytes(first_row, count);
+  text_bytes_ += chunk.TextBytes(first_row, count);
   // Even if no record goes: a window that was just completed may have lost its start earlier.
   Evict(*stream, std::max(ring.oldest(), ring.end() - options().stream_capacity()));
   Trim();

@@ -47,6 +47,8 @@ struct Stream {
   SlidingVector<int64_t> gaps;
   // The last gap that is no longer among those. The stream's start counts as one.
   int64_t last_passed_gap = 0;
+  // Counts the rows that writes have tried to stage, which tells whose follow each other.
+  int64_t placed = 0;
   Owner owner;
   // The records that have been updated since the last checkpoint.
   ChangedPositions updated;
@@ -55,11 +57,6 @@ struct Stream {
 
 // Rows of a chunk or of a patch that go to one stream.
 struct Placement {
-  // The order that keeps each stream's blocks in the cache, though a vector writer's take turns.
-  bool operator<(const Placement& other) const {
-    return std::pair(stream->slot, first_row) < std::pair(other.stream->slot, other.first_row);
-  }
-
   Stream* stream;
   int64_t first_row;
   int64_t count;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -15,7 +16,9 @@ class Deck {
   explicit Deck(const PositionSet& positions);
 
   int64_t size() const { return size_; }
-  size_t bytes() const { return 2 * words_.size() * sizeof(uint64_t); }
+  size_t bytes() const {
+    return words_.size() * 2 * sizeof(uint64_t) + levels_.size() * 2 * sizeof(Node);
+  }
 
   // Removes and returns the one that has `rank` others before it.
   int64_t Take(int64_t rank);
@@ -26,13 +29,17 @@ class Deck {
   void Save(disk::Checkpoint::Positions& saved) const;
 
  private:
+  static constexpr size_t kFanOut = 8;
+  using Node = std::array<int64_t, kFanOut>;
+
   void Count(size_t word, int64_t change);
 
   // As in PositionSet.
   int64_t first_word_ = 0;
   std::vector<uint64_t> words_;
-  // A Fenwick tree of the words' counts: entry i sums the (i + 1) & -(i + 1) words up to word i.
-  std::vector<int64_t> sums_;
+  // A tree over the words, from the leaves up. A node has, for each of its children, how many
+  // positions those before it have.
+  std::vector<std::vector<Node>> levels_;
   int64_t size_ = 0;
   // None is before this one.
   int64_t oldest_ = 0;

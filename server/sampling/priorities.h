@@ -7,6 +7,12 @@
 
 namespace replayring {
 
+struct NewWeight {
+  size_t slot;
+  int64_t position;
+  double weight;
+};
+
 // The weight, (priority + 1e-8)^alpha, of every record of a table.
 struct Priorities {
   void Note(double weight) { largest = std::max(largest, weight); }

@@ -51,8 +51,14 @@ void PriorityIndex::SetWeights(int64_t position, std::span<const double> weights
 
 double PriorityIndex::Weight(int64_t position) const { return std::abs(tree_[Slot(position)]); }
 
-int64_t PriorityIndex::Find(double fraction) const {
-  const size_t ahead = (tree_.Find(fraction) + slots_ - Slot(held_.start)) % slots_;
+void PriorityIndex::SetLater(int64_t position, double weight) {
+  const size_t slot = Slot(position);
+  tree_.SetLater(slot, std::copysign(weight, tree_[slot]));
+}
+
+int64_t PriorityIndex::PositionOf(size_t slot) const {
+  const size_t oldest = Slot(held_.start);
+  const size_t ahead = slot - oldest + (slot < oldest ? slots_ : 0);
   return held_.start + static_cast<int64_t>(ahead);
 }
 

@@ -31,13 +31,20 @@ class PriorityIndex {
 
   void SetValid(Range starts, bool valid);
   void SetWeights(int64_t position, std::span<const double> weights);
+  // As WeightTree's.
+  void Prefetch(int64_t position) const { tree_.Prefetch(Slot(position)); }
+  void SetLater(int64_t position, double weight);
+  bool Settle() { return tree_.Settle(); }
   double Weight(int64_t position) const;
   Range held() const { return held_; }
   size_t slots() const { return slots_; }
   int64_t origin() const { return origin_; }
 
   // The valid start in which `fraction`, from [0, 1), of the total falls.
-  int64_t Find(double fraction) const;
+  int64_t Find(double fraction) const { return PositionOf(tree_.Find(fraction)); }
+  // For a search of its tree in steps, and the slot that it ends with.
+  const WeightTree& tree() const { return tree_; }
+  int64_t PositionOf(size_t slot) const;
 
  private:
   size_t Slot(int64_t position) const { return (position - origin_) % slots_; }

@@ -164,6 +164,15 @@ void StreamingSliceSampler::SetWeights(size_t slot, int64_t position,
   selector_->Refresh(slot);
 }
 
+void StreamingSliceSampler::SetWeights(std::span<const NewWeight> weights) {
+  std::vector<PriorityIndex>& streams = priorities_->streams;
+  for (const NewWeight& given : weights) streams[given.slot].Prefetch(given.position);
+  for (const auto& [slot, position, weight] : weights) streams[slot].SetLater(position, weight);
+  for (const NewWeight& given : weights) {
+    if (streams[given.slot].Settle()) selector_->Refresh(given.slot);
+  }
+}
+
 void StreamingSliceSampler::Choose(int64_t count, int64_t max_fresh, double beta, Random& random,
                                    Choice& choice) {
   const int64_t before = choice.size();
@@ -174,15 +183,15 @@ void StreamingSliceSampler::Choose(int64_t count, int64_t max_fresh, double beta
     records = units_->At(slot, records.start);
     fresh_.NoteServed(slot, records.stop);
   }
-  if (priorities_ != nullptr) choice.weights.resize(choice.size(), 1);
   while (epoch_ && choice.size() < before + count && !epoch_->IsOver(choice.epoch)) {
     choice.slices.push_back(epoch_->Draw(*units_, random));
   }
-  while (!epoch_ && choice.size() < before + count) {
-    const Draw draw = selector_->DrawSlice(beta, random);
-    choice.slices.push_back(draw.slice);
-    if (priorities_ != nullptr) choice.weights.push_back(draw.weight);
-  }
+  if (epoch_) return;
+  const size_t drawn = before + count - choice.size();
+  choice.slices.resize(before + count);
+  if (priorities_ != nullptr) choice.weights.resize(choice.size(), 1);
+  selector_->Draw(std::span(choice.slices).last(drawn),
+                  std::span(choice.weights).last(priorities_ != nullptr ? drawn : 0), beta, random);
 }
 
 void StreamingSliceSampler::PutBack(const Choice& choice) {

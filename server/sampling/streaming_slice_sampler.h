@@ -81,6 +81,8 @@ class StreamingSliceSampler {
   const Priorities* priorities() const { return priorities_; }
   // These need priorities. The records must be held.
   void SetWeights(size_t slot, int64_t position, std::span<const double> weights);
+  // Of several for one record, the last holds.
+  void SetWeights(std::span<const NewWeight> weights);
   // Lets a weight count towards the largest so far.
   void NoteWeight(double weight) { priorities_->Note(weight); }
 

@@ -44,6 +44,10 @@ Range TrajectoryIndex::DrawTrajectory(Random& random) const {
 }
 
 Range TrajectoryIndex::DrawSlice(Random& random) const {
+  if (entries_.size() == 1) {
+    return rules_.SliceAt(entries_.front().records,
+                          absl::Uniform<int64_t>(random, 0, Count(entries_.front())));
+  }
   const int64_t number =
       entries_.front().slices_before + absl::Uniform<int64_t>(random, 0, slice_count());
   const auto entries = entries_.items();

@@ -72,30 +72,21 @@ absl::StatusOr<Chunk> MakeChunk(Table& table, const TensorDict& records, uint64_
   return make(table.definition());
 }
 
-void NoteCompressed(const CompressedLeaves& compressed, v1::Layout& layout) {
-  if (compressed.empty()) return;
-  for (v1::Layout::Leaf& leaf : *layout.mutable_leaves()) {
-    const auto found = compressed.find(DecodeKey(leaf.key()));
-    if (found != compressed.end()) *leaf.mutable_compressed() = found->second;
-  }
-}
-
 Reply EncodeOutcomes(Outcomes outcomes) {
   v1::UpdateResponse response;
   response.set_outcomes(std::move(outcomes));
   return Reply{Seal(response)};
 }
 
-struct LentBuffer {
-  SharedBuffers* all;
-  uint64_t id;
-  uint64_t serial;
-};
-
-Reply EncodeBatch(Batch batch, const LentBuffer& lent) {
+Reply EncodeBatch(Batch batch, const SharedBuffers::Loan& loan) {
   v1::SampleResponse response;
   Rope data;
-  EncodeTensorDict(batch.records, *response.mutable_batch(), data);
+  std::string layout;
+  if (batch.plan != nullptr) {
+    layout = batch.plan->Encode(batch.columns, batch.shape, data);
+  } else {
+    EncodeTensorDict(batch.Records(), *response.mutable_batch(), data);
+  }
   *response.mutable_slices() = std::move(batch.slices);
   if (batch.firsts) {
     v1::Slices::Packed& packed = *response.mutable_slices()->mutable_packed();
@@ -104,12 +95,13 @@ Reply EncodeBatch(Batch batch, const LentBuffer& lent) {
     if (batch.weights) EncodeTensor(*batch.weights, *packed.mutable_weights(), data);
   }
   if (batch.offer) *response.mutable_offer() = *std::move(batch.offer);
-  NoteCompressed(batch.compressed, *response.mutable_batch());
-  if (lent.all != nullptr && lent.id != 0 && lent.all->Fill(lent.id, lent.serial, data)) {
+  if (loan.Fill(data)) {
     response.set_shared_size(data.size());
-    return Reply{Seal(response)};
+    return Reply{Seal(response, {}, std::move(layout))};
   }
-  return Reply{Seal(response, data), 0, std::move(batch.reserved)};
+  // Some columns may have been gathered into the buffer, which the rest did not fit into.
+  if (!loan.memory().empty()) data = data.Owned();
+  return Reply{Seal(response, data, std::move(layout)), 0, std::move(batch.reserved)};
 }
 
 }  // namespace
@@ -163,13 +155,15 @@ Attempt<Answer> Serve(const v1::SampleRequest& request, CallContext& context) {
   if (request.has_priority_beta()) sample.priority_beta = request.priority_beta();
   if (request.has_max_fresh()) sample.max_fresh = request.max_fresh();
   sample.accepted_codecs.assign(request.accepted_codecs().begin(), request.accepted_codecs().end());
-  const LentBuffer lent{context.daemon.shared_buffers, request.shared_buffer(),
-                        request.shared_serial()};
-
-  sample.is_copied = lent.id != 0;
-  auto attempt = [table, lent, sample = std::move(sample)](const Caller& caller) -> Attempt<Reply> {
+  sample.is_copied = request.shared_buffer() != 0;
+  auto attempt = [table, buffers = context.daemon.shared_buffers, id = request.shared_buffer(),
+                  serial = request.shared_serial(),
+                  sample = std::move(sample)](const Caller& caller) mutable -> Attempt<Reply> {
+    const auto loan =
+        buffers != nullptr && id != 0 ? buffers->Take(id, serial) : SharedBuffers::Loan();
+    sample.lent = loan.memory();
     RR_ASSIGN_OR_WAIT(Batch batch, SampleBatch(*table, sample, caller));
-    return EncodeBatch(std::move(batch), lent);
+    return EncodeBatch(std::move(batch), loan);
   };
   return WaitingCall{std::move(attempt), std::bind_front(&Table::Unpark, table), timeout};
 }

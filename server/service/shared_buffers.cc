@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <cstring>
 #include <vector>
@@ -70,8 +71,9 @@ struct SharedBuffers::Buffer {
 
   char* const memory;
   const size_t size;
-  Mutex mutex;
-  uint64_t serial ABSL_GUARDED_BY(mutex) = 0;
+  std::atomic<bool> is_lent_out = false;
+  // Of the last batch. Only whoever has the loan uses it.
+  uint64_t serial = 0;
 };
 
 struct SharedBuffers::Lender {
@@ -170,15 +172,25 @@ absl::StatusOr<Bytes> SharedBuffers::Borrow(const LentRequest& request) {
   return Bytes{buffer, buffer->memory + request.offset, request.size};
 }
 
-bool SharedBuffers::Fill(uint64_t id, uint64_t serial, const Rope& data) {
+SharedBuffers::Loan SharedBuffers::Take(uint64_t id, uint64_t serial) {
   const std::shared_ptr<Buffer> buffer = Find(id);
-  if (buffer == nullptr) return false;
+  if (buffer == nullptr || buffer->is_lent_out.exchange(true)) return {};
+  Loan loan;
+  loan.buffer_ = {buffer.get(), [buffer](Buffer* /*same*/) { buffer->is_lent_out = false; }};
+  loan.serial_ = serial;
   // A call that its client has given up must not write over the batch of a later one.
-  const MutexLock lock(buffer->mutex);
-  if (serial <= buffer->serial) return false;
-  buffer->serial = serial;
-  if (data.size() == 0 || data.size() > buffer->size) return false;
-  data.CopyTo(buffer->memory);
+  return serial > buffer->serial ? std::move(loan) : Loan();
+}
+
+std::span<char> SharedBuffers::Loan::memory() const {
+  return buffer_ != nullptr ? std::span(buffer_->memory, buffer_->size) : std::span<char>();
+}
+
+bool SharedBuffers::Loan::Fill(const Rope& data) const {
+  if (buffer_ == nullptr) return false;
+  buffer_->serial = serial_;
+  if (data.size() == 0 || data.size() > buffer_->size) return false;
+  data.CopyTo(buffer_->memory);
   return true;
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <thread>
 
@@ -21,6 +22,8 @@ namespace replayring {
 // daemon only maps it, and writes nothing there but a batch that was asked for with its id.
 // Thread-safe.
 class SharedBuffers {
+  struct Buffer;
+
  public:
   // If the system does not allow its socket, it takes no buffers.
   SharedBuffers(const Environment& environment, ConnectionLimit& connections);
@@ -29,13 +32,25 @@ class SharedBuffers {
   SharedBuffers& operator=(const SharedBuffers&) = delete;
 
   const v1::ShareMemoryResponse& invitation() const { return invitation_; }
-  // False if the data has to go by the wire.
-  bool Fill(uint64_t id, uint64_t serial, const Rope& data);
+  // A buffer that one call has to itself.
+  class Loan {
+   public:
+    // Empty if the data has to go by the wire.
+    std::span<char> memory() const;
+    // False if the data does not fit.
+    bool Fill(const Rope& data) const;
+
+   private:
+    friend class SharedBuffers;
+    // Letting go of it ends the loan.
+    std::shared_ptr<Buffer> buffer_;
+    uint64_t serial_ = 0;
+  };
+  Loan Take(uint64_t id, uint64_t serial);
   // The client can still change these bytes, so they must be copied before they are looked at.
   absl::StatusOr<Bytes> Borrow(const LentRequest& request);
 
  private:
-  struct Buffer;
   struct Lender;
 
   // Null if there is none.

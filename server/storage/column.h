@@ -27,9 +27,10 @@ class Column {
     return std::visit([&](auto& c) { return c.Reserve(positions, pool); }, kind_);
   }
 
-  // Lets go of the blocks that lie wholly before `position`.
-  void DropBefore(int64_t position) {
-    std::visit([&](auto& c) { c.DropBefore(position); }, kind_);
+  // Lets go of the blocks that lie wholly before `position`. Returns the position at which the
+  // next one can go, or an earlier one.
+  int64_t DropBefore(int64_t position) {
+    return std::visit([&](auto& c) { return c.DropBefore(position); }, kind_);
   }
 
   // Takes back the rows from `position`, which nobody may have read.
@@ -54,6 +55,11 @@ class Column {
     const auto* numbers = std::get_if<FixedColumn>(&kind_);
     numbers != nullptr ? numbers->Read(positions, gather)
                        : std::get<PackedColumn>(kind_).Read(positions, gather);
+  }
+
+  // Asks the cache for what Read will need to find that position. Each level needs the one before.
+  void Prefetch(int level, int64_t position) const {
+    if (const auto* numbers = std::get_if<FixedColumn>(&kind_)) numbers->Prefetch(level, position);
   }
 
   // Without their lengths.

@@ -11,6 +11,8 @@ namespace {
 constexpr size_t kMinBlockBytes = 256;
 // Below this size, the bookkeeping of more blocks would cost more than their smaller waste saves.
 constexpr size_t kSmallBlockBytes = 2048;
+constexpr size_t kShortBlockRows = 16;
+constexpr size_t kLongBlockRows = 1024;
 constexpr size_t kMaxBlockBytes = size_t{256} << 10;
 // A column's first and last blocks are partly empty. This keeps the waste near 1/32.
 constexpr int64_t kBlocksPerColumn = 32;
@@ -26,7 +28,14 @@ bool HeldByOthers(const Block& block) {
 int64_t FixedColumn::RowsInNewBlock(int64_t held) const {
   const size_t wanted = std::max<size_t>(held / kBlocksPerColumn,
                                          std::min<size_t>(held / 8, kSmallBlockBytes / row_bytes_));
-  const size_t rows = std::clamp(wanted, kMinBlockBytes / row_bytes_, kMaxBlockBytes / row_bytes_);
+  const size_t least = row_bytes_ >= kMinDeferredBytes
+                           ? 1
+                           : std::max(kMinBlockBytes / row_bytes_,
+                                      std::min(kShortBlockRows, kSmallBlockBytes / row_bytes_));
+  // Find is quickest once the size has stopped growing, which this makes early for narrow rows.
+  const size_t most = std::min(kMaxBlockBytes / row_bytes_,
+                               std::max(kLongBlockRows, kSmallBlockBytes / row_bytes_));
+  const size_t rows = std::clamp(wanted, least, most);
   // With powers of two a shift finds a row's block, and a freed block fits the next one.
   return static_cast<int64_t>(std::bit_floor(std::max<size_t>(rows, 1)));
 }
@@ -75,8 +84,9 @@ absl::Status FixedColumn::Reserve(Range positions, BlockPool& pool) {
   return absl::OkStatus();
 }
 
-void FixedColumn::DropBefore(int64_t position) {
+int64_t FixedColumn::DropBefore(int64_t position) {
   while (!extents_.empty() && extents_.front().end() <= position) extents_.pop_front();
+  return extents_.empty() ? position : extents_.front().end();
 }
 
 void FixedColumn::DropFrom(int64_t position) {

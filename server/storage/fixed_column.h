@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
 
+#include "common/base/prefetch.h"
 #include "server/storage/block_pool.h"
 #include "server/storage/column_source.h"
 #include "server/storage/gather.h"
@@ -19,7 +21,7 @@ class FixedColumn {
   absl::Status Append(const SourceRows& rows, int64_t held, BlockPool& pool, MemoryUse use,
                       DeferredCopies& copies);
   absl::Status Reserve(Range positions, BlockPool& pool);
-  void DropBefore(int64_t position);
+  int64_t DropBefore(int64_t position);
   void DropFrom(int64_t position);
   void Overwrite(const SourceRows& rows, BlockPool& pool);
   void Read(Range positions, Gather& gather) const {
@@ -28,6 +30,13 @@ class FixedColumn {
     positions.stop <= extent.end()
         ? gather.Add(extent.block, Address(extent, positions.start), positions.size())
         : ReadParts(positions, gather);
+  }
+  void Prefetch(int level, int64_t position) const {
+    if (extents_.empty()) return;
+    const Extent& last = extents_.back();
+    const size_t back =
+        level == 0 ? 0 : (last.end() - 1 - position) >> std::countr_zero<uint64_t>(last.rows);
+    PrefetchLine(&last - std::min(back, extents_.size() - 1));
   }
   size_t BytesToCopy(Range positions, const void*& last_counted) const;
 

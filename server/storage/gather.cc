@@ -14,19 +14,28 @@ Gather::Gather(const Field& field, int64_t max_rows, int64_t run_length)
   if (IsText(field.dtype)) {
     pages_.reserve(runs);
   } else if (run_length * row_bytes_ < kMinDeferredBytes) {
-    copied_.emplace(max_rows * row_bytes_);
+    Buffer buffer(max_rows * row_bytes_);
+    out_ = buffer.data();
+    copied_ = std::move(buffer).Freeze();
     max_copied_rows_ = max_rows;
   } else {
     pinned_.Reserve(2 * runs);
   }
 }
 
+Gather::Gather(const Field& field, int64_t rows, char* place)
+    : field_(&field),
+      row_bytes_(field.bytes()),
+      copied_{nullptr, place},
+      out_(place),
+      max_copied_rows_(rows) {}
+
 void Gather::StopCopying() {
-  if (!copied_) return;
+  if (std::exchange(out_, nullptr) == nullptr) return;
   Settle();
   max_copied_rows_ = 0;
-  pinned_ = Rope(std::move(*copied_).Freeze()).Slice(0, rows_ * row_bytes_);
-  copied_.reset();
+  copied_.size = rows_ * row_bytes_;
+  pinned_ = std::move(copied_);
 }
 
 void Gather::Pin(const Block& block, const char* data, int64_t rows) {

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <utility>
 #include <vector>
 
@@ -19,11 +18,13 @@ class Gather {
  public:
   // For about `max_rows` rows at most, which come in runs of about `run_length`.
   Gather(const Field& field, int64_t max_rows, int64_t run_length);
+  // Copies exactly `rows` rows of numbers to `place`, where the tensor then points.
+  Gather(const Field& field, int64_t rows, char* place);
 
   // Rows of numbers, at `data` in the block. They must not change before Settle.
   void Add(const Block& block, const char* data, int64_t rows) {
     if (rows_ + rows > max_copied_rows_) return Pin(block, data, rows);
-    copier_.Add(copied_->data() + rows_ * row_bytes_, data, rows * row_bytes_);
+    copier_.Add(out_ + rows_ * row_bytes_, data, rows * row_bytes_);
     rows_ += rows;
   }
   void Settle() { copier_.Finish(); }
@@ -48,7 +49,8 @@ class Gather {
   size_t row_bytes_;
   int64_t rows_ = 0;
   // Only one of the buffer, the rope and the pages is in use.
-  std::optional<Buffer> copied_;
+  Bytes copied_;
+  char* out_ = nullptr;
   // 0 once there is no buffer.
   int64_t max_copied_rows_ = 0;
   ScatteredCopier copier_;

@@ -83,10 +83,11 @@ absl::Status PackedColumn::Reserve(Range positions, BlockPool& pool) {
   return pool.budget().CheckRoom(rows * lengths_bytes_, MemoryUse::Growth());
 }
 
-void PackedColumn::DropBefore(int64_t position) {
+int64_t PackedColumn::DropBefore(int64_t position) {
   while (!pages_.empty() && pages_.begin()->first + pages_.begin()->second.rows <= position) {
     pages_.erase(pages_.begin());
   }
+  return pages_.empty() ? position : pages_.begin()->first + pages_.begin()->second.rows;
 }
 
 void PackedColumn::DropFrom(int64_t position) {

@@ -21,7 +21,7 @@ class PackedColumn {
   absl::Status Append(const SourceRows& rows, int64_t held, BlockPool& pool, MemoryUse use,
                       DeferredCopies& copies);
   absl::Status Reserve(Range positions, BlockPool& pool);
-  void DropBefore(int64_t position);
+  int64_t DropBefore(int64_t position);
   void DropFrom(int64_t position);
   void Overwrite(const SourceRows& rows, BlockPool& pool);
   void Read(Range positions, Gather& gather) const;

@@ -1,5 +1,6 @@
 #include "server/storage/ring.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace replayring {
@@ -33,6 +34,7 @@ void Ring::AddColumn(Column column) {
   RR_CHECK(staged_ == 0);
   if (columns_.empty()) return;
   columns_.emplace_back(std::move(column)).DropBefore(oldest_);
+  next_drop_ = 0;
 }
 
 void Ring::Commit(int64_t count) {
@@ -55,7 +57,9 @@ void Ring::EvictBefore(int64_t position) {
   }
   if (position == oldest_) return;
   oldest_ = position;
-  for (Column& column : columns_) column.DropBefore(oldest_);
+  if (oldest_ < next_drop_) return;
+  next_drop_ = end_;
+  for (Column& column : columns_) next_drop_ = std::min(next_drop_, column.DropBefore(oldest_));
 }
 
 std::vector<Column> Ring::TakeAll() {

@@ -50,6 +50,8 @@ class Ring {
   int64_t oldest_ = 0;
   int64_t end_ = 0;
   int64_t staged_ = 0;
+  // Until the oldest record is there, evicting frees no block.
+  int64_t next_drop_ = 0;
   std::vector<Column> columns_;
 };
 

@@ -4,6 +4,10 @@
 #include <cstring>
 #include <utility>
 
+#include "common/wire/codec.h"
+#include "common/wire/envelope.h"
+#include "server/records/record_reader.h"
+#include "server/schema/options.h"
 #include "server/table/padding.h"
 
 namespace replayring {
@@ -49,7 +53,8 @@ absl::StatusOr<BatchPlan> BatchPlan::Create(std::shared_ptr<const ViewDefinition
   for (const size_t index : plan.projection_.fields()) {
     const Field& field = schema.sampled.fields()[index];
     v1::Codec codec = v1::CODEC_UNSPECIFIED;
-    if (const std::optional<size_t> stored = schema.table->stored.IndexOf(field.key)) {
+    const std::optional<size_t> stored = schema.table->stored.IndexOf(field.key);
+    if (stored) {
       plan.stored_fields_.push_back(*stored);
       codec = schema.table->codecs[*stored];
     }
@@ -58,8 +63,10 @@ absl::StatusOr<BatchPlan> BatchPlan::Create(std::shared_ptr<const ViewDefinition
         std::ranges::count(request.accepted_codecs, codec) > 0) {
       plan.compressed_[field.key] = DescribeCompressed(field, codec);
     } else {
-      plan.outputs_.push_back({field.bytes(), is_compressed});
+      plan.outputs_.push_back(
+          {field.bytes(), is_compressed, stored.has_value(), plan.IsMark(index)});
     }
+    if (IsText(field.dtype) || plan.compressed_.contains(field.key)) plan.has_fixed_sizes_ = false;
     if (!plan.is_filled_ || !plan.TakesPadValue(index)) continue;
     if (!request.pad_value->Fits(field.dtype)) {
       return Error(Reason::kBadRequest, "the pad_value ", request.pad_value->ToString(),
@@ -95,7 +102,7 @@ BatchPlan::Cost BatchPlan::CostOf(const BatchShape& shape) const {
   // A slice's place in the choice, in the reply's header, and in that header's bytes.
   constexpr size_t kBytesPerSlice = 80;
   Cost cost{.memory = shape.slices * kBytesPerSlice};
-  for (const auto& [row_bytes, is_expanded] : outputs_) {
+  for (const auto& [row_bytes, is_expanded, is_stored, is_marked] : outputs_) {
     const size_t bytes = shape.rows * row_bytes;
     // Long runs are sent from where they are. Episodes and padding make some short ones among them.
     const bool has_short_runs = bytes < shape.slices * kMinSharedBytes;
@@ -119,12 +126,40 @@ v1::Layout::Compressed DescribeCompressed(const Field& field, v1::Codec codec) {
   return compressed;
 }
 
+void NoteCompressed(const CompressedLeaves& compressed, v1::Layout& layout) {
+  if (compressed.empty()) return;
+  for (v1::Layout::Leaf& leaf : *layout.mutable_leaves()) {
+    const auto found = compressed.find(DecodeKey(leaf.key()));
+    if (found != compressed.end()) *leaf.mutable_compressed() = found->second;
+  }
+}
+
+std::vector<char*> BatchPlan::PlacesIn(std::span<char> memory, int64_t slices) const {
+  if (memory.empty() || !has_fixed_sizes_ || !are_all_full()) return {};
+  const int64_t length = SliceLength(view_->options);
+  std::vector<char*> places;
+  places.reserve(stored_fields_.size());
+  size_t offset = 0;
+  for (const auto& [row_bytes, is_expanded, is_stored, is_marked] : outputs_) {
+    offset += PaddingAfter(offset).size;
+    const size_t start = std::exchange(offset, offset + slices * length * row_bytes);
+    if (offset > memory.size()) return {};
+    const bool has_place = !is_expanded && !is_marked && length * row_bytes < kMaxPlacedRunBytes;
+    if (is_stored) places.push_back(has_place ? memory.data() + start : nullptr);
+  }
+  return places;
+}
+
+bool BatchPlan::IsMark(size_t field) const {
+  const ViewSchema::Marks& marks = schema().marks;
+  return field == marks.truncated || field == marks.done || field == marks.init ||
+         field == marks.mask;
+}
+
 bool BatchPlan::TakesPadValue(size_t field) const {
   const auto& [key, dtype, shape] = schema().sampled.fields()[field];
-  const ViewSchema::Marks& marks = schema().marks;
   const std::optional<size_t> stored = table_schema()->stored.IndexOf(key);
-  const bool is_mark = field == marks.truncated || field == marks.done ||
-                       field == marks.terminated || field == marks.init || field == marks.mask;
+  const bool is_mark = IsMark(field) || field == schema().marks.terminated;
   const bool is_id = key == Key{"collector", "traj_ids"} || key == Key{"episode"};
   return dtype != DType::kBool && !IsText(dtype) && !is_mark && !is_id && stored &&
          !schema().boundaries.Contains(*stored);
@@ -133,8 +168,8 @@ bool BatchPlan::TakesPadValue(size_t field) const {
 Tensor BatchPlan::Mark(size_t field, Tensor column, const std::vector<Slice>& slices,
                        int64_t width) const {
   const ViewSchema::Marks& marks = schema().marks;
+  if (!IsMark(field)) return column;
   const bool marks_last = field == marks.truncated || field == marks.done;
-  if (!marks_last && field != marks.init && field != marks.mask) return column;
 
   FlagColumn flags(schema().sampled.fields()[field], column);
   int64_t row = 0;
@@ -150,24 +185,30 @@ Tensor BatchPlan::Mark(size_t field, Tensor column, const std::vector<Slice>& sl
   return std::move(flags).Finish();
 }
 
-void BatchPlan::ApplyPadValue(const std::vector<Slice>& slices, int64_t width,
-                              TensorDict& records) const {
+void BatchPlan::ApplyPadValue(const std::vector<Slice>& slices, const BatchShape& shape,
+                              std::vector<Tensor>& columns) const {
+  const int64_t width = shape.width;
   const auto is_short = [&](const Slice& slice) { return slice.records.size() < width; };
   if (pad_values_.entries().empty() || std::ranges::none_of(slices, is_short)) return;
   std::string real;
   for (const Slice& slice : slices) {
     real.append(slice.records.size(), 1).append(width - slice.records.size(), 0);
   }
+  const TensorDict records = Assemble(columns, shape);
   const Tensor mask(DType::kBool, records.batch_size(), Bytes::Own(std::move(real)));
   TensorDict data = *records.Empty({.recurse = true});
   for (const auto& [key, value] : pad_values_.Leaves())
     RR_CHECK(data.Set(key, records.At(key)).ok());
-  RR_CHECK(data.Where(mask, pad_values_, {.out = &records}).ok());
+  const TensorDict filled = *data.Where(mask, pad_values_);
+  for (size_t i = 0; i < columns.size(); ++i) {
+    const Tensor* leaf = filled.FindTensor(schema().sampled.fields()[projection_.fields()[i]].key);
+    if (leaf != nullptr) columns[i] = leaf->Reshape(columns[i].shape());
+  }
 }
 
-absl::StatusOr<TensorDict> BatchPlan::Build(std::vector<Tensor> stored,
-                                            const std::vector<Slice>& slices,
-                                            const BatchShape& shape) const {
+absl::StatusOr<std::vector<Tensor>> BatchPlan::Build(std::vector<Tensor> stored,
+                                                     const std::vector<Slice>& slices,
+                                                     const BatchShape& shape) const {
   const auto [count, rows, width] = shape;
   std::vector<Tensor> columns;
   columns.reserve(projection_.fields().size());
@@ -176,7 +217,7 @@ absl::StatusOr<TensorDict> BatchPlan::Build(std::vector<Tensor> stored,
     const Field& field = schema().sampled.fields()[index];
     const bool is_stored = next < stored.size() &&
                            table_schema()->stored.fields()[stored_fields_[next]].key == field.key;
-    if (is_stored && !compressed_.contains(field.key)) {
+    if (is_stored && (compressed_.empty() || !compressed_.contains(field.key))) {
       RR_ASSIGN_OR_RETURN(
           stored[next], table_schema()->Decompress(stored_fields_[next], std::move(stored[next])));
     }
@@ -186,14 +227,42 @@ absl::StatusOr<TensorDict> BatchPlan::Build(std::vector<Tensor> stored,
                                      : Tensor::Full(field.dtype, field.ShapeUnder({rows}), false),
                            slices, width));
   }
+  ApplyPadValue(slices, shape, columns);
+  return columns;
+}
+
+TensorDict BatchPlan::Assemble(std::vector<Tensor> columns, const BatchShape& shape) const {
   const v1::TableOptions& options = view_->options;
-  TensorDict records =
-      projection_.Assemble(std::move(columns), padded() ? Shape{count, width}
-                                               : options.has_slice_len() && are_all_full()
-                                                   ? Shape{count, options.slice_len()}
-                                                   : Shape{rows});
-  ApplyPadValue(slices, width, records);
-  return records;
+  if (!padded() && !(options.has_slice_len() && are_all_full()))
+    return projection_.Assemble(std::move(columns), {shape.rows});
+  return projection_.Assemble(std::move(columns),
+                              {shape.slices, padded() ? shape.width : options.slice_len()});
+}
+
+std::string BatchPlan::Encode(const std::vector<Tensor>& columns, const BatchShape& shape,
+                              Rope& data) const {
+  std::string layout;
+  if (has_fixed_sizes_) {
+    const MutexLock lock(last_layout_->mutex);
+    if (last_layout_->shape == shape) layout = last_layout_->bytes;
+  }
+  if (!layout.empty()) {
+    size_t pieces = 8;
+    for (const Tensor& column : columns) pieces += 1 + column.bytes().pieces().size();
+    data.Reserve(pieces);
+    for (const Tensor& column : columns) {
+      data.Append(PaddingAfter(data.size()));
+      data.Append(column.bytes());
+    }
+    return layout;
+  }
+  v1::SampleResponse response;
+  EncodeTensorDict(Assemble(columns, shape), *response.mutable_batch(), data);
+  NoteCompressed(compressed_, *response.mutable_batch());
+  layout = response.SerializeAsString();
+  const MutexLock lock(last_layout_->mutex);
+  last_layout_->shape = shape;
+  return last_layout_->bytes = layout;
 }
 
 }  // namespace replayring

@@ -4,9 +4,12 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/base/mutex.h"
 #include "replayring/v1/service.pb.h"
 #include "server/schema/definition.h"
 #include "server/schema/projection.h"
@@ -31,25 +34,14 @@ struct SampleRequest {
   std::optional<uint64_t> epoch;
   bool spare_padding = false;
   bool packed_slices = false;
+  // That memory, while this attempt has it. The batch's tensors may point into it.
+  std::span<char> lent;
 };
 
 // Leaves that are sent still compressed, for the client to expand.
 using CompressedLeaves = std::map<Key, v1::Layout::Compressed>;
 v1::Layout::Compressed DescribeCompressed(const Field& field, v1::Codec codec);
-
-struct Batch {
-  TensorDict records;
-  v1::Slices slices;
-  // Room for the copies that sending it takes.
-  Metered reserved;
-  // If the request had `max_fresh`.
-  std::optional<v1::Offer> offer;
-  CompressedLeaves compressed;
-  // If the request asked for them, in place of the lists in `slices`: as in Slices.Packed.
-  std::optional<Tensor> firsts;
-  std::optional<Tensor> lengths;
-  std::optional<Tensor> weights;
-};
+void NoteCompressed(const CompressedLeaves& compressed, v1::Layout& layout);
 
 // The slices of a batch, and the rows that they take in it.
 struct BatchShape {
@@ -57,6 +49,8 @@ struct BatchShape {
   int64_t rows = 0;
   // Of each slice, where they are padded.
   int64_t width = 0;
+
+  bool operator==(const BatchShape&) const = default;
 };
 
 // How stored columns become the batch that a request asks for. Nothing can fail once the plan has
@@ -70,7 +64,6 @@ class BatchPlan {
   const std::shared_ptr<const TableSchema>& table_schema() const { return schema().table; }
   // The stored fields to gather.
   const std::vector<size_t>& stored_fields() const { return stored_fields_; }
-  const CompressedLeaves& compressed() const { return compressed_; }
   // Whether it is also the plan for this request of its view.
   bool Serves(const SampleRequest& request) const;
   bool are_all_full() const;
@@ -89,9 +82,19 @@ class BatchPlan {
   };
   Cost CostOf(const BatchShape& shape) const;
 
-  // Adds the padding, the marks and the pad value to the gathered columns.
-  absl::StatusOr<TensorDict> Build(std::vector<Tensor> stored, const std::vector<Slice>& slices,
-                                   const BatchShape& shape) const;
+  // For each stored field, where in `memory` Encode will put it, or null if it is not to be
+  // gathered there. Empty if that is not known beforehand.
+  std::vector<char*> PlacesIn(std::span<char> memory, int64_t slices) const;
+
+  // Adds the padding, the marks and the pad value to the gathered columns. The result has the rows
+  // of each of the batch's leaves, in order of key.
+  absl::StatusOr<std::vector<Tensor>> Build(std::vector<Tensor> stored,
+                                            const std::vector<Slice>& slices,
+                                            const BatchShape& shape) const;
+  TensorDict Assemble(std::vector<Tensor> columns, const BatchShape& shape) const;
+  // Appends the columns to `data`, which is empty, and returns a serialized SampleResponse that has
+  // only their layout.
+  std::string Encode(const std::vector<Tensor>& columns, const BatchShape& shape, Rope& data) const;
 
  private:
   // What becomes of one field of the batch.
@@ -99,6 +102,8 @@ class BatchPlan {
     size_t row_bytes;
     // It is expanded here, and not by the client.
     bool is_expanded;
+    bool is_stored;
+    bool is_marked;
   };
 
   BatchPlan(std::shared_ptr<const ViewDefinition> view, Projection projection)
@@ -107,7 +112,9 @@ class BatchPlan {
   const ViewSchema& schema() const { return *view_->schema; }
   bool TakesPadValue(size_t field) const;
   Tensor Mark(size_t field, Tensor column, const std::vector<Slice>& slices, int64_t width) const;
-  void ApplyPadValue(const std::vector<Slice>& slices, int64_t width, TensorDict& records) const;
+  bool IsMark(size_t field) const;
+  void ApplyPadValue(const std::vector<Slice>& slices, const BatchShape& shape,
+                     std::vector<Tensor>& columns) const;
 
   std::shared_ptr<const ViewDefinition> view_;
   Projection projection_;
@@ -122,6 +129,35 @@ class BatchPlan {
   bool spare_padding_ = false;
   // For each field that takes the pad value, that value in its dtype.
   TensorDict pad_values_;
+  // Whether each leaf's size follows from the batch's shape.
+  bool has_fixed_sizes_ = true;
+  // Encode's last result, since most batches have the same as the one before.
+  struct LastLayout {
+    Mutex mutex;
+    BatchShape shape ABSL_GUARDED_BY(mutex);
+    std::string bytes ABSL_GUARDED_BY(mutex);
+  };
+  std::unique_ptr<LastLayout> last_layout_ = std::make_unique<LastLayout>();
+};
+
+struct Batch {
+  TensorDict Records() const {
+    return plan != nullptr ? plan->Assemble(columns, shape) : TensorDict({0});
+  }
+
+  // Null for the empty batch of a table without a schema.
+  std::shared_ptr<const BatchPlan> plan;
+  v1::Slices slices;
+  BatchShape shape;
+  std::vector<Tensor> columns;
+  // Room for the copies that sending it takes.
+  Metered reserved;
+  // If the request had `max_fresh`.
+  std::optional<v1::Offer> offer;
+  // If the request asked for them, in place of the lists in `slices`: as in Slices.Packed.
+  std::optional<Tensor> firsts;
+  std::optional<Tensor> lengths;
+  std::optional<Tensor> weights;
 };
 
 }  // namespace replayring

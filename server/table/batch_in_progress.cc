@@ -25,15 +25,17 @@ int64_t CountWanted(const SampleRequest& request, View& view) {
 
 }  // namespace
 
-BatchInProgress::BatchInProgress(const SampleRequest& request, const BatchPlan& plan,
-                                 TableState& table, View& view)
+BatchInProgress::BatchInProgress(const SampleRequest& request,
+                                 std::shared_ptr<const BatchPlan> plan, TableState& table,
+                                 View& view, std::span<char> lent)
     : request_(request),
-      plan_(plan),
+      plan_(std::move(plan)),
       table_(table),
       view_(view),
       wanted_(CountWanted(request, view)),
-      reader_(plan.table_schema(), plan.stored_fields(), wanted_,
-              std::min(view.sampler().longest(), kMaxRecordsPerCall)) {
+      reader_(plan_->table_schema(), plan_->stored_fields(), wanted_,
+              std::min(view.sampler().longest(), kMaxRecordsPerCall),
+              plan_->PlacesIn(lent, wanted_)) {
   choice_.slices.reserve(wanted_);
   choice_.taken.reserve(std::min(wanted_, view.sampler().fresh().size()));
   listed_streams_.reserve(wanted_);
@@ -72,8 +74,8 @@ void BatchInProgress::List(const Slice& slice) {
   }
   records_ += slice.records.size();
   longest_ = std::max(longest_, slice.records.size());
-  if (!plan_.padded()) return;
-  for (const size_t field : plan_.stored_fields()) {
+  if (!plan_->padded()) return;
+  for (const size_t field : plan_->stored_fields()) {
     const size_t bytes =
         stream.ring.column(field).TextBytes({slice.records.stop - 1, slice.records.stop});
     last_text_bytes_ += bytes;
@@ -94,7 +96,7 @@ absl::Status BatchInProgress::Add(int64_t count) {
   const auto added = std::span(choice_.slices).subspan(first);
   reader_.Add(table_.store, added);
   for (const Slice& slice : added) List(slice);
-  if (view_.options().episodes()) RR_RETURN_IF_ERROR(plan_.CheckSize(shape()));
+  if (view_.options().episodes()) RR_RETURN_IF_ERROR(plan_->CheckSize(shape()));
   // Others have taken the rest of the epoch.
   if (std::ssize(added) < count) wanted_ = choice_.size();
   return shape().rows > 1 ? CheckBatchBytes("the reply", reader_.bytes() + PaddedTextBytes())
@@ -103,23 +105,23 @@ absl::Status BatchInProgress::Add(int64_t count) {
 
 absl::Status BatchInProgress::ReserveMemory(const BatchShape& shape) {
   reserved_ = {};
-  RR_ASSIGN_OR_RETURN(
-      reserved_, table_.store.budget().ReserveReply(
-                     plan_.CostOf(shape).memory + reader_.copied_text_bytes() + PaddedTextBytes()));
+  RR_ASSIGN_OR_RETURN(reserved_, table_.store.budget().ReserveReply(plan_->CostOf(shape).memory +
+                                                                    reader_.copied_text_bytes() +
+                                                                    PaddedTextBytes()));
   return absl::OkStatus();
 }
 
 absl::StatusOr<bool> BatchInProgress::ChooseAll(StepLock& lock, int64_t slices_per_step) {
   // The size of episodes and of texts is known only afterwards.
   const int64_t length = SliceLength(view_.options());
-  RR_RETURN_IF_ERROR(ReserveMemory(plan_.ShapeOf(wanted_, wanted_ * length, length)));
+  RR_RETURN_IF_ERROR(ReserveMemory(plan_->ShapeOf(wanted_, wanted_ * length, length)));
   while (missing() > 0) {
     RR_RETURN_IF_ERROR(Add(std::min(missing(), slices_per_step)));
     if (missing() == 0) break;
     LetOthersIn(lock);
     if (!CanFinish()) return false;
   }
-  if (view_.options().episodes() || plan_.table_schema()->stored.has_text()) {
+  if (view_.options().episodes() || plan_->table_schema()->stored.has_text()) {
     RR_RETURN_IF_ERROR(ReserveMemory(shape()));
   }
   return true;
@@ -162,7 +164,7 @@ void BatchInProgress::DescribeInTensors(Batch& batch) const {
   }
   batch.firsts = Tensor::Of<int64_t>(numbers, {count, 2});
   if (!choice_.weights.empty()) batch.weights = Tensor::Of<float>(choice_.weights, {count});
-  if (plan_.are_all_full()) return;
+  if (plan_->are_all_full()) return;
   numbers.resize(count);
   std::ranges::transform(choice_.slices, numbers.begin(),
                          [](const Slice& slice) { return slice.records.size(); });
@@ -171,11 +173,15 @@ void BatchInProgress::DescribeInTensors(Batch& batch) const {
 
 absl::StatusOr<Batch> BatchInProgress::Build() && {
   slices_.set_fresh_count(choice_.fresh);
-  slices_.set_spare_padding(plan_.has_spare_padding());
-  RR_ASSIGN_OR_RETURN(TensorDict records,
-                      plan_.Build(std::move(reader_).Finish(), choice_.slices, shape()));
-  Batch batch{std::move(records), std::move(slices_), std::move(reserved_), std::move(offer_),
-              plan_.compressed()};
+  slices_.set_spare_padding(plan_->has_spare_padding());
+  RR_ASSIGN_OR_RETURN(std::vector<Tensor> columns,
+                      plan_->Build(std::move(reader_).Finish(), choice_.slices, shape()));
+  Batch batch{plan_,
+              std::move(slices_),
+              shape(),
+              std::move(columns),
+              std::move(reserved_),
+              std::move(offer_)};
   request_.packed_slices ? DescribeInTensors(batch) : DescribeInLists(batch);
   return batch;
 }

@@ -16,9 +16,9 @@ namespace replayring {
 // One batch, from its first slice until it is built.
 class BatchInProgress {
  public:
-  // The view has just admitted the request. All four must outlive Fill, and the first two Build.
-  BatchInProgress(const SampleRequest& request, const BatchPlan& plan, TableState& table,
-                  View& view);
+  // The view has just admitted the request. It must outlive Build, and the table Fill.
+  BatchInProgress(const SampleRequest& request, std::shared_ptr<const BatchPlan> plan,
+                  TableState& table, View& view, std::span<char> lent);
 
   // Chooses the slices and pins their records, and lets others in after each step. Returns false if
   // the view ran out of slices meanwhile. Then, and after an error, nothing has been consumed.
@@ -29,7 +29,7 @@ class BatchInProgress {
  private:
   int64_t missing() const { return wanted_ - choice_.size(); }
   bool has_only_windows() const { return choice_.fresh == choice_.size(); }
-  BatchShape shape() const { return plan_.ShapeOf(choice_.size(), records_, longest_); }
+  BatchShape shape() const { return plan_->ShapeOf(choice_.size(), records_, longest_); }
 
   absl::StatusOr<bool> ChooseAll(StepLock& lock, int64_t slices_per_step);
   absl::Status Add(int64_t count);
@@ -42,7 +42,7 @@ class BatchInProgress {
   void DescribeInTensors(Batch& batch) const;
 
   const SampleRequest& request_;
-  const BatchPlan& plan_;
+  std::shared_ptr<const BatchPlan> plan_;
   TableState& table_;
   View& view_;
   // Fewer than the request's where at_least or the end of an epoch allows that.

@@ -90,7 +90,7 @@ Attempt<Batch> SampleBatch(Table& table, const SampleRequest& request, const Cal
       // Without a schema there are no records.
       if (!definition->schema) {
         RR_ASSIGN_OR_WAIT(std::ignore, view->AdmitSample(NeedOf(request, /*takes=*/true), caller));
-        return Batch{TensorDict({0}), EmptyEpoch(request), {}, lock->Offer(*view)};
+        return Batch{.slices = EmptyEpoch(request), .offer = lock->Offer(*view)};
       }
     }
     if (plan == nullptr || !plan->Serves(request)) {
@@ -121,8 +121,11 @@ Attempt<Batch> SampleBatch(Table& table, const SampleRequest& request, const Cal
       // All shards begin an epoch together, also those that cannot serve yet.
       if (request.epoch && request.max_fresh) view->EnterEpoch(request.epoch);
       RR_ASSIGN_OR_WAIT(std::ignore, view->AdmitSample(NeedOf(request, /*takes=*/true), caller));
+      // Between steps, others may take the rest of an epoch, which moves the columns.
+      const auto lent =
+          has_steps && view->sampler().epoch() != nullptr ? std::span<char>() : request.lent;
       const absl::StatusOr<bool> filled =
-          batch.emplace(request, *plan, *lock, *view)
+          batch.emplace(request, plan, *lock, *view, lent)
               .Fill(lock, has_steps ? static_cast<int64_t>(1 + StepLock::kStepCost / cost)
                                     : request.slices);
       lock->views.WakeAdmitted(*view);

@@ -109,15 +109,15 @@ absl::Status FillRecords(TableState& table, std::span<const size_t> fields, cons
         {{stream, first_row + held.start - positions.start, held.size()}, held.start});
   }
   if (targets.empty()) return absl::OkStatus();
-  std::ranges::sort(targets, std::less(), &Overwrite::Target::rows);
   if (std::ranges::max(fields) >= store.schema()->stored.fields().size()) {
     return absl::DataLossError("saved records have a key that their table lacks");
   }
   RR_ASSIGN_OR_RETURN(const std::vector<Tensor> columns,
                       store.schema()->stored.Split(data, count, fields));
   const std::vector<ColumnSource> sources(columns.begin(), columns.end());
+  const std::vector<ColumnSource> grouped = GroupByStream(targets, sources);
   StepLock no_lock;
-  return Overwrite(store, fields, sources, targets).Run(no_lock);
+  return Overwrite(store, fields, grouped.empty() ? sources : grouped, targets).Run(no_lock);
 }
 
 void FillWeights(TableState& table, ViewIndex& index, std::span<const double> weights, double alpha,

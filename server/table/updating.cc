@@ -49,15 +49,18 @@ std::optional<Outcomes> SetWeights(Table& table,
     if (first > 0) lock.Spend(StepLock::kStepCost);
     View* view = lock->views.Find(definition->name);
     if (view == nullptr || view->definition() != definition) return std::nullopt;
+    std::vector<NewWeight> held;
+    held.reserve(std::min(kPerStep, records.size()));
     for (size_t i = first; i < std::min(first + kPerStep, records.size()); ++i) {
       const auto [stream_id, position] = records[i];
       if (const Stream* stream = Resolve(lock->store, records[i])) {
-        view->SetWeight(stream->slot, position, weights[i]);
+        held.push_back({stream->slot, position, weights[i]});
         outcomes[i] = kApplied;
       } else if (stream_id >> kShardShift != table.environment().shard_index && position >= 0) {
         view->NoteWeight(weights[i]);
       }
     }
+    view->SetWeights(std::move(held));
   }
   return outcomes;
 }

@@ -184,11 +184,10 @@ void View::CountWritten(int64_t records, bool is_paced) {
   is_paced ? pacer_.CountInserted(records) : pacer_.CountUnpaced(records);
 }
 
-void View::SetWeight(size_t slot, int64_t position, double weight) {
-  index_.SetWeight(slot, position, weight, options().priority_alpha());
-  if (next_ && next_->SharesPriorities(*definition_)) {
-    next_->SetWeight(slot, position, weight, options().priority_alpha());
-  }
+void View::SetWeights(std::vector<NewWeight> weights) {
+  if (next_ && next_->SharesPriorities(*definition_))
+    next_->SetWeights(weights, options().priority_alpha());
+  index_.SetWeights(std::move(weights), options().priority_alpha());
 }
 
 void View::NoteWeight(double weight) {

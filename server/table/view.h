@@ -82,8 +82,8 @@ class View final : public RecordObserver {
   void Promise(int64_t windows, int64_t slices);
   void CountWritten(int64_t records, bool is_paced);
 
-  // These need priorities. The record must be held.
-  void SetWeight(size_t slot, int64_t position, double weight);
+  // These need priorities. The records must be held.
+  void SetWeights(std::vector<NewWeight> weights);
   // For the weight of a record on another shard.
   void NoteWeight(double weight);
 

@@ -165,16 +165,20 @@ void ViewIndex::StartOver(const ViewIndex& earlier) {
   sampler_.ContinueEpochs(earlier.sampler_);
 }
 
-void ViewIndex::SetWeight(size_t slot, int64_t position, double weight, double alpha) {
+void ViewIndex::SetWeights(std::vector<NewWeight> weights, double alpha) {
   constexpr int64_t kWeightsPerGroup = 512;
-  weight = Convert(weight, alpha);
-  sampler_.NoteWeight(weight);
-  if (slot > next_slot_ || (slot == next_slot_ && (!cursor_ || position >= cursor_->position)))
-    return;
-  sampler_.SetWeights(slot, position, {&weight, 1});
-  ChangedWeights& changed = changed_weights_[slot];
-  if (position < changed.first_unsaved && store_->is_journaled()) {
-    changed.updated.Add({position, position + 1}, kWeightsPerGroup);
+  for (NewWeight& given : weights) sampler_.NoteWeight(given.weight = Convert(given.weight, alpha));
+  // The others will be read from the earlier index.
+  std::erase_if(weights, [&](const NewWeight& given) {
+    return given.slot > next_slot_ ||
+           (given.slot == next_slot_ && (!cursor_ || given.position >= cursor_->position));
+  });
+  sampler_.SetWeights(weights);
+  if (!store_->is_journaled()) return;
+  for (const auto& [slot, position, weight] : weights) {
+    ChangedWeights& changed = changed_weights_[slot];
+    if (position < changed.first_unsaved)
+      changed.updated.Add({position, position + 1}, kWeightsPerGroup);
   }
 }
 

@@ -53,7 +53,7 @@ class ViewIndex final : public RecordObserver {
   // Whether both have priorities, and the same ones.
   bool SharesPriorities(const ViewDefinition& other) const;
   // These need priorities. Weights that come in are for the given alpha, and the records are held.
-  void SetWeight(size_t slot, int64_t position, double weight, double alpha);
+  void SetWeights(std::vector<NewWeight> weights, double alpha);
   void NoteWeight(double weight, double alpha) { sampler_.NoteWeight(Convert(weight, alpha)); }
   void RestoreWeights(size_t slot, int64_t position, std::span<const double> weights, double alpha);
   std::vector<double> Weights(const Slice& slice) const;

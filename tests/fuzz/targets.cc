@@ -39,16 +39,12 @@ std::vector<std::string> CodecSeeds() {
     World world;
     world.Play(requests);
     const std::shared_ptr<Table> table = Ok(world.daemon.catalog.Find("t"));
-    Batch batch =
+    const Batch batch =
         Ok(SampleBatch(*table, {.slices = 2, .accepted_codecs = {v1::CODEC_LZ4}}, {}).OrTimeout());
     v1::SampleResponse response;
     Rope data;
-    EncodeTensorDict(batch.records, *response.mutable_batch(), data);
+    response.ParseFromString(batch.plan->Encode(batch.columns, batch.shape, data));
     *response.mutable_slices() = batch.slices;
-    for (v1::Layout::Leaf& leaf : *response.mutable_batch()->mutable_leaves()) {
-      if (auto form = batch.compressed.extract(DecodeKey(leaf.key())))
-        *leaf.mutable_compressed() = form.mapped();
-    }
     seeds.emplace_back(Seal(response, data).Flatten().view());
   }
   return seeds;

@@ -256,7 +256,7 @@ TEST_F(Folders, CallsGoOnInTheMiddleOfACheckpointAndNoRecordIsSavedByHalf) {
   const Batch all = Ok(daemon->Sample({6000}));
   // It changes nothing, but makes one of the three keys that hold the value count as changed.
   TensorDict wide({6000});
-  Ok(wide.Set({"wide"}, all.records.At({"wide"}).Reshape({6000, 64})));
+  Ok(wide.Set({"wide"}, all.Records().At({"wide"}).Reshape({6000, 64})));
   Ok(Update(daemon->table(), {HandlesOf(all), wide}));
   int64_t steps = 0;
   folder.before_step = [&] {
@@ -321,7 +321,7 @@ TEST_F(Folders, AnyDamageStopsTheStartChangesNothingAndCanBeSalvaged) {
       // A frame of the log has two records of the fast stream. Six are older than the checkpoint.
       const bool loses_a_frame = offset < checked && !name.starts_with("records");
       ASSERT_GE(salvaged.Read("fast").size(), loses_a_frame ? 10 : 6);
-      const std::vector<int64_t> pairs = ReadValues(Ok(salvaged.Sample({100})).records);
+      const std::vector<int64_t> pairs = ReadValues(Ok(salvaged.Sample({100})).Records());
       for (size_t i = 0; i < pairs.size(); i += 2)
         ASSERT_TRUE(pairs[i] == 500 || pairs[i + 1] == pairs[i] + 1);
     }

@@ -148,7 +148,7 @@ TEST_F(ConcurrentChanges, ServeOnlyWholeEpisodesWhileRecordsAreEvictedAndCleared
       const auto reason = ReasonOf(batch.status());
       if (reason == Reason::kTimeout || reason == Reason::kNotFound) return;
       Ok(batch.status());
-      const std::vector<int64_t> values = Values<int64_t>(batch->records.At({"value"}));
+      const std::vector<int64_t> values = Values<int64_t>(batch->Records().At({"value"}));
       ASSERT_EQ(values.size(), batch->slices.starts_size() * kEpisode);
       for (size_t i = 0; i < values.size(); ++i) ASSERT_EQ(values[i], i % kEpisode);
       episodes += batch->slices.starts_size();

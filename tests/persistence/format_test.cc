@@ -42,7 +42,7 @@ std::string DescribeContents(const FakeFolder::Files& files) {
       add(read.records);
     }
     if (table->definition()->options().has_seed())
-      add(Ok(SampleBatch(*table, {30}, {}).OrTimeout()).records);
+      add(Ok(SampleBatch(*table, {30}, {}).OrTimeout()).Records());
   }
   for (const auto& [name, set] : daemon.parameters.List())
     absl::StrAppend(&text, name, set->data.view());

@@ -101,9 +101,9 @@ TEST(SavedViews, ASalvageKeepsViewsAndAddedKeys) {
       for (const v1::ViewInfo& view : info.views()) {
         const Batch batch = Ok(salvaged.Sample({.slices = 20, .view = view.name()}));
         ASSERT_THAT(batch.slices.lengths(), testing::Each(3));
-        const std::vector<int64_t> values = ReadValues(batch.records);
+        const std::vector<int64_t> values = ReadValues(batch.Records());
         for (size_t i = 0; i < values.size(); ++i) ASSERT_EQ(values[i] % 3, i % 3);
-        ASSERT_THAT(Texts(batch.records.At({"note"})), testing::Each(TextOf(kAddedValue)));
+        ASSERT_THAT(Texts(batch.Records().At({"note"})), testing::Each(TextOf(kAddedValue)));
       }
       ++salvages;
     }

@@ -33,9 +33,9 @@ TEST(Concurrency, NoRecordIsTornWhileWritersSamplersAndUpdatersRace) {
     threads.emplace_back([&] {
       for (; writing > 0; ++round) {
         const Batch batch = Ok(table.Sample({3}));
-        const std::vector<int64_t> before = ReadValues(batch.records);
+        const std::vector<int64_t> before = ReadValues(batch.Records());
         Ok(Update(*table, {HandlesOf(batch), MakeValues(std::vector<int64_t>(12, -round))}));
-        EXPECT_EQ(ReadValues(batch.records), before);
+        EXPECT_EQ(ReadValues(batch.Records()), before);
       }
     });
   }
@@ -60,7 +60,7 @@ TEST(Concurrency, SamplesOfAnySizeSeeALongUpdateWholeOrNotAtAll) {
     learners.emplace_back([&, size] {
       for (; !is_over; ++batches[size]) {
         const std::vector<int64_t> values =
-            ReadValues(Ok(table.Sample({size == 0 ? 8 : 1500})).records);
+            ReadValues(Ok(table.Sample({size == 0 ? 8 : 1500})).Records());
         ASSERT_THAT(values, testing::Each(values[0]));
       }
     });

@@ -11,7 +11,7 @@ using Chances = std::map<int64_t, double>;
 // By the first value of each slice.
 std::map<int64_t, int> Draw(TestTable& table) {
   const Batch batch = Ok(table.Sample({.slices = 40'000, .keys = {{"value"}}, .fresh = false}));
-  const std::vector<int64_t> values = Values<int64_t>(batch.records.At({"value"}));
+  const std::vector<int64_t> values = Values<int64_t>(batch.Records().At({"value"}));
   std::map<int64_t, int> counts;
   size_t row = 0;
   for (const int64_t length : batch.slices.lengths()) {

@@ -15,7 +15,7 @@ TEST(Episodes, AreServedWholeOldestFirstOnceTheyAreFinished) {
   EXPECT_TRUE(Fails(table.Sample({4}), Reason::kTimeout, "4 fresh episodes; 3 are queued"));
   const Batch batch = Ok(table.Sample({.slices = 4, .at_least = 2}));
   EXPECT_THAT(batch.slices.lengths(), testing::ElementsAre(3, 1, 5));
-  EXPECT_EQ(ReadValues(batch.records), ReadValues(MakeRecords(Steps(9))));
+  EXPECT_EQ(ReadValues(batch.Records()), ReadValues(MakeRecords(Steps(9))));
 }
 
 TEST(Episodes, AListGoesOnFromPageToPageWithinAndBetweenStreams) {
@@ -63,7 +63,7 @@ TEST(Epochs, ABatchNeverSpansTwo) {
     const Batch batch = Ok(table.Sample({4}));
     EXPECT_EQ(batch.slices.starts_size(), size);
     EXPECT_EQ(batch.slices.ends_epoch(), size == 2);
-    std::ranges::copy(ReadValues(batch.records), std::back_inserter(values));
+    std::ranges::copy(ReadValues(batch.Records()), std::back_inserter(values));
     // These are for the next epoch.
     Ok(table.Write("b", Steps(1, 50)));
   }

@@ -125,12 +125,12 @@ void CheckContents(const Batch& batch, Model& model, const v1::TableOptions& opt
     }
   }
   for (const auto& [key, leaf] : MakeRecords(expected).Leaves()) {
-    ASSERT_TRUE(batch.records.At(key).Reshape(leaf.shape()) == leaf) << KeyName(key);
+    ASSERT_TRUE(batch.Records().At(key).Reshape(leaf.shape()) == leaf) << KeyName(key);
   }
-  CheckAdded(batch.records, records, model.options());
+  CheckAdded(batch.Records(), records, model.options());
   if (options.pad_output() && !real.empty()) {
-    ASSERT_EQ(batch.records.batch_size(), (Shape{batch.slices.starts_size(), width}));
-    ASSERT_EQ(Values<bool>(batch.records.At({"collector", "mask"})), real);
+    ASSERT_EQ(batch.Records().batch_size(), (Shape{batch.slices.starts_size(), width}));
+    ASSERT_EQ(Values<bool>(batch.Records().At({"collector", "mask"})), real);
   }
 }
 

@@ -250,7 +250,7 @@ TEST(Memory, AnUpdateThatRunsOutOfRoomChangesNothing) {
   const Batch held = Ok(table.Sample({1}));
   EXPECT_TRUE(Fails(Update(*table, {HandlesOf(held), MakeValues(std::vector<int64_t>(500, -1))}),
                     Reason::kNoRoom, "--memory-limit"));
-  EXPECT_EQ(table.Read("a"), ReadValues(held.records));
+  EXPECT_EQ(table.Read("a"), ReadValues(held.Records()));
 }
 
 }  // namespace

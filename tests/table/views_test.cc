@@ -31,7 +31,7 @@ TEST(Views, OneMadeAtTheStartGivesWhatATableWithItsOptionsWould) {
       if (!got.ok()) continue;
       for (Batch* batch : {&*got, &*expected}) batch->slices.clear_stream_ids();
       ASSERT_EQ(got->slices.DebugString(), expected->slices.DebugString());
-      ASSERT_TRUE(got->records.Leaves() == expected->records.Leaves());
+      ASSERT_TRUE(got->Records().Leaves() == expected->Records().Leaves());
       slices += got->slices.starts_size();
     }
   }

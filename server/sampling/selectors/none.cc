@@ -12,11 +12,13 @@ class NoneSelector final : public Selector {
  public:
   explicit NoneSelector(const SliceRules& rules) : Selector(rules) {}
 
+  void Draw(std::span<Slice> slices, std::span<float> /*weights*/, double /*beta*/,
+            Random& /*random*/) const override {
+    RR_CHECK(slices.empty());
+  }
+
  private:
   double Weigh(size_t /*slot*/) override { return 0; }
-  Draw DrawFrom(size_t /*slot*/, double /*beta*/, Random& /*random*/) const override {
-    InvariantBroken("nothing is drawn without weight", __FILE__, __LINE__);
-  }
 };
 
 }  // namespace

@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -23,21 +25,47 @@ class PrioritySelector final : public Selector {
 
   Priorities* priorities() override { return &priorities_; }
 
+  void Draw(std::span<Slice> slices, std::span<float> weights, double beta,
+            Random& random) const override {
+    for (size_t first = 0; first < slices.size(); first += kGroupDraws) {
+      const size_t count = std::min(kGroupDraws, slices.size() - first);
+      DrawGroup(slices.subspan(first, count), weights.subspan(first, count), beta, random);
+    }
+  }
+
  private:
+  // Their searches go down the trees side by side.
+  static constexpr size_t kGroupDraws = 64;
+
   double Weigh(size_t slot) override {
     const PriorityIndex& stream = priorities_.streams[slot];
     priorities_.smallest_by_stream.Set(slot, stream.total() > 0 ? stream.smallest() : 0);
     return stream.total();
   }
 
-  Draw DrawFrom(size_t slot, double beta, Random& random) const override {
-    const PriorityIndex& stream = priorities_.streams[slot];
-    const int64_t start = stream.Find(absl::Uniform(random, 0.0, 1.0));
-    const Range trajectory = trajectories(slot).TrajectoryAt(start);
-    const double weight =
-        std::pow(priorities_.smallest_by_stream.smallest() / stream.Weight(start), beta);
-    return {{slot, rules_.SliceAt(trajectory, start - trajectory.start)},
-            static_cast<float>(weight)};
+  void DrawGroup(std::span<Slice> slices, std::span<float> weights, double beta,
+                 Random& random) const {
+    std::array<WeightTree::Search, kGroupDraws> searches;
+    size_t height = 0;
+    for (size_t i = 0; i < slices.size(); ++i) {
+      slices[i].slot = DrawStream(random);
+      searches[i] =
+          priorities_.streams[slices[i].slot].tree().Begin(absl::Uniform(random, 0.0, 1.0));
+      height = std::max(height, searches[i].level);
+    }
+    for (; height > 0; --height) {
+      for (size_t i = 0; i < slices.size(); ++i) {
+        if (searches[i].level > 0) priorities_.streams[slices[i].slot].tree().Descend(searches[i]);
+      }
+    }
+    const double smallest = priorities_.smallest_by_stream.smallest();
+    for (size_t i = 0; i < slices.size(); ++i) {
+      const PriorityIndex& stream = priorities_.streams[slices[i].slot];
+      const int64_t start = stream.PositionOf(searches[i].index);
+      const Range trajectory = trajectories(slices[i].slot).TrajectoryAt(start);
+      slices[i].records = rules_.SliceAt(trajectory, start - trajectory.start);
+      weights[i] = static_cast<float>(std::pow(smallest / stream.tree()[searches[i].index], beta));
+    }
   }
 
   void OnReset(size_t slot, int64_t end) override {

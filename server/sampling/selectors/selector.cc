@@ -2,8 +2,6 @@
 
 #include <utility>
 
-#include "absl/random/distributions.h"
-
 namespace replayring {
 
 void Selector::Reset(size_t slot, int64_t end) {
@@ -40,10 +38,6 @@ void Selector::Refresh(size_t slot) {
   const size_t bytes = trajectories_[slot].size() * kBytesPerEntry + BytesOf(slot);
   bytes_ += bytes - std::exchange(stream_bytes_[slot], bytes);
   weights_.Set(slot, Weigh(slot));
-}
-
-Draw Selector::DrawSlice(double beta, Random& random) const {
-  return DrawFrom(weights_.Find(absl::Uniform(random, 0.0, 1.0)), beta, random);
 }
 
 }  // namespace replayring

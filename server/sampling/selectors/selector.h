@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "absl/random/distributions.h"
 #include "replayring/v1/table.pb.h"
 #include "server/sampling/priorities.h"
 #include "server/sampling/trajectory_index.h"
@@ -13,15 +14,9 @@
 
 namespace replayring {
 
-struct Draw {
-  Slice slice;
-  // The importance weight.
-  float weight = 1;
-};
-
 // One fallback: a way of drawing slices with replacement. This class keeps each stream's
-// trajectories, and draws a stream by its weight. A fallback says what a stream weighs, and how to
-// draw from one. docs/development.md has the steps for adding one.
+// trajectories, and can draw a stream by its weight. A fallback says what a stream weighs, and how
+// to draw from one. docs/development.md has the steps for adding one.
 class Selector {
  public:
   virtual ~Selector() = default;
@@ -41,7 +36,9 @@ class Selector {
 
   // The sum over the streams. Drawing needs it to be positive.
   double total_weight() const { return weights_.total(); }
-  Draw DrawSlice(double beta, Random& random) const;
+  // Fills `slices`, and with priorities also their importance weights.
+  virtual void Draw(std::span<Slice> slices, std::span<float> weights, double beta,
+                    Random& random) const = 0;
 
   // Null if it has none.
   virtual Priorities* priorities() { return nullptr; }
@@ -52,13 +49,13 @@ class Selector {
   explicit Selector(const SliceRules& counted) : counted_(counted) {}
 
   const TrajectoryIndex& trajectories(size_t slot) const { return trajectories_[slot]; }
+  size_t DrawStream(Random& random) const { return weights_.Find(absl::Uniform(random, 0.0, 1.0)); }
 
  private:
   // By default, the number of its slices.
   virtual double Weigh(size_t slot) {
     return static_cast<double>(trajectories(slot).slice_count());
   }
-  virtual Draw DrawFrom(size_t slot, double beta, Random& random) const = 0;
 
   // For a fallback with an index of its own.
   virtual void OnReset(size_t /*slot*/, int64_t /*end*/) {}

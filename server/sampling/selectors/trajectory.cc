@@ -15,13 +15,17 @@ class TrajectorySelector final : public Selector {
   explicit TrajectorySelector(const SliceRules& rules)
       : Selector(rules.WithoutSpan()), rules_(rules) {}
 
- private:
-  Draw DrawFrom(size_t slot, double /*beta*/, Random& random) const override {
-    const Range trajectory = trajectories(slot).DrawTrajectory(random);
-    const auto index = absl::Uniform<int64_t>(random, 0, rules_.CountSlices(trajectory.size()));
-    return {{slot, rules_.SliceAt(trajectory, index)}};
+  void Draw(std::span<Slice> slices, std::span<float> /*weights*/, double /*beta*/,
+            Random& random) const override {
+    for (auto& [slot, records] : slices) {
+      slot = DrawStream(random);
+      const Range trajectory = trajectories(slot).DrawTrajectory(random);
+      records = rules_.SliceAt(
+          trajectory, absl::Uniform<int64_t>(random, 0, rules_.CountSlices(trajectory.size())));
+    }
   }
 
+ private:
   SliceRules rules_;
 };
 

@@ -11,9 +11,12 @@ class WindowSelector final : public Selector {
  public:
   explicit WindowSelector(const SliceRules& rules) : Selector(rules) {}
 
- private:
-  Draw DrawFrom(size_t slot, double /*beta*/, Random& random) const override {
-    return {{slot, trajectories(slot).DrawSlice(random)}};
+  void Draw(std::span<Slice> slices, std::span<float> /*weights*/, double /*beta*/,
+            Random& random) const override {
+    for (auto& [slot, records] : slices) {
+      slot = DrawStream(random);
+      records = trajectories(slot).DrawSlice(random);
+    }
   }
 };
 
