@@ -32,7 +32,7 @@ class _Sampling:
     def __init__(self, view: RemoteView, updater: Updater) -> None:
         self._view, self._updater = view, updater
         self._remote, self._session = view.table, view.table.session
-        self._usual_sampler: tuple[int, Sampler] | None = None
+        self._usual_sampler: Sampler | None = None
 
     @property
     def options(self) -> dict[str, Any]:
@@ -70,27 +70,28 @@ class _Sampling:
         `out` is a TensorDict or nested dict of arrays, such as pinned ones. Its keys are sampled
         and copied into them, and the batch's data are views of them.
         """
-        deadline = self._session.deadline(timeout)
+        session = self._session
+        seconds = session.timeout if timeout is None else session.seconds(timeout)
         if out is not None:
             if keys is not None:
                 raise InvalidArgument("out selects the keys, so keys must not be given too")
             arrays = OutArrays(out)
             sampler = Sampler(self._view, slices, arrays.keys, fresh, pad_value, beta, at_least)
-            return arrays.sample(sampler, deadline)
+            return arrays.sample(sampler, Deadline(seconds))
         is_usual = keys is None and pad_value is None and beta is None and at_least is None
         if not is_usual or fresh is not True:
             sampler = Sampler(self._view, slices, keys, fresh, pad_value, beta, at_least)
-            return sampler(deadline, None)
+            return sampler.within(seconds)
         # Most learners ask for the same each time.
         usual = self._usual_sampler
         if (
             usual is None
-            or usual[0] != slices
+            or usual.slices != slices
             or type(slices) is not int
-            or usual[1].info is not self._remote.info
+            or usual.info is not self._remote.info
         ):
-            usual = self._usual_sampler = slices, Sampler(self._view, slices)
-        return usual[1](deadline, None)
+            usual = self._usual_sampler = Sampler(self._view, slices)
+        return usual.within(seconds)
 
     def batches(
         self,

@@ -21,7 +21,7 @@ class Part:
     def __init__(self, reply: bytes, lent: Array | None) -> None:
         self.data, self.plan, serialized, self.memory = open_with_data(reply, lent)
         header = Header(serialized, self.plan)
-        self.slices, self.offer, self.count = header.slices, header.offer, header.count
+        self.slices, self.offer, self.count = header.slices, header.response.offer, header.count
         self.firsts, self.lengths = header.firsts(self.memory), header.lengths(self.memory)
         self.weights = header.weights(self.memory)
         self.taken = 0

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from replayring._base.cached import cached_property
-from replayring._records.dtypes import Array
+from replayring._records.dtypes import Array, Shape
 from replayring._records.handles import HANDLE, make_handles
 from replayring._records.slices import Header, pack, parse_header
 from replayring._records.tree import Records
 from replayring._records.wire import Plan
 
 _NO_DATA = np.empty(0, np.uint8)
+_MAX_CACHED_RECORDS = 1 << 16
 
 
 def join_ranges(starts: Array, lengths: Array) -> Array:
@@ -21,6 +23,17 @@ def join_ranges(starts: Array, lengths: Array) -> Array:
     offsets = np.cumsum(lengths) - lengths
     joined: Array = np.repeat(starts - offsets, lengths) + np.arange(lengths.sum())
     return joined
+
+
+def _steps(shape: Shape) -> Array:
+    """int64 [records, 2]: what each record's handle adds to the first of its slice."""
+    steps = np.zeros((*shape, 2), np.int64)
+    steps[..., 1] = np.arange(shape[1])
+    return steps.reshape(-1, 2)
+
+
+# NumPy adds arrays of one shape many times faster than it broadcasts over pairs.
+_cached_steps = functools.lru_cache(maxsize=8)(_steps)
 
 
 class Batch:
@@ -109,11 +122,13 @@ class Batch:
         header = self._header()
         firsts, shape = header.firsts(self._packed), header.shape
         if len(shape) == 2:
-            steps = np.arange(shape[1])
-            positions = firsts[:, 1:] + steps
+            pairs = firsts.repeat(shape[1], 0)
+            pairs += (_cached_steps if len(pairs) <= _MAX_CACHED_RECORDS else _steps)(shape)
+            handles: Array = np.ndarray(shape, HANDLE, pairs)
             if not header.are_all_full:
-                positions[steps >= header.lengths(self._packed)[:, None]] = -1
-            return make_handles(firsts[:, :1], positions)
+                is_padding = np.arange(shape[1]) >= header.lengths(self._packed)[:, None]
+                handles["position"][is_padding] = -1
+            return handles
         if header.are_all_full:
             # A copy, so that handles that are kept do not keep the whole batch.
             return np.ndarray(shape, HANDLE, firsts.copy())

@@ -22,6 +22,28 @@ def _mismatch() -> Exception:
     return malformed("it does not match its slices")
 
 
+@functools.lru_cache(maxsize=64)
+def _locate(serialized: bytes) -> tuple[int, int, int | None, int | None, int]:
+    """The number of slices, the offsets of the three packed tensors, and where they all end."""
+    packed = pb.Slices.Packed.FromString(serialized)
+    firsts, lengths, weights = packed.firsts, packed.lengths, packed.weights
+    count = firsts.shape[0] if firsts.shape else 0
+    return (
+        count,
+        _offset_of(firsts, _INT64, (count, 2)),
+        _offset_of(lengths, _INT64, (count,)) if packed.HasField("lengths") else None,
+        _offset_of(weights, _FLOAT32, (count,)) if packed.HasField("weights") else None,
+        max(tensor.offset + tensor.size for tensor in (firsts, lengths, weights)),
+    )
+
+
+def _offset_of(tensor: Tensor, dtype: DType, shape: Shape) -> int:
+    expected = dtype.wire, shape, math.prod(shape) * dtype.numpy.itemsize
+    if (tensor.dtype, tuple(tensor.shape), tensor.size) != expected:
+        raise _mismatch()
+    return tensor.offset
+
+
 class Header:
     """A reply's fields but its tensors, checked against its plan. Equal replies share one.
 
@@ -29,47 +51,32 @@ class Header:
     """
 
     def __init__(self, serialized: bytes, plan: Plan) -> None:
-        response = parse_reply(pb.SampleResponse, serialized)
-        self.slices, self.offer = response.slices, response.offer
+        self.response = parse_reply(pb.SampleResponse, serialized)
+        self.slices = slices = self.response.slices
         self.shape = shape = plan.batch_size if plan.nodes else ()
-        if len(shape) not in (1, 2) or min(shape) < 0 or math.prod(shape) > MAX_BATCH_RECORDS:
+        records = math.prod(shape)
+        if len(shape) not in (1, 2) or min(shape) < 0 or records > MAX_BATCH_RECORDS:
             raise _mismatch()
         # Each is an array, or its offset in the data, or None if the reply leaves it out.
         self._firsts: Array | int
         self._lengths: Array | int | None = None
         self._weights: Array | int | None = None
         self._end = 0
-        if len(self.slices.stream_names) != len(self.slices.stream_ids):
+        if len(slices.stream_names) != len(slices.stream_ids):
             raise _mismatch()
-        if self.slices.HasField("packed"):
-            if self.slices.streams or self.slices.starts or self.slices.lengths:
+        if slices.HasField("packed"):
+            if slices.streams or slices.starts or slices.lengths:
                 raise _mismatch()
-            self._locate(self.slices.packed)
+            located = _locate(slices.packed.SerializeToString())
+            self.count, self._firsts, self._lengths, self._weights, self._end = located
         else:
-            self._convert(self.slices)
+            self._convert(slices)
+        count, self.are_all_full = self.count, self._lengths is None
         # Only a request for an epoch that is over gets no slices.
-        if not self.count and not self.slices.ends_epoch:
+        if count > records or not (count or slices.ends_epoch):
             raise _mismatch()
-        self.are_all_full = self._lengths is None
-        if (self.are_all_full or len(shape) == 2) and self.count != shape[0]:
+        if (self.are_all_full or len(shape) == 2) and count != shape[0]:
             raise _mismatch()
-        if self.count > math.prod(shape):
-            raise _mismatch()
-
-    def _locate(self, packed: pb.Slices.Packed) -> None:
-        self.count = count = packed.firsts.shape[0] if packed.firsts.shape else 0
-        self._firsts = self._offset_of(packed.firsts, _INT64, (count, 2))
-        if packed.HasField("lengths"):
-            self._lengths = self._offset_of(packed.lengths, _INT64, (count,))
-        if packed.HasField("weights"):
-            self._weights = self._offset_of(packed.weights, _FLOAT32, (count,))
-
-    def _offset_of(self, tensor: Tensor, dtype: DType, shape: Shape) -> int:
-        expected = dtype.wire, shape, math.prod(shape) * dtype.numpy.itemsize
-        if (tensor.dtype, tuple(tensor.shape), tensor.size) != expected:
-            raise _mismatch()
-        self._end = max(self._end, tensor.offset + tensor.size)
-        return tensor.offset
 
     def _convert(self, slices: pb.Slices) -> None:
         self.count = count = len(slices.starts)

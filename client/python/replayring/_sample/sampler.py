@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import math
 import numbers
+import time
 from collections.abc import Iterable
 
 from replayring._base.arguments import Deadline, KeyLike, as_bool, as_float, as_int, as_keys
@@ -13,7 +15,7 @@ from replayring._records.batch import Batch
 from replayring._records.compression import accepted_codecs
 from replayring._records.table_info import options_by_view
 from replayring._records.wire import open_with_data
-from replayring._transport.connection import Canceller, Connection
+from replayring._transport.connection import Canceller, Connection, with_timeout
 from replayring._transport.shared_memory import Loan
 from replayring.v1 import service_pb2 as pb
 from replayring.v1.table_pb2 import FALLBACK_EPOCH
@@ -58,11 +60,14 @@ class Sampler:
         self._shards, self.info = table.session.shards, table.info
         self.view, self.slices = view, request.slices
         self._request, self._message = request, request.SerializeToString()
+        # The last timeout, and the message with it.
+        self._timed = math.nan, b""
 
     def in_epoch(self, number: int) -> Sampler:
         """A copy that draws from that epoch, and gets an empty batch once it is over."""
         pinned = copy.copy(self)
         pinned._message += pb.SampleRequest(epoch=number).SerializeToString()
+        pinned._timed = math.nan, b""
         pinned._request = pb.SampleRequest.FromString(pinned._message)
         return pinned
 
@@ -80,6 +85,22 @@ class Sampler:
         request.ClearField("accepted_codecs")
         request.timeout_seconds = seconds
         return request.SerializeToString()
+
+    def within(self, seconds: float) -> Batch:
+        """As a call with that timeout, but quicker if there is one daemon, on this host."""
+        connections, started = self._shards.connections, time.monotonic()
+        if len(connections) == 1 and (connection := connections[0]).is_local:
+            timed = self._timed
+            if timed[0] != seconds:
+                limit = max(seconds, 0.0) if Deadline(seconds).at < math.inf else None
+                timed = self._timed = seconds, with_timeout(self._message, _TIMEOUT_FIELD, limit)
+            loan = connection.memory.lend()
+            reply = connection.call_shortly("Sample", timed[1] + loan[0], seconds)
+            if reply is not None:
+                return open_batch(connection, reply, loan)
+            # The next attempt can have its buffer.
+            del loan
+        return self(Deadline(started + seconds - time.monotonic()), None)
 
     def __call__(self, deadline: Deadline, canceller: Canceller | None) -> Batch:
         shards = self._shards

@@ -314,6 +314,30 @@ class Connection:
             waits = waits or pauses()
             sleep(deadline.clip(next(waits)))
 
+    def call_shortly(self, name: str, message: bytes, seconds: float) -> bytes | None:
+        """The first attempt of a frequent call, with less ado, if a local socket is idle.
+
+        None if the caller must use `call` for the time that is left. `message` has its timeout.
+        """
+        if (local := self._local) is None or not local.idle or is_forked():
+            return None
+        stop_if_abandoned()
+        credentials = self._credentials
+        token = credentials.current_token() if credentials.token_file else credentials.token
+        seconds += _GRACE_SECONDS + (len(message) + self._largest_reply) / _SLOWEST_BYTES_PER_SECOND
+        try:
+            reply = local.call(None, METHODS[name], message, seconds, token)
+        except LocalError as cause:
+            error = self.diagnose(cause, token)
+            if (
+                is_transient(error)
+                or isinstance(error, TokenReplaced)
+                or error.reason == "SHARDS_CHANGED"
+            ):
+                return None
+            raise error from None
+        return reply if reply is None or len(reply) <= _SMALL_REPLY_BYTES else self._received(reply)
+
     def is_far(self) -> bool:
         """Whether five round trips are all slow. Those to a near but busy daemon seldom are."""
         for _ in range(5):

@@ -42,7 +42,7 @@ class LocalChannel:
         self.retry_at = 0.0
         self._hurried_retry_at, self._hurried_pause = 0.0, _REFUSED_SECONDS
         # Whoever takes a socket from here has it alone, and puts it back once it is answered.
-        self._idle: deque[LocalSocket] = deque(maxlen=_MAX_IDLE_SOCKETS)
+        self.idle: deque[LocalSocket] = deque(maxlen=_MAX_IDLE_SOCKETS)
 
     def open(self, invite: Invite, seconds: float | None) -> LocalSocket | None:
         """A new socket, or None if gRPC must do. It raises if the daemon is away or silent."""
@@ -73,7 +73,7 @@ class LocalChannel:
         Without `invite` it only looks for an idle socket.
         """
         with contextlib.suppress(IndexError):
-            return self._idle.pop()
+            return self.idle.pop()
         if invite is None or time.monotonic() < self._hurried_retry_at:
             return None
         try:
@@ -93,20 +93,26 @@ class LocalChannel:
             socket.introduce(token, self.place)
 
     def call(
-        self, invite: Invite, name: bytes, message: bytes, seconds: float | None, token: str | None
+        self,
+        invite: Invite | None,
+        name: bytes,
+        message: bytes,
+        seconds: float | None,
+        token: str | None,
     ) -> bytes | None:
-        """The reply, or None if gRPC must do."""
-        idle = self._idle
+        """The reply, or None if gRPC must do. Without `invite` it only takes an idle socket."""
+        idle = self.idle
         until = math.inf if seconds is None else time.monotonic() + seconds
         while True:
             try:
                 kept = idle.pop() if idle else None
             except IndexError:
                 kept = None
-            if (socket := kept or self.open(invite, seconds)) is None:
+            if (socket := kept or (self.open(invite, seconds) if invite else None)) is None:
                 return None
             try:
-                self.introduce(socket, token)
+                if socket.token != token or socket.place != self.place:
+                    socket.introduce(token, self.place)
                 request = socket.frame_of(name, message)
                 reply = None if request is None else socket.call(request, until)
             except LocalError as error:
@@ -128,7 +134,7 @@ class LocalChannel:
         self, invite: Invite | None, name: bytes, message: bytes, seconds: float | None
     ) -> LocalCall | None:
         """None if gRPC must do."""
-        idle = self._idle
+        idle = self.idle
         if (socket := self.take(invite)) is None:
             return None
         try:
@@ -143,7 +149,7 @@ class LocalChannel:
 
     def close(self) -> None:
         """A socket that is in use is closed after its call, as nothing refers to it then."""
-        idle, self._idle = self._idle, deque(maxlen=_MAX_IDLE_SOCKETS)
+        idle, self.idle = self.idle, deque(maxlen=_MAX_IDLE_SOCKETS)
         with contextlib.suppress(IndexError):
             while True:
                 idle.pop().close()

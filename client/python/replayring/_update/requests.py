@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,7 +72,13 @@ class Update:
         share = self.shares.get(0, self.default)
         if share is None or len(self.shares) > 1:
             return None
+        connection, *others = shards.connections
+        seconds = deadline.at - time.monotonic()
         try:
+            if not others and seconds > 0:
+                reply = connection.call_shortly(self.method, share[0], seconds)
+                if reply is not None:
+                    return reply
             return shards.call_only(self.method, share[0], deadline)
         except NotFound:
             return None
@@ -178,11 +185,13 @@ def _as_versions(version: Any, field: Field, handles: Array) -> Array:
 
 
 def as_priorities(priorities: Any) -> Array:
-    values = as_array(priorities) if is_array(priorities) else None
-    if values is not None and values.dtype in _EXACT_IN_FLOAT64:
-        values = values.astype(_FLOAT64.numpy, copy=False)
+    values: Array = priorities
+    if type(values) is not np.ndarray and is_array(values):
+        values = as_array(values)
+    if type(values) is np.ndarray and values.dtype in _EXACT_IN_FLOAT64:
+        values = values.astype(_FLOAT64.numpy)
     else:
-        values = fit(priorities, _FLOAT64)
+        values = fit(values, _FLOAT64)
     # One pass: as integers, the floats from 0 to the largest finite one come before all others.
     bits = values.view(_UINT64)
     if not bits.size or bits.item(bits.argmax()) < _INFINITY_BITS:
