@@ -4,9 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from queue import SimpleQueue
+from typing import Protocol
 
 from replayring._base.arguments import Deadline
 from replayring._base.shelter import block
+
+
+class Alarm(Protocol):
+    def put(self, item: None, /) -> None: ...
 
 
 class Bell:
@@ -16,7 +21,7 @@ class Bell:
     """
 
     def __init__(self) -> None:
-        self._alarms: set[SimpleQueue[None]] = set()
+        self._alarms: set[Alarm] = set()
 
     def ring(self) -> None:
         for alarm in self._alarms.copy():
@@ -28,6 +33,13 @@ class Bell:
         alarm: SimpleQueue[None] = SimpleQueue()
         self._alarms.add(alarm)
         return alarm
+
+    def attach(self, alarm: Alarm) -> None:
+        """Like `listen`, for another kind of alarm. Each serves only once."""
+        self._alarms.add(alarm)
+
+    def forget(self, alarm: Alarm) -> None:
+        self._alarms.discard(alarm)
 
     def wait_until(self, condition: Callable[[], object], deadline: Deadline) -> bool:
         """False if the deadline passes first."""

@@ -153,6 +153,14 @@ class LocalSocket:
             except OSError:
                 raise self._ended() from None
 
+    def send_some(self, frames: bytes) -> int:
+        """Returns how many bytes the socket took. It never waits."""
+        try:
+            return self._send(frames, _SEND_FLAGS)
+        except (BlockingIOError, BrokenPipeError, ConnectionResetError):
+            # If the connection has ended, `take` says so, after the daemon's last replies.
+            return 0
+
     def call(self, request: bytes, until: float) -> bytes:
         """Sends a frame and returns the reply's body. It may wait 0.2 s past `until`."""
         self.send(request, until)

@@ -18,6 +18,7 @@ from replayring._cluster.shards import CHANGED, Shards
 from replayring._records.dtypes import Array
 from replayring._write.encoder import Encoder
 from replayring._write.outbox import CHUNK_BYTES, CHUNK_RECORDS, Outbox
+from replayring._write.runs import Runs, one_stream
 from replayring._write.sender import Sender
 from replayring.v1 import service_pb2, table_pb2
 
@@ -33,7 +34,7 @@ class _Load:
         outbox: Outbox,
         encoder: Encoder,
         columns: list[Array],
-        streams: list[int] | None,
+        streams: Array | None,
         rows: Array | None,
     ) -> None:
         self.outbox = outbox
@@ -53,16 +54,18 @@ class _Load:
     def await_room(self, size: int, records: int, deadline: Deadline) -> None:
         self.outbox.await_room(size, records, self._max_unaccepted, deadline)
 
-    def try_put(self, parts: list[bytes], size: int, streams: list[int], count: int) -> bool:
-        return self.outbox.try_put(parts, size, streams, count, self._max_unaccepted)
+    def try_put(self, parts: list[bytes], size: int, runs: Runs) -> bool:
+        return self.outbox.try_put(parts, size, runs, self._max_unaccepted)
 
-    def piece(self, start: int, stop: int) -> tuple[list[bytes], int, list[int], int]:
+    def piece(self, start: int, stop: int) -> tuple[list[bytes], int, Runs]:
         """The arguments of `try_put` for this lane's share of the write's rows [start, stop)."""
         if self._rows is not None:
             start, stop = self._rows.searchsorted([start, stop]).tolist()
         parts = Encoder.pack(self._encoded, start, stop)
-        runs = ([0], stop - start) if self._streams is None else (self._streams[start:stop], 1)
-        return parts, sum(map(len, parts)), *runs
+        runs = (
+            one_stream(stop - start) if self._streams is None else Runs(self._streams[start:stop])
+        )
+        return parts, sum(map(len, parts)), runs
 
 
 class Lanes:
@@ -146,22 +149,20 @@ class Lanes:
 
     def accepted(self) -> int:
         """It rises whenever a shard accepts records."""
-        return sum(sender.outbox.accepted for sender in self.senders)
+        return sum(sender.outbox.accepted.sequence for sender in self.senders)
 
-    def _loads(
-        self, encoder: Encoder, columns: list[Array], streams: list[int] | None
-    ) -> list[_Load]:
+    def _loads(self, encoder: Encoder, columns: list[Array], streams: Array | None) -> list[_Load]:
         if streams is None or len(self.senders) == 1:
             return [_Load(self.senders[0].outbox, encoder, columns, streams, None)]
         loads, lanes, numbers = [], self._lane_of[streams], self._numbers[streams]
         for lane, sender in enumerate(self.senders):
             if (rows := np.flatnonzero(lanes == lane)).size:
                 own = [column[rows] for column in columns]
-                loads.append(_Load(sender.outbox, encoder, own, numbers[rows].tolist(), rows))
+                loads.append(_Load(sender.outbox, encoder, own, numbers[rows], rows))
         return loads
 
     def put(
-        self, encoder: Encoder, columns: list[Array], streams: list[int] | None, deadline: Deadline
+        self, encoder: Encoder, columns: list[Array], streams: Array | None, deadline: Deadline
     ) -> None:
         """Row i goes to the stream number `streams[i]`, or to the only stream."""
         loads, count = self._loads(encoder, columns, streams), len(columns[0])
@@ -172,10 +173,10 @@ class Lanes:
                 load.await_room(load.size, load.count, deadline)
         for start in range(0, count, step):
             pieces = [(load, load.piece(start, min(start + step, count))) for load in loads]
-            pieces = [(load, piece) for load, piece in pieces if piece[2]]
+            pieces = [(load, piece) for load, piece in pieces if piece[2].records]
             try:
-                for load, (_, size, numbers, repeats) in pieces:
-                    load.await_room(size, len(numbers) * repeats, deadline)
+                for load, (_, size, runs) in pieces:
+                    load.await_room(size, runs.records, deadline)
             except Timeout as error:
                 error.records_taken = start
                 if start:
@@ -183,7 +184,7 @@ class Lanes:
                 raise
             for load, piece in pieces:
                 while not load.try_put(*piece):
-                    load.await_room(piece[1], len(piece[2]) * piece[3], deadline)
+                    load.await_room(piece[1], piece[2].records, deadline)
 
     def next_handles(self) -> tuple[Array, Array]:
         """Each stream's id, and the position that its next record will have."""

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import bisect
-import itertools
 import math
+import operator
 import threading
-import time
-from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Final, TypeAlias
+from typing import Protocol
 
 import numpy as np
 
@@ -20,66 +17,37 @@ from replayring._base.errors import Error, Timeout, fresh_copy
 from replayring._base.malloc import expect_in_use
 from replayring._base.shelter import sheltered
 from replayring._records.dtypes import Array
-from replayring._records.wire import seal
+from replayring._write.chunks import BYTES, NUMBER, PARTS, RECORDS, RUNS, Chunk, Mark, Put
+from replayring._write.linger import Linger
+from replayring._write.runs import Runs, counted, one_stream
 from replayring.v1 import service_pb2, tensor_pb2
 
 CHUNK_BYTES = 1 << 20
 CHUNK_RECORDS = 1 << 15
 # Until it is in a chunk, a small record takes many times its size.
 _MAX_PUTS = 4096
-
-# One `try_put`. It is a plain tuple, since a class would slow `append` down. It holds:
-# - the bytes and the records of all puts so far, this one included;
-# - when it was made;
-# - its parts: one for each column, or two for one of text;
-# - its streams, and the number of records for each of them.
-_Put: TypeAlias = tuple[int, int, float, list[bytes], Sequence[int], int]
-_BYTES: Final = 0
-_RECORDS: Final = 1
-_TIME: Final = 2
-_PARTS: Final = 3
+# A longer wait is left to the sender, which follows what holds the records back.
+_BRIEF_SECONDS = 0.02
+_sequence_of = operator.attrgetter("sequence")
 
 
-@dataclass(frozen=True)
-class Chunk:
-    sequence: int
-    run_streams: list[int]
-    run_lengths: list[int]
-    message: bytes
-    # The message with the schema that it was encoded with, which the daemon must have seen last.
-    schema_message: bytes
-    # Running totals over all chunks so far, this one included.
-    total_bytes: int
-    total_records: int
+class DirectCall(Protocol):
+    """A Write call that the user's thread can drive. See LocalCall."""
+
+    def hold_or_send(self, records: int) -> bool: ...
+
+    def send_here(self, records: int, seconds: float = 0) -> bool: ...
 
 
-def _runs(puts: list[_Put]) -> tuple[list[int], list[int]]:
-    """The stream and the length of each run of records."""
-    run_streams: list[int] = []
-    run_lengths: list[int] = []
-    for _, _, _, _, streams, count in puts:
-        if len(streams) == 1 and run_streams and run_streams[-1] == streams[0]:
-            run_lengths[-1] += count
-        else:
-            run_streams += streams
-            run_lengths += [count] * len(streams)
-    return run_streams, run_lengths
-
-
-def _advanced(ends: Array, run_streams: list[int], run_lengths: list[int]) -> Array:
-    ends = ends.copy()
-    if len(run_streams) == 1:
-        ends[run_streams[0]] += run_lengths[0]
-    elif run_streams:
-        np.add.at(ends, run_streams, run_lengths)
-    return ends
+def _fills_chunk(start: Mark, put: Put) -> bool:
+    return put[BYTES] - start.size >= CHUNK_BYTES or put[RECORDS] - start.records >= CHUNK_RECORDS
 
 
 class Outbox:
-    """Shared by the user's thread, which puts records in, and the sender's, which take chunks.
+    """Shared by the user's thread, which puts records in, and whichever thread sends them.
 
-    The user's thread may be interrupted, so it never takes the lock. Its records go in with one
-    `append`, and whatever else it needs to know follows from totals that only rise.
+    The user's thread may be interrupted, so it never takes the lock. Each change that it makes is
+    one step, and whatever else it needs to know follows from totals that only rise.
     """
 
     def __init__(self, streams: int, max_bytes: int, max_delay: float) -> None:
@@ -87,94 +55,116 @@ class Outbox:
         # The limit on records that the daemon has not accepted. Only a paced table has one.
         self.max_unaccepted: float = math.inf
         self.lock = threading.RLock()
-        self.changed = Bell()
+        # One rings for those who wait for the daemon, and the other for the sender.
+        self.changed, self.has_work = Bell(), Bell()
+        self.linger = Linger(max_delay, self.has_work)
+        self.local_call: DirectCall | None = None
         # Why the chunks are not moving, for the message of a timeout.
         self.obstacle = ""
         # The chunks are held back by pacing, a lack of room, or one of several shards being away.
         self.held_back = False
-        # Someone waits for the chunks up to this one to be durable.
-        self.hurried = 0
+        # Someone waits for this many records to be accepted, and for this many to be durable.
+        self.hurried = self.hurried_durably = 0
         self.error: Error | None = None
-        # Sequence numbers: of the newest chunk, and of the newest that the daemon has accepted.
-        self.last_sequence = self.accepted = 0
-        # How long a put waits for others to join its chunk. Half of the delay is for the trip.
-        self._linger = min(max_delay, threading.TIMEOUT_MAX) / 2
-        # Entry 0 holds only the running totals of the sealed chunks. The rest are not sealed yet.
-        self._puts: list[_Put] = [(0, 0, 0.0, [], (), 0)]
-        self._is_sender_idle = self._wants_sending = self._wants_sync = False
-        self._sealed: deque[Chunk] = deque()
+        # The first is always in a chunk. Later ones may be too, until the next `tidy`.
+        self._puts: list[Put] = [(0, 0, 0, [], one_stream(0))]
+        start = Mark(0, self._puts[0], None if streams == 1 else np.zeros(streams, np.int64))
+        # It may lag behind the last chunk.
+        self._sealed = start
+        # The last entry of each counts. See `confirm`.
+        self._accepted, self._durable = [start], [start]
         # That of the puts which are not sealed yet. It is set before the first.
         self.schema = tensor_pb2.Layout()
         self._schema_message = b""
         # A writer's first schema has only the keys that every write must have.
         self.first_schema_message = b""
-        self._accepted_records = self._durable_records = self._durable_bytes = 0
-        # Each stream's id, each stream's end after the sealed chunks, and the records in those.
-        self._places = np.zeros(streams, np.int64), np.zeros(streams, np.int64), 0
+        # Each stream's id, and its end less the records that this writer has given it.
+        self._places: tuple[Array, Array] = np.zeros(streams, np.int64), np.zeros(streams, np.int64)
 
-    # For the user's thread.
+    @property
+    def puts(self) -> int:
+        return self._puts[-1][NUMBER]
+
+    @property
+    def records(self) -> int:
+        return self._puts[-1][RECORDS]
+
+    @property
+    def accepted(self) -> Mark:
+        return self._accepted[-1]
+
+    @property
+    def durable(self) -> Mark:
+        return self._durable[-1]
+
+    def last_sealed(self) -> Mark:
+        self._sealed = mark = self._sealed.onwards(math.inf)
+        return mark
 
     def unconfirmed_records(self) -> int:
-        return self._puts[-1][_RECORDS] - self._durable_records
+        return self._puts[-1][RECORDS] - self._durable[-1].records
 
-    def _has_room(self, size: int, records: int, max_unaccepted: float) -> bool:
+    def has_room(self, size: int, records: int, max_unaccepted: float) -> bool:
         newest = self._puts[-1]
-        held = newest[_BYTES] - self._durable_bytes
+        held = newest[BYTES] - self._durable[-1].size
         return (held + size <= self.max_bytes or not held) and (
-            newest[_RECORDS] - self._accepted_records + records <= max_unaccepted
+            newest[RECORDS] - self._accepted[-1].records + records <= max_unaccepted
         )
 
-    def try_put(
-        self,
-        parts: list[bytes],
-        size: int,
-        streams: Sequence[int],
-        count: int,
-        max_unaccepted: float = 0,
-    ) -> bool:
-        """Takes `count` records for each of `streams`, unless it would have to wait.
+    def is_roomy(self) -> bool:
+        """Whether it is so far from its limits that confirmations may come late."""
+        newest = self._puts[-1]
+        return (newest[BYTES] - self._durable[-1].size) * 4 < self.max_bytes and (
+            newest[RECORDS] - self._accepted[-1].records
+        ) * 4 < self.max_unaccepted
+
+    def try_put(self, parts: list[bytes], size: int, runs: Runs, max_unaccepted: float = 0) -> bool:
+        """Takes records, unless it would have to wait.
 
         `max_unaccepted` replaces the outbox's own, for a write that began before that was lowered.
         """
-        puts, records = self._puts, len(streams) * count
-        limit = max_unaccepted or self.max_unaccepted
-        if self.error is not None or not self._has_room(size, records, limit):
+        limit, puts = max_unaccepted or self.max_unaccepted, self._puts
+        if self.error is not None or not self.has_room(size, runs.records, limit):
             return False
-        newest = puts[-1]
-        put = (
-            newest[_BYTES] + size,
-            newest[_RECORDS] + records,
-            time.monotonic(),
-            parts,
-            streams,
-            count,
-        )
+        number, total, records, _, _ = puts[-1]
+        records += runs.records
+        put = number + 1, total + size, records, parts, runs
         puts.append(put)
-        if self._is_sender_idle or self._fills_chunk(put):
-            self.changed.ring()
-        if len(puts) > _MAX_PUTS:
-            self._seal_all()
+        sealed, call = self._sealed, self.local_call
+        has_many = number - sealed.puts >= _MAX_PUTS
+        if has_many or _fills_chunk(sealed, put):
+            if call is None or not call.send_here(records):
+                self.linger.start()
+                if has_many:
+                    self._seal_all()
+                self.has_work.ring()
+        elif call is None or not call.hold_or_send(records):
+            self.linger.start()
         return True
 
-    def _fills_chunk(self, put: _Put) -> bool:
-        sealed = self._puts[0]
-        return (
-            put[_BYTES] - sealed[_BYTES] >= CHUNK_BYTES
-            or put[_RECORDS] - sealed[_RECORDS] >= CHUNK_RECORDS
-        )
+    def flush_here(self, durable: bool, deadline: Deadline) -> bool:
+        """Flushes without another thread, if that is possible and quick."""
+        records, call = self._puts[-1][RECORDS], self.local_call
+        if call is not None and not self.is_stored(records, False):
+            call.send_here(records, deadline.clip(_BRIEF_SECONDS))
+        return self.error is None and self.is_stored(records, durable)
 
     def hurry(self, durably: bool) -> int:
         """Asks for the records so far to be sent at once, and returns their number."""
-        records = self._puts[-1][_RECORDS]
-        if not self._is_stored(records, durably):
+        records = self.records
+        if not self.is_stored(records, durably):
             if durably:
-                self._wants_sync = True
-            self._wants_sending = True
-            self.changed.ring()
+                self.hurried_durably = records
+            self.hurried = records
+            self.has_work.ring()
         return records
 
-    def _is_stored(self, records: int, durably: bool) -> bool:
-        return (self._durable_records if durably else self._accepted_records) >= records
+    def is_awaited(self) -> bool:
+        accepted, durable = self._accepted[-1].records, self._durable[-1].records
+        return self.hurried > accepted or self.hurried_durably > durable
+
+    def is_stored(self, records: int, durably: bool) -> bool:
+        return (self._durable if durably else self._accepted)[-1].records >= records
 
     def wait_until(self, condition: Callable[[], bool], deadline: Deadline, goal: str) -> None:
         """Raises the writer's error, if it fails first."""
@@ -188,11 +178,11 @@ class Outbox:
         self, size: int, records: int, max_unaccepted: float, deadline: Deadline
     ) -> None:
         def has_room() -> bool:
-            return self._has_room(size, records, max_unaccepted)
+            return self.has_room(size, records, max_unaccepted)
 
         self.check()
         if not has_room():
-            self.hurry(durably=not self._has_room(size, 0, math.inf))
+            self.hurry(durably=not self.has_room(size, 0, math.inf))
             self.wait_until(has_room, deadline, "room in the writer's buffer")
 
     def await_stored(
@@ -200,108 +190,89 @@ class Outbox:
     ) -> bool:
         """Waits until the first `records` are stored. False if `gives_up` held before that."""
         self.wait_until(
-            lambda: self._is_stored(records, durable) or (self.error is None and gives_up(self)),
+            lambda: self.is_stored(records, durable) or (self.error is None and gives_up(self)),
             deadline,
             "records to be stored",
         )
-        return self._is_stored(records, durable)
+        return self.is_stored(records, durable)
 
     def next_handles(self) -> tuple[Array, Array]:
         """Each stream's id, and the position that its next record will have."""
         # In this order, a put that is being sealed is in one of the two or in both.
-        puts = self._puts[1:]
-        ids, ends, sealed_records = self._places
-        return ids, _advanced(ends, *_runs([put for put in puts if put[_RECORDS] > sealed_records]))
+        puts = self._puts.copy()
+        sealed, (ids, offsets) = self.last_sealed(), self._places
+        unsealed = [put[RUNS] for put in puts if put[NUMBER] > sealed.puts]
+        return ids, counted(offsets + sealed.stream_counts(), unsealed)
 
     def check(self) -> None:
         if self.error is not None:
             raise fresh_copy(self.error)
 
-    # For the sender's threads.
-
     def fail(self, error: Error) -> None:
         with self.lock:
             self.error = self.error or error
         self.changed.ring()
+        self.has_work.ring()
 
     def use_schema(self, schema: tensor_pb2.Layout) -> None:
         """Later puts have these columns. Earlier ones go into chunks first. Call it sheltered."""
-        with self.lock:
-            self._seal_all()
-            self.schema = schema
-            self._schema_message = service_pb2.WriteRequest(schema=schema).SerializeToString()
-            self.first_schema_message = self.first_schema_message or self._schema_message
+        self._seal_all()
+        self.schema = schema
+        message = service_pb2.WriteRequest(schema=schema).SerializeToString()
+        self.first_schema_message = self.first_schema_message or message
+        self._schema_message = message
 
     @sheltered
     def _seal_all(self) -> None:
+        records = self.records
+        while self.chunk_after(self.last_sealed(), records):
+            pass
+        self.tidy()
+
+    def chunk_after(self, mark: Mark, due: int) -> Chunk | None:
+        """The next chunk. One is sealed if it is full, or has any of the first `due` records."""
+        while not mark.following:
+            last = self._puts[-1]
+            count = last[NUMBER] - mark.puts
+            if count <= 0 or (due <= mark.records and not _fills_chunk(mark, last)):
+                return None
+            puts = self._puts[-count:]
+            # Otherwise another thread has added a put, or sealed these and tidied them away.
+            if puts[0][NUMBER] == mark.puts + 1:
+                self._seal(mark, puts)
+        return mark.following[0]
+
+    def _seal(self, mark: Mark, puts: list[Put]) -> None:
+        if _fills_chunk(mark, puts[-1]):
+            expect_in_use(puts[-1][BYTES] - self._durable[-1].size)
+            del puts[bisect.bisect_left(puts, True, key=lambda put: _fills_chunk(mark, put)) + 1 :]
+        chunk = Chunk(mark, puts, self._schema_message)
+        mark.following.append(chunk)
+        if mark.following[0] is chunk:
+            self._sealed = chunk.end
+            for put in puts:
+                put[PARTS].clear()
+
+    def tidy(self) -> None:
+        """Forgets the puts that are in chunks. It is not for the main thread."""
         with self.lock:
-            records = self._puts[-1][_RECORDS]
-            while self._puts[0][_RECORDS] < records:
-                self._seal_chunk()
-        self.changed.ring()
-
-    def _seal_chunk(self) -> None:
-        """Turns the oldest puts into a message, column by column. The lock must be held."""
-        before, *puts = self._puts
-        del puts[bisect.bisect_left(puts, True, key=self._fills_chunk) + 1 :]
-        total_bytes, total_records = puts[-1][:2]
-        expect_in_use(self._puts[-1][_BYTES] - self._durable_bytes)
-        sequence, runs = self.last_sequence + 1, _runs(puts)
-        header = service_pb2.WriteRequest.Chunk(
-            sequence=sequence, run_streams=runs[0], run_lengths=runs[1]
-        )
-        parts = list(itertools.chain.from_iterable(put[_PARTS] for put in puts))
-        width = len(parts) // len(puts)
-        columns = list(itertools.chain.from_iterable(parts[i::width] for i in range(width)))
-        message = seal(
-            service_pb2.WriteRequest(chunk=header), columns, total_bytes - before[_BYTES]
-        )
-        self._sealed.append(
-            Chunk(sequence, *runs, message, self._schema_message, total_bytes, total_records)
-        )
-        self.last_sequence = sequence
-        ids, ends, _ = self._places
-        self._places = ids, _advanced(ends, *runs), total_records
-        self._puts[: len(puts) + 1] = [(total_bytes, total_records, 0.0, [], (), 0)]
-
-    def chunk_after(self, sequence: int) -> tuple[Chunk | None, float | None]:
-        """The next chunk to send, or else how long until there is one. The lock must be held."""
-        # Each flag changes before the puts are looked at, so that none slips in between.
-        if self._wants_sending:
-            self._wants_sending = False
-            if must_sync := self._wants_sync:
-                self._wants_sync = False
-            self._seal_all()
-            if must_sync:
-                self.hurried = self.last_sequence
-        if sequence >= self.last_sequence or not self._sealed:
-            self._is_sender_idle = True
-            if len(self._puts) == 1:
-                return None, None
-            self._is_sender_idle = False
-            early = self._puts[1][_TIME] + self._linger - time.monotonic()
-            if early > 0 and not self._fills_chunk(self._puts[-1]):
-                return None, early
-            self._seal_chunk()
-        return self._sealed[max(sequence + 1 - self._sealed[0].sequence, 0)], None
+            del self._puts[: self.last_sealed().puts - self._puts[0][NUMBER]]
 
     def confirm(self, accepted: int, durable: int) -> None:
-        with self.lock:
-            if accepted > self.accepted:
-                chunk = self._sealed[accepted - self._sealed[0].sequence]
-                self.accepted, self._accepted_records = accepted, chunk.total_records
-            while self._sealed and self._sealed[0].sequence <= durable:
-                chunk = self._sealed.popleft()
-                self._durable_bytes, self._durable_records = chunk.total_bytes, chunk.total_records
+        for marks, sequence in (self._accepted, accepted), (self._durable, durable):
+            if sequence > marks[-1].sequence:
+                # Unlike an assignment, this cannot undo a later confirmation by another thread.
+                bisect.insort(marks, marks[-1].onwards(sequence), key=_sequence_of)
+                del marks[:-1]
         self.changed.ring()
 
     def locate(self, streams: Sequence[service_pb2.WriteResponse.Stream]) -> None:
         """Learns from the daemon where the records that it lacks will go."""
-        with self.lock:
-            ids = np.array([stream.id for stream in streams], np.uint64).view(np.int64)
-            ends = np.array([stream.end for stream in streams], np.int64)
-            stored = np.array([stream.sequence for stream in streams])
-            for chunk in self._sealed:
-                lacking = stored[chunk.run_streams] < chunk.sequence
-                np.add.at(ends, chunk.run_streams, lacking * chunk.run_lengths)
-            self._places = ids, ends, self._places[2]
+        ids = np.array([stream.id for stream in streams], np.uint64).view(np.int64)
+        stored = np.array([stream.sequence for stream in streams], np.int64)
+        mark = self.durable
+        passed = np.zeros(len(streams), np.int64) + mark.stream_counts()
+        for sequence in np.unique(stored).tolist():
+            mark = mark.onwards(sequence)
+            passed = np.where(stored == sequence, mark.stream_counts(), passed)
+        self._places = ids, np.array([stream.end for stream in streams], np.int64) - passed

@@ -7,16 +7,12 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
-
-import grpc
 
 from replayring._base import at_exit
 from replayring._base.arguments import Deadline
 from replayring._base.errors import Error, Fenced, NotFound, TokenReplaced, Unavailable
 from replayring._base.limits import MAX_PACED_RECORDS
-from replayring._base.shelter import block, sheltered
+from replayring._base.shelter import sheltered
 from replayring._cluster.fan_out import is_absence
 from replayring._cluster.placement import describe_table
 from replayring._cluster.shards import CHANGED, Shards
@@ -25,16 +21,12 @@ from replayring._records.schema import Schema
 from replayring._records.table_info import is_paced, options_at_creation
 from replayring._records.wire import malformed, parse_reply
 from replayring._transport.connection import Canceller, is_transient, pauses
+from replayring._write.grpc_call import write_by_grpc
+from replayring._write.local_watch import write_locally
 from replayring._write.outbox import Outbox
 from replayring.v1 import service_pb2, table_pb2
 
 _log = logging.getLogger("replayring")
-
-
-@dataclass
-class _Call:
-    opened: bool = False
-    over: bool = False
 
 
 def _is_only_newer(written: Schema, table: Schema) -> bool:
@@ -61,9 +53,9 @@ class Sender:
         self.outbox = outbox
         self._open = claim
         self._share = share
-        self._persistent = False
-        self._canceller = Canceller()
-        self._silence = f"the daemon at {shards.connection(shard).address} has not answered"
+        self.canceller = Canceller()
+        self._connection = shards.connection(shard)
+        self._silence = f"the daemon at {self._connection.address} has not answered"
         outbox.obstacle = self._silence
         # Known once the streams are open.
         self.info: table_pb2.TableInfo | None = None
@@ -71,7 +63,7 @@ class Sender:
         self.last_error: Error | None = None
         self.finishing = False
         self.finished = False
-        self._clean = False
+        self.is_clean = False
         # How long the end of the process waits for unconfirmed records.
         self.patience = 0.0
         at_exit.add(self._drain)
@@ -81,14 +73,14 @@ class Sender:
         """Ends the call once all is sent. Only after a clean end can a new writer resume."""
         self.outbox.hurry(durably=True)
         if clean and not self.finishing:
-            self._clean = True
+            self.is_clean = True
         self.finishing = True
-        self.outbox.changed.ring()
+        self.outbox.has_work.ring()
 
     @sheltered
     def abort(self, why: Error) -> None:
         self.outbox.fail(why)
-        self._canceller.cancel()
+        self.canceller.cancel()
 
     def _drain(self, exit_began: float) -> None:
         outbox = self.outbox
@@ -109,7 +101,7 @@ class Sender:
         outbox = self.outbox
         waits = pauses()
         while outbox.error is None:
-            progress = outbox.accepted
+            progress = outbox.accepted.sequence
             try:
                 self._converse()
                 break
@@ -123,7 +115,7 @@ class Sender:
             if not may_pass and error.reason != "DROPPED":
                 outbox.fail(error)
                 return
-            if outbox.accepted > progress:
+            if outbox.accepted.sequence > progress:
                 waits = pauses()
             with outbox.lock:
                 self.last_error = error
@@ -162,39 +154,41 @@ class Sender:
     def _nothing_is_owed(self, error: Error) -> bool:
         """Without records to lose, only a clean close of a stream that is ours is worth a retry."""
         stream_is_gone = isinstance(error, Fenced | NotFound) and error.reason != "DROPPED"
-        return self.outbox.unconfirmed_records() == 0 and (stream_is_gone or not self._clean)
+        return self.outbox.unconfirmed_records() == 0 and (stream_is_gone or not self.is_clean)
 
     def _converse(self) -> None:
-        outbox, call, connection = self.outbox, _Call(), self._shards.connection(self._shard)
-        responses = self._canceller.watch(connection.write(self._requests(call)))
-        try:
-            for message in responses:
-                connection.note_reply(0)
-                response = parse_reply(service_pb2.WriteResponse, message)
-                if max(response.accepted, response.durable) > outbox.last_sequence:
-                    raise malformed("it confirms records that were never sent")
-                if response.waiting_for:
-                    self._look_for_pacing()
-                with outbox.lock:
-                    if response.HasField("opened"):
-                        self._note_opened(response.opened)
-                        call.opened = True
-                    if response.waiting_for:
-                        outbox.obstacle = f"the daemon is waiting for {response.waiting_for}"
-                    elif response.accepted > outbox.accepted or not self._was_out_of_room():
-                        self.last_error = None
-                        outbox.obstacle = self._silence
-                    is_held = bool(response.waiting_for) and outbox.max_unaccepted < math.inf
-                    outbox.held_back = is_held or self._was_out_of_room()
-                    outbox.confirm(response.accepted, response.durable)
-        except grpc.RpcError as cause:
-            raise connection.diagnose(cause, responses.token) from None
-        finally:
-            with outbox.lock:
-                call.over = True
-            outbox.changed.ring()
-        if not self.finishing or outbox.unconfirmed_records():
+        self._connection = connection = self._shards.connection(self._shard)
+        if not write_locally(connection, self):
+            write_by_grpc(connection, self)
+        if not self.finishing or self.outbox.unconfirmed_records():
             raise Unavailable(f"the daemon at {connection.address} ended the writer's call early")
+
+    def opening(self) -> bytes:
+        return service_pb2.WriteRequest(open=self._open).SerializeToString()
+
+    def is_calm(self) -> bool:
+        return self.outbox.obstacle is self._silence
+
+    def hear(self, message: bytes) -> service_pb2.WriteResponse:
+        outbox = self.outbox
+        self._connection.note_reply(0)
+        response = parse_reply(service_pb2.WriteResponse, message)
+        if max(response.accepted, response.durable) > outbox.last_sealed().sequence:
+            raise malformed("it confirms records that were never sent")
+        if response.waiting_for:
+            self._look_for_pacing()
+        with outbox.lock:
+            if response.HasField("opened"):
+                self._note_opened(response.opened)
+            if response.waiting_for:
+                outbox.obstacle = f"the daemon is waiting for {response.waiting_for}"
+            elif response.accepted > outbox.accepted.sequence or not self._was_out_of_room():
+                self.last_error = None
+                outbox.obstacle = self._silence
+            is_held = bool(response.waiting_for) and outbox.max_unaccepted < math.inf
+            outbox.held_back = is_held or self._was_out_of_room()
+            outbox.confirm(response.accepted, response.durable)
+        return response
 
     def _look_for_pacing(self) -> None:
         """The daemon is waiting for something. The table may have become paced since it opened."""
@@ -233,41 +227,7 @@ class Sender:
             )
         self._open.epoch = opened.epoch
         self._open.table_fingerprint = opened.table_fingerprint
-        self._persistent = opened.persistent
         self._note_pacing(opened.info)
         self.outbox.locate(opened.streams)
         # Last, since the user's thread starts to write once it sees this.
         self.info = opened.info
-
-    def _requests(self, call: _Call) -> Iterator[bytes]:
-        """gRPC runs this on a thread of its own."""
-        outbox = self.outbox
-        yield service_pb2.WriteRequest(open=self._open).SerializeToString()
-        sent = synced = 0
-        schema_message = b""
-        while True:
-            alarm = outbox.changed.listen()
-            with outbox.lock:
-                if call.over:
-                    return
-                chunk, wait = outbox.chunk_after(sent) if call.opened else (None, None)
-                must_sync = self._persistent and synced < outbox.hurried <= sent
-            if chunk is None and not must_sync:
-                if call.opened and self.finishing and not outbox.unconfirmed_records():
-                    break
-                block(alarm, wait)
-            if must_sync:
-                synced = sent
-                yield service_pb2.WriteRequest(sync={}).SerializeToString()
-            if chunk is not None:
-                if not schema_message and not (self.info and self.info.HasField("schema")):
-                    # An emptied table would take added keys for ones that every write must have.
-                    schema_message = outbox.first_schema_message
-                    yield schema_message
-                if chunk.schema_message is not schema_message:
-                    schema_message = chunk.schema_message
-                    yield schema_message
-                sent = chunk.sequence
-                yield chunk.message
-        if self._clean:
-            yield service_pb2.WriteRequest(close={}).SerializeToString()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import TracebackType
 from typing import Any, TypeVar
 
@@ -22,12 +22,15 @@ from replayring._records.schema import Default, Schema, infer_schema, leading_sh
 from replayring._records.tree import Tree, flatten
 from replayring._write.encoder import Encoder
 from replayring._write.lanes import HURRIED_SECONDS, Lanes
-from replayring._write.outbox import CHUNK_BYTES, CHUNK_RECORDS
+from replayring._write.outbox import CHUNK_BYTES, CHUNK_RECORDS, Outbox
+from replayring._write.runs import Runs, one_stream
 from replayring.v1 import service_pb2, table_pb2
 
 _Self = TypeVar("_Self", bound="_BaseWriter")
 MAX_BYTES = 64 << 20
 MAX_DELAY = 0.01
+# A step of a vector writer stays in one piece up to this many bytes, which is quicker to send.
+_WHOLE_STEP = 2 * CHUNK_BYTES
 
 
 class _BaseWriter:
@@ -47,7 +50,8 @@ class _BaseWriter:
         check_not_forked()
         self._table = table
         self._step_shape = step_shape
-        self._all_streams = list(range(len(names)))
+        self._all_streams = np.arange(len(names))
+        self._one_step = Runs(self._all_streams, is_even=True)
         self._timeout = table.session.seconds(timeout)
         self._encoder: Encoder | None = None
         claim = service_pb2.WriteRequest.Open(
@@ -89,10 +93,12 @@ class _BaseWriter:
         if encoder is None or sender is None or sender.finishing:
             return False
         check_not_forked()
+        outbox, runs = sender.outbox, self._one_step
+        size = encoder.schema.record_bytes * runs.records
+        if size > CHUNK_BYTES and self._step_shape and size > min(_WHOLE_STEP, outbox.max_bytes):
+            return False
         parts = encoder.pack_plain(record)
-        size = encoder.schema.record_bytes * len(self._all_streams)
-        fits = parts is not None and (size <= CHUNK_BYTES or not self._step_shape)
-        return fits and sender.outbox.try_put(parts or [], size, self._all_streams, 1)
+        return parts is not None and outbox.try_put(parts, size, runs)
 
     def _says_nothing(self, leading: Shape) -> bool:
         """Empty lists have no dtype or shape, so a write of no records gives no schema."""
@@ -139,15 +145,21 @@ class _BaseWriter:
 
     def flush(self, durable: bool = False, timeout: float | None = None) -> None:
         """Returns once the records so far can be sampled; with `durable`, once they are safe."""
+        self._flush(durable, timeout, lambda _: False)
+
+    def _flush(
+        self, durable: bool, timeout: float | None, gives_up: Callable[[Outbox], bool]
+    ) -> bool:
         check_not_forked()
-        self._lanes.flush(durable, self._deadline(timeout), lambda _: False)
+        deadline, sender = self._deadline(timeout), self._only_sender
+        is_stored = sender is not None and sender.outbox.flush_here(durable, deadline)
+        is_stored = is_stored or self._lanes.flush(durable, deadline, gives_up)
         self._announce()
+        return is_stored
 
     def _settle(self, timeout: float | None) -> bool:
         """Like `flush`, but returns False at once if records are held back."""
-        is_settled = self._lanes.flush(False, self._deadline(timeout), lambda box: box.held_back)
-        self._announce()
-        return is_settled
+        return self._flush(False, timeout, lambda outbox: outbox.held_back)
 
     def _has_failed(self) -> bool:
         return self._lanes.has_failed()
@@ -213,7 +225,7 @@ class Writer(_BaseWriter):
         size = encoder.schema.record_bytes * steps
         fits = 0 < steps <= CHUNK_RECORDS and size <= min(CHUNK_BYTES, sender.outbox.max_bytes)
         parts = encoder.pack_plain(records, steps) if fits else None
-        return parts is not None and sender.outbox.try_put(parts, size, self._all_streams, steps)
+        return parts is not None and sender.outbox.try_put(parts, size, one_stream(steps))
 
     def _write(self, records: Any, rank: int, deadline: Deadline) -> None:
         tree = flatten(records)
@@ -257,7 +269,7 @@ class VectorWriter(_BaseWriter):
             return
         # Step by step, so that windows queue up in the same order as after single appends.
         where = np.nonzero((np.ones(leading, bool) if kept is None else kept).T)[::-1]
-        self._lanes.put(encoder, [column[where] for column in columns], where[0].tolist(), deadline)
+        self._lanes.put(encoder, [column[where] for column in columns], where[0], deadline)
 
     def route(self, records: Any, streams: Any, timeout: float | None = None) -> Array:
         """Gives record i to the stream number `streams[i]`, for environments that are out of step.
@@ -278,7 +290,7 @@ class VectorWriter(_BaseWriter):
         order = np.argsort(numbers, kind="stable")
         earlier = np.empty_like(numbers)
         earlier[order] = np.arange(len(order)) - np.searchsorted(numbers[order], numbers[order])
-        self._lanes.put(encoder, columns, numbers.tolist() if count > 1 else None, deadline)
+        self._lanes.put(encoder, columns, numbers if count > 1 else None, deadline)
         return make_handles(ids[numbers], ends[numbers] + earlier)
 
 
