@@ -7,6 +7,7 @@ import math
 import pickle
 import signal
 import threading
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -160,7 +161,7 @@ def write_with_interrupts(scene, put, streams=("env",), **options):
             put(writer, whole[-1])
             return writer, next(numbers)
 
-        scene.interrupt(put, prepare)
+        files = scene.interrupt(put, prepare)
     for stream in streams:
         values = stored(table, stream)
         assert values == sorted(set(values))
@@ -168,6 +169,7 @@ def write_with_interrupts(scene, put, streams=("env",), **options):
         # Some interrupts came before the record was taken, and some after.
         assert len(whole) < len(values) < 2 * len(whole)
     assert not any(stream.gaps for stream in table.streams())
+    return files
 
 
 WRITES = {
@@ -179,20 +181,38 @@ WRITES = {
 
 
 @pytest.mark.parametrize("name", WRITES)
+@pytest.mark.both_transports
 def test_at_every_line_of_a_write(scene, name):
     write_with_interrupts(scene, WRITES[name])
 
 
+@pytest.mark.both_transports
 def test_at_every_line_of_a_write_that_waits_for_room(scene):
     write_with_interrupts(scene, WRITES["append"], max_bytes=1)
 
 
+@pytest.mark.local_channel
+@pytest.mark.parametrize(("size", "max_delay"), [(1, math.inf), (1, 0), (140_000, math.inf)])
+def test_at_every_line_of_a_write_that_the_caller_sends(scene, size, max_delay):
+    def put(writer, n):
+        writer.append(step(n) | {"frame": np.zeros(size, np.uint8)})
+        writer.flush()
+        # The sender gives the turn back just after it has confirmed a flush.
+        while n % 2 and not getattr(writer._lanes.senders[0].outbox.local_call, "turn", None):
+            time.sleep(0.001)
+
+    files = write_with_interrupts(scene, put, max_delay=max_delay)
+    assert any(file.endswith("local_output.py") for file in files)
+
+
 @pytest.mark.parametrize("limit", ["CHUNK_BYTES", "_MAX_PUTS"])
+@pytest.mark.both_transports
 def test_at_every_line_of_a_write_that_fills_a_chunk(scene, monkeypatch, limit):
     monkeypatch.setattr(f"replayring._write.outbox.{limit}", 1)
     write_with_interrupts(scene, WRITES["append"], max_delay=math.inf)
 
 
+@pytest.mark.both_transports
 def test_at_every_line_of_a_write_that_brings_a_new_key(scene):
     table, writers = scene.make_table(10_000, defaults={"extra": -1}), []
 
@@ -215,6 +235,7 @@ def test_at_every_line_of_a_write_that_brings_a_new_key(scene):
     assert (records["extra"] == np.where(records["value"] % 2, records["value"], -1)).all()
 
 
+@pytest.mark.both_transports
 def test_at_every_line_of_a_write_to_shards(sharded_scene):
     def route(writer, n):
         handles = writer.route({"value": np.array([n, n])}, [1, 0])
@@ -229,6 +250,7 @@ def test_at_every_line_of_a_write_to_shards(sharded_scene):
         assert [c[p] for c, p in zip(columns, handles["position"], strict=True)] == [n, n]
 
 
+@pytest.mark.both_transports
 def test_at_every_line_of_opening_a_writer(scene):
     table, numbers = scene.make_table(10_000), itertools.count()
 
@@ -242,6 +264,7 @@ def test_at_every_line_of_opening_a_writer(scene):
     assert stored(table) == list(range(next(numbers)))
 
 
+@pytest.mark.both_transports
 def test_at_every_line_of_closing_a_writer(scene):
     table, writers = scene.make_table(10_000), []
 

@@ -7,7 +7,7 @@ import pytest
 
 import replayring
 from tests.support.processes import eventually
-from tests.support.records import episodes, slices_of, step, steps, write
+from tests.support.records import episodes, slices_of, step, steps, stored, write
 from tests.support.statistics import fits
 from tests.support.views import SPREAD, firsts, spread, spread_values, stranger
 
@@ -123,21 +123,50 @@ def test_a_views_seed_repeats_its_batches_whatever_others_do(make_anywhere):
     assert firsts(second.sample(20)) == expected
 
 
+@pytest.mark.both_transports
 @pytest.mark.parametrize(("quick", "slow"), ["ab", "ba"])
 def test_a_write_waits_for_every_paced_view(make_anywhere, quick, slow):
+    def complaint():
+        with pytest.raises(replayring.Timeout) as caught:
+            writer.flush(timeout=0.05)
+        return str(caught.value)
+
     table = make_anywhere(10_000)
     for name in "ab":
         table.view(name, samples_per_insert=1, ratio_tolerance=5)
     with table.writer("env") as writer:
         writer.extend(steps(10))
         writer.flush()
-        table.view(quick).sample(10)
         writer.append(step(10))
-        with pytest.raises(replayring.Timeout, match=f'view "{slow}"'):
-            writer.flush(timeout=0.5)
+        eventually(lambda: 'view "a"' in complaint())
+        table.view(quick).sample(10)
+        eventually(lambda: f'view "{slow}"' in complaint())
         table.view(slow).sample(10)
         writer.flush()
     assert table.stats().size == 11
+
+
+@pytest.mark.both_transports
+@pytest.mark.parametrize("is_paced_first", [True, False])
+def test_a_paced_view_limits_a_writer_as_a_paced_table_does(make_table, is_paced_first):
+    def pace():
+        table.view("paced", samples_per_insert=1, ratio_tolerance=5)
+
+    table = make_table(10_000)
+    if is_paced_first:
+        pace()
+    with table.writer("env") as writer:
+        if not is_paced_first:
+            pace()
+        writer.extend(steps(10))
+        writer.flush()
+        writer.append(step(10))
+        assert not writer._settle(None)
+        writer.extend(steps(1023, 11), timeout=0)
+        with pytest.raises(replayring.Timeout, match=r'room in the writer.*view "paced"'):
+            writer.append(step(-1), timeout=0)
+        table.drop_view("paced")
+    assert stored(table) == list(range(1034))
 
 
 def test_at_least_waits_for_that_many_and_returns_up_to_n(make_anywhere):

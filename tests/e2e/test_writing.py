@@ -10,6 +10,8 @@ import replayring
 from tests.support.processes import eventually, paused, resident_bytes, script
 from tests.support.records import slices_of, step, steps, stored, write
 
+pytestmark = pytest.mark.both_transports
+
 
 def test_records_are_copied_and_arrive_without_a_flush(make_table):
     table = make_table(slice_len=2, fallback="none")
