@@ -17,6 +17,7 @@ USUAL = {
         "learning.prioritized_slices": (),
         "learning.write_back": (),
         "learning.tensordict": (),
+        "adapter.overhead": (),
     },
     "cpu": {
         "cpu.learner": OF_SLICES + OF_TRANSITIONS,

@@ -95,7 +95,8 @@ def test_pacing_holds_a_collecting_thread_back_and_not_the_learner(client):
     collector = threading.Thread(target=lambda: [rb.extend(first(500)) for _ in range(6)])
     collector.start()
     eventually(lambda: rb.table.stats().waiting_writers)
-    assert len(rb) == 10
+    assert len(rb) == len(rb[:]) == 10
+    assert rb.state_dict()["_storage"]
     for _ in range(301):
         rb.sample(10)
     collector.join()
@@ -147,7 +148,7 @@ def test_schedulers_tensors_eps_and_the_sampler_object_give_torchrls_weights(cli
         wrap(rb).extend(first(3))
         sampler.update_priority(torch.tensor([0, 1]), torch.tensor([0.0, 2]))
         rb.extend(first(1, 3))
-        found = []
+        found = rb.sampler._sum_tree[torch.arange(5)].tolist()
         for scheduler in schedulers * 2:
             scheduler.step()
             batch = rb.sample(999)
@@ -166,12 +167,13 @@ def test_schedulers_tensors_eps_and_the_sampler_object_give_torchrls_weights(cli
         slicer(slice_len=5, span=True),
         slicer(slice_len=5, span=(False, True), strict_length=False),
         slicer(slice_len=2, traj_key="absent", end_key=None),
+        slicer(slice_len=2, end_key=None, end_keys=["absent"]),
     ],
 )
 @pytest.mark.filterwarnings("ignore:SliceSampler returned a short")
 def test_the_same_slices_can_be_drawn_as_in_torchrl(client, sampler):
     def slices(rb):
-        data = first(9)
+        data = first(9, episode=torch.arange(9) // 4) if rb.sampler.end_keys else first(9)
         data["next", "done"] = torch.isin(data["value"], torch.tensor([2, 8]))[:, None]
         rb.extend(data)
         batch = rb.sample(4000)
@@ -253,6 +255,7 @@ def filled():
         (lambda: buffer(checkpointer=rl.FlatStorageCheckpointer()), {}, "FlatStorageCheckpointer"),
         (lambda: rl.ReplayBuffer(storage=rl.CompressedListStorage(9)), {}, "CompressedListStorage"),
         (buffer, {"slice_len": 3}, "follows from the buffer"),
+        (KINDS["grid"].make, {"schema": first(1)}, "must come from the first write"),
         (buffer, {"if_exists": "keep"}, "if_exists must be"),
         (buffer, {"max_byte": 1}, "did you mean max_bytes"),
         (KINDS["in order"].make, {"samples_per_insert": 1}, "no effect on a Sampler.*shuffle"),

@@ -56,7 +56,10 @@ def sequences(numbers):
 
 
 def pytree(numbers):
-    return {"value": numbers, "pair": Pair(numbers + 1, [numbers.float(), {"deep": numbers > 3}])}
+    return {
+        "value": numbers,
+        "pair": Pair(numbers + 1, [numbers.float(), {"deep": numbers > 3, 7: -numbers}]),
+    }
 
 
 def environments(numbers):

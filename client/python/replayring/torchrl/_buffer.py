@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
@@ -25,10 +24,7 @@ from torchrl.envs.transforms import Compose
 
 from replayring._base.arguments import Deadline, KeyLike, as_int, as_key
 from replayring._base.errors import InvalidArgument, Timeout
-from replayring._base.shelter import sheltered
 from replayring._client import Client
-from replayring._sample.prefetch import Batches
-from replayring._sample.sampler import may_pipeline
 from replayring._transport.credentials import Tls
 from replayring._update.requests import as_priorities
 from replayring.torchrl._connected import OneTable
@@ -38,9 +34,10 @@ from replayring.torchrl._index import to_handles, to_index
 from replayring.torchrl._link import DAEMON_EPS, PATIENCE, Link
 from replayring.torchrl._opening import check_choices, check_records, connect, open_table
 from replayring.torchrl._patches import as_torchrl_result, flatten_patch, flatten_version
+from replayring.torchrl._prefetching import Prefetcher
 from replayring.torchrl._routing import members_of, to_tree
 from replayring.torchrl._samplers import read_sampler, read_storage, read_writer
-from replayring.torchrl._samples import Finisher, Sample
+from replayring.torchrl._samples import Finisher
 from replayring.torchrl._slots import Slots
 from replayring.torchrl._storage import TableStorage
 from replayring.torchrl._streams import Keys
@@ -186,8 +183,7 @@ class RemoteReplayBuffer(OneTable):
         self._storage._attached_entities.clear()
         super().share(False)
         self.shared = True
-        self._lock = threading.Lock()
-        self._batches: Batches[Sample] | None = None
+        self._prefetcher = Prefetcher(state["table"], state["_prefetch"])
 
     @property
     def sampler(self) -> Any:
@@ -292,7 +288,7 @@ class RemoteReplayBuffer(OneTable):
 
     def close(self) -> None:
         """Flushes and stops the threads. Later writes go to new streams."""
-        self._stop_prefetching()
+        self._prefetcher.stop()
         self._link.close()
 
     def synchronize(self) -> None:
@@ -309,11 +305,6 @@ class RemoteReplayBuffer(OneTable):
             raise InvalidArgument("give a batch_size, to the constructor or to this call")
         return int(self._sampler.count(batch_size))
 
-    def _finisher(self) -> Finisher:
-        state = self._state
-        choices = state["_with_generation"], state["_device"], state["_pin_memory"]
-        return Finisher(self._sampler, self.transform, *choices)
-
     def sample(
         self,
         batch_size: int | None = None,
@@ -328,48 +319,17 @@ class RemoteReplayBuffer(OneTable):
         seconds = self.table._session.seconds(timeout if wait else 0)
         deadline = Deadline(seconds)
         self._link.settle(max(seconds, PATIENCE))
+        choices = (self._state[name] for name in ("_with_generation", "_device", "_pin_memory"))
+        fetch = functools.partial(Finisher(self._sampler, self.transform, *choices), slices)
         # Prefetching would run on past the end of an epoch.
-        prefetches = self._state["_prefetch"] and self._sampler.epochs is None
+        prefetches = self._prefetcher.ahead and self._sampler.epochs is None
         if prefetches and batch_size in (None, self.batch_size):
-            data, info = self._take_prefetched(slices, deadline)
+            data, info = self._prefetcher.take(fetch, deadline)
         else:
-            data, info = self._finisher()(slices, deadline, None)
+            data, info = fetch(deadline, None)
         if include_info is False:
             data = data.exclude("index", "index_generation", "priority_weight")
         return (data, info) if return_info else data
-
-    def _take_prefetched(self, slices: int, deadline: Deadline) -> Sample:
-        if (batches := self._batches) is not None:
-            # A batch may be on its way, even if the caller will not wait for data.
-            is_patient = deadline.clip(PATIENCE) == PATIENCE
-            try:
-                return batches._take(deadline if is_patient else Deadline(PATIENCE))
-            except Timeout:
-                raise
-            except Exception:
-                self._stop_prefetching()
-                raise
-        first = self._finisher()(slices, deadline, None)
-        self._start_prefetching(slices)
-        return first
-
-    @sheltered
-    def _start_prefetching(self, slices: int) -> None:
-        # The thread must not keep this buffer alive.
-        with self._lock:
-            self._batches = self._batches or Batches(
-                functools.partial(self._finisher(), slices),
-                functools.partial(may_pipeline, self.table._view),
-                self._state["_prefetch"],
-                self.table.client.timeout,
-            )
-
-    @sheltered
-    def _stop_prefetching(self) -> None:
-        with self._lock:
-            batches, self._batches = self._batches, None
-        if batches is not None:
-            batches.close()
 
     def next(self) -> Any:
         return self.sample()
@@ -381,17 +341,16 @@ class RemoteReplayBuffer(OneTable):
 
     def can_sample(self, batch_size: int | None = None) -> bool:
         self._slices(batch_size)
-        batches = self._batches
-        if batches is not None and batch_size in (None, self.batch_size) and batches._has_one():
+        if batch_size in (None, self.batch_size) and self._prefetcher.has_one():
             return True
         return bool(self._sampler.can_sample(self._storage, batch_size or self.batch_size))
 
     def empty(self, empty_write_count: bool = True) -> None:
-        self._stop_prefetching()
+        self._prefetcher.stop()
         super().empty(empty_write_count)
 
     def _after_loading(self) -> None:
-        self._stop_prefetching()
+        self._prefetcher.stop()
 
     def end_streams(self) -> None:
         """Ends every stream with a gap, which no slice spans. No stored flag changes."""

@@ -25,6 +25,7 @@ from replayring.torchrl._epochs import Epochs
 from replayring.torchrl._internals import graft
 from replayring.torchrl._link import Link
 from replayring.torchrl._samplers import slice_options
+from replayring.torchrl._weights import Weights
 from replayring.v1 import service_pb2
 
 _EMPTY = "Cannot sample from an empty storage."
@@ -34,19 +35,26 @@ class LocalSampler(samplers.Sampler):  # type: ignore[misc]
     """TorchRL's own code chooses the slots, and their records are then read from the table."""
 
     def sample(self, storage: Any, batch_size: int) -> Any:
-        if not hasattr(storage, "link"):
+        with self._scanning(storage):
             return super().sample(storage, batch_size)
+
+    def _sampleable_count(self, storage: Any, batch_size: int) -> Any:
+        with self._scanning(storage):
+            return super()._sampleable_count(storage, batch_size)
+
+    def _scanning(self, storage: Any) -> Any:
+        if not hasattr(storage, "link") or storage.thread.streams is not None:
+            return contextlib.nullcontext()
         link = storage.link
-        if others := [s.name for _, s in link.listing() if not link.slots.is_home(s.name)]:
+        streams = link.listing()
+        if others := [s.name for _, s in streams if not link.slots.is_home(s.name)]:
             raise InvalidArgument(
                 f"this {type(self).__name__} runs in the sampling process and needs slots, but "
                 f"another writer's stream {others[0]!r} is in table {link.table.name!r}"
             )
-        scans_keys = type(self).__mro__[2].__module__.startswith("torchrl.") and isinstance(
-            self, samplers.SliceSampler
-        )
-        with storage.reading_columns() if scans_keys else contextlib.nullcontext():
-            return super().sample(storage, batch_size)
+        # TorchRL's slice samplers read only keys of `storage[:]`. A script's subclass may do more.
+        is_stock = type(self).__bases__[-1].__module__.startswith("torchrl.")
+        return storage.scanning(streams, is_stock and isinstance(self, samplers.SliceSampler))
 
 
 class TableSampler(samplers.Sampler):  # type: ignore[misc]
@@ -92,17 +100,12 @@ class TableSampler(samplers.Sampler):  # type: ignore[misc]
             )
         if not self._cuts_slices:
             return self._weigh(_marks.flat(link, batch), batch)
-        shape = batch.handles.shape
-        if (shape[1] != length) if shape[1:] else (batch.lengths.max() > length):
-            raise InvalidArgument(
-                f"another process has changed the table's slice_len from {length}"
-            )
         if self._traj_key_auto:
             # The daemon has found the same key. Scripts read it from the sampler.
             self._resolve_traj_key(self.table_storage)
         if self._options["fresh"]:
             link.note_fresh(batch)
-        drawn = self._weigh(_marks.slices(link, batch, self, length), batch)
+        drawn = self._weigh(_marks.slices(link, batch, self, count, length), batch)
         if len(drawn.places.slot) < batch_size:
             self._warn_if_short_batch(torch.from_numpy(drawn.places.slot), batch_size)
         return drawn
@@ -129,8 +132,12 @@ class TableSampler(samplers.Sampler):  # type: ignore[misc]
     def _fetch(self, link: Link, count: int) -> Batch:
         """As TorchRL, it fails on a buffer with nothing to draw. It does wait for pacing."""
         beta = self._request_beta()
-        with contextlib.suppress(Timeout, Unavailable):
+        try:
             return link.table.sample(count, timeout=0, beta=beta)
+        except (Timeout, Unavailable):
+            return self._fetch_patiently(link, count, beta)
+
+    def _fetch_patiently(self, link: Link, count: int, beta: float | None) -> Batch:
         if self._options.get("min_size") or self._has_units(link):
             return link.table.sample(count, beta=beta)
         if not link.table.stats().size or not self._cuts_slices:
@@ -173,7 +180,7 @@ class TableSampler(samplers.Sampler):  # type: ignore[misc]
         self._shape(batch_size)
         if isinstance(self, TablePriorities):
             # The daemon weighs its streams by priority, so TorchRL's scan counts the starts.
-            with storage.reading_columns():
+            with storage.scanning(link.listing(), reads_columns=True):
                 return int(super()._sampleable_count(storage, batch_size))
         request = service_pb2.CanSampleRequest(table=link.table.name, slices=1)
         replies = link.table._remote.ask("CanSample", request, Need.ONE).any().values()
@@ -214,10 +221,16 @@ class TableSampler(samplers.Sampler):  # type: ignore[misc]
 
 class TablePriorities(TableSampler):
     @property
-    def _sum_tree(self) -> Any:
-        raise AttributeError("the daemon holds the priorities, so this sampler has no trees")
+    def _sum_tree(self) -> Weights:
+        return Weights(self.table_storage.link, np.sum)
 
-    _min_tree = _sum_tree
+    @property
+    def _min_tree(self) -> Weights:
+        return Weights(self.table_storage.link, np.min)
+
+    @property
+    def _max_priority(self) -> tuple[float, None]:
+        return self.default_priority, None
 
     @property
     def device(self) -> Any:

@@ -22,12 +22,15 @@ from torchrl.data import (
 
 from replayring._base.errors import InvalidArgument, Timeout
 from replayring._records.leaves import as_array
+from replayring._records.tree import Records
 from replayring.torchrl import _snapshot
 from replayring.torchrl._addressing import resolve
 from replayring.torchrl._connected import Connected
+from replayring.torchrl._form import assemble, is_flat_tensordict
 from replayring.torchrl._internals import graft
 from replayring.torchrl._link import PATIENCE, Link
 from replayring.torchrl._patches import update_if_present
+from replayring.torchrl._reading import put
 from replayring.torchrl._samplers import exact_options, runs_locally
 from replayring.torchrl._storage import member_sizes
 
@@ -75,6 +78,14 @@ def _traits(member: Any) -> tuple[Any, ...]:
     marks = sampler.truncated_key, sampler.init_key
     writes = type(writer), writer.tracks_generations, member.storage.device
     return exact_options(sampler, None), marks, writes
+
+
+def _merge(records: Records, marks: Records) -> None:
+    for name, mark in marks.items():
+        if type(mark) is dict and type(records.get(name)) is dict:
+            _merge(records[name], mark)
+        else:
+            records[name] = mark
 
 
 class RemoteEnsemble(Connected):
@@ -152,20 +163,31 @@ class RoutedTable(RemoteEnsemble):
             )
         return shape
 
+    def sample(
+        self, batch_size: int | None = None, return_info: bool = False, **keywords: Any
+    ) -> Any:
+        """Keeps the index from TorchRL's count, which takes long over a TensorDict to get 0."""
+        data, info = super().sample(batch_size, True, **keywords)
+        return (data, info["whole"]) if return_info else data
+
     def _sample(self, batch_size: int) -> tuple[Any, Any]:
         first, shape = self._first(), (*self._check_size(batch_size), 1)
         drawn = first.sampler.draw(batch_size)
-        slots, lanes, generations = (torch.from_numpy(p.reshape(shape)) for p in drawn.places)
-        data = first.storage.assemble(drawn.select(slice(None), shape), shape, drawn.places.slot)
-        if len(self._transform):
-            data = self._transform(data)
-        info = TensorDict({"index": {"index": slots, "buffer_ids": lanes.clone()}}, shape)
+        slots, lanes, generations = (part.reshape(shape) for part in drawn.places)
+        marks: Records = {"index": {"index": slots, "buffer_ids": lanes}}
         for key, mark in drawn.info.items():
-            info[key] = torch.from_numpy(mark.reshape(shape[:2] + (mark.shape[1:] or (1,))))
+            put(marks, key, mark.reshape(shape[:2] + (mark.shape[1:] or (1,))))
         if self._writer.tracks_generations:
-            info["index_generation"] = generations
-        data.update(info)
-        return (data.pin_memory(), info.pin_memory()) if self._pin_memory else (data, info)
+            marks["index_generation"] = generations
+        records, info = drawn.select(slice(None), shape), assemble(marks, shape, None)
+        if self._transform.transforms or not is_flat_tensordict(records):
+            data = self._transform(first.storage.assemble(records, shape, slots)).update(info)
+        else:
+            _merge(records, marks)
+            data = first.storage.assemble(records, shape, None)
+        if self._pin_memory:
+            data, info = data.pin_memory(), info.pin_memory()
+        return data, {"index": torch.empty(0), "whole": info}
 
     def can_sample(self, batch_size: int | None = None) -> bool:
         size, first = batch_size or self._batch_size, self._rbs[0]

@@ -59,9 +59,7 @@ class Splitter:
         elif is_tensor_collection(value):
             self._add_collection(key, value, outer)
         elif isinstance(value, Mapping):
-            if not all(isinstance(name, str) for name in value):
-                raise InvalidArgument(f"a dict's keys must be strings, not {list(value)}")
-            self._add_node(key, {"kind": "dict"}, value.items())
+            self._add_dict(key, value)
         elif isinstance(value, tuple | list):
             form = {"kind": "list" if isinstance(value, list) else "tuple"}
             if hasattr(value, "_fields"):
@@ -69,6 +67,15 @@ class Splitter:
             self._add_node(key, form, ((str(i), child) for i, child in enumerate(value)))
         else:
             self._add_bare(key, value)
+
+    def _add_dict(self, key: Key, value: Mapping[Any, Any]) -> None:
+        names = {str(name) for name in value if type(name) in (str, int)}
+        if len(names) < len(value):
+            raise InvalidArgument(f"a dict's keys must be distinct strings or integers: {[*value]}")
+        form: dict[str, Any] = {"kind": "dict"}
+        if numbers := sorted(str(name) for name in value if type(name) is int):
+            form["numbers"] = numbers
+        self._add_node(key, form, ((str(name), child) for name, child in value.items()))
 
     def _add_node(self, key: Key, form: dict[str, Any], items: Iterable[tuple[str, Any]]) -> None:
         self._forms[key] = form
@@ -165,6 +172,17 @@ def read_marker(name: str) -> dict[str, Any]:
     return form
 
 
+def is_flat_tensordict(records: Records) -> bool:
+    """Whether the nodes that take marks are TensorDicts with no dimensions of their own."""
+    for name, value in records.items():
+        if type(value) is dict:
+            if name in ("next", "collector") and not is_flat_tensordict(value):
+                return False
+        elif name[0] == "@" and name.startswith(MARKER) and read_marker(name).keys() != {"lanes"}:
+            return False
+    return True
+
+
 def _register(kind: type) -> str:
     name = f"{kind.__module__.replace('__mp_main__', '__main__')}:{kind.__qualname__}"
     _classes[name] = kind
@@ -237,7 +255,8 @@ def _assemble_pytree(node: Records, form: dict[str, Any], leading: Shape, device
         for name, value in node.items()
     }
     if kind == "dict":
-        return children
+        numbers = form.get("numbers", ())
+        return {int(name) if name in numbers else name: v for name, v in children.items()}
     values = [children[str(i)] for i in range(len(children))]
     if "class" in form:
         return _find_class(form["class"])(*values)

@@ -25,7 +25,8 @@ from replayring.torchrl._streams import Keys, Rows, Streams, new_prefix
 PATIENCE = 1.0
 # What the daemon adds to every priority.
 DAEMON_EPS = 1e-8
-_OF_ONE_PROCESS = ("streams", "lock", "_waiting", "_daemon", "served", "is_owner")
+Listing = list[tuple[int, StreamInfo]]
+_OF_ONE_PROCESS = ("streams", "lock", "_learning", "_waiting", "_daemon", "served", "is_owner")
 
 
 class Link:
@@ -43,7 +44,8 @@ class Link:
     def _start(self, is_owner: bool) -> None:
         self.is_owner = is_owner
         self.streams = Streams(self.table, self._keys, self.slots.home if is_owner else None)
-        self.lock = threading.RLock()
+        # A write holds `lock` while pacing holds it back, so samples must never need that one.
+        self.lock, self._learning = threading.RLock(), threading.RLock()
         self._settled = self.revision
         # Priorities of records that pacing holds back.
         self._waiting: list[tuple[Array, Array]] = []
@@ -72,7 +74,7 @@ class Link:
             is_first, prefix = not self.slots.names, self.streams.prefix
             handles = self.write(records, lanes)
             lasts = dict(zip(lanes.tolist(), handles.tolist(), strict=True))
-            self.slots.learn({last[0]: f"{prefix}/0/{lane}" for lane, last in lasts.items()})
+            self._learn({last[0]: f"{prefix}/0/{lane}" for lane, last in lasts.items()})
             if prefix == self.slots.home:
                 self.slots.ends |= {lane: last[1] + 1 for lane, last in lasts.items()}
             places = self.places(handles)
@@ -91,6 +93,11 @@ class Link:
             changes["traj_key"] = None
             if "end_key" not in options and "end_keys" not in options:
                 changes["end_key"] = ("next", "done")
+        ends = [options["end_key"]] if "end_key" in options else options.get("end_keys", ())
+        ids = [key for key in (("collector", "traj_ids"), ("episode",)) if key in keys]
+        if ends and ids and traj_key is None and not any(key in keys for key in ends):
+            # And the other way round.
+            changes |= {"traj_key": ids[0], "end_key": None, "end_keys": None}
         if self.slots.lane_shape:
             rows, total = self.slots.rows(0), self.slots.rows(0) * self.slots.lanes
             if total != options.get("max_records"):
@@ -131,10 +138,10 @@ class Link:
 
     def _learn(self, names: dict[int, str]) -> None:
         self.find_lanes()
-        with self.lock:
+        with self._learning:
             self.slots.learn(names)
 
-    def listing(self) -> list[tuple[int, StreamInfo]]:
+    def listing(self) -> Listing:
         """The streams that hold records, each after its id. Home streams come first."""
         self.settle()
         streams = [

@@ -5,6 +5,7 @@ The daemon's own marks are off, since TorchRL's transforms see records before th
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 import torch
 
 from replayring._base.arguments import Key, as_key
+from replayring._base.errors import InvalidArgument
 from replayring._records.batch import Batch
 from replayring._records.dtypes import Array, Shape
 from replayring._records.leaves import as_array
@@ -68,46 +70,62 @@ class Drawn:
         return map_leaves(lambda leaf: leaf[rows].reshape(shape + leaf.shape[1:]), self.records)
 
 
+def _flattened(records: Records, size: Shape) -> Records:
+    return {
+        name: _flattened(leaf, size) if type(leaf) is dict else leaf.reshape(size + leaf.shape[2:])
+        for name, leaf in records.items()
+    }
+
+
 def flat(link: Link, batch: Batch, rows: Array | None = None) -> Drawn:
     records, handles = batch.data, batch.handles
     if handles.ndim == 2:
-        size, handles = (handles.size,), handles.ravel()
-        records = map_leaves(lambda leaf: leaf.reshape(size + leaf.shape[2:]), records)
+        records = _flattened(records, (handles.size,))
     if rows is not None:
-        records, handles = map_leaves(lambda leaf: leaf[rows], records), handles[rows]
+        records, handles = map_leaves(lambda leaf: leaf[rows], records), handles.ravel()[rows]
     places = link.places(handles, batch)
-    return Drawn(records, places, handles.shape, link.slots.lane_shape or (), {})
+    return Drawn(records, places, (handles.size,), link.slots.lane_shape or (), {})
 
 
-def slices(link: Link, batch: Batch, sampler: Any, length: int) -> Drawn:
-    lengths, is_grid = batch.lengths, sampler.output_layout == "batch_time"
-    is_short = batch.handles.size < len(lengths) * length
-    firsts, rows, mask = np.cumsum(lengths) - lengths, None, None
-    if sampler.pad_output or (is_grid and (is_short or not sampler.strict_length)):
-        steps = np.arange(length)
-        mask = (steps < lengths[:, None]).ravel()
-        if is_short:
-            rows = (firsts[:, None] + np.minimum(steps, lengths[:, None] - 1)).ravel()
-        firsts = np.arange(len(lengths)) * length
-    drawn = flat(link, batch, rows)
+def slices(link: Link, batch: Batch, sampler: Any, count: int, length: int) -> Drawn:
+    is_grid, mask = sampler.output_layout == "batch_time", None
+    firsts: Array | slice = slice(0, None, length)
+    lasts: Array | slice = slice(length - 1, None, length)
+    if batch.handles.shape != (count, length):
+        lengths, rows = batch.lengths, None
+        if lengths.max() > length or batch.handles.ndim == 2:
+            raise InvalidArgument(f"another process has changed the slice_len from {length}")
+        is_short, firsts = lengths.min() < length, np.cumsum(lengths) - lengths
+        if sampler.pad_output or (is_grid and (is_short or not sampler.strict_length)):
+            steps = np.arange(length)
+            mask = (steps < lengths[:, None]).ravel()
+            if is_short:
+                rows = (firsts[:, None] + np.minimum(steps, lengths[:, None] - 1)).ravel()
+            firsts = np.arange(count) * length
+        drawn, lasts = flat(link, batch, rows), firsts + lengths - 1
+    else:
+        drawn = flat(link, batch)
     ends = np.zeros((*drawn.shape, 1), bool)
-    ends[firsts + lengths - 1] = True
+    ends[lasts] = True
     if is_grid:
-        drawn.shape = (len(lengths), length)
-        drawn.info[as_key(sampler.slice_end_key)] = ends
+        drawn.shape = (count, length)
+        drawn.info[_as_key(sampler.slice_end_key)] = ends
     elif sampler.truncated_key is not None:
-        _mark_ends(drawn, as_key(sampler.truncated_key), ends)
+        _mark_ends(drawn, _as_key(sampler.truncated_key), ends)
     if mask is not None:
         drawn.info["collector", "mask"] = mask
-    init_key = None if sampler.init_key is None else as_key(sampler.init_key)
+    init_key = None if sampler.init_key is None else _as_key(sampler.init_key)
     if init_key is not None and (stored := find(drawn.records, init_key)) is not None:
         drawn.info[init_key] = starts = stored.copy()
         starts[firsts] = True
     return drawn
 
 
+_as_key = functools.cache(as_key)
+
+
 def _mark_ends(drawn: Drawn, truncated_key: Key, ends: Array) -> None:
-    done_key, terminated_key = ((*truncated_key[:-1], name) for name in ("done", "terminated"))
+    done_key, terminated_key = (*truncated_key[:-1], "done"), (*truncated_key[:-1], "terminated")
     done, terminated = find(drawn.records, done_key), find(drawn.records, terminated_key)
     drawn.info[truncated_key] = ends
     if done is None:

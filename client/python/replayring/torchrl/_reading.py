@@ -12,7 +12,7 @@ from replayring._records.dtypes import Array
 from replayring._records.handles import HANDLE, make_handles
 from replayring._records.tree import Records, flatten
 from replayring.torchrl._form import map_leaves
-from replayring.torchrl._link import Link
+from replayring.torchrl._link import Link, Listing
 
 # Reading this much that is not wanted costs about as much as one more call.
 _SKIPPED_BYTES = 256 << 10
@@ -20,9 +20,9 @@ _PIECE_BYTES = 64 << 20
 _PIECE_RECORDS = 1 << 20
 
 
-def held(link: Link, member: int | None) -> Array:
+def held(link: Link, member: int | None, streams: Listing | None = None) -> Array:
     """Handles in the storage's shape: the home streams by slot, and then the others by age."""
-    streams, slots = link.listing(), link.slots
+    streams, slots = link.listing() if streams is None else streams, link.slots
     lane_shape = slots.lane_shape or ()
     if member is not None:
         streams = [entry for entry in streams if slots.lane_of(entry[1].name) == member]

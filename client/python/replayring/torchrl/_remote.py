@@ -76,6 +76,8 @@ def remote(
         raise InvalidArgument('checkpoint="reference" needs a daemon that outlives the buffer')
     plans, finish = _plan(rb, table)
     for plan in plans:
+        if schema is not None and plan.buffers[0].storage.ndim > 1:
+            raise InvalidArgument("with ndim over 1, the schema must come from the first write")
         if plan.local and (paced := options.keys() & {"samples_per_insert", "min_size", "seed"}):
             raise InvalidArgument(f"{min(paced)} has no effect on a {plan.local}, which runs here")
     daemon = PrivateDaemon() if address is None else None

@@ -20,7 +20,7 @@ from torchrl.data import (
 from replayring._records.tree import Records
 from replayring.torchrl._addressing import of_records
 from replayring.torchrl._connected import OneTable
-from replayring.torchrl._form import MARKER, read_marker
+from replayring.torchrl._form import is_flat_tensordict
 from replayring.torchrl._internals import graft
 from replayring.torchrl._marks import Drawn
 from replayring.torchrl._patches import update_if_present
@@ -69,7 +69,7 @@ class RemoteBuffer(OneTable):
         sampler = self._sampler if getattr(self, "_sync", True) else self._prioritized_sampler
         drawn = sampler.draw(size)
         records = drawn.select(slice(None), drawn.shape)
-        takes_info = self._is_tensordict and _is_flat_tensordict(records)
+        takes_info = self._is_tensordict and is_flat_tensordict(records)
         if takes_info:
             self._put_info(records, drawn, sampler._cuts_slices)
         data = self._storage.assemble(
@@ -88,7 +88,7 @@ class RemoteBuffer(OneTable):
     def _put_info(self, records: Records, drawn: Drawn, is_tuple: bool) -> None:
         shape = drawn.shape
         for key, value in drawn.info.items():
-            put(records, key, value.reshape(shape + value.shape[1:]))
+            put(records, key, value.reshape(shape + value.shape[1:]) if shape[1:] else value)
         if drawn.lane_shape:
             records["index"] = np.stack(drawn.coordinates(), -1)
         else:
@@ -143,17 +143,6 @@ class RemoteBuffer(OneTable):
         self._storage.thread.drawn = None
         versioning = dict(version_key=version_key, version=version, require_newer=require_newer)  # noqa: C408
         return update_if_present(self._storage.link, handles, handles.shape, patch, versioning)
-
-
-def _is_flat_tensordict(records: Records) -> bool:
-    """Whether the nodes that take marks are TensorDicts with no dimensions of their own."""
-    for name, value in records.items():
-        if type(value) is dict:
-            if name in ("next", "collector") and not _is_flat_tensordict(value):
-                return False
-        elif name[0] == "@" and name.startswith(MARKER) and read_marker(name).keys() != {"lanes"}:
-            return False
-    return True
 
 
 def _set_info(data: Any, info: dict[Any, Any]) -> None:

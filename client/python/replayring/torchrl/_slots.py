@@ -95,19 +95,26 @@ class Slots:
         return stream_id, lane, self.offsets.get(lane, 0), self.rows(lane), 0, self.first_generation
 
     def places(self, handles: Array) -> Places | None:
-        """None if a stream has yet to be learned."""
-        ids, known = handles["stream"], self._known
-        if not known.size:
-            return None if ids.size else Places(ids.copy(), ids.copy(), ids.copy())
-        if known.shape[1] > 1:
-            known = known.take(known[0].searchsorted(ids), axis=1, mode="clip")
-        stream_id, lane, offset, rows, first_slot, first_generation = known
-        if (stream_id != ids).any():
-            return None
-        turns, slots = np.divmod(handles["position"] + offset, rows)
-        if lane.shape != ids.shape:
-            lane = np.full(ids.shape, lane[0])
-        return Places(slots + first_slot, lane, turns + first_generation)
+        """Flat. Each row of two-dimensional handles is one stream's. None if one is not learned."""
+        ids, positions = handles["stream"], handles["position"].reshape(-1)
+        known = self._known
+        if not known.size or not ids.size:
+            return None if ids.size else Places(positions, positions, positions)
+        ids = ids[:, 0] if ids.ndim == 2 else ids
+        if known.shape[1] == 1:
+            # The usual case, in which plain numbers are quicker than columns.
+            stream_id, lane, *stream = known[:, 0].tolist()
+            is_known = ids.tobytes() == stream_id.to_bytes(8, "little", signed=True) * len(ids)
+            lanes = np.full(len(positions), lane)
+        else:
+            columns = known.take(known[0].searchsorted(ids), axis=1, mode="clip")
+            is_known = columns[0].tobytes() == ids.tobytes()
+            lanes, *stream = columns[1:].repeat(len(positions) // len(ids), axis=1)
+        offset, rows, first_slot, first_generation = stream
+        numbers = positions + offset
+        turns = numbers // rows
+        slots = numbers - turns * rows + first_slot
+        return Places(slots, lanes, turns + first_generation) if is_known else None
 
     def handles(self, slot: Array, lane: Array, generation: Array | None = None) -> Array:
         """Of the slots' present records, or those of a generation. No record has position -1."""

@@ -70,15 +70,14 @@ def _save(link: Link, keep: Callable[[str, bytes], object]) -> Header:
     if link.by_reference:
         _make_durable(link)
         return header
-    with link.lock:
-        count, queued, pieces = link.write_count, table.stats().fresh_queued, list[Header]()
-        schema = table._remote.fetch_schema(table._session.deadline())
-        link.find_lanes()
-        request = service_pb2.ReadRequest(table=table.name, priorities=table._remote.has_priorities)
-        for reply in TableReader(table._remote, schema, request) if schema else ():
-            keep(f"{len(pieces)}.piece", reply.message)
-            where = {"stream": reply.stream, "start": reply.start, "count": reply.count}
-            pieces.append(where | {"gap": reply.follows_gap, "crc": zlib.crc32(reply.message)})
+    count, queued, pieces = link.write_count, table.stats().fresh_queued, list[Header]()
+    schema = table._remote.fetch_schema(table._session.deadline())
+    link.find_lanes()
+    request = service_pb2.ReadRequest(table=table.name, priorities=table._remote.has_priorities)
+    for reply in TableReader(table._remote, schema, request) if schema else ():
+        keep(f"{len(pieces)}.piece", reply.message)
+        where = {"stream": reply.stream, "start": reply.start, "count": reply.count}
+        pieces.append(where | {"gap": reply.follows_gap, "crc": zlib.crc32(reply.message)})
     options, streams = table.options, {}
     for name, end in {p["stream"]: p["start"] + p["count"] for p in pieces}.items():
         # Records from here on may be in windows that have yet to be served fresh.

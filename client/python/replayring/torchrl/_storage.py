@@ -23,7 +23,7 @@ from replayring.torchrl import _snapshot
 from replayring.torchrl._addressing import is_key, locate
 from replayring.torchrl._form import Columns, Splitter, as_leaves, assemble, is_marker, map_leaves
 from replayring.torchrl._internals import graft
-from replayring.torchrl._link import Link
+from replayring.torchrl._link import Link, Listing
 from replayring.torchrl._marks import Drawn
 from replayring.torchrl._patches import overwrite
 from replayring.torchrl._reading import held, read
@@ -39,6 +39,7 @@ class _Thread(threading.local):
     # TorchRL asks a sampler for indices and then the storage for their records. The daemon gives
     # both at once, so the records wait here in between.
     drawn: Drawn | None = None
+    streams: Listing | None = None
     reads_columns = False
 
 
@@ -88,6 +89,8 @@ class TableStorage(Storage):  # type: ignore[misc]
         return f"{type(self).__name__}({self.link.table!r}, max_size={self.max_size})"
 
     def __len__(self) -> int:
+        if self.thread.streams is not None:
+            return sum(stream.end - stream.oldest for _, stream in self.thread.streams)
         if self.member is None:
             return self.link.stats().size
         return member_sizes(self.link)[self.member]
@@ -222,23 +225,28 @@ class TableStorage(Storage):  # type: ignore[misc]
 
     def _column(self, name: Any) -> Any:
         key = as_key(unravel_key(name))
-        stored = [as_key(stored) for stored in self.link.table.schema or ()]
+        schema = self.link.table._remote.known_schema
+        if schema is None or key not in schema:
+            schema = self.link.table._remote.fetch_schema(self.link.table._session.deadline())
+        stored = [field.key for field in schema.fields] if schema else []
         if not any(leaf[: len(key)] == key for leaf in stored):
             if key == ("index",):
                 return self.get(slice(0, None))[name]
             raise KeyError(f"key {name!r} is not in table {self.link.table.name!r}")
         markers = [k for k in stored if is_marker(k) and k[:-1] == key[: len(k) - 1] != key]
-        records, handles = self._read(held(self.link, self.member), True, [key, *markers])
+        handles = held(self.link, self.member, self.thread.streams)
+        records, handles = self._read(handles, True, [key, *markers])
         data = assemble(records, handles.shape, None)
         return self._to_device(data.get(name) if is_tensorclass(data) else data[name])
 
     @contextlib.contextmanager
-    def reading_columns(self) -> Iterator[None]:
-        self.thread.reads_columns = True
+    def scanning(self, streams: Listing, reads_columns: bool) -> Iterator[None]:
+        """For TorchRL's samplers, which ask for the size many times in one draw."""
+        self.thread.streams, self.thread.reads_columns = streams, reads_columns
         try:
             yield
         finally:
-            self.thread.reads_columns = False
+            self.thread.streams, self.thread.reads_columns = None, False
 
     def build(self, records: Records, shape: Shape, slots: Array) -> Any:
         """What the script's storage would have returned for an index of this shape."""
