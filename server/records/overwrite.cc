@@ -9,11 +9,12 @@ absl::Status Overwrite::CheckRoom(StepLock& lock) const {
   size_t bytes = 0;
   MemoryUse use = MemoryUse::Replacement();
   for (size_t i = 0; i < fields_.size(); ++i) {
+    if (!may_be_read() && !IsText(sources_[i].tensor().dtype())) continue;
     const void* last_counted = nullptr;
     for (const Target& target : targets_) {
       const Column& column = target.rows.stream->ring.column(fields_[i]);
-      bytes += column.BytesToCopy(target.positions(), last_counted) +
-               sources_[i].TextBytes(target.rows.first_row, target.rows.count);
+      bytes += column.BytesToCopy(target.positions(), last_counted);
+      bytes += sources_[i].TextBytes(target.rows.first_row, target.rows.count);
       use.frees += column.TextBytes(target.positions());
       lock.Spend(1);
     }
@@ -28,13 +29,20 @@ size_t Overwrite::Apply(size_t index) {
   is_applied_[index] = true;
   const Target& target = targets_[index];
   const auto& [stream, first_row, count] = target.rows;
+  if (index + 2 < targets_.size()) {
+    targets_[index + 2].rows.stream->ring.PrefetchColumns();
+    const Target& next = targets_[index + 1];
+    for (const size_t field : fields_)
+      next.rows.stream->ring.column(field).Prefetch(1, next.position);
+  }
   size_t cost = 0;
   for (size_t i = 0; i < fields_.size(); ++i) {
     const Field& field = store_.schema()->stored.fields()[fields_[i]];
     Column& column = stream->ring.column(fields_[i]);
     const size_t text_bytes = sources_[i].TextBytes(first_row, count);
     store_.text_bytes_ += text_bytes - column.TextBytes(target.positions());
-    column.Overwrite({target.position, count, sources_[i], first_row}, store_.pool_);
+    const SourceRows rows{target.position, count, sources_[i], first_row};
+    may_be_read() ? column.Overwrite(rows, store_.pool_) : column.Fill(rows, store_.pool_);
     cost += (IsText(field.dtype) ? kCostOfText : 1) + (count * field.bytes() + text_bytes) / 1024;
   }
   if (store_.mode_ == RecordStore::Mode::kJournaled) {

@@ -29,6 +29,7 @@ class Overwrite {
   void ApplyWithin(const Slice& slice);
 
  private:
+  bool may_be_read() const { return store_.mode_ != RecordStore::Mode::kRecovering; }
   absl::Status CheckRoom(StepLock& lock) const;
   // Returns its cost.
   size_t Apply(size_t index);

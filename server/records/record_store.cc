@@ -130,8 +130,12 @@ absl::Status RecordStore::Stage(const Chunk& chunk, std::span<const Placement> p
   };
   const size_t bytes_each = record_bytes();
   MemoryUse replacement = MemoryUse::Replacement();
-  for (const PlacedRows& part : parts) {
-    const auto& [stream, first_row, count] = part.rows;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    // A vector writer has more streams than the cache has room for.
+    constexpr size_t kAhead = 4;
+    if (i + 2 * kAhead < parts.size()) parts[i + 2 * kAhead].rows.stream->ring.PrefetchColumns();
+    if (i + kAhead < parts.size()) parts[i + kAhead].rows.stream->ring.PrefetchEnds();
+    const auto& [stream, first_row, count] = parts[i].rows;
     const int64_t growth = std::min(count, RoomToGrow(*stream));
     replacement.frees += (count - growth) * bytes_each;
     // The indexes grow too, even when no block is needed.

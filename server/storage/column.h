@@ -44,6 +44,12 @@ class Column {
     std::visit([&](auto& c) { c.Overwrite(rows, pool); }, kind_);
   }
 
+  // The same for a column that nobody has read yet, which saves asking each block.
+  void Fill(const SourceRows& rows, BlockPool& pool) {
+    auto* numbers = std::get_if<FixedColumn>(&kind_);
+    numbers != nullptr ? numbers->Fill(rows) : Overwrite(rows, pool);
+  }
+
   // The bytes of the blocks that overwriting would copy, since a reader holds them. Among calls for
   // rising positions, `last_counted` keeps a block from counting twice.
   size_t BytesToCopy(Range positions, const void*& last_counted) const {

@@ -105,16 +105,22 @@ size_t FixedColumn::BytesToCopy(Range positions, const void*& last_counted) cons
 }
 
 void FixedColumn::Overwrite(const SourceRows& rows, BlockPool& pool) {
-  VisitParts(rows.positions(), [&](size_t index, Range part) {
+  VisitParts(rows.positions(), [&](size_t index, Range /*part*/) {
     Extent& extent = extents_[index];
     if (HeldByOthers(extent.block)) {
       Block copy = *pool.Allocate(extent.rows * row_bytes_, MemoryUse::Admitted());
       std::memcpy(copy.get(), extent.block.get(), extent.rows * row_bytes_);
       extent.block = std::move(copy);
     }
+  });
+  Fill(rows);
+}
+
+void FixedColumn::Fill(const SourceRows& rows) {
+  VisitParts(rows.positions(), [&](size_t index, Range part) {
     const int64_t first_row = rows.first_row + part.start - rows.position;
     rows.source.tensor().bytes().CopyTo(first_row * row_bytes_, part.size() * row_bytes_,
-                                        Address(extent, part.start));
+                                        Address(extents_[index], part.start));
   });
 }
 

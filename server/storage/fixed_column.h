@@ -24,6 +24,7 @@ class FixedColumn {
   int64_t DropBefore(int64_t position);
   void DropFrom(int64_t position);
   void Overwrite(const SourceRows& rows, BlockPool& pool);
+  void Fill(const SourceRows& rows);
   void Read(Range positions, Gather& gather) const {
     if (extents_.empty()) return ReadParts(positions, gather);
     const Extent& extent = extents_[Find(positions.start)];

@@ -43,6 +43,15 @@ class Ring {
   Column& column(size_t index) { return columns_[index]; }
   const Column& column(size_t index) const { return columns_[index]; }
 
+  // Asks the cache for what a write will need: first the columns, and then their last blocks'
+  // entries.
+  void PrefetchColumns() const {
+    for (const Column& column : columns_) PrefetchLine(&column);
+  }
+  void PrefetchEnds() const {
+    for (const Column& column : columns_) column.Prefetch(0, end_);
+  }
+
   // Bytes of text in the part of the range that is still stored.
   size_t TextBytes(Range positions) const;
 
