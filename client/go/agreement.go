@@ -93,13 +93,13 @@ func (s *shards) describeTable(ctx context.Context, name string) (*pb.TableInfo,
 	return info, nil
 }
 
-// describeView is describeTable, but returns the view's options. It fails if no shard has the view.
-func (s *shards) describeView(ctx context.Context, table, name string) (*TableOptions, error) {
+// mendView does what describeTable does to the shards. It fails if none has the view.
+func (s *shards) mendView(ctx context.Context, table, name string) error {
 	info, err := s.describeTable(ctx, table)
-	if options := optionsIn(info, name); err == nil && options != nil {
-		return options, nil
+	if err == nil && optionsIn(info, name) == nil {
+		return noSuchView(table, name)
 	}
-	return nil, cmp.Or(err, noSuchView(table, name))
+	return err
 }
 
 func (s *shards) copyTable(ctx context.Context, info *pb.TableInfo, receivers []int, needsRoomNow bool) error {

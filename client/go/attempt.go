@@ -131,7 +131,7 @@ func (a *attempt) isNews() bool {
 
 func (a *attempt) describe(ctx context.Context, isMending bool) error {
 	g := a.owner
-	if _, err := g.shards.describeView(ctx, a.request.Table, a.request.View); err != nil {
+	if err := g.shards.mendView(ctx, a.request.Table, a.request.View); err != nil {
 		return err
 	}
 	generations := map[int]uint64{}

@@ -53,7 +53,7 @@ func (v *view) firstPages(ctx context.Context, list *pb.ListEpisodesRequest) (ma
 	defer cancel()
 	// A shard that lacks the view may still hold records.
 	if all := v.client.shards; len(all.connections()) > 1 {
-		if _, err := all.describeView(ctx, v.table, v.name); err != nil {
+		if err := all.mendView(ctx, v.table, v.name); err != nil {
 			return nil, err
 		}
 	}

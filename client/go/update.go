@@ -141,7 +141,7 @@ func (v *view) sendUpdate(ctx context.Context, method string, handles []Handle, 
 	}, needNone)
 	if err == nil && answers.notFound() != nil {
 		// It fails, unless these shards have only been emptied.
-		_, err = all.describeView(ctx, v.table, v.name)
+		err = all.mendView(ctx, v.table, v.name)
 	}
 	if err != nil {
 		return nil, err
