@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import socket
 import struct
 import threading
 import time
@@ -65,7 +66,9 @@ def test_idle_stalled_and_deaf_connections_cost_no_cpu(raw):
     raw.connect().sendall(frame("Fetch", pb.FetchRequest(name="never")) + READ)
     half_closed = raw.connect()
     half_closed.sendall(READ)
-    half_closed.shutdown(1)
+    # Until the reply has begun, a half-close could cancel the call.
+    half_closed.recv(1, socket.MSG_PEEK)
+    half_closed.shutdown(socket.SHUT_WR)
     writer = start_write(raw.connect())
     writer.sendall(frame("Write", pb.WriteRequest(report={})) * 20_000)
 
