@@ -101,6 +101,7 @@ CALLS = {
     "next batch": lambda s: next(s.batches),
     "read": lambda s: s.source.read("env", keys=["value"]),
     "update": lambda s: s.source.update(s.handles, {"value": [3]}),
+    "update_priorities": lambda s: s.source.update_priorities(s.handles, np.ones(1)),
     "update_async": lambda s: s.source.update_async(s.handles, {"value": [3]}).result(),
     "flush_updates": lambda s: (
         s.source.update_priorities_async(s.handles, 2.0).done(),

@@ -34,7 +34,7 @@ def use(table, stream="env"):
     batch = table.sample(40)
     assert (batch.data["wide"] == batch.handles["position"][:, None]).all()
     assert table.update(batch.handles, {"wide": batch.data["wide"]}).updated.all()
-    assert table.update_priorities(batch.handles, 2.0).updated.all()
+    assert table.update_priorities(batch.handles, np.ones(40)).updated.all()
     assert table.can_sample(1)
     assert stored(table, stream) == list(range(9))
     version = table.client.publish("p", {"w": np.arange(100_000)})
@@ -117,10 +117,10 @@ def test_errors_are_those_of_grpc(server, make_table):
             lambda: none.sample(1, timeout=0.01),
             lambda: own.sample(10**7),
             lambda: own.sample(1, keys=["other"]),
-            lambda: own.update_priorities(handles, 1.0),
+            lambda: own.update_priorities(handles, np.ones(1)),
             lambda: own.read("other"),
             lambda: lost.sample(1),
-            lambda: lost.update_priorities(handles, 1.0),
+            lambda: lost.update_priorities(handles, np.ones(1)),
             lambda: client.fetch("never", timeout=0),
         ]:
             with pytest.raises(replayring.Error) as caught:

@@ -78,7 +78,9 @@ def test_paced_actors_and_learners_never_deadlock(make_table, seed):
 
 
 @pytest.mark.both_transports
-def test_parameters_come_back_as_they_were_and_can_be_waited_for(client):
+def test_parameters_come_back_as_they_were_and_can_be_waited_for(start_shards):
+    # Parameters cannot be dropped, so each run has a daemon of its own.
+    client = start_shards(1).client()
     weights = {"layer.0": {"w": np.eye(3)}, "epsilon": 0.1, "tag": "a", "blob": b"\xff", "none": {}}
     with pytest.raises(replayring.Timeout, match='"weights" to be published'):
         client.fetch("weights", timeout=0)

@@ -189,6 +189,33 @@ def test_bad_priorities_are_refused_whole(make_table, bad):
     assert table.stats().size == 2
 
 
+@pytest.mark.parametrize("dtype", ["<f2", "<f4", "<f8", ">f8", "<i8"])
+def test_arrays_of_priorities_in_any_form_reach_their_records(make_table, dtype):
+    table = write(make_table(4, fallback="priority", priority_alpha=1, fresh=False), steps(4))
+    handles = table.handles("env").reshape(2, 2).T
+    write(table, steps(1, 4), resume=True)
+    for form in (np.asarray, np.asfortranarray, lambda values: values[..., None]):
+        table.update_priorities(table.handles("env"), np.zeros(4))
+        result = table.update_priorities(handles, form(np.array([[9, 1], [0, 0]], dtype)))
+        assert result.updated.tolist() == [[False, True], [True, True]]
+        assert result.version_rejected.tolist() == [[False, False]] * 2
+        assert set(table.sample(50).data["value"].tolist()) == {2}
+    for bad in (-1, np.nan, np.inf) if "f" in dtype else (-1,):
+        with pytest.raises(replayring.InvalidArgument, match="finite and not negative, but is"):
+            table.update_priorities(handles, np.array([[1, 0], [1, bad]], dtype))
+    assert set(table.sample(50).data["value"].tolist()) == {2}
+
+
+def test_an_update_of_priorities_comes_after_those_in_the_background(make_table):
+    table = write(make_table(fallback="priority", priority_alpha=1, fresh=False), steps(2))
+    handles = table.handles("env")
+    for _ in range(50):
+        table.update_priorities_async(handles, np.array([1.0, 0.0]))
+    table.update_priorities(handles, np.array([0.0, 1.0]))
+    table.flush_updates()
+    assert set(table.sample(50).data["value"].tolist()) == {1}
+
+
 def test_priorities_need_a_prioritized_table(table):
     with pytest.raises(replayring.InvalidArgument, match="has no priorities"):
         table.update_priorities(table.sample(1).handles, 1)

@@ -152,8 +152,8 @@ class _Sampling:
         self, handles: Any, priorities: Any, timeout: float | None = None
     ) -> UpdateResult:
         """A slice is drawn by the priority of its first record. Each view has its own."""
-        update = self._updater.encode_priorities(handles, priorities, self._view.wire_name)
-        return self._updater.apply(update, self._session.deadline(timeout))
+        seconds = self._session.seconds(timeout)
+        return self._updater.apply_priorities(handles, priorities, self._view.wire_name, seconds)
 
     def update_priorities_async(
         self, handles: Any, priorities: Any, timeout: float | None = None

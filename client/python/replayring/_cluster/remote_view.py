@@ -17,6 +17,7 @@ from replayring._records.table_info import (
     options_by_view,
     view_options,
 )
+from replayring._records.wire import Plan
 from replayring.v1 import service_pb2 as pb
 from replayring.v1.table_pb2 import TableOptions
 
@@ -28,6 +29,8 @@ class RemoteView:
         self.table, self.name = table, name
         # As requests name it.
         self.wire_name = "" if name == DEFAULT_VIEW else name
+        # That of the last batch in shared memory, which the next is likely to have too.
+        self.last_plan: Plan | None = None
 
     def known_options(self, deadline: Deadline) -> TableOptions:
         """As last seen. It asks only if the view was not there then."""

@@ -29,7 +29,7 @@ _Message = TypeVar("_Message", bound=Message)
 
 _LAYOUT_FIELD, _SHARED_SIZE_FIELD, _PADDING_FIELD, _DATA_FIELD = 1, 4, 14, 15
 _VARINT, _FIXED64, _LENGTH_DELIMITED = 0, 1, 2
-_MAX_CACHED_REPLY_BYTES = 1024
+_SHARED_SIZE_TAG = _SHARED_SIZE_FIELD << 3 | _FIXED64
 # Copying this much is quicker than getting NumPy to write into `bytes`.
 _MAX_COPIED_BYTES = 64 << 10
 _BYTE = np.dtype(np.uint8)
@@ -37,12 +37,17 @@ _BYTE = np.dtype(np.uint8)
 
 def seal(header: Message, parts: list[Any], size: int) -> bytes:
     """Copies `parts`, which are buffers of `size` bytes in all, into the message's `data`."""
-    prefix = bytearray([_DATA_FIELD << 3 | _LENGTH_DELIMITED])
+    return b"".join([header.SerializeToString(), field_prefix(_DATA_FIELD, size), *parts])
+
+
+def field_prefix(number: int, size: int) -> bytes:
+    """The tag and the length of a field of `size` bytes, whose number is below 16."""
+    prefix = bytearray([number << 3 | _LENGTH_DELIMITED])
     while size > 0x7F:
         prefix.append(size & 0x7F | 0x80)
         size >>= 7
     prefix.append(size)
-    return b"".join([header.SerializeToString(), prefix, *parts])
+    return bytes(prefix)
 
 
 def add_node(layout: tensor_pb2.Layout, key: Key, node: Node) -> None:
@@ -131,6 +136,25 @@ class Plan:
             (numbers[tuple(entry.key.path[:-1])], entry.key.path[-1], entry.json)
             for entry in layout.non_tensors
         ]
+        # How a reply with this layout begins.
+        self._front = field_prefix(_LAYOUT_FIELD, len(serialized)) + serialized
+        has_text = any(dtype.is_text for _, _, dtype, *_ in self._leaves)
+        # All that there is to build, unless it is None.
+        self._arrays = None
+        if not (has_text or self._non_tensors):
+            self._arrays = [(p, n, shape, t.numpy, at) for p, n, t, shape, at, _ in self._leaves]
+
+    def rest_of_shared(self, reply: bytes, lent: Array) -> bytes | None:
+        """Spares parsing: the other fields of a reply with this layout, whose data is in `lent`.
+
+        It has no room for its data, and ends with `shared_size`. None for any other reply, and if
+        the layout has text, whose size varies.
+        """
+        if len(reply) < self.size <= len(lent) and self._arrays and reply.startswith(self._front):
+            rest = reply[len(self._front) :]
+            if len(rest) >= 9 and rest[-9] == _SHARED_SIZE_TAG:
+                return rest
+        return None
 
     @property
     def batch_size(self) -> Shape:
@@ -143,6 +167,11 @@ class Plan:
         for parent, name in self._children:
             dicts[parent][name] = child = {}
             dicts.append(child)
+        if self._arrays is not None:
+            ndarray = np.ndarray
+            for parent, name, shape, numpy, offset in self._arrays:
+                dicts[parent][name] = ndarray(shape, numpy, data, offset)
+            return dicts[0]
         for parent, name, dtype, shape, offset, size in self._leaves:
             if not dtype.is_text:
                 dicts[parent][name] = np.ndarray(shape, dtype.numpy, data, offset)
@@ -214,10 +243,7 @@ def open_reply(reply: bytes) -> tuple[Records, Plan, bytes]:
 def open_with_data(reply: bytes, lent: Array | None) -> tuple[Records, Plan, bytes, Array]:
     """Also returns the data that the tensors are views of: `lent`, if the daemon has used that."""
     try:
-        if lent is not None and len(reply) <= _MAX_CACHED_REPLY_BYTES:
-            plan, others, start, stop = _cached_split(reply)
-        else:
-            plan, others, start, stop = _split(reply)
+        plan, others, start, stop = _split(reply)
         if start >= 0:
             lent = _writable(reply)[start:stop]
         elif lent is None:
@@ -266,7 +292,3 @@ def _split(reply: bytes) -> tuple[Plan, bytes, int, int]:
             others += reply[first : offset + size]
         offset += size
     return _cached_plan(layout), others, start, stop
-
-
-# With its data in a lent buffer, a reply from a table of few streams is often like an earlier one.
-_cached_split = functools.lru_cache(maxsize=64)(_split)

@@ -12,7 +12,7 @@ from replayring._base.errors import Error, Timeout, TokenReplaced, fresh_copy
 from replayring._cluster.shards import CHANGED
 from replayring._records.batch import Batch
 from replayring._sample.fetcher import MAX_REQUESTS, attempt_seconds
-from replayring._sample.sampler import Sampler, open_batch
+from replayring._sample.sampler import Sampler
 from replayring._transport.connection import Connection, is_transient
 from replayring._transport.local import LocalError, LocalSocket, frame
 from replayring._transport.shared_memory import Loan
@@ -31,9 +31,15 @@ class Ahead:
     """
 
     def __init__(
-        self, connection: Connection, socket: LocalSocket, request: bytes, depth: int
+        self,
+        sampler: Sampler,
+        connection: Connection,
+        socket: LocalSocket,
+        depth: int,
+        timeout: float,
     ) -> None:
-        self._connection, self._socket, self._request = connection, socket, request
+        self._connection, self._socket, self._open = connection, socket, sampler.open
+        self._request = sampler.plain_request(attempt_seconds(timeout))
         self._depth = min(depth, MAX_REQUESTS)
         self._lock = threading.RLock()
         # The loan and the token of each request whose reply has not been read.
@@ -58,7 +64,7 @@ class Ahead:
             return None
         if (socket := connection.spare_socket()) is None:
             return None
-        ahead = cls(connection, socket, sampler.plain_request(attempt_seconds(timeout)), depth)
+        ahead = cls(sampler, connection, socket, depth, timeout)
         ahead._refill()
         return ahead
 
@@ -104,7 +110,7 @@ class Ahead:
                 loan, _ = line.popleft()
                 self._refill()
                 self._is_torn = False
-                return open_batch(self._connection, reply, loan)
+                return self._open(self._connection, reply, loan)
             self._is_torn, has_waited = False, True
             if not socket.wait(until):
                 break

@@ -89,15 +89,15 @@ class Sampler:
     def within(self, seconds: float) -> Batch:
         """As a call with that timeout, but quicker if there is one daemon, on this host."""
         connections, started = self._shards.connections, time.monotonic()
-        if len(connections) == 1 and (connection := connections[0]).is_local:
-            timed = self._timed
+        if len(connections) == 1:
+            connection, timed = connections[0], self._timed
             if timed[0] != seconds:
                 limit = max(seconds, 0.0) if Deadline(seconds).at < math.inf else None
                 timed = self._timed = seconds, with_timeout(self._message, _TIMEOUT_FIELD, limit)
             loan = connection.memory.lend()
-            reply = connection.call_shortly("Sample", timed[1] + loan[0], seconds)
+            reply = connection.call_shortly(b"Sample", timed[1] + loan[0], started + seconds)
             if reply is not None:
-                return open_batch(connection, reply, loan)
+                return self.open(connection, reply, loan)
             # The next attempt can have its buffer.
             del loan
         return self(Deadline(started + seconds - time.monotonic()), None)
@@ -109,15 +109,19 @@ class Sampler:
             message = self._message + loan[0]
             reply = shards.call_only("Sample", message, deadline, _TIMEOUT_FIELD, canceller)
             if reply is not None:
-                return open_batch(connections[0], reply, loan)
+                return self.open(connections[0], reply, loan)
         return self.view.gatherer(deadline).sample(self._request, deadline, canceller)
 
-
-def open_batch(connection: Connection, reply: bytes, loan: Loan) -> Batch:
-    records, plan, header, data = open_with_data(reply, loan[1])
-    if data is not loan[1]:
-        connection.expect_batches(len(data), loan)
-    return Batch(records, plan, header, (), data)
+    def open(self, connection: Connection, reply: bytes, loan: Loan) -> Batch:
+        lent, plan = loan[1], self.view.last_plan
+        if lent is not None and plan is not None and (header := plan.rest_of_shared(reply, lent)):
+            return Batch(plan.build(lent), plan, header, (), lent)
+        records, plan, header, data = open_with_data(reply, lent)
+        if data is lent:
+            self.view.last_plan = plan
+        else:
+            connection.expect_batches(len(data), loan)
+        return Batch(records, plan, header, (), data)
 
 
 def may_pipeline(view: RemoteView) -> bool:

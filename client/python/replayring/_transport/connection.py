@@ -314,28 +314,35 @@ class Connection:
             waits = waits or pauses()
             sleep(deadline.clip(next(waits)))
 
-    def call_shortly(self, name: str, message: bytes, seconds: float) -> bytes | None:
-        """The first attempt of a frequent call, with less ado, if a local socket is idle.
+    def call_shortly(self, name: bytes, message: bytes, until: float) -> bytes | None:
+        """The first attempt of a frequent call, on an idle local socket. `message` has its timeout.
 
-        None if the caller must use `call` for the time that is left. `message` has its timeout.
+        None if the caller must go on with `call`. After a switch of processes all code runs cold,
+        at thrice its usual cost, which is why this leaves out every layer that it can.
         """
-        if (local := self._local) is None or not local.idle or is_forked():
+        if (local := self._local) is None or is_forked():
             return None
-        stop_if_abandoned()
-        credentials = self._credentials
-        token = credentials.current_token() if credentials.token_file else credentials.token
-        seconds += _GRACE_SECONDS + (len(message) + self._largest_reply) / _SLOWEST_BYTES_PER_SECOND
+        idle = local.idle
         try:
-            reply = local.call(None, METHODS[name], message, seconds, token)
+            socket = idle.pop()
+        except IndexError:
+            return None
+        until += _GRACE_SECONDS + (len(message) + self._largest_reply) / _SLOWEST_BYTES_PER_SECOND
+        try:
+            if socket.place != local.place or self._credentials.token_file is not None:
+                local.introduce(socket, self._credentials.current_token())
+            reply = socket.call(name, message, until)
         except LocalError as cause:
-            error = self.diagnose(cause, token)
-            if (
-                is_transient(error)
-                or isinstance(error, TokenReplaced)
-                or error.reason == "SHARDS_CHANGED"
-            ):
+            socket.release(idle)
+            error = self.diagnose(cause, socket.token)
+            is_retried = is_transient(error) or isinstance(error, TokenReplaced)
+            if is_retried or error.reason == "SHARDS_CHANGED":
                 return None
             raise error from None
+        except BaseException:
+            socket.cancel()
+            raise
+        idle.append(socket)
         return reply if reply is None or len(reply) <= _SMALL_REPLY_BYTES else self._received(reply)
 
     def is_far(self) -> bool:

@@ -10,6 +10,7 @@ import select
 import socket
 import struct
 import time
+from collections import deque
 from typing import Any
 
 import grpc
@@ -161,9 +162,11 @@ class LocalSocket:
             # If the connection has ended, `take` says so, after the daemon's last replies.
             return 0
 
-    def call(self, request: bytes, until: float) -> bytes:
-        """Sends a frame and returns the reply's body. It may wait 0.2 s past `until`."""
-        self.send(request, until)
+    def call(self, name: bytes, request: bytes, until: float) -> bytes | None:
+        """The reply's body, or None as from `frame_of`. It may wait 0.2 s past `until`."""
+        if (frames := self.frame_of(name, request)) is None:
+            return None
+        self.send(frames, until)
         try:
             received = self._recv(_READ_BYTES)
         except OSError:
@@ -242,6 +245,13 @@ class LocalSocket:
     def _timed_out(self) -> LocalError:
         self.is_usable = False
         return LocalError(grpc.StatusCode.DEADLINE_EXCEEDED, "Deadline Exceeded")
+
+    def release(self, idle: deque[LocalSocket]) -> None:
+        """After a unary call: puts it among the idle ones, unless it is of no more use."""
+        if self.is_usable:
+            idle.append(self)
+        else:
+            self.cancel()
 
     def finish_sending(self) -> None:
         """Ends a Write call as gRPC's half-close does."""

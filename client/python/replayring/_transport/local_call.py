@@ -50,10 +50,7 @@ class LocalCall(Future[bytes]):
                 self.set_result(reply)
             except LocalError as error:
                 self.set_exception(error)
-            if socket.is_usable:
-                self._idle.append(socket)
-            else:
-                socket.cancel()
+            socket.release(self._idle)
 
     def cancel(self) -> bool:
         if is_cancelled := super().cancel():

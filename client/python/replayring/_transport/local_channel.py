@@ -72,8 +72,9 @@ class LocalChannel:
 
         Without `invite` it only looks for an idle socket.
         """
-        with contextlib.suppress(IndexError):
-            return self.idle.pop()
+        if self.idle:
+            with contextlib.suppress(IndexError):
+                return self.idle.pop()
         if invite is None or time.monotonic() < self._hurried_retry_at:
             return None
         try:
@@ -94,32 +95,23 @@ class LocalChannel:
 
     def call(
         self,
-        invite: Invite | None,
+        invite: Invite,
         name: bytes,
         message: bytes,
         seconds: float | None,
         token: str | None,
     ) -> bytes | None:
-        """The reply, or None if gRPC must do. Without `invite` it only takes an idle socket."""
-        idle = self.idle
-        until = math.inf if seconds is None else time.monotonic() + seconds
+        """The reply, or None if gRPC must do."""
+        idle, until = self.idle, _after(seconds)
         while True:
-            try:
-                kept = idle.pop() if idle else None
-            except IndexError:
-                kept = None
-            if (socket := kept or (self.open(invite, seconds) if invite else None)) is None:
+            kept = self.take(None)
+            if (socket := kept or self.open(invite, seconds)) is None:
                 return None
             try:
-                if socket.token != token or socket.place != self.place:
-                    socket.introduce(token, self.place)
-                request = socket.frame_of(name, message)
-                reply = None if request is None else socket.call(request, until)
+                self.introduce(socket, token)
+                reply = socket.call(name, message, until)
             except LocalError as error:
-                if socket.is_usable:
-                    idle.append(socket)
-                else:
-                    socket.close()
+                socket.release(idle)
                 if kept and isinstance(error, NotSent):
                     # The daemon has stopped since its last call, and another may have started.
                     continue

@@ -69,20 +69,20 @@ class SharedMemory:
         self._retry_at = 0.0
 
     def lend(self) -> Loan:
-        while self._free:
-            try:
-                ticket = self._free.pop()
-            except IndexError:
-                break
+        free = self._free
+        if not free:
+            return NO_LOAN
+        try:
+            last = free.pop()
+        except IndexError:
+            return NO_LOAN
+        buffer = last.buffer
+        if last.forks != _forks:
             # A child that was forked since may still have the arrays, and would see them change.
-            if ticket.forks == _forks:
-                return self._loan_of(ticket.buffer)
-            self._tickets.pop(ticket.buffer.id, None)
-        return NO_LOAN
-
-    def _loan_of(self, buffer: LentBuffer) -> Loan:
+            self._tickets.pop(buffer.id, None)
+            return self.lend()
         memory: Array = np.ndarray(buffer.size, _BYTE, buffer.memory)
-        ticket = _Ticket(memory, self._free.append)
+        ticket = _Ticket(memory, free.append)
         ticket.buffer, ticket.forks = buffer, _forks
         self._tickets[buffer.id] = ticket
         buffer.serial += 1
@@ -115,10 +115,15 @@ class SharedMemory:
             if time.monotonic() < self._retry_at or not self._has_room(size):
                 return
             try:
-                # A loan that ends at once leaves the buffer among the free ones.
-                self._loan_of(LentBuffer(size, invite()))
+                buffer = LentBuffer(size, invite())
             except (Error, OSError):
                 self._retry_at = time.monotonic() + _RETRY_SECONDS
+            else:
+                # A loan that ends at once leaves the buffer among the free ones.
+                memory = np.empty(0)
+                ticket = _Ticket(memory, self._free.append)
+                ticket.buffer, ticket.forks = buffer, _forks
+                self._tickets[buffer.id] = ticket
 
     def close(self) -> None:
         """Takes all buffers from the daemon. A batch that is held keeps its memory."""

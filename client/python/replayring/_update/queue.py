@@ -80,6 +80,10 @@ class UpdateQueue:
         if self._is_closed and (executor := self._retire()):
             executor.shutdown(wait=False)
 
+    def is_idle(self) -> bool:
+        """Whether `flush` would neither wait nor raise."""
+        return self._done >= self._submitted and self._error is None
+
     def flush(self, deadline: Deadline) -> None:
         if not (last := self._submitted):
             return

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,13 +71,7 @@ class Update:
         share = self.shares.get(0, self.default)
         if share is None or len(self.shares) > 1:
             return None
-        connection, *others = shards.connections
-        seconds = deadline.at - time.monotonic()
         try:
-            if not others and seconds > 0:
-                reply = connection.call_shortly(self.method, share[0], seconds)
-                if reply is not None:
-                    return reply
             return shards.call_only(self.method, share[0], deadline)
         except NotFound:
             return None
@@ -202,7 +195,7 @@ def as_priorities(priorities: Any) -> Array:
 
 
 @functools.lru_cache(maxsize=64)
-def _front_of_priorities(table: str, view: str, count: int) -> bytes:
+def front_of_priorities(table: str, view: str, count: int) -> bytes:
     """The request up to its data, which is the handles and then the priorities."""
     request = service_pb2.UpdatePrioritiesRequest(
         table=table,
@@ -223,6 +216,6 @@ def encode_priorities(table: str, view: str, handles: Array, priorities: Any) ->
     values = as_priorities(priorities)
     if values.shape != handles.shape:
         values = _one_for_each("priorities", values, handles.shape)
-    front = _front_of_priorities(table, view, handles.size)
+    front = front_of_priorities(table, view, handles.size)
     message = b"".join((front, handles.tobytes(), values.tobytes()))
     return Update("UpdatePriorities", table, handles.shape, {}, (message, _ALL), view)

@@ -11,6 +11,7 @@ from replayring._cluster.remote_table import RemoteTable
 from replayring._records.handles import as_handles
 from replayring._records.schema import Schema
 from replayring._records.table_info import DEFAULT_VIEW
+from replayring._update import short_way
 from replayring._update.queue import UpdateQueue
 from replayring._update.requests import Update, UpdateResult, encode_priorities, encode_update
 from replayring.v1 import tensor_pb2
@@ -39,6 +40,19 @@ class Updater:
 
     def encode_priorities(self, handles: Any, priorities: Any, view: str = "") -> Update:
         return encode_priorities(self._table.name, view, as_handles(handles), priorities)
+
+    def apply_priorities(
+        self, handles: Any, priorities: Any, view: str, seconds: float
+    ) -> UpdateResult:
+        table, deadline = self._table, Deadline(seconds)
+        connections = table.session.shards.connections
+        if len(connections) == 1 and connections[0].is_local and self._queue.is_idle():
+            result = short_way.update_priorities(
+                connections[0], table.name, view, handles, priorities, deadline.at
+            )
+            if result is not None:
+                return result
+        return self.apply(self.encode_priorities(handles, priorities, view), deadline)
 
     def apply(self, update: Update, deadline: Deadline) -> UpdateResult:
         """Sends it from this thread, after the background updates so far."""
