@@ -20,6 +20,8 @@ _Branch: TypeAlias = list[
     tuple[str, "_Branch | None", Any, Shape, dict[type, Callable[..., bytes]]]
 ]
 
+# Looking it up in NumPy for each leaf is slow.
+_ARRAY = np.ndarray
 _FORMATS = {"bool": "?", "int32": "i", "int64": "q", "float32": "f", "float64": "d"}
 
 
@@ -146,7 +148,7 @@ def _pack(branch: _Branch, record: Any, parts: list[bytes]) -> bool:
         if children is not None:
             if not _pack(children, value, parts):
                 return False
-        elif type(value) is not np.ndarray:
+        elif type(value) is not _ARRAY:
             parts.append(packers[type(value)](value))
         elif value.shape == shape and (value.dtype is dtype or value.dtype == dtype):
             parts.append(value.tobytes())

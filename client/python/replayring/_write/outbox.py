@@ -201,7 +201,7 @@ class Outbox:
         # In this order, a put that is being sealed is in one of the two or in both.
         puts = self._puts.copy()
         sealed, (ids, offsets) = self.last_sealed(), self._places
-        unsealed = [put[RUNS] for put in puts if put[NUMBER] > sealed.puts]
+        unsealed = [put[RUNS] for put in puts[sealed.puts + 1 - puts[0][NUMBER] :]]
         return ids, counted(offsets + sealed.stream_counts(), unsealed)
 
     def check(self) -> None:
