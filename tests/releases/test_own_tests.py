@@ -13,7 +13,6 @@ PUBLIC = {
     "e2e/test_writing.py": [
         "records_are_copied_and_arrive_without_a_flush",
         "resume_continues_after_a_close",
-        "a_lost_acknowledgement_stores_nothing_twice",
         "masked_rows_leave_no_gap",
         "clearing_keeps_positions_and_writers",
     ],
@@ -40,6 +39,8 @@ PUBLIC = {
     ],
 }
 OF_THE_DAEMON = {
+    # Its proxy drops replies, and today's client on this host sends no writes through a proxy.
+    "e2e/test_writing.py": ["a_lost_acknowledgement_stores_nothing_twice"],
     "e2e/test_training.py": [
         "parameters_come_back_as_they_were_and_can_be_waited_for",
         "no_fresh_window_goes_to_two_learners",
@@ -77,14 +78,15 @@ sys.exit(pytest.main(["--disable-plugin-autoload", "-p", "pytest_timeout", *sys.
 
 
 def test_they_pass_on_the_released_client_and_on_todays(release):
-    def run(checkout, tests):
-        ids = [f"tests/{file}::test_{name}" for file, names in tests.items() for name in names]
+    def run(checkout, own):
+        tests = [*PUBLIC.items(), *own.items()]
+        ids = [f"tests/{file}::test_{name}" for file, names in tests for name in names]
         python_output(
             "-c", RUN, checkout, "-q", "--tb=short", *ids, client_of=checkout, cwd=release
         )
 
     with ThreadPoolExecutor() as pool:
-        on_the_released = pool.submit(run, release, PUBLIC | OF_THE_DAEMON)
-        on_todays = pool.submit(run, ROOT, PUBLIC | OF_THE_CLIENT)
+        on_the_released = pool.submit(run, release, OF_THE_DAEMON)
+        on_todays = pool.submit(run, ROOT, OF_THE_CLIENT)
     on_the_released.result()
     on_todays.result()
