@@ -50,6 +50,13 @@ def test_ppo_learns_from_each_record_once_an_epoch(client):
     assert rb.table.stats().sampled == rb.write_count == 2 * FRAMES
 
 
+def test_ppo_learns_while_a_thread_collects(client):
+    rb = buffer(16, sampler=SamplerWithoutReplacement(), batch_size=4)
+    remote(rb, client, samples_per_insert=1, ratio_tolerance=32)
+    assert_trains(make_trainer("PPO", rb, "thread", num_epochs=1), rb)
+    assert (len(rb), rb.write_count) == (16, FRAMES)
+
+
 @pytest.mark.parametrize("name", ["DQN", "PPO"])
 def test_trainers_take_a_remote_replay_buffer_too(client, name):
     sampler = SamplerWithoutReplacement() if name == "PPO" else PrioritizedSampler(16, 1, 1)

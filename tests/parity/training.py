@@ -14,6 +14,7 @@ from torchrl.collectors import Collector, MultiAsyncCollector
 from torchrl.data import LazyTensorStorage, TensorDictPrioritizedReplayBuffer
 from torchrl.envs import GymEnv, RewardSum, StepCounter, TransformedEnv
 from torchrl.modules import MLP, ProbabilisticActor, QValueActor, TanhNormal, ValueOperator
+from torchrl.objectives.value import GAE
 from torchrl.trainers import algorithms
 from torchrl.trainers.algorithms.td3 import TD3OptimizationStepper
 
@@ -79,6 +80,11 @@ def make_trainer(name, rb, collection="sync", frames=FRAMES, **options):
         "init_random_frames": 0 if name == "PPO" else 32,
         "replay_buffer": None if collection == "sync" else rb,
     }
+    if name == "PPO" and collection != "sync":
+        # The trainer never sees a collected batch, so advantages are computed on the way in.
+        critic = ValueOperator(_net(3, 1)).requires_grad_(False)
+        collecting["postproc"] = GAE(gamma=0.9, lmbda=0.9, value_network=critic)
+        options["add_gae"] = False
     if collection == "process":
         collector = MultiAsyncCollector([make], policy, **collecting)
     else:

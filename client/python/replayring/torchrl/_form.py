@@ -28,6 +28,8 @@ from replayring.torchrl._internals import as_tensorclass, fields_of, unchecked_t
 
 MARKER = "@torchrl"
 Columns = dict[Key, Array]
+_PLAIN: dict[str, Any] = {}
+_from_numpy = torch.from_numpy
 # Classes that this process has written. Those defined in a function cannot be found by name.
 _classes: dict[str, type] = {}
 
@@ -212,23 +214,25 @@ def map_leaves(change: Callable[..., Array], *trees: Records) -> Records:
 
 def assemble(node: Records, leading: Shape, device: Any, inner: Shape = ()) -> Any:
     """Containers around the arrays, without copying them. `device` is None or the CPU."""
-    form: dict[str, Any] = {}
-    for name in node:
-        if name[0] == "@" and name.startswith(MARKER):
-            form = read_marker(name)
-            node = {key: value for key, value in node.items() if key != name}
-            break
-    kind = form.get("kind")
-    if kind is not None:
-        return _assemble_pytree(node, form, leading, device)
-    inner = tuple(form.get("shape", inner))
+    form = _PLAIN
+    # "@" sorts before letters, so one call rules a marker out for nearly every node.
+    if node and min(node) < "A":
+        for name in node:
+            if name.startswith(MARKER):
+                form = read_marker(name)
+                node = {key: value for key, value in node.items() if key != name}
+                break
+        if "kind" in form:
+            return _assemble_pytree(node, form, leading, device)
+        inner = tuple(form.get("shape", inner))
     entries = {}
     for name, value in node.items():
         if type(value) is dict:
             entries[name] = assemble(value, leading, device, inner)
-        elif value.dtype.kind in "fiub":
-            entries[name] = torch.from_numpy(value)
-        else:
+            continue
+        try:
+            entries[name] = _from_numpy(value)
+        except TypeError:
             entries[name] = _other_leaf(value)
     size = torch.Size(leading + inner)
     # The tensors are on the device already, so TensorDict need not wait for any copy.

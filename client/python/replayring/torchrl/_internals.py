@@ -1,7 +1,7 @@
 """All that the adapter takes from TorchRL and TensorDict beyond their public names.
 
-It imports no private name. It overrides and reads private members, which are listed here, so that
-a version without one fails at import and not by silently skipping an override.
+It imports no private name of theirs. The private members that it overrides or calls are listed
+here, so that a version without one fails at import, and not by silently skipping an override.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from importlib import metadata
 from typing import Any
 
 from tensordict import TensorDict
+from torch.utils import _pytree
 
 _MEMBERS = {
     "tensordict": {"TensorDict": "_new_unsafe", "TensorClass": "_from_tensordict"},
@@ -49,6 +50,7 @@ check_versions()
 
 # TensorDict's constructor checks every entry, which takes longer than a whole small sample.
 unchecked_tensordict = TensorDict._new_unsafe
+tree_map = _pytree.tree_map
 
 
 def fields_of(instance: Any) -> Any:

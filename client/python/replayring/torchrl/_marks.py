@@ -130,6 +130,8 @@ def _mark_ends(drawn: Drawn, truncated_key: Key, ends: Array) -> None:
     drawn.info[truncated_key] = ends
     if done is None:
         drawn.info[done_key] = ends.copy()
+    elif done.ndim == 2:
+        drawn.info[done_key] = done | ends
     else:
         drawn.info[done_key] = done | ends.reshape((-1,) + (1,) * (done.ndim - 1))
     drawn.info[terminated_key] = np.zeros_like(ends) if terminated is None else terminated

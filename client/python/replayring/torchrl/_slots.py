@@ -47,6 +47,8 @@ class Slots:
         self.names: dict[int, str] = {}
         # A column for each stream, in order of id. It is replaced whole, so readers need no lock.
         self._known = np.zeros((6, 0), np.int64)
+        # The id and capacity of the usual buffer's one stream, whose places need few steps.
+        self._only: tuple[bytes, int] | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Packed indices differ from process to process."""
@@ -92,29 +94,27 @@ class Slots:
         if not self.is_home(name):
             return stream_id, lane, 0, PACKED, first_index(stream_id), stream_id
         self.ids[lane] = stream_id
+        if self.lanes == 1 and not self.offsets and not self.first_generation:
+            self._only = np.int64(stream_id).tobytes(), self.rows(0)
         return stream_id, lane, self.offsets.get(lane, 0), self.rows(lane), 0, self.first_generation
 
     def places(self, handles: Array) -> Places | None:
         """Flat. Each row of two-dimensional handles is one stream's. None if one is not learned."""
-        ids, positions = handles["stream"], handles["position"].reshape(-1)
-        known = self._known
+        ids, numbers, known = handles["stream"], handles["position"].reshape(-1), self._known
         if not known.size or not ids.size:
-            return None if ids.size else Places(positions, positions, positions)
+            return None if ids.size else Places(numbers, numbers, numbers)
         ids = ids[:, 0] if ids.ndim == 2 else ids
-        if known.shape[1] == 1:
-            # The usual case, in which plain numbers are quicker than columns.
-            stream_id, lane, *stream = known[:, 0].tolist()
-            is_known = ids.tobytes() == stream_id.to_bytes(8, "little", signed=True) * len(ids)
-            lanes = np.full(len(positions), lane)
-        else:
-            columns = known.take(known[0].searchsorted(ids), axis=1, mode="clip")
-            is_known = columns[0].tobytes() == ids.tobytes()
-            lanes, *stream = columns[1:].repeat(len(positions) // len(ids), axis=1)
-        offset, rows, first_slot, first_generation = stream
-        numbers = positions + offset
-        turns = numbers // rows
-        slots = numbers - turns * rows + first_slot
-        return Places(slots, lanes, turns + first_generation) if is_known else None
+        if (only := self._only) is not None and ids.tobytes() == only[0] * len(ids):
+            turns = numbers // only[1]
+            return Places(numbers - turns * only[1], np.zeros(len(turns), np.int64), turns)
+        columns = known.take(known[0].searchsorted(ids), axis=1, mode="clip")
+        if columns[0].tobytes() != ids.tobytes():
+            return None
+        if len(numbers) > len(ids):
+            columns = columns.repeat(len(numbers) // len(ids), axis=1)
+        _, lanes, offset, rows, first_slot, first_generation = columns
+        turns, slots = np.divmod(numbers + offset, rows)
+        return Places(slots + first_slot, lanes, turns + first_generation)
 
     def handles(self, slot: Array, lane: Array, generation: Array | None = None) -> Array:
         """Of the slots' present records, or those of a generation. No record has position -1."""

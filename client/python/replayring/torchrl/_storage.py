@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import torch
 from tensordict import is_tensor_collection, is_tensorclass, lazy_stack, unravel_key
-from torch.utils._pytree import tree_map
 from torchrl.data import LazyStackStorage, ListStorage, Storage, TensorStorage
 
 from replayring._base.arguments import as_key
@@ -22,7 +21,7 @@ from replayring._records.tree import Records, flatten
 from replayring.torchrl import _snapshot
 from replayring.torchrl._addressing import is_key, locate
 from replayring.torchrl._form import Columns, Splitter, as_leaves, assemble, is_marker, map_leaves
-from replayring.torchrl._internals import graft
+from replayring.torchrl._internals import graft, tree_map
 from replayring.torchrl._link import Link, Listing
 from replayring.torchrl._marks import Drawn
 from replayring.torchrl._patches import overwrite
