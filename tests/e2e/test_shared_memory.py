@@ -46,8 +46,14 @@ def check(batch):
 
 @pytest.fixture
 def own():
-    with replayring.LocalServer() as server, replayring.Client(server.address) as client:
-        yield server, write(client.create_table("t", stream_capacity=999, slice_len=4), wide(999))
+    with (
+        replayring.LocalServer() as server,
+        replayring.Client(server.address) as client,
+        # A local writer's sockets and buffer would outlast it for a moment, and be counted.
+        replayring.Client(server.address, shared_memory=False) as filler,
+    ):
+        write(filler.create_table("t", stream_capacity=999, slice_len=4), wide(999))
+        yield server, client.table("t")
 
 
 @pytest.mark.local_channel

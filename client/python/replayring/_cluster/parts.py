@@ -94,7 +94,7 @@ def join(
     if has_spare_padding:
         leading = slices, int(described.lengths.max())
         copies = [(_with_width(data, leading[1]), s, t) for data, s, t in copies]
-    elif len(first_part.plan.batch_size) == 1:
+    elif any(part.plan.batch_size[0] != part.count for part, _, _ in moves):
         rows, copies = _by_record(moves, described.lengths)
         leading = (rows,)
     plan = first_part.plan.with_leading(leading)
