@@ -77,6 +77,24 @@ def test_a_learner_gets_the_shapes_and_types_that_only_its_workers_have_seen(cli
     assert (rb[:].shape, rb.storage.shape, rb.write_count) == ((3, 5), (5, 3), 5)
 
 
+def test_every_way_of_writing_through_reaches_the_right_records(client):
+    rb = remote(KINDS["grid"].make(), client)
+    rb.extend(environments(torch.arange(3)))
+    numbers = torch.arange(9).reshape(3, 3)
+    rb[torch.tensor([2, 0, 1]), :] = TensorDict(value=numbers, batch_size=[3, 3])
+    assert torch.equal(rb["value"], numbers[[1, 2, 0]])
+    rb["value"] = numbers
+    rb[1, 2] = TensorDict(value=torch.tensor(-1))
+    assert rb["value"].flatten().tolist() == [0, 1, 2, 3, 4, -1, 6, 7, 8]
+
+    rb = remote(buffer(), client, "flat")
+    rb.extend(first(3))
+    rb.update_({"value": torch.tensor([7, 8, 9])})
+    rb.set_at_("value", torch.tensor([5]), torch.tensor([1]))
+    rb[:] = rb[:].set("advantage", torch.ones(3))
+    assert (rb["value"].tolist(), rb["advantage"].tolist()) == ([7, 5, 9], [1] * 3)
+
+
 def test_a_sample_can_wait_for_another_writer(client):
     rb = remote(buffer(), client)
     with pytest.raises(RuntimeError, match="empty storage"):

@@ -28,12 +28,17 @@ def _as_numpy(part: Any) -> Any:
     return array if array.dtype == bool else array.astype(np.int64)
 
 
-def locate(storage: Any, index: Any) -> tuple[Array, bool]:
-    """Handles in the shape of `storage[index]`, and whether its first dimension is a range."""
-    link: Link = storage.link
+def as_parts(storage: Any, index: Any) -> tuple[Any, ...]:
     parts = tuple(map(_as_numpy, index if isinstance(index, tuple) else (index,)))
     if sum(part is not None and part is not Ellipsis for part in parts) > storage.ndim:
         raise IndexError(f"a table's storage takes indices for {storage.ndim} dimensions, no more")
+    return parts
+
+
+def locate(storage: Any, index: Any) -> tuple[Array, bool]:
+    """Handles in the shape of `storage[index]`, and whether its first dimension is a range."""
+    link: Link = storage.link
+    parts = as_parts(storage, index)
     is_numbers = [isinstance(part, np.ndarray) and part.dtype != bool for part in parts]
     if not is_numbers[0] or not link.find_lanes():
         return np.asarray(held(link, storage.member)[parts]), isinstance(parts[0], slice)

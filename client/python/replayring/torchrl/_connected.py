@@ -6,13 +6,16 @@ import contextlib
 import time
 from typing import Any
 
+import numpy as np
 import torch
 from tensordict import TensorDict, is_tensor_collection
 from torchrl.data import ReplayBuffer
 
 from replayring._base.errors import InvalidArgument
 from replayring._table import Table
+from replayring.torchrl._addressing import as_parts
 from replayring.torchrl._link import Link
+from replayring.torchrl._reading import held
 
 _POLL_SECONDS = 0.01
 
@@ -102,13 +105,10 @@ class OneTable(Connected):
         if isinstance(index, str) or (isinstance(index, tuple) and isinstance(index[0], str)):
             self.set_(index, self._transpose(value) if self.dim_extend else value)
         elif isinstance(index, tuple) and len(index) > 1:
-            if self.dim_extend:
-                order = list(index) + [slice(None)] * (self.dim_extend + 1 - len(index))
-                order[0], order[self.dim_extend] = order[self.dim_extend], order[0]
-                index = tuple(order)
-                if all(isinstance(part, slice) for part in order):
-                    value = self._transpose(value)
-            self._storage[index] = value
+            # As in reading, the index applies to `rb[:]`, which has time last.
+            storage = self._storage
+            grid = held(storage.link, storage.member).swapaxes(0, self.dim_extend)
+            storage.overwrite(np.asarray(grid[as_parts(storage, index)]), value)
         else:
             super().__setitem__(index, value)
 
@@ -128,8 +128,8 @@ class OneTable(Connected):
         given = TensorDict(input_dict_or_td, []) if given is None else given
         keys = keys_to_update or list(given.keys(True, True))
         shape = torch.Size([self._storage._len_along_dim0, *self._storage._total_shape[1:]])
-        held = TensorDict({key: self._storage.get(key) for key in keys}, shape)
+        stored = TensorDict({key: self._storage.get(key) for key in keys}, shape)
         for key in keys:
-            held.set_(key, given.get(key))
-        self._storage[:] = held
+            stored.set_(key, given.get(key))
+        self._storage[:] = stored
         return self

@@ -186,8 +186,10 @@ class TableStorage(Storage):  # type: ignore[misc]
     def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
         if set_cursor:
             raise InvalidArgument("only the buffer that `remote` returned can add to its storage")
+        self.overwrite(locate(self, cursor)[0], data)
+
+    def overwrite(self, handles: Array, data: Any) -> None:
         self.thread.drawn = None
-        handles, _ = locate(self, cursor)
         columns, leading = self.split(data, handles.ndim)
         if leading != handles.shape:
             raise InvalidArgument(
