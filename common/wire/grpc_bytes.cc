@@ -33,6 +33,9 @@ grpc::Slice CopyTogether(std::span<const Bytes> pieces, size_t size) {
 }
 
 struct ReceivedMessage {
+  // It lets go last. Freeing a slice can call into gRPC, for which only a ByteBuffer prepares a
+  // thread that is not one of gRPC's.
+  grpc::ByteBuffer whole;
   std::vector<grpc::Slice> slices;
   Metered metered;
 };
@@ -55,6 +58,7 @@ grpc::ByteBuffer ToByteBuffer(const Rope& rope) {
 
 Rope ToRope(const grpc::ByteBuffer& buffer) {
   const auto message = std::make_shared<ReceivedMessage>();
+  message->whole = buffer;
   Rope rope;
   if (!buffer.Dump(&message->slices).ok()) return rope;
   message->metered = Metered(Metered::Kind::kMessage, buffer.Length());
