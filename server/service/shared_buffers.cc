@@ -70,6 +70,7 @@ struct SharedBuffers::Buffer {
   Buffer& operator=(const Buffer&) = delete;
 
   char* const memory;
+  Descriptor file;
   const size_t size;
   std::atomic<bool> is_lent_out = false;
   // Of the last batch. Only whoever has the loan uses it.
@@ -129,7 +130,7 @@ void SharedBuffers::Serve() {
 }
 
 bool SharedBuffers::Greet(Lender& lender) {
-  const Descriptor file = ReceiveFile(lender.socket.get(), invitation_.secret());
+  Descriptor file = ReceiveFile(lender.socket.get(), invitation_.secret());
   const size_t size = SafeSize(file.get());
   // Their page tables are ours.
   if (size == 0 || size > environment_.pool.budget().limit() - mapped_bytes_) return false;
@@ -139,6 +140,7 @@ bool SharedBuffers::Greet(Lender& lender) {
   // From here on the mappings that exist can write, and nobody can punch a hole.
   if (fcntl(file.get(), F_ADD_SEALS, F_SEAL_FUTURE_WRITE) != 0 || SafeSize(file.get()) != size)
     return false;
+  buffer->file = std::move(file);
   lender.id = environment_.entropy() | 1;
   mapped_bytes_ += size;
   {
@@ -163,13 +165,22 @@ std::shared_ptr<SharedBuffers::Buffer> SharedBuffers::Find(uint64_t id) {
   return found != buffers_.end() ? found->second : nullptr;
 }
 
-absl::StatusOr<Bytes> SharedBuffers::Borrow(const LentRequest& request) {
+absl::StatusOr<std::function<void(char*)>> SharedBuffers::ReaderOf(const LentRequest& request) {
   const std::shared_ptr<Buffer> buffer = Find(request.buffer);
   if (buffer == nullptr || request.offset > buffer->size ||
       request.size > buffer->size - request.offset) {
     return Error(Reason::kBadRequest, "the request is not within a buffer that has been lent");
   }
-  return Bytes{buffer, buffer->memory + request.offset, request.size};
+  // From the file, since reading the mapping would add the client's pages to our resident size.
+  return [buffer, request](char* out) {
+    size_t done = 0;
+    for (ssize_t size = 1; size > 0 && done < request.size; done += std::max<ssize_t>(size, 0)) {
+      size = pread(buffer->file.get(), out + done, request.size - done,
+                   static_cast<off_t>(request.offset + done));
+    }
+    // The file is sealed against shrinking, and has all of its pages.
+    RR_CHECK(done == request.size);
+  };
 }
 
 SharedBuffers::Loan SharedBuffers::Take(uint64_t id, uint64_t serial) {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -47,8 +48,9 @@ class SharedBuffers {
     uint64_t serial_ = 0;
   };
   Loan Take(uint64_t id, uint64_t serial);
-  // The client can still change these bytes, so they must be copied before they are looked at.
-  absl::StatusOr<Bytes> Borrow(const LentRequest& request);
+  // Returns a function that copies the request's bytes. The client can change them at any time, so
+  // only the copy may be looked at.
+  absl::StatusOr<std::function<void(char*)>> ReaderOf(const LentRequest& request);
 
  private:
   struct Lender;

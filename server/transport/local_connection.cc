@@ -14,7 +14,7 @@ namespace replayring {
 namespace {
 
 // What is checked and stored is this copy, so a client that changes its bytes harms only itself.
-absl::StatusOr<Rope> CopyRequest(const Bytes& request, ReceiveQuota& quota) {
+absl::StatusOr<Rope> CopyRequest(const RequestBytes& request, ReceiveQuota& quota) {
   struct Copy {
     Metered metered;
     std::unique_ptr<char[]> bytes;
@@ -26,7 +26,7 @@ absl::StatusOr<Rope> CopyRequest(const Bytes& request, ReceiveQuota& quota) {
   RR_ASSIGN_OR_RETURN(Metered metered, quota.Take(request.size));
   const auto copy = std::make_shared<Copy>(
       Copy{std::move(metered), std::make_unique_for_overwrite<char[]>(request.size)});
-  std::memcpy(copy->bytes.get(), request.data, request.size);
+  request.copy_to(copy->bytes.get());
   return Rope(Bytes{copy, copy->bytes.get(), request.size});
 }
 
@@ -156,13 +156,15 @@ absl::Status LocalConnection::Handle(const FramedSocket::Request& request) {
   if (name != "Write" && (method == nullptr || write_ != nullptr)) {
     return Error(Reason::kBadRequest, "the connection takes no frame ", Quote(name));
   }
-  Bytes bytes{nullptr, body.data(), body.size()};
+  RequestBytes bytes{body.size(),
+                     [inline_body = body](char* out) { std::ranges::copy(inline_body, out); }};
   if (is_lent) {
     LentRequest lent;
     std::memcpy(&lent, body.data(), sizeof(lent));
     SharedBuffers* buffers = transport_.daemon.shared_buffers;
     if (buffers == nullptr) return Error(Reason::kBadRequest, "the daemon takes no buffers");
-    RR_ASSIGN_OR_RETURN(bytes, buffers->Borrow(lent));
+    RR_ASSIGN_OR_RETURN(bytes.copy_to, buffers->ReaderOf(lent));
+    bytes.size = lent.size;
   }
   state_ = State::kBusy;
   if (write_ == nullptr) arrived_ = std::chrono::steady_clock::now();
@@ -179,7 +181,7 @@ absl::Status LocalConnection::Handle(const FramedSocket::Request& request) {
   return absl::OkStatus();
 }
 
-void LocalConnection::CopyAndServe(const UnaryMethod* method, const Bytes& request) {
+void LocalConnection::CopyAndServe(const UnaryMethod* method, const RequestBytes& request) {
   absl::StatusOr<Rope> copy = CopyRequest(request, transport_.quota);
   if (method != nullptr) return Serve(*method, copy);
   if (write_ == nullptr)

@@ -12,6 +12,12 @@
 
 namespace replayring {
 
+// A request that is still in its frame or in a lent buffer.
+struct RequestBytes {
+  size_t size;
+  std::function<void(char*)> copy_to;
+};
+
 // One connection of the local channel. It serves unary calls one after another, or one Write call.
 // Thread-safe: all that it does runs on its strand.
 class LocalConnection final : public WriteTransport,
@@ -66,7 +72,7 @@ class LocalConnection final : public WriteTransport,
   void TakeFrame();
   absl::Status Handle(const FramedSocket::Request& request);
   // `method` is null for the Write call.
-  void CopyAndServe(const UnaryMethod* method, const Bytes& request);
+  void CopyAndServe(const UnaryMethod* method, const RequestBytes& request);
   void Serve(const UnaryMethod& method, const absl::StatusOr<Rope>& request);
   void Answer(const UnaryMethod& method, absl::StatusOr<Reply> reply);
   void QueueError(const absl::Status& error, const std::string& message, bool is_last);
