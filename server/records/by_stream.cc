@@ -13,7 +13,11 @@ size_t SlotOf(const PlacedRows& part) { return part.rows.stream->slot; }
 void SortBySlot(std::vector<PlacedRows>& parts) {
   if (std::ranges::is_sorted(parts, {}, SlotOf)) return;
   const size_t slots = SlotOf(std::ranges::max(parts, {}, SlotOf)) + 1;
-  if (slots > 8 * parts.size()) return void(std::ranges::stable_sort(parts, {}, SlotOf));
+  if (slots > 8 * parts.size()) {
+    std::ranges::sort(
+        parts, {}, [](const PlacedRows& part) { return std::pair(SlotOf(part), part.position); });
+    return;
+  }
   std::vector<uint32_t> places(slots + 1);
   for (const PlacedRows& part : parts) ++places[SlotOf(part) + 1];
   std::partial_sum(places.begin(), places.end(), places.begin());

@@ -11,16 +11,14 @@ Gather::Gather(const Field& field, int64_t max_rows, int64_t run_length)
     : field_(&field), row_bytes_(field.bytes()) {
   // Growing a long list would take as long as many steps of the sample that fills it.
   const size_t runs = max_rows / std::max<int64_t>(run_length, 1);
-  if (IsText(field.dtype)) {
-    pages_.reserve(runs);
-  } else if (run_length * row_bytes_ < kMinDeferredBytes) {
-    Buffer buffer(max_rows * row_bytes_);
-    out_ = buffer.data();
-    copied_ = std::move(buffer).Freeze();
-    max_copied_rows_ = max_rows;
-  } else {
-    pinned_.Reserve(2 * runs);
+  if (IsText(field.dtype) || run_length * row_bytes_ >= kMinDeferredBytes) {
+    IsText(field.dtype) ? pages_.reserve(runs) : pinned_.Reserve(2 * runs);
+    return;
   }
+  Buffer buffer(max_rows * row_bytes_);
+  out_ = buffer.data();
+  copied_ = std::move(buffer).Freeze();
+  max_copied_rows_ = max_rows;
 }
 
 Gather::Gather(const Field& field, int64_t rows, char* place)

@@ -16,9 +16,9 @@ std::unique_ptr<Selector> MakeSelector(v1::Fallback fallback, const SliceRules& 
     RR_FALLBACK(FALLBACK_TRAJECTORY, MakeTrajectorySelector);
     RR_FALLBACK(FALLBACK_WINDOW, MakeWindowSelector);
     RR_FALLBACK(FALLBACK_PRIORITY, MakePrioritySelector);
-    RR_FALLBACK(FALLBACK_NONE, MakeNoneSelector);
     // The sampler hands out an epoch's units itself, as it does fresh windows.
-    RR_FALLBACK(FALLBACK_EPOCH, MakeNoneSelector);
+    case v1::FALLBACK_EPOCH:
+      RR_FALLBACK(FALLBACK_NONE, MakeNoneSelector);
     default:
       InvariantBroken("every fallback has a selector", __FILE__, __LINE__);
   }
