@@ -12,8 +12,9 @@ from typing import Any
 from replayring._base.arguments import Deadline
 from replayring._base.bell import Bell
 from replayring._base.errors import Error, Timeout, TokenReplaced, Unavailable, from_grpc
-from replayring._transport.connection import Canceller, Connection
+from replayring._transport.connection import Connection
 from replayring._transport.local_call import LocalCall
+from replayring._transport.retries import Canceller
 
 _log = logging.getLogger("replayring")
 

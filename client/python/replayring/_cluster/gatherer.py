@@ -11,7 +11,7 @@ from replayring._cluster.gathering import Gathering
 from replayring._cluster.ledger import Ledger
 from replayring._cluster.shards import Shards
 from replayring._records.batch import Batch
-from replayring._transport.connection import Canceller, pauses
+from replayring._transport.retries import Canceller, pauses
 from replayring.v1 import service_pb2 as pb
 from replayring.v1.table_pb2 import TableOptions
 

@@ -21,7 +21,8 @@ from replayring._cluster.split import split
 from replayring._records.batch import Batch
 from replayring._records.table_info import DEFAULT_VIEW, no_epochs, view_options
 from replayring._records.wire import parse_reply
-from replayring._transport.connection import Canceller, Connection, is_transient
+from replayring._transport.connection import Connection
+from replayring._transport.retries import Canceller, is_transient
 from replayring._transport.shared_memory import Loan
 from replayring.v1 import service_pb2 as pb
 from replayring.v1.shard_pb2 import Offer

@@ -16,14 +16,9 @@ from replayring._base.errors import Error, InvalidArgument, NotFound
 from replayring._base.shelter import sheltered
 from replayring._cluster.fan_out import FanOut, is_absence, is_silent, silence_of
 from replayring._records.wire import parse_reply
-from replayring._transport.connection import (
-    Canceller,
-    Connection,
-    is_transient,
-    pauses,
-    with_timeout,
-)
+from replayring._transport.connection import Connection, with_timeout
 from replayring._transport.credentials import Credentials
+from replayring._transport.retries import Canceller, is_transient, pauses
 from replayring.v1.shard_pb2 import DescribeShardResponse
 
 CHANGED = "SHARDS_CHANGED"

@@ -13,8 +13,9 @@ from replayring._cluster.shards import CHANGED
 from replayring._records.batch import Batch
 from replayring._sample.fetcher import MAX_REQUESTS, attempt_seconds
 from replayring._sample.sampler import Sampler
-from replayring._transport.connection import Connection, is_transient
+from replayring._transport.connection import Connection
 from replayring._transport.local import LocalError, LocalSocket, frame
+from replayring._transport.retries import is_transient
 from replayring._transport.shared_memory import Loan
 
 # So many requests of this size fit into a socket's buffer, so sending them never waits.

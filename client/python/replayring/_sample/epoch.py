@@ -7,7 +7,7 @@ from replayring._cluster.remote_view import RemoteView
 from replayring._records.batch import Batch
 from replayring._records.table_info import no_epochs
 from replayring._sample.sampler import Sampler
-from replayring._transport.connection import Canceller
+from replayring._transport.retries import Canceller
 from replayring.v1.table_pb2 import FALLBACK_EPOCH
 
 

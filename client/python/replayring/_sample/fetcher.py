@@ -14,7 +14,7 @@ from replayring._base.arguments import Deadline
 from replayring._base.bell import Bell
 from replayring._base.errors import Error, Timeout, fresh_copy
 from replayring._base.shelter import sheltered
-from replayring._transport.connection import Canceller, is_transient
+from replayring._transport.retries import Canceller, is_transient
 
 _EXIT_SECONDS = 30.0
 MAX_REQUESTS = 64

@@ -15,7 +15,8 @@ from replayring._records.batch import Batch
 from replayring._records.compression import accepted_codecs
 from replayring._records.table_info import options_by_view
 from replayring._records.wire import open_with_data
-from replayring._transport.connection import Canceller, Connection, with_timeout
+from replayring._transport.connection import Connection, with_timeout
+from replayring._transport.retries import Canceller
 from replayring._transport.shared_memory import Loan
 from replayring.v1 import service_pb2 as pb
 from replayring.v1.table_pb2 import FALLBACK_EPOCH

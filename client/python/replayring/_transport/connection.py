@@ -18,7 +18,6 @@ from replayring._base.bell import sleep
 from replayring._base.errors import (
     Error,
     InvalidArgument,
-    ResourceExhausted,
     TokenReplaced,
     Unavailable,
     from_grpc,
@@ -32,6 +31,7 @@ from replayring._transport.credentials import Credentials, Pem
 from replayring._transport.local import LocalError, LocalSocket
 from replayring._transport.local_call import LocalCall
 from replayring._transport.local_channel import METHODS, LocalChannel
+from replayring._transport.retries import Canceller, is_transient, pauses
 from replayring._transport.shared_memory import Loan, SharedMemory
 from replayring.v1.service_pb2 import ShareMemoryResponse
 
@@ -67,45 +67,6 @@ _WHY_BROKEN_OFF = (
 # when the connection is closed.
 _HUGE_REPLY_BYTES, _LARGE_REPLY_BYTES = 64 << 20, 1 << 20
 _SMALL_REPLY_BYTES = 16 << 10
-
-
-def pauses() -> Iterator[float]:
-    """The seconds to wait before each retry."""
-    pause = 0.01
-    while True:
-        yield pause
-        pause = min(pause * 2, 0.25)
-
-
-def is_transient(error: Error, waits_for_room: bool = True) -> bool:
-    if error.reason == "NO_ROOM" and not waits_for_room:
-        return False
-    # With no reason, it is gRPC in the daemon that ran out of memory.
-    is_full = isinstance(error, ResourceExhausted) and error.reason in ("NO_ROOM", "")
-    return is_full or isinstance(error, Unavailable)
-
-
-class Canceller:
-    """Lets another thread end the calls that are made with it."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._call: Any = None
-        self.cancelled = False
-
-    @sheltered
-    def cancel(self) -> None:
-        with self._lock:
-            self.cancelled = True
-            if self._call is not None:
-                self._call.cancel()
-
-    def watch(self, call: Any) -> Any:
-        with self._lock:
-            self._call = call
-            if self.cancelled:
-                call.cancel()
-        return call
 
 
 class Connection:

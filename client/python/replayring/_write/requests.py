@@ -6,7 +6,7 @@ import math
 import time
 from typing import Protocol
 
-from replayring._transport.connection import Canceller
+from replayring._transport.retries import Canceller
 from replayring._write.chunks import Chunk
 from replayring._write.outbox import Outbox
 from replayring.v1.service_pb2 import WriteRequest, WriteResponse

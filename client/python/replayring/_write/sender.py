@@ -20,7 +20,7 @@ from replayring._records.defaults import whole_schema
 from replayring._records.schema import Schema
 from replayring._records.table_info import is_paced, options_at_creation
 from replayring._records.wire import malformed, parse_reply
-from replayring._transport.connection import Canceller, is_transient, pauses
+from replayring._transport.retries import Canceller, is_transient, pauses
 from replayring._write.grpc_call import write_by_grpc
 from replayring._write.local_watch import write_locally
 from replayring._write.outbox import Outbox

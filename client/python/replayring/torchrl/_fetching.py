@@ -14,7 +14,7 @@ from replayring._base.arguments import Deadline
 from replayring._base.errors import InvalidArgument
 from replayring._records.batch import Batch
 from replayring._sample.sampler import Sampler
-from replayring._transport.connection import Canceller
+from replayring._transport.retries import Canceller
 from replayring.torchrl import _marks
 from replayring.torchrl._drawing import one_each
 from replayring.torchrl._epochs import Epochs

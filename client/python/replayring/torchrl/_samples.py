@@ -11,7 +11,7 @@ import torch
 from replayring._base.arguments import Deadline
 from replayring._records.batch import Batch
 from replayring._records.tree import Records
-from replayring._transport.connection import Canceller
+from replayring._transport.retries import Canceller
 from replayring.torchrl._fetching import Fetcher
 from replayring.torchrl._form import MARKER, assemble
 from replayring.torchrl._index import to_index
