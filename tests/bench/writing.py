@@ -43,6 +43,7 @@ def extend(report, server, client):
     comparisons = [
         ("C++ `Extend` against a bare gRPC stream", cpp["ours"], cpp["bare"], 0.85),
         ("the same from borrowed memory, which is copied", cpp["borrowed"], cpp["bare"], None),
+        ("the same on the same host", cpp["shared"], cpp["bare"], None),
     ]
     if (BIN / "go_peer").exists():
         go = peer_times(server.address, "", "", "extend", program="go_peer")["ours"]
