@@ -1025,7 +1025,7 @@ type AlterRequest struct {
 	// The fields of `options` that are named in `changed` replace the present
 	// ones, and an absent one goes back to its default. Options that only the old
 	// ones needed go too. `defaults` are added, and the records that are held get
-	// their values. `compression` cannot change.
+	// their values. `compression`, `next_of` and `frame_stack` cannot change.
 	Options *TableOptions `protobuf:"bytes,3,opt,name=options,proto3" json:"options,omitempty"`
 	Changed []string      `protobuf:"bytes,4,rep,name=changed,proto3" json:"changed,omitempty"`
 	// Allows a change that evicts records. It needs the role admin.
@@ -1766,7 +1766,9 @@ type SampleRequest struct {
 	// longest needs, which the client can repeat to reach another part's width.
 	SparePadding bool `protobuf:"varint,18,opt,name=spare_padding,json=sparePadding,proto3" json:"spare_padding,omitempty"`
 	// Asks for Slices.packed.
-	PackedSlices  bool `protobuf:"varint,19,opt,name=packed_slices,json=packedSlices,proto3" json:"packed_slices,omitempty"`
+	PackedSlices bool `protobuf:"varint,19,opt,name=packed_slices,json=packedSlices,proto3" json:"packed_slices,omitempty"`
+	// For a view of transitions.
+	NStep         *NStep `protobuf:"bytes,20,opt,name=n_step,json=nStep,proto3" json:"n_step,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1931,6 +1933,13 @@ func (x *SampleRequest) GetPackedSlices() bool {
 	return false
 }
 
+func (x *SampleRequest) GetNStep() *NStep {
+	if x != nil {
+		return x.NStep
+	}
+	return nil
+}
+
 type isSampleRequest_PadValue interface {
 	isSampleRequest_PadValue()
 }
@@ -1946,6 +1955,77 @@ type SampleRequest_PadFloat struct {
 func (*SampleRequest_PadInt) isSampleRequest_PadValue() {}
 
 func (*SampleRequest_PadFloat) isSampleRequest_PadValue() {}
+
+// Turns record t into a transition of k steps. k is the smallest of `n`, the
+// records up to and including the next boundary, and those before a gap or the
+// stream's end.
+//
+// The reward is the sum of gamma^i * reward[t + i] for i < k. The other keys
+// under "next", the end keys and each `key` of `next_of` are those of record
+// t + k - 1. "gamma" (float32, gamma^k) and "steps_to_next_obs" (int64, k) are
+// added, whatever `keys` says.
+type NStep struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// 1 to 4,096.
+	N int64 `protobuf:"varint,1,opt,name=n,proto3" json:"n,omitempty"`
+	// From 0 to 1. Default: 0.99.
+	Gamma *float64 `protobuf:"fixed64,2,opt,name=gamma,proto3,oneof" json:"gamma,omitempty"`
+	// A leaf of floating-point numbers. Default: ["next", "reward"].
+	RewardKey     *Key `protobuf:"bytes,3,opt,name=reward_key,json=rewardKey,proto3" json:"reward_key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NStep) Reset() {
+	*x = NStep{}
+	mi := &file_replayring_v1_service_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NStep) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NStep) ProtoMessage() {}
+
+func (x *NStep) ProtoReflect() protoreflect.Message {
+	mi := &file_replayring_v1_service_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NStep.ProtoReflect.Descriptor instead.
+func (*NStep) Descriptor() ([]byte, []int) {
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *NStep) GetN() int64 {
+	if x != nil {
+		return x.N
+	}
+	return 0
+}
+
+func (x *NStep) GetGamma() float64 {
+	if x != nil && x.Gamma != nil {
+		return *x.Gamma
+	}
+	return 0
+}
+
+func (x *NStep) GetRewardKey() *Key {
+	if x != nil {
+		return x.RewardKey
+	}
+	return nil
+}
 
 // Where the slices of a batch came from. Each repeated field but the first two
 // has one entry a slice.
@@ -1980,7 +2060,7 @@ type Slices struct {
 
 func (x *Slices) Reset() {
 	*x = Slices{}
-	mi := &file_replayring_v1_service_proto_msgTypes[31]
+	mi := &file_replayring_v1_service_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1992,7 +2072,7 @@ func (x *Slices) String() string {
 func (*Slices) ProtoMessage() {}
 
 func (x *Slices) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[31]
+	mi := &file_replayring_v1_service_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2005,7 +2085,7 @@ func (x *Slices) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slices.ProtoReflect.Descriptor instead.
 func (*Slices) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{31}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Slices) GetStreamNames() []string {
@@ -2103,7 +2183,7 @@ type SampleResponse struct {
 
 func (x *SampleResponse) Reset() {
 	*x = SampleResponse{}
-	mi := &file_replayring_v1_service_proto_msgTypes[32]
+	mi := &file_replayring_v1_service_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2115,7 +2195,7 @@ func (x *SampleResponse) String() string {
 func (*SampleResponse) ProtoMessage() {}
 
 func (x *SampleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[32]
+	mi := &file_replayring_v1_service_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2128,7 +2208,7 @@ func (x *SampleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SampleResponse.ProtoReflect.Descriptor instead.
 func (*SampleResponse) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{32}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *SampleResponse) GetBatch() *Layout {
@@ -2181,7 +2261,7 @@ type ShareMemoryRequest struct {
 
 func (x *ShareMemoryRequest) Reset() {
 	*x = ShareMemoryRequest{}
-	mi := &file_replayring_v1_service_proto_msgTypes[33]
+	mi := &file_replayring_v1_service_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2193,7 +2273,7 @@ func (x *ShareMemoryRequest) String() string {
 func (*ShareMemoryRequest) ProtoMessage() {}
 
 func (x *ShareMemoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[33]
+	mi := &file_replayring_v1_service_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2206,7 +2286,7 @@ func (x *ShareMemoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShareMemoryRequest.ProtoReflect.Descriptor instead.
 func (*ShareMemoryRequest) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{33}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{34}
 }
 
 // To lend the daemon a buffer, make a memfd, allocate all of it, map it, and
@@ -2228,7 +2308,7 @@ type ShareMemoryResponse struct {
 
 func (x *ShareMemoryResponse) Reset() {
 	*x = ShareMemoryResponse{}
-	mi := &file_replayring_v1_service_proto_msgTypes[34]
+	mi := &file_replayring_v1_service_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2240,7 +2320,7 @@ func (x *ShareMemoryResponse) String() string {
 func (*ShareMemoryResponse) ProtoMessage() {}
 
 func (x *ShareMemoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[34]
+	mi := &file_replayring_v1_service_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2253,7 +2333,7 @@ func (x *ShareMemoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShareMemoryResponse.ProtoReflect.Descriptor instead.
 func (*ShareMemoryResponse) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{34}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ShareMemoryResponse) GetSocket() string {
@@ -2278,7 +2358,7 @@ type OpenLocalChannelRequest struct {
 
 func (x *OpenLocalChannelRequest) Reset() {
 	*x = OpenLocalChannelRequest{}
-	mi := &file_replayring_v1_service_proto_msgTypes[35]
+	mi := &file_replayring_v1_service_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2290,7 +2370,7 @@ func (x *OpenLocalChannelRequest) String() string {
 func (*OpenLocalChannelRequest) ProtoMessage() {}
 
 func (x *OpenLocalChannelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[35]
+	mi := &file_replayring_v1_service_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2303,7 +2383,7 @@ func (x *OpenLocalChannelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenLocalChannelRequest.ProtoReflect.Descriptor instead.
 func (*OpenLocalChannelRequest) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{35}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{36}
 }
 
 type OpenLocalChannelResponse struct {
@@ -2321,7 +2401,7 @@ type OpenLocalChannelResponse struct {
 
 func (x *OpenLocalChannelResponse) Reset() {
 	*x = OpenLocalChannelResponse{}
-	mi := &file_replayring_v1_service_proto_msgTypes[36]
+	mi := &file_replayring_v1_service_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2333,7 +2413,7 @@ func (x *OpenLocalChannelResponse) String() string {
 func (*OpenLocalChannelResponse) ProtoMessage() {}
 
 func (x *OpenLocalChannelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[36]
+	mi := &file_replayring_v1_service_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2346,7 +2426,7 @@ func (x *OpenLocalChannelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenLocalChannelResponse.ProtoReflect.Descriptor instead.
 func (*OpenLocalChannelResponse) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{36}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *OpenLocalChannelResponse) GetSocket() string {
@@ -2393,7 +2473,7 @@ type CanSampleRequest struct {
 
 func (x *CanSampleRequest) Reset() {
 	*x = CanSampleRequest{}
-	mi := &file_replayring_v1_service_proto_msgTypes[37]
+	mi := &file_replayring_v1_service_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2405,7 +2485,7 @@ func (x *CanSampleRequest) String() string {
 func (*CanSampleRequest) ProtoMessage() {}
 
 func (x *CanSampleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[37]
+	mi := &file_replayring_v1_service_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2418,7 +2498,7 @@ func (x *CanSampleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CanSampleRequest.ProtoReflect.Descriptor instead.
 func (*CanSampleRequest) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{37}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *CanSampleRequest) GetTable() string {
@@ -2475,7 +2555,7 @@ type CanSampleResponse struct {
 
 func (x *CanSampleResponse) Reset() {
 	*x = CanSampleResponse{}
-	mi := &file_replayring_v1_service_proto_msgTypes[38]
+	mi := &file_replayring_v1_service_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2487,7 +2567,7 @@ func (x *CanSampleResponse) String() string {
 func (*CanSampleResponse) ProtoMessage() {}
 
 func (x *CanSampleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[38]
+	mi := &file_replayring_v1_service_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2500,7 +2580,7 @@ func (x *CanSampleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CanSampleResponse.ProtoReflect.Descriptor instead.
 func (*CanSampleResponse) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{38}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *CanSampleResponse) GetCanSample() bool {
@@ -2546,7 +2626,7 @@ type ReadRequest struct {
 
 func (x *ReadRequest) Reset() {
 	*x = ReadRequest{}
-	mi := &file_replayring_v1_service_proto_msgTypes[39]
+	mi := &file_replayring_v1_service_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2558,7 +2638,7 @@ func (x *ReadRequest) String() string {
 func (*ReadRequest) ProtoMessage() {}
 
 func (x *ReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[39]
+	mi := &file_replayring_v1_service_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2571,7 +2651,7 @@ func (x *ReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadRequest.ProtoReflect.Descriptor instead.
 func (*ReadRequest) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{39}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ReadRequest) GetTable() string {
@@ -2656,7 +2736,7 @@ type ReadResponse struct {
 
 func (x *ReadResponse) Reset() {
 	*x = ReadResponse{}
-	mi := &file_replayring_v1_service_proto_msgTypes[40]
+	mi := &file_replayring_v1_service_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2668,7 +2748,7 @@ func (x *ReadResponse) String() string {
 func (*ReadResponse) ProtoMessage() {}
 
 func (x *ReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[40]
+	mi := &file_replayring_v1_service_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2681,7 +2761,7 @@ func (x *ReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResponse.ProtoReflect.Descriptor instead.
 func (*ReadResponse) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{40}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ReadResponse) GetRecords() *Layout {
@@ -2749,7 +2829,7 @@ type ListEpisodesRequest struct {
 
 func (x *ListEpisodesRequest) Reset() {
 	*x = ListEpisodesRequest{}
-	mi := &file_replayring_v1_service_proto_msgTypes[41]
+	mi := &file_replayring_v1_service_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2761,7 +2841,7 @@ func (x *ListEpisodesRequest) String() string {
 func (*ListEpisodesRequest) ProtoMessage() {}
 
 func (x *ListEpisodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[41]
+	mi := &file_replayring_v1_service_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2774,7 +2854,7 @@ func (x *ListEpisodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEpisodesRequest.ProtoReflect.Descriptor instead.
 func (*ListEpisodesRequest) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{41}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ListEpisodesRequest) GetTable() string {
@@ -2829,7 +2909,7 @@ type ListEpisodesResponse struct {
 
 func (x *ListEpisodesResponse) Reset() {
 	*x = ListEpisodesResponse{}
-	mi := &file_replayring_v1_service_proto_msgTypes[42]
+	mi := &file_replayring_v1_service_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2841,7 +2921,7 @@ func (x *ListEpisodesResponse) String() string {
 func (*ListEpisodesResponse) ProtoMessage() {}
 
 func (x *ListEpisodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[42]
+	mi := &file_replayring_v1_service_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2854,7 +2934,7 @@ func (x *ListEpisodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEpisodesResponse.ProtoReflect.Descriptor instead.
 func (*ListEpisodesResponse) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{42}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ListEpisodesResponse) GetStreamNames() []string {
@@ -2938,7 +3018,7 @@ type UpdateRequest struct {
 
 func (x *UpdateRequest) Reset() {
 	*x = UpdateRequest{}
-	mi := &file_replayring_v1_service_proto_msgTypes[43]
+	mi := &file_replayring_v1_service_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2950,7 +3030,7 @@ func (x *UpdateRequest) String() string {
 func (*UpdateRequest) ProtoMessage() {}
 
 func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[43]
+	mi := &file_replayring_v1_service_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2963,7 +3043,7 @@ func (x *UpdateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateRequest.ProtoReflect.Descriptor instead.
 func (*UpdateRequest) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{43}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *UpdateRequest) GetTable() string {
@@ -3033,7 +3113,7 @@ type UpdateResponse struct {
 
 func (x *UpdateResponse) Reset() {
 	*x = UpdateResponse{}
-	mi := &file_replayring_v1_service_proto_msgTypes[44]
+	mi := &file_replayring_v1_service_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3045,7 +3125,7 @@ func (x *UpdateResponse) String() string {
 func (*UpdateResponse) ProtoMessage() {}
 
 func (x *UpdateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[44]
+	mi := &file_replayring_v1_service_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3058,7 +3138,7 @@ func (x *UpdateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateResponse.ProtoReflect.Descriptor instead.
 func (*UpdateResponse) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{44}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *UpdateResponse) GetOutcomes() []byte {
@@ -3084,7 +3164,7 @@ type UpdatePrioritiesRequest struct {
 
 func (x *UpdatePrioritiesRequest) Reset() {
 	*x = UpdatePrioritiesRequest{}
-	mi := &file_replayring_v1_service_proto_msgTypes[45]
+	mi := &file_replayring_v1_service_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3096,7 +3176,7 @@ func (x *UpdatePrioritiesRequest) String() string {
 func (*UpdatePrioritiesRequest) ProtoMessage() {}
 
 func (x *UpdatePrioritiesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[45]
+	mi := &file_replayring_v1_service_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3109,7 +3189,7 @@ func (x *UpdatePrioritiesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdatePrioritiesRequest.ProtoReflect.Descriptor instead.
 func (*UpdatePrioritiesRequest) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{45}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *UpdatePrioritiesRequest) GetTable() string {
@@ -3158,7 +3238,7 @@ type UpdatePrioritiesResponse struct {
 
 func (x *UpdatePrioritiesResponse) Reset() {
 	*x = UpdatePrioritiesResponse{}
-	mi := &file_replayring_v1_service_proto_msgTypes[46]
+	mi := &file_replayring_v1_service_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3170,7 +3250,7 @@ func (x *UpdatePrioritiesResponse) String() string {
 func (*UpdatePrioritiesResponse) ProtoMessage() {}
 
 func (x *UpdatePrioritiesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[46]
+	mi := &file_replayring_v1_service_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3183,7 +3263,7 @@ func (x *UpdatePrioritiesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdatePrioritiesResponse.ProtoReflect.Descriptor instead.
 func (*UpdatePrioritiesResponse) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{46}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *UpdatePrioritiesResponse) GetOutcomes() []byte {
@@ -3211,7 +3291,7 @@ type PublishRequest struct {
 
 func (x *PublishRequest) Reset() {
 	*x = PublishRequest{}
-	mi := &file_replayring_v1_service_proto_msgTypes[47]
+	mi := &file_replayring_v1_service_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3223,7 +3303,7 @@ func (x *PublishRequest) String() string {
 func (*PublishRequest) ProtoMessage() {}
 
 func (x *PublishRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[47]
+	mi := &file_replayring_v1_service_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3236,7 +3316,7 @@ func (x *PublishRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PublishRequest.ProtoReflect.Descriptor instead.
 func (*PublishRequest) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{47}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *PublishRequest) GetName() string {
@@ -3271,7 +3351,7 @@ type PublishResponse struct {
 
 func (x *PublishResponse) Reset() {
 	*x = PublishResponse{}
-	mi := &file_replayring_v1_service_proto_msgTypes[48]
+	mi := &file_replayring_v1_service_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3283,7 +3363,7 @@ func (x *PublishResponse) String() string {
 func (*PublishResponse) ProtoMessage() {}
 
 func (x *PublishResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[48]
+	mi := &file_replayring_v1_service_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3296,7 +3376,7 @@ func (x *PublishResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PublishResponse.ProtoReflect.Descriptor instead.
 func (*PublishResponse) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{48}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *PublishResponse) GetVersion() int64 {
@@ -3317,7 +3397,7 @@ type FetchRequest struct {
 
 func (x *FetchRequest) Reset() {
 	*x = FetchRequest{}
-	mi := &file_replayring_v1_service_proto_msgTypes[49]
+	mi := &file_replayring_v1_service_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3329,7 +3409,7 @@ func (x *FetchRequest) String() string {
 func (*FetchRequest) ProtoMessage() {}
 
 func (x *FetchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[49]
+	mi := &file_replayring_v1_service_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3342,7 +3422,7 @@ func (x *FetchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchRequest.ProtoReflect.Descriptor instead.
 func (*FetchRequest) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{49}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *FetchRequest) GetName() string {
@@ -3378,7 +3458,7 @@ type FetchResponse struct {
 
 func (x *FetchResponse) Reset() {
 	*x = FetchResponse{}
-	mi := &file_replayring_v1_service_proto_msgTypes[50]
+	mi := &file_replayring_v1_service_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3390,7 +3470,7 @@ func (x *FetchResponse) String() string {
 func (*FetchResponse) ProtoMessage() {}
 
 func (x *FetchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[50]
+	mi := &file_replayring_v1_service_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3403,7 +3483,7 @@ func (x *FetchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchResponse.ProtoReflect.Descriptor instead.
 func (*FetchResponse) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{50}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *FetchResponse) GetParameters() *Layout {
@@ -3459,7 +3539,7 @@ type WriteRequest_Open struct {
 
 func (x *WriteRequest_Open) Reset() {
 	*x = WriteRequest_Open{}
-	mi := &file_replayring_v1_service_proto_msgTypes[51]
+	mi := &file_replayring_v1_service_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3471,7 +3551,7 @@ func (x *WriteRequest_Open) String() string {
 func (*WriteRequest_Open) ProtoMessage() {}
 
 func (x *WriteRequest_Open) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[51]
+	mi := &file_replayring_v1_service_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3563,7 +3643,7 @@ type WriteRequest_Chunk struct {
 
 func (x *WriteRequest_Chunk) Reset() {
 	*x = WriteRequest_Chunk{}
-	mi := &file_replayring_v1_service_proto_msgTypes[52]
+	mi := &file_replayring_v1_service_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3575,7 +3655,7 @@ func (x *WriteRequest_Chunk) String() string {
 func (*WriteRequest_Chunk) ProtoMessage() {}
 
 func (x *WriteRequest_Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[52]
+	mi := &file_replayring_v1_service_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3628,7 +3708,7 @@ type WriteRequest_Close struct {
 
 func (x *WriteRequest_Close) Reset() {
 	*x = WriteRequest_Close{}
-	mi := &file_replayring_v1_service_proto_msgTypes[53]
+	mi := &file_replayring_v1_service_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3640,7 +3720,7 @@ func (x *WriteRequest_Close) String() string {
 func (*WriteRequest_Close) ProtoMessage() {}
 
 func (x *WriteRequest_Close) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[53]
+	mi := &file_replayring_v1_service_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3665,7 +3745,7 @@ type WriteRequest_Sync struct {
 
 func (x *WriteRequest_Sync) Reset() {
 	*x = WriteRequest_Sync{}
-	mi := &file_replayring_v1_service_proto_msgTypes[54]
+	mi := &file_replayring_v1_service_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3677,7 +3757,7 @@ func (x *WriteRequest_Sync) String() string {
 func (*WriteRequest_Sync) ProtoMessage() {}
 
 func (x *WriteRequest_Sync) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[54]
+	mi := &file_replayring_v1_service_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3702,7 +3782,7 @@ type WriteRequest_Report struct {
 
 func (x *WriteRequest_Report) Reset() {
 	*x = WriteRequest_Report{}
-	mi := &file_replayring_v1_service_proto_msgTypes[55]
+	mi := &file_replayring_v1_service_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3714,7 +3794,7 @@ func (x *WriteRequest_Report) String() string {
 func (*WriteRequest_Report) ProtoMessage() {}
 
 func (x *WriteRequest_Report) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[55]
+	mi := &file_replayring_v1_service_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3748,7 +3828,7 @@ type WriteResponse_Opened struct {
 
 func (x *WriteResponse_Opened) Reset() {
 	*x = WriteResponse_Opened{}
-	mi := &file_replayring_v1_service_proto_msgTypes[56]
+	mi := &file_replayring_v1_service_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3760,7 +3840,7 @@ func (x *WriteResponse_Opened) String() string {
 func (*WriteResponse_Opened) ProtoMessage() {}
 
 func (x *WriteResponse_Opened) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[56]
+	mi := &file_replayring_v1_service_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3827,7 +3907,7 @@ type WriteResponse_Stream struct {
 
 func (x *WriteResponse_Stream) Reset() {
 	*x = WriteResponse_Stream{}
-	mi := &file_replayring_v1_service_proto_msgTypes[57]
+	mi := &file_replayring_v1_service_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3839,7 +3919,7 @@ func (x *WriteResponse_Stream) String() string {
 func (*WriteResponse_Stream) ProtoMessage() {}
 
 func (x *WriteResponse_Stream) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[57]
+	mi := &file_replayring_v1_service_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3898,7 +3978,7 @@ type Slices_Packed struct {
 
 func (x *Slices_Packed) Reset() {
 	*x = Slices_Packed{}
-	mi := &file_replayring_v1_service_proto_msgTypes[58]
+	mi := &file_replayring_v1_service_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3910,7 +3990,7 @@ func (x *Slices_Packed) String() string {
 func (*Slices_Packed) ProtoMessage() {}
 
 func (x *Slices_Packed) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[58]
+	mi := &file_replayring_v1_service_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3923,7 +4003,7 @@ func (x *Slices_Packed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slices_Packed.ProtoReflect.Descriptor instead.
 func (*Slices_Packed) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{31, 0}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{32, 0}
 }
 
 func (x *Slices_Packed) GetFirsts() *Tensor {
@@ -4084,7 +4164,7 @@ const file_replayring_v1_service_proto_rawDesc = "" +
 	"\x04data\x18\x0f \x01(\fR\x04dataB\x12\n" +
 	"\x10_timeout_seconds\"&\n" +
 	"\x0eInsertResponse\x12\x14\n" +
-	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\"\xb8\x05\n" +
+	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\"\xe5\x05\n" +
 	"\rSampleRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12\x16\n" +
 	"\x06slices\x18\x02 \x01(\x03R\x06slices\x12,\n" +
@@ -4103,7 +4183,8 @@ const file_replayring_v1_service_proto_rawDesc = "" +
 	"\bat_least\x18\x10 \x01(\x03H\x05R\aatLeast\x88\x01\x01\x12\x19\n" +
 	"\x05epoch\x18\x11 \x01(\x04H\x06R\x05epoch\x88\x01\x01\x12#\n" +
 	"\rspare_padding\x18\x12 \x01(\bR\fsparePadding\x12#\n" +
-	"\rpacked_slices\x18\x13 \x01(\bR\fpackedSlicesB\v\n" +
+	"\rpacked_slices\x18\x13 \x01(\bR\fpackedSlices\x12+\n" +
+	"\x06n_step\x18\x14 \x01(\v2\x14.replayring.v1.NStepR\x05nStepB\v\n" +
 	"\tpad_valueB\x12\n" +
 	"\x10_timeout_secondsB\b\n" +
 	"\x06_freshB\x10\n" +
@@ -4111,7 +4192,13 @@ const file_replayring_v1_service_proto_rawDesc = "" +
 	"\n" +
 	"_max_freshB\v\n" +
 	"\t_at_leastB\b\n" +
-	"\x06_epoch\"\xfd\x03\n" +
+	"\x06_epoch\"m\n" +
+	"\x05NStep\x12\f\n" +
+	"\x01n\x18\x01 \x01(\x03R\x01n\x12\x19\n" +
+	"\x05gamma\x18\x02 \x01(\x01H\x00R\x05gamma\x88\x01\x01\x121\n" +
+	"\n" +
+	"reward_key\x18\x03 \x01(\v2\x12.replayring.v1.KeyR\trewardKeyB\b\n" +
+	"\x06_gamma\"\xfd\x03\n" +
 	"\x06Slices\x12!\n" +
 	"\fstream_names\x18\x01 \x03(\tR\vstreamNames\x12\x1d\n" +
 	"\n" +
@@ -4298,7 +4385,7 @@ func file_replayring_v1_service_proto_rawDescGZIP() []byte {
 	return file_replayring_v1_service_proto_rawDescData
 }
 
-var file_replayring_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 59)
+var file_replayring_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 60)
 var file_replayring_v1_service_proto_goTypes = []any{
 	(*CreateTableRequest)(nil),       // 0: replayring.v1.CreateTableRequest
 	(*CreateTableResponse)(nil),      // 1: replayring.v1.CreateTableResponse
@@ -4331,163 +4418,166 @@ var file_replayring_v1_service_proto_goTypes = []any{
 	(*InsertRequest)(nil),            // 28: replayring.v1.InsertRequest
 	(*InsertResponse)(nil),           // 29: replayring.v1.InsertResponse
 	(*SampleRequest)(nil),            // 30: replayring.v1.SampleRequest
-	(*Slices)(nil),                   // 31: replayring.v1.Slices
-	(*SampleResponse)(nil),           // 32: replayring.v1.SampleResponse
-	(*ShareMemoryRequest)(nil),       // 33: replayring.v1.ShareMemoryRequest
-	(*ShareMemoryResponse)(nil),      // 34: replayring.v1.ShareMemoryResponse
-	(*OpenLocalChannelRequest)(nil),  // 35: replayring.v1.OpenLocalChannelRequest
-	(*OpenLocalChannelResponse)(nil), // 36: replayring.v1.OpenLocalChannelResponse
-	(*CanSampleRequest)(nil),         // 37: replayring.v1.CanSampleRequest
-	(*CanSampleResponse)(nil),        // 38: replayring.v1.CanSampleResponse
-	(*ReadRequest)(nil),              // 39: replayring.v1.ReadRequest
-	(*ReadResponse)(nil),             // 40: replayring.v1.ReadResponse
-	(*ListEpisodesRequest)(nil),      // 41: replayring.v1.ListEpisodesRequest
-	(*ListEpisodesResponse)(nil),     // 42: replayring.v1.ListEpisodesResponse
-	(*UpdateRequest)(nil),            // 43: replayring.v1.UpdateRequest
-	(*UpdateResponse)(nil),           // 44: replayring.v1.UpdateResponse
-	(*UpdatePrioritiesRequest)(nil),  // 45: replayring.v1.UpdatePrioritiesRequest
-	(*UpdatePrioritiesResponse)(nil), // 46: replayring.v1.UpdatePrioritiesResponse
-	(*PublishRequest)(nil),           // 47: replayring.v1.PublishRequest
-	(*PublishResponse)(nil),          // 48: replayring.v1.PublishResponse
-	(*FetchRequest)(nil),             // 49: replayring.v1.FetchRequest
-	(*FetchResponse)(nil),            // 50: replayring.v1.FetchResponse
-	(*WriteRequest_Open)(nil),        // 51: replayring.v1.WriteRequest.Open
-	(*WriteRequest_Chunk)(nil),       // 52: replayring.v1.WriteRequest.Chunk
-	(*WriteRequest_Close)(nil),       // 53: replayring.v1.WriteRequest.Close
-	(*WriteRequest_Sync)(nil),        // 54: replayring.v1.WriteRequest.Sync
-	(*WriteRequest_Report)(nil),      // 55: replayring.v1.WriteRequest.Report
-	(*WriteResponse_Opened)(nil),     // 56: replayring.v1.WriteResponse.Opened
-	(*WriteResponse_Stream)(nil),     // 57: replayring.v1.WriteResponse.Stream
-	(*Slices_Packed)(nil),            // 58: replayring.v1.Slices.Packed
-	(*TableOptions)(nil),             // 59: replayring.v1.TableOptions
-	(*Layout)(nil),                   // 60: replayring.v1.Layout
-	(*ViewInfo)(nil),                 // 61: replayring.v1.ViewInfo
-	(*TableInfo)(nil),                // 62: replayring.v1.TableInfo
-	(*StreamInfo)(nil),               // 63: replayring.v1.StreamInfo
-	(*TableStats)(nil),               // 64: replayring.v1.TableStats
-	(*Key)(nil),                      // 65: replayring.v1.Key
-	(Codec)(0),                       // 66: replayring.v1.Codec
-	(*Offer)(nil),                    // 67: replayring.v1.Offer
-	(*Tensor)(nil),                   // 68: replayring.v1.Tensor
-	(*DescribeShardRequest)(nil),     // 69: replayring.v1.DescribeShardRequest
-	(*DrainShardRequest)(nil),        // 70: replayring.v1.DrainShardRequest
-	(*LocateRequest)(nil),            // 71: replayring.v1.LocateRequest
-	(*DescribeShardResponse)(nil),    // 72: replayring.v1.DescribeShardResponse
-	(*DrainShardResponse)(nil),       // 73: replayring.v1.DrainShardResponse
-	(*LocateResponse)(nil),           // 74: replayring.v1.LocateResponse
+	(*NStep)(nil),                    // 31: replayring.v1.NStep
+	(*Slices)(nil),                   // 32: replayring.v1.Slices
+	(*SampleResponse)(nil),           // 33: replayring.v1.SampleResponse
+	(*ShareMemoryRequest)(nil),       // 34: replayring.v1.ShareMemoryRequest
+	(*ShareMemoryResponse)(nil),      // 35: replayring.v1.ShareMemoryResponse
+	(*OpenLocalChannelRequest)(nil),  // 36: replayring.v1.OpenLocalChannelRequest
+	(*OpenLocalChannelResponse)(nil), // 37: replayring.v1.OpenLocalChannelResponse
+	(*CanSampleRequest)(nil),         // 38: replayring.v1.CanSampleRequest
+	(*CanSampleResponse)(nil),        // 39: replayring.v1.CanSampleResponse
+	(*ReadRequest)(nil),              // 40: replayring.v1.ReadRequest
+	(*ReadResponse)(nil),             // 41: replayring.v1.ReadResponse
+	(*ListEpisodesRequest)(nil),      // 42: replayring.v1.ListEpisodesRequest
+	(*ListEpisodesResponse)(nil),     // 43: replayring.v1.ListEpisodesResponse
+	(*UpdateRequest)(nil),            // 44: replayring.v1.UpdateRequest
+	(*UpdateResponse)(nil),           // 45: replayring.v1.UpdateResponse
+	(*UpdatePrioritiesRequest)(nil),  // 46: replayring.v1.UpdatePrioritiesRequest
+	(*UpdatePrioritiesResponse)(nil), // 47: replayring.v1.UpdatePrioritiesResponse
+	(*PublishRequest)(nil),           // 48: replayring.v1.PublishRequest
+	(*PublishResponse)(nil),          // 49: replayring.v1.PublishResponse
+	(*FetchRequest)(nil),             // 50: replayring.v1.FetchRequest
+	(*FetchResponse)(nil),            // 51: replayring.v1.FetchResponse
+	(*WriteRequest_Open)(nil),        // 52: replayring.v1.WriteRequest.Open
+	(*WriteRequest_Chunk)(nil),       // 53: replayring.v1.WriteRequest.Chunk
+	(*WriteRequest_Close)(nil),       // 54: replayring.v1.WriteRequest.Close
+	(*WriteRequest_Sync)(nil),        // 55: replayring.v1.WriteRequest.Sync
+	(*WriteRequest_Report)(nil),      // 56: replayring.v1.WriteRequest.Report
+	(*WriteResponse_Opened)(nil),     // 57: replayring.v1.WriteResponse.Opened
+	(*WriteResponse_Stream)(nil),     // 58: replayring.v1.WriteResponse.Stream
+	(*Slices_Packed)(nil),            // 59: replayring.v1.Slices.Packed
+	(*TableOptions)(nil),             // 60: replayring.v1.TableOptions
+	(*Layout)(nil),                   // 61: replayring.v1.Layout
+	(*ViewInfo)(nil),                 // 62: replayring.v1.ViewInfo
+	(*TableInfo)(nil),                // 63: replayring.v1.TableInfo
+	(*StreamInfo)(nil),               // 64: replayring.v1.StreamInfo
+	(*TableStats)(nil),               // 65: replayring.v1.TableStats
+	(*Key)(nil),                      // 66: replayring.v1.Key
+	(Codec)(0),                       // 67: replayring.v1.Codec
+	(*Offer)(nil),                    // 68: replayring.v1.Offer
+	(*Tensor)(nil),                   // 69: replayring.v1.Tensor
+	(*DescribeShardRequest)(nil),     // 70: replayring.v1.DescribeShardRequest
+	(*DrainShardRequest)(nil),        // 71: replayring.v1.DrainShardRequest
+	(*LocateRequest)(nil),            // 72: replayring.v1.LocateRequest
+	(*DescribeShardResponse)(nil),    // 73: replayring.v1.DescribeShardResponse
+	(*DrainShardResponse)(nil),       // 74: replayring.v1.DrainShardResponse
+	(*LocateResponse)(nil),           // 75: replayring.v1.LocateResponse
 }
 var file_replayring_v1_service_proto_depIdxs = []int32{
-	59, // 0: replayring.v1.CreateTableRequest.options:type_name -> replayring.v1.TableOptions
-	60, // 1: replayring.v1.CreateTableRequest.schema:type_name -> replayring.v1.Layout
-	59, // 2: replayring.v1.CreateTableRequest.created_with:type_name -> replayring.v1.TableOptions
-	61, // 3: replayring.v1.CreateTableRequest.views:type_name -> replayring.v1.ViewInfo
-	62, // 4: replayring.v1.CreateTableResponse.info:type_name -> replayring.v1.TableInfo
-	62, // 5: replayring.v1.DescribeTableRequest.expected:type_name -> replayring.v1.TableInfo
-	62, // 6: replayring.v1.DescribeTableResponse.info:type_name -> replayring.v1.TableInfo
-	63, // 7: replayring.v1.DescribeTableResponse.streams:type_name -> replayring.v1.StreamInfo
-	60, // 8: replayring.v1.ProposeSchemaRequest.schema:type_name -> replayring.v1.Layout
-	60, // 9: replayring.v1.ProposeSchemaResponse.schema:type_name -> replayring.v1.Layout
-	59, // 10: replayring.v1.CreateViewRequest.options:type_name -> replayring.v1.TableOptions
-	62, // 11: replayring.v1.CreateViewResponse.info:type_name -> replayring.v1.TableInfo
-	59, // 12: replayring.v1.AlterRequest.options:type_name -> replayring.v1.TableOptions
-	62, // 13: replayring.v1.AlterResponse.info:type_name -> replayring.v1.TableInfo
-	64, // 14: replayring.v1.StatsResponse.tables:type_name -> replayring.v1.TableStats
-	51, // 15: replayring.v1.WriteRequest.open:type_name -> replayring.v1.WriteRequest.Open
-	60, // 16: replayring.v1.WriteRequest.schema:type_name -> replayring.v1.Layout
-	52, // 17: replayring.v1.WriteRequest.chunk:type_name -> replayring.v1.WriteRequest.Chunk
-	53, // 18: replayring.v1.WriteRequest.close:type_name -> replayring.v1.WriteRequest.Close
-	54, // 19: replayring.v1.WriteRequest.sync:type_name -> replayring.v1.WriteRequest.Sync
-	55, // 20: replayring.v1.WriteRequest.report:type_name -> replayring.v1.WriteRequest.Report
-	56, // 21: replayring.v1.WriteResponse.opened:type_name -> replayring.v1.WriteResponse.Opened
-	60, // 22: replayring.v1.InsertRequest.records:type_name -> replayring.v1.Layout
-	65, // 23: replayring.v1.SampleRequest.keys:type_name -> replayring.v1.Key
-	66, // 24: replayring.v1.SampleRequest.accepted_codecs:type_name -> replayring.v1.Codec
-	58, // 25: replayring.v1.Slices.packed:type_name -> replayring.v1.Slices.Packed
-	60, // 26: replayring.v1.SampleResponse.batch:type_name -> replayring.v1.Layout
-	31, // 27: replayring.v1.SampleResponse.slices:type_name -> replayring.v1.Slices
-	67, // 28: replayring.v1.SampleResponse.offer:type_name -> replayring.v1.Offer
-	34, // 29: replayring.v1.OpenLocalChannelResponse.buffers:type_name -> replayring.v1.ShareMemoryResponse
-	67, // 30: replayring.v1.CanSampleResponse.offer:type_name -> replayring.v1.Offer
-	65, // 31: replayring.v1.ReadRequest.keys:type_name -> replayring.v1.Key
-	66, // 32: replayring.v1.ReadRequest.accepted_codecs:type_name -> replayring.v1.Codec
-	60, // 33: replayring.v1.ReadResponse.records:type_name -> replayring.v1.Layout
-	65, // 34: replayring.v1.ListEpisodesRequest.total:type_name -> replayring.v1.Key
-	68, // 35: replayring.v1.UpdateRequest.handles:type_name -> replayring.v1.Tensor
-	60, // 36: replayring.v1.UpdateRequest.patch:type_name -> replayring.v1.Layout
-	68, // 37: replayring.v1.UpdateRequest.mask:type_name -> replayring.v1.Tensor
-	65, // 38: replayring.v1.UpdateRequest.version_key:type_name -> replayring.v1.Key
-	68, // 39: replayring.v1.UpdateRequest.versions:type_name -> replayring.v1.Tensor
-	68, // 40: replayring.v1.UpdatePrioritiesRequest.handles:type_name -> replayring.v1.Tensor
-	68, // 41: replayring.v1.UpdatePrioritiesRequest.priorities:type_name -> replayring.v1.Tensor
-	67, // 42: replayring.v1.UpdatePrioritiesResponse.offer:type_name -> replayring.v1.Offer
-	60, // 43: replayring.v1.PublishRequest.parameters:type_name -> replayring.v1.Layout
-	60, // 44: replayring.v1.FetchResponse.parameters:type_name -> replayring.v1.Layout
-	62, // 45: replayring.v1.WriteResponse.Opened.info:type_name -> replayring.v1.TableInfo
-	57, // 46: replayring.v1.WriteResponse.Opened.streams:type_name -> replayring.v1.WriteResponse.Stream
-	68, // 47: replayring.v1.Slices.Packed.firsts:type_name -> replayring.v1.Tensor
-	68, // 48: replayring.v1.Slices.Packed.lengths:type_name -> replayring.v1.Tensor
-	68, // 49: replayring.v1.Slices.Packed.weights:type_name -> replayring.v1.Tensor
-	0,  // 50: replayring.v1.ReplayService.CreateTable:input_type -> replayring.v1.CreateTableRequest
-	2,  // 51: replayring.v1.ReplayService.DescribeTable:input_type -> replayring.v1.DescribeTableRequest
-	4,  // 52: replayring.v1.ReplayService.ListTables:input_type -> replayring.v1.ListTablesRequest
-	6,  // 53: replayring.v1.ReplayService.ClearTable:input_type -> replayring.v1.ClearTableRequest
-	8,  // 54: replayring.v1.ReplayService.DropTable:input_type -> replayring.v1.DropTableRequest
-	10, // 55: replayring.v1.ReplayService.DropStream:input_type -> replayring.v1.DropStreamRequest
-	12, // 56: replayring.v1.ReplayService.EndStreams:input_type -> replayring.v1.EndStreamsRequest
-	14, // 57: replayring.v1.ReplayService.ProposeSchema:input_type -> replayring.v1.ProposeSchemaRequest
-	16, // 58: replayring.v1.ReplayService.CreateView:input_type -> replayring.v1.CreateViewRequest
-	18, // 59: replayring.v1.ReplayService.DropView:input_type -> replayring.v1.DropViewRequest
-	20, // 60: replayring.v1.ReplayService.Alter:input_type -> replayring.v1.AlterRequest
-	22, // 61: replayring.v1.ReplayService.Stats:input_type -> replayring.v1.StatsRequest
-	24, // 62: replayring.v1.ReplayService.Checkpoint:input_type -> replayring.v1.CheckpointRequest
-	26, // 63: replayring.v1.ReplayService.Write:input_type -> replayring.v1.WriteRequest
-	28, // 64: replayring.v1.ReplayService.Insert:input_type -> replayring.v1.InsertRequest
-	30, // 65: replayring.v1.ReplayService.Sample:input_type -> replayring.v1.SampleRequest
-	37, // 66: replayring.v1.ReplayService.CanSample:input_type -> replayring.v1.CanSampleRequest
-	33, // 67: replayring.v1.ReplayService.ShareMemory:input_type -> replayring.v1.ShareMemoryRequest
-	35, // 68: replayring.v1.ReplayService.OpenLocalChannel:input_type -> replayring.v1.OpenLocalChannelRequest
-	39, // 69: replayring.v1.ReplayService.Read:input_type -> replayring.v1.ReadRequest
-	41, // 70: replayring.v1.ReplayService.ListEpisodes:input_type -> replayring.v1.ListEpisodesRequest
-	43, // 71: replayring.v1.ReplayService.Update:input_type -> replayring.v1.UpdateRequest
-	45, // 72: replayring.v1.ReplayService.UpdatePriorities:input_type -> replayring.v1.UpdatePrioritiesRequest
-	47, // 73: replayring.v1.ReplayService.Publish:input_type -> replayring.v1.PublishRequest
-	49, // 74: replayring.v1.ReplayService.Fetch:input_type -> replayring.v1.FetchRequest
-	69, // 75: replayring.v1.ReplayService.DescribeShard:input_type -> replayring.v1.DescribeShardRequest
-	70, // 76: replayring.v1.ReplayService.DrainShard:input_type -> replayring.v1.DrainShardRequest
-	71, // 77: replayring.v1.ReplayService.Locate:input_type -> replayring.v1.LocateRequest
-	1,  // 78: replayring.v1.ReplayService.CreateTable:output_type -> replayring.v1.CreateTableResponse
-	3,  // 79: replayring.v1.ReplayService.DescribeTable:output_type -> replayring.v1.DescribeTableResponse
-	5,  // 80: replayring.v1.ReplayService.ListTables:output_type -> replayring.v1.ListTablesResponse
-	7,  // 81: replayring.v1.ReplayService.ClearTable:output_type -> replayring.v1.ClearTableResponse
-	9,  // 82: replayring.v1.ReplayService.DropTable:output_type -> replayring.v1.DropTableResponse
-	11, // 83: replayring.v1.ReplayService.DropStream:output_type -> replayring.v1.DropStreamResponse
-	13, // 84: replayring.v1.ReplayService.EndStreams:output_type -> replayring.v1.EndStreamsResponse
-	15, // 85: replayring.v1.ReplayService.ProposeSchema:output_type -> replayring.v1.ProposeSchemaResponse
-	17, // 86: replayring.v1.ReplayService.CreateView:output_type -> replayring.v1.CreateViewResponse
-	19, // 87: replayring.v1.ReplayService.DropView:output_type -> replayring.v1.DropViewResponse
-	21, // 88: replayring.v1.ReplayService.Alter:output_type -> replayring.v1.AlterResponse
-	23, // 89: replayring.v1.ReplayService.Stats:output_type -> replayring.v1.StatsResponse
-	25, // 90: replayring.v1.ReplayService.Checkpoint:output_type -> replayring.v1.CheckpointResponse
-	27, // 91: replayring.v1.ReplayService.Write:output_type -> replayring.v1.WriteResponse
-	29, // 92: replayring.v1.ReplayService.Insert:output_type -> replayring.v1.InsertResponse
-	32, // 93: replayring.v1.ReplayService.Sample:output_type -> replayring.v1.SampleResponse
-	38, // 94: replayring.v1.ReplayService.CanSample:output_type -> replayring.v1.CanSampleResponse
-	34, // 95: replayring.v1.ReplayService.ShareMemory:output_type -> replayring.v1.ShareMemoryResponse
-	36, // 96: replayring.v1.ReplayService.OpenLocalChannel:output_type -> replayring.v1.OpenLocalChannelResponse
-	40, // 97: replayring.v1.ReplayService.Read:output_type -> replayring.v1.ReadResponse
-	42, // 98: replayring.v1.ReplayService.ListEpisodes:output_type -> replayring.v1.ListEpisodesResponse
-	44, // 99: replayring.v1.ReplayService.Update:output_type -> replayring.v1.UpdateResponse
-	46, // 100: replayring.v1.ReplayService.UpdatePriorities:output_type -> replayring.v1.UpdatePrioritiesResponse
-	48, // 101: replayring.v1.ReplayService.Publish:output_type -> replayring.v1.PublishResponse
-	50, // 102: replayring.v1.ReplayService.Fetch:output_type -> replayring.v1.FetchResponse
-	72, // 103: replayring.v1.ReplayService.DescribeShard:output_type -> replayring.v1.DescribeShardResponse
-	73, // 104: replayring.v1.ReplayService.DrainShard:output_type -> replayring.v1.DrainShardResponse
-	74, // 105: replayring.v1.ReplayService.Locate:output_type -> replayring.v1.LocateResponse
-	78, // [78:106] is the sub-list for method output_type
-	50, // [50:78] is the sub-list for method input_type
-	50, // [50:50] is the sub-list for extension type_name
-	50, // [50:50] is the sub-list for extension extendee
-	0,  // [0:50] is the sub-list for field type_name
+	60, // 0: replayring.v1.CreateTableRequest.options:type_name -> replayring.v1.TableOptions
+	61, // 1: replayring.v1.CreateTableRequest.schema:type_name -> replayring.v1.Layout
+	60, // 2: replayring.v1.CreateTableRequest.created_with:type_name -> replayring.v1.TableOptions
+	62, // 3: replayring.v1.CreateTableRequest.views:type_name -> replayring.v1.ViewInfo
+	63, // 4: replayring.v1.CreateTableResponse.info:type_name -> replayring.v1.TableInfo
+	63, // 5: replayring.v1.DescribeTableRequest.expected:type_name -> replayring.v1.TableInfo
+	63, // 6: replayring.v1.DescribeTableResponse.info:type_name -> replayring.v1.TableInfo
+	64, // 7: replayring.v1.DescribeTableResponse.streams:type_name -> replayring.v1.StreamInfo
+	61, // 8: replayring.v1.ProposeSchemaRequest.schema:type_name -> replayring.v1.Layout
+	61, // 9: replayring.v1.ProposeSchemaResponse.schema:type_name -> replayring.v1.Layout
+	60, // 10: replayring.v1.CreateViewRequest.options:type_name -> replayring.v1.TableOptions
+	63, // 11: replayring.v1.CreateViewResponse.info:type_name -> replayring.v1.TableInfo
+	60, // 12: replayring.v1.AlterRequest.options:type_name -> replayring.v1.TableOptions
+	63, // 13: replayring.v1.AlterResponse.info:type_name -> replayring.v1.TableInfo
+	65, // 14: replayring.v1.StatsResponse.tables:type_name -> replayring.v1.TableStats
+	52, // 15: replayring.v1.WriteRequest.open:type_name -> replayring.v1.WriteRequest.Open
+	61, // 16: replayring.v1.WriteRequest.schema:type_name -> replayring.v1.Layout
+	53, // 17: replayring.v1.WriteRequest.chunk:type_name -> replayring.v1.WriteRequest.Chunk
+	54, // 18: replayring.v1.WriteRequest.close:type_name -> replayring.v1.WriteRequest.Close
+	55, // 19: replayring.v1.WriteRequest.sync:type_name -> replayring.v1.WriteRequest.Sync
+	56, // 20: replayring.v1.WriteRequest.report:type_name -> replayring.v1.WriteRequest.Report
+	57, // 21: replayring.v1.WriteResponse.opened:type_name -> replayring.v1.WriteResponse.Opened
+	61, // 22: replayring.v1.InsertRequest.records:type_name -> replayring.v1.Layout
+	66, // 23: replayring.v1.SampleRequest.keys:type_name -> replayring.v1.Key
+	67, // 24: replayring.v1.SampleRequest.accepted_codecs:type_name -> replayring.v1.Codec
+	31, // 25: replayring.v1.SampleRequest.n_step:type_name -> replayring.v1.NStep
+	66, // 26: replayring.v1.NStep.reward_key:type_name -> replayring.v1.Key
+	59, // 27: replayring.v1.Slices.packed:type_name -> replayring.v1.Slices.Packed
+	61, // 28: replayring.v1.SampleResponse.batch:type_name -> replayring.v1.Layout
+	32, // 29: replayring.v1.SampleResponse.slices:type_name -> replayring.v1.Slices
+	68, // 30: replayring.v1.SampleResponse.offer:type_name -> replayring.v1.Offer
+	35, // 31: replayring.v1.OpenLocalChannelResponse.buffers:type_name -> replayring.v1.ShareMemoryResponse
+	68, // 32: replayring.v1.CanSampleResponse.offer:type_name -> replayring.v1.Offer
+	66, // 33: replayring.v1.ReadRequest.keys:type_name -> replayring.v1.Key
+	67, // 34: replayring.v1.ReadRequest.accepted_codecs:type_name -> replayring.v1.Codec
+	61, // 35: replayring.v1.ReadResponse.records:type_name -> replayring.v1.Layout
+	66, // 36: replayring.v1.ListEpisodesRequest.total:type_name -> replayring.v1.Key
+	69, // 37: replayring.v1.UpdateRequest.handles:type_name -> replayring.v1.Tensor
+	61, // 38: replayring.v1.UpdateRequest.patch:type_name -> replayring.v1.Layout
+	69, // 39: replayring.v1.UpdateRequest.mask:type_name -> replayring.v1.Tensor
+	66, // 40: replayring.v1.UpdateRequest.version_key:type_name -> replayring.v1.Key
+	69, // 41: replayring.v1.UpdateRequest.versions:type_name -> replayring.v1.Tensor
+	69, // 42: replayring.v1.UpdatePrioritiesRequest.handles:type_name -> replayring.v1.Tensor
+	69, // 43: replayring.v1.UpdatePrioritiesRequest.priorities:type_name -> replayring.v1.Tensor
+	68, // 44: replayring.v1.UpdatePrioritiesResponse.offer:type_name -> replayring.v1.Offer
+	61, // 45: replayring.v1.PublishRequest.parameters:type_name -> replayring.v1.Layout
+	61, // 46: replayring.v1.FetchResponse.parameters:type_name -> replayring.v1.Layout
+	63, // 47: replayring.v1.WriteResponse.Opened.info:type_name -> replayring.v1.TableInfo
+	58, // 48: replayring.v1.WriteResponse.Opened.streams:type_name -> replayring.v1.WriteResponse.Stream
+	69, // 49: replayring.v1.Slices.Packed.firsts:type_name -> replayring.v1.Tensor
+	69, // 50: replayring.v1.Slices.Packed.lengths:type_name -> replayring.v1.Tensor
+	69, // 51: replayring.v1.Slices.Packed.weights:type_name -> replayring.v1.Tensor
+	0,  // 52: replayring.v1.ReplayService.CreateTable:input_type -> replayring.v1.CreateTableRequest
+	2,  // 53: replayring.v1.ReplayService.DescribeTable:input_type -> replayring.v1.DescribeTableRequest
+	4,  // 54: replayring.v1.ReplayService.ListTables:input_type -> replayring.v1.ListTablesRequest
+	6,  // 55: replayring.v1.ReplayService.ClearTable:input_type -> replayring.v1.ClearTableRequest
+	8,  // 56: replayring.v1.ReplayService.DropTable:input_type -> replayring.v1.DropTableRequest
+	10, // 57: replayring.v1.ReplayService.DropStream:input_type -> replayring.v1.DropStreamRequest
+	12, // 58: replayring.v1.ReplayService.EndStreams:input_type -> replayring.v1.EndStreamsRequest
+	14, // 59: replayring.v1.ReplayService.ProposeSchema:input_type -> replayring.v1.ProposeSchemaRequest
+	16, // 60: replayring.v1.ReplayService.CreateView:input_type -> replayring.v1.CreateViewRequest
+	18, // 61: replayring.v1.ReplayService.DropView:input_type -> replayring.v1.DropViewRequest
+	20, // 62: replayring.v1.ReplayService.Alter:input_type -> replayring.v1.AlterRequest
+	22, // 63: replayring.v1.ReplayService.Stats:input_type -> replayring.v1.StatsRequest
+	24, // 64: replayring.v1.ReplayService.Checkpoint:input_type -> replayring.v1.CheckpointRequest
+	26, // 65: replayring.v1.ReplayService.Write:input_type -> replayring.v1.WriteRequest
+	28, // 66: replayring.v1.ReplayService.Insert:input_type -> replayring.v1.InsertRequest
+	30, // 67: replayring.v1.ReplayService.Sample:input_type -> replayring.v1.SampleRequest
+	38, // 68: replayring.v1.ReplayService.CanSample:input_type -> replayring.v1.CanSampleRequest
+	34, // 69: replayring.v1.ReplayService.ShareMemory:input_type -> replayring.v1.ShareMemoryRequest
+	36, // 70: replayring.v1.ReplayService.OpenLocalChannel:input_type -> replayring.v1.OpenLocalChannelRequest
+	40, // 71: replayring.v1.ReplayService.Read:input_type -> replayring.v1.ReadRequest
+	42, // 72: replayring.v1.ReplayService.ListEpisodes:input_type -> replayring.v1.ListEpisodesRequest
+	44, // 73: replayring.v1.ReplayService.Update:input_type -> replayring.v1.UpdateRequest
+	46, // 74: replayring.v1.ReplayService.UpdatePriorities:input_type -> replayring.v1.UpdatePrioritiesRequest
+	48, // 75: replayring.v1.ReplayService.Publish:input_type -> replayring.v1.PublishRequest
+	50, // 76: replayring.v1.ReplayService.Fetch:input_type -> replayring.v1.FetchRequest
+	70, // 77: replayring.v1.ReplayService.DescribeShard:input_type -> replayring.v1.DescribeShardRequest
+	71, // 78: replayring.v1.ReplayService.DrainShard:input_type -> replayring.v1.DrainShardRequest
+	72, // 79: replayring.v1.ReplayService.Locate:input_type -> replayring.v1.LocateRequest
+	1,  // 80: replayring.v1.ReplayService.CreateTable:output_type -> replayring.v1.CreateTableResponse
+	3,  // 81: replayring.v1.ReplayService.DescribeTable:output_type -> replayring.v1.DescribeTableResponse
+	5,  // 82: replayring.v1.ReplayService.ListTables:output_type -> replayring.v1.ListTablesResponse
+	7,  // 83: replayring.v1.ReplayService.ClearTable:output_type -> replayring.v1.ClearTableResponse
+	9,  // 84: replayring.v1.ReplayService.DropTable:output_type -> replayring.v1.DropTableResponse
+	11, // 85: replayring.v1.ReplayService.DropStream:output_type -> replayring.v1.DropStreamResponse
+	13, // 86: replayring.v1.ReplayService.EndStreams:output_type -> replayring.v1.EndStreamsResponse
+	15, // 87: replayring.v1.ReplayService.ProposeSchema:output_type -> replayring.v1.ProposeSchemaResponse
+	17, // 88: replayring.v1.ReplayService.CreateView:output_type -> replayring.v1.CreateViewResponse
+	19, // 89: replayring.v1.ReplayService.DropView:output_type -> replayring.v1.DropViewResponse
+	21, // 90: replayring.v1.ReplayService.Alter:output_type -> replayring.v1.AlterResponse
+	23, // 91: replayring.v1.ReplayService.Stats:output_type -> replayring.v1.StatsResponse
+	25, // 92: replayring.v1.ReplayService.Checkpoint:output_type -> replayring.v1.CheckpointResponse
+	27, // 93: replayring.v1.ReplayService.Write:output_type -> replayring.v1.WriteResponse
+	29, // 94: replayring.v1.ReplayService.Insert:output_type -> replayring.v1.InsertResponse
+	33, // 95: replayring.v1.ReplayService.Sample:output_type -> replayring.v1.SampleResponse
+	39, // 96: replayring.v1.ReplayService.CanSample:output_type -> replayring.v1.CanSampleResponse
+	35, // 97: replayring.v1.ReplayService.ShareMemory:output_type -> replayring.v1.ShareMemoryResponse
+	37, // 98: replayring.v1.ReplayService.OpenLocalChannel:output_type -> replayring.v1.OpenLocalChannelResponse
+	41, // 99: replayring.v1.ReplayService.Read:output_type -> replayring.v1.ReadResponse
+	43, // 100: replayring.v1.ReplayService.ListEpisodes:output_type -> replayring.v1.ListEpisodesResponse
+	45, // 101: replayring.v1.ReplayService.Update:output_type -> replayring.v1.UpdateResponse
+	47, // 102: replayring.v1.ReplayService.UpdatePriorities:output_type -> replayring.v1.UpdatePrioritiesResponse
+	49, // 103: replayring.v1.ReplayService.Publish:output_type -> replayring.v1.PublishResponse
+	51, // 104: replayring.v1.ReplayService.Fetch:output_type -> replayring.v1.FetchResponse
+	73, // 105: replayring.v1.ReplayService.DescribeShard:output_type -> replayring.v1.DescribeShardResponse
+	74, // 106: replayring.v1.ReplayService.DrainShard:output_type -> replayring.v1.DrainShardResponse
+	75, // 107: replayring.v1.ReplayService.Locate:output_type -> replayring.v1.LocateResponse
+	80, // [80:108] is the sub-list for method output_type
+	52, // [52:80] is the sub-list for method input_type
+	52, // [52:52] is the sub-list for extension type_name
+	52, // [52:52] is the sub-list for extension extendee
+	0,  // [0:52] is the sub-list for field type_name
 }
 
 func init() { file_replayring_v1_service_proto_init() }
@@ -4513,16 +4603,17 @@ func file_replayring_v1_service_proto_init() {
 		(*SampleRequest_PadInt)(nil),
 		(*SampleRequest_PadFloat)(nil),
 	}
-	file_replayring_v1_service_proto_msgTypes[37].OneofWrappers = []any{}
-	file_replayring_v1_service_proto_msgTypes[39].OneofWrappers = []any{}
-	file_replayring_v1_service_proto_msgTypes[49].OneofWrappers = []any{}
+	file_replayring_v1_service_proto_msgTypes[31].OneofWrappers = []any{}
+	file_replayring_v1_service_proto_msgTypes[38].OneofWrappers = []any{}
+	file_replayring_v1_service_proto_msgTypes[40].OneofWrappers = []any{}
+	file_replayring_v1_service_proto_msgTypes[50].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_replayring_v1_service_proto_rawDesc), len(file_replayring_v1_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   59,
+			NumMessages:   60,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

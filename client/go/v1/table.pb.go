@@ -100,14 +100,14 @@ func (Fallback) EnumDescriptor() ([]byte, []int) {
 	return file_replayring_v1_table_proto_rawDescGZIP(), []int{0}
 }
 
-// `stream_capacity`, `max_records`, `max_bytes`, `compression` and `defaults`
-// are about storage. A view takes all the others.
+// `stream_capacity`, `max_records`, `max_bytes`, `compression`, `defaults`,
+// `next_of` and `frame_stack` are about storage. A view takes all the others.
 type TableOptions struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Required, at least L. Each stream keeps its newest this many records.
 	StreamCapacity int64 `protobuf:"varint,1,opt,name=stream_capacity,json=streamCapacity,proto3" json:"stream_capacity,omitempty"`
 	// L. Without it or `episodes` the table serves single transitions, and has no
-	// boundaries, marks or fresh queue.
+	// marks or fresh queue. Its boundary keys then only end n-step returns.
 	SliceLen *int64 `protobuf:"varint,2,opt,name=slice_len,json=sliceLen,proto3,oneof" json:"slice_len,omitempty"`
 	// The flag on an episode's last record. Default: ["next", "done"]. A flag is
 	// set if any of its elements is not zero.
@@ -171,7 +171,13 @@ type TableOptions struct {
 	Episodes bool `protobuf:"varint,25,opt,name=episodes,proto3" json:"episodes,omitempty"`
 	// Keys that a write may lack, with the values that its records then get. They
 	// belong to the table's schema. At most 1 MiB in all.
-	Defaults      []*TableOptions_Default `protobuf:"bytes,26,rep,name=defaults,proto3" json:"defaults,omitempty"`
+	Defaults []*TableOptions_Default `protobuf:"bytes,26,rep,name=defaults,proto3" json:"defaults,omitempty"`
+	// These two change no result. A next value or a stacked frame is kept only
+	// where its bytes differ from those that it would repeat. Twins share their
+	// stacking and their compression, which works frame by frame. Their keys have
+	// no defaults, and cannot be patched.
+	NextOf        []*TableOptions_NextOf     `protobuf:"bytes,27,rep,name=next_of,json=nextOf,proto3" json:"next_of,omitempty"`
+	FrameStack    []*TableOptions_FrameStack `protobuf:"bytes,28,rep,name=frame_stack,json=frameStack,proto3" json:"frame_stack,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -384,6 +390,20 @@ func (x *TableOptions) GetEpisodes() bool {
 func (x *TableOptions) GetDefaults() []*TableOptions_Default {
 	if x != nil {
 		return x.Defaults
+	}
+	return nil
+}
+
+func (x *TableOptions) GetNextOf() []*TableOptions_NextOf {
+	if x != nil {
+		return x.NextOf
+	}
+	return nil
+}
+
+func (x *TableOptions) GetFrameStack() []*TableOptions_FrameStack {
+	if x != nil {
+		return x.FrameStack
 	}
 	return nil
 }
@@ -931,11 +951,130 @@ func (x *TableOptions_Default) GetValue() []byte {
 	return nil
 }
 
+// `key` holds what `of` will hold in the stream's next record. They are two
+// leaves of one dtype and shape, or two nodes of such leaves. Without `of`,
+// each leaf below `key` is paired with the one of that name at the root, if
+// there is one like it.
+type TableOptions_NextOf struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Key           *Key                   `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Of            *Key                   `protobuf:"bytes,2,opt,name=of,proto3" json:"of,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TableOptions_NextOf) Reset() {
+	*x = TableOptions_NextOf{}
+	mi := &file_replayring_v1_table_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TableOptions_NextOf) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TableOptions_NextOf) ProtoMessage() {}
+
+func (x *TableOptions_NextOf) ProtoReflect() protoreflect.Message {
+	mi := &file_replayring_v1_table_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TableOptions_NextOf.ProtoReflect.Descriptor instead.
+func (*TableOptions_NextOf) Descriptor() ([]byte, []int) {
+	return file_replayring_v1_table_proto_rawDescGZIP(), []int{0, 2}
+}
+
+func (x *TableOptions_NextOf) GetKey() *Key {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *TableOptions_NextOf) GetOf() *Key {
+	if x != nil {
+		return x.Of
+	}
+	return nil
+}
+
+// A leaf, or each leaf of a node, is `count` frames along `axis`, oldest first.
+type TableOptions_FrameStack struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   *Key                   `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// 1 to 64.
+	Count int64 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	// Of one record's value. A negative one counts from the end.
+	Axis          int64 `protobuf:"varint,3,opt,name=axis,proto3" json:"axis,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TableOptions_FrameStack) Reset() {
+	*x = TableOptions_FrameStack{}
+	mi := &file_replayring_v1_table_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TableOptions_FrameStack) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TableOptions_FrameStack) ProtoMessage() {}
+
+func (x *TableOptions_FrameStack) ProtoReflect() protoreflect.Message {
+	mi := &file_replayring_v1_table_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TableOptions_FrameStack.ProtoReflect.Descriptor instead.
+func (*TableOptions_FrameStack) Descriptor() ([]byte, []int) {
+	return file_replayring_v1_table_proto_rawDescGZIP(), []int{0, 3}
+}
+
+func (x *TableOptions_FrameStack) GetKey() *Key {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *TableOptions_FrameStack) GetCount() int64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *TableOptions_FrameStack) GetAxis() int64 {
+	if x != nil {
+		return x.Axis
+	}
+	return 0
+}
+
 var File_replayring_v1_table_proto protoreflect.FileDescriptor
 
 const file_replayring_v1_table_proto_rawDesc = "" +
 	"\n" +
-	"\x19replayring/v1/table.proto\x12\rreplayring.v1\x1a\x1areplayring/v1/tensor.proto\"\xe6\v\n" +
+	"\x19replayring/v1/table.proto\x12\rreplayring.v1\x1a\x1areplayring/v1/tensor.proto\"\x9e\x0e\n" +
 	"\fTableOptions\x12'\n" +
 	"\x0fstream_capacity\x18\x01 \x01(\x03R\x0estreamCapacity\x12 \n" +
 	"\tslice_len\x18\x02 \x01(\x03H\x00R\bsliceLen\x88\x01\x01\x12+\n" +
@@ -966,7 +1105,10 @@ const file_replayring_v1_table_proto_rawDesc = "" +
 	"\fpriority_key\x18\x16 \x01(\v2\x12.replayring.v1.KeyR\vpriorityKey\x12I\n" +
 	"\vcompression\x18\x18 \x03(\v2'.replayring.v1.TableOptions.CompressionR\vcompression\x12\x1a\n" +
 	"\bepisodes\x18\x19 \x01(\bR\bepisodes\x12?\n" +
-	"\bdefaults\x18\x1a \x03(\v2#.replayring.v1.TableOptions.DefaultR\bdefaults\x1a_\n" +
+	"\bdefaults\x18\x1a \x03(\v2#.replayring.v1.TableOptions.DefaultR\bdefaults\x12;\n" +
+	"\anext_of\x18\x1b \x03(\v2\".replayring.v1.TableOptions.NextOfR\x06nextOf\x12G\n" +
+	"\vframe_stack\x18\x1c \x03(\v2&.replayring.v1.TableOptions.FrameStackR\n" +
+	"frameStack\x1a_\n" +
 	"\vCompression\x12$\n" +
 	"\x03key\x18\x01 \x01(\v2\x12.replayring.v1.KeyR\x03key\x12*\n" +
 	"\x05codec\x18\x02 \x01(\x0e2\x14.replayring.v1.CodecR\x05codec\x1a\x87\x01\n" +
@@ -974,7 +1116,15 @@ const file_replayring_v1_table_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\v2\x12.replayring.v1.KeyR\x03key\x12*\n" +
 	"\x05dtype\x18\x02 \x01(\x0e2\x14.replayring.v1.DTypeR\x05dtype\x12\x14\n" +
 	"\x05shape\x18\x03 \x03(\x03R\x05shape\x12\x14\n" +
-	"\x05value\x18\x04 \x01(\fR\x05valueB\f\n" +
+	"\x05value\x18\x04 \x01(\fR\x05value\x1aR\n" +
+	"\x06NextOf\x12$\n" +
+	"\x03key\x18\x01 \x01(\v2\x12.replayring.v1.KeyR\x03key\x12\"\n" +
+	"\x02of\x18\x02 \x01(\v2\x12.replayring.v1.KeyR\x02of\x1a\\\n" +
+	"\n" +
+	"FrameStack\x12$\n" +
+	"\x03key\x18\x01 \x01(\v2\x12.replayring.v1.KeyR\x03key\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\x03R\x05count\x12\x12\n" +
+	"\x04axis\x18\x03 \x01(\x03R\x04axisB\f\n" +
 	"\n" +
 	"_slice_lenB\x10\n" +
 	"\x0e_strict_lengthB\b\n" +
@@ -1049,7 +1199,7 @@ func file_replayring_v1_table_proto_rawDescGZIP() []byte {
 }
 
 var file_replayring_v1_table_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_replayring_v1_table_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_replayring_v1_table_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_replayring_v1_table_proto_goTypes = []any{
 	(Fallback)(0),                    // 0: replayring.v1.Fallback
 	(*TableOptions)(nil),             // 1: replayring.v1.TableOptions
@@ -1059,37 +1209,44 @@ var file_replayring_v1_table_proto_goTypes = []any{
 	(*StreamInfo)(nil),               // 5: replayring.v1.StreamInfo
 	(*TableOptions_Compression)(nil), // 6: replayring.v1.TableOptions.Compression
 	(*TableOptions_Default)(nil),     // 7: replayring.v1.TableOptions.Default
-	(*Key)(nil),                      // 8: replayring.v1.Key
-	(*Layout)(nil),                   // 9: replayring.v1.Layout
-	(Codec)(0),                       // 10: replayring.v1.Codec
-	(DType)(0),                       // 11: replayring.v1.DType
+	(*TableOptions_NextOf)(nil),      // 8: replayring.v1.TableOptions.NextOf
+	(*TableOptions_FrameStack)(nil),  // 9: replayring.v1.TableOptions.FrameStack
+	(*Key)(nil),                      // 10: replayring.v1.Key
+	(*Layout)(nil),                   // 11: replayring.v1.Layout
+	(Codec)(0),                       // 12: replayring.v1.Codec
+	(DType)(0),                       // 13: replayring.v1.DType
 }
 var file_replayring_v1_table_proto_depIdxs = []int32{
-	8,  // 0: replayring.v1.TableOptions.end_key:type_name -> replayring.v1.Key
-	8,  // 1: replayring.v1.TableOptions.end_keys:type_name -> replayring.v1.Key
-	8,  // 2: replayring.v1.TableOptions.traj_key:type_name -> replayring.v1.Key
-	8,  // 3: replayring.v1.TableOptions.truncated_key:type_name -> replayring.v1.Key
-	8,  // 4: replayring.v1.TableOptions.init_key:type_name -> replayring.v1.Key
+	10, // 0: replayring.v1.TableOptions.end_key:type_name -> replayring.v1.Key
+	10, // 1: replayring.v1.TableOptions.end_keys:type_name -> replayring.v1.Key
+	10, // 2: replayring.v1.TableOptions.traj_key:type_name -> replayring.v1.Key
+	10, // 3: replayring.v1.TableOptions.truncated_key:type_name -> replayring.v1.Key
+	10, // 4: replayring.v1.TableOptions.init_key:type_name -> replayring.v1.Key
 	0,  // 5: replayring.v1.TableOptions.fallback:type_name -> replayring.v1.Fallback
-	8,  // 6: replayring.v1.TableOptions.priority_key:type_name -> replayring.v1.Key
+	10, // 6: replayring.v1.TableOptions.priority_key:type_name -> replayring.v1.Key
 	6,  // 7: replayring.v1.TableOptions.compression:type_name -> replayring.v1.TableOptions.Compression
 	7,  // 8: replayring.v1.TableOptions.defaults:type_name -> replayring.v1.TableOptions.Default
-	1,  // 9: replayring.v1.ViewInfo.options:type_name -> replayring.v1.TableOptions
-	1,  // 10: replayring.v1.ViewInfo.created_with:type_name -> replayring.v1.TableOptions
-	1,  // 11: replayring.v1.TableInfo.options:type_name -> replayring.v1.TableOptions
-	9,  // 12: replayring.v1.TableInfo.schema:type_name -> replayring.v1.Layout
-	1,  // 13: replayring.v1.TableInfo.created_with:type_name -> replayring.v1.TableOptions
-	2,  // 14: replayring.v1.TableInfo.views:type_name -> replayring.v1.ViewInfo
-	4,  // 15: replayring.v1.TableStats.views:type_name -> replayring.v1.TableStats
-	8,  // 16: replayring.v1.TableOptions.Compression.key:type_name -> replayring.v1.Key
-	10, // 17: replayring.v1.TableOptions.Compression.codec:type_name -> replayring.v1.Codec
-	8,  // 18: replayring.v1.TableOptions.Default.key:type_name -> replayring.v1.Key
-	11, // 19: replayring.v1.TableOptions.Default.dtype:type_name -> replayring.v1.DType
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	8,  // 9: replayring.v1.TableOptions.next_of:type_name -> replayring.v1.TableOptions.NextOf
+	9,  // 10: replayring.v1.TableOptions.frame_stack:type_name -> replayring.v1.TableOptions.FrameStack
+	1,  // 11: replayring.v1.ViewInfo.options:type_name -> replayring.v1.TableOptions
+	1,  // 12: replayring.v1.ViewInfo.created_with:type_name -> replayring.v1.TableOptions
+	1,  // 13: replayring.v1.TableInfo.options:type_name -> replayring.v1.TableOptions
+	11, // 14: replayring.v1.TableInfo.schema:type_name -> replayring.v1.Layout
+	1,  // 15: replayring.v1.TableInfo.created_with:type_name -> replayring.v1.TableOptions
+	2,  // 16: replayring.v1.TableInfo.views:type_name -> replayring.v1.ViewInfo
+	4,  // 17: replayring.v1.TableStats.views:type_name -> replayring.v1.TableStats
+	10, // 18: replayring.v1.TableOptions.Compression.key:type_name -> replayring.v1.Key
+	12, // 19: replayring.v1.TableOptions.Compression.codec:type_name -> replayring.v1.Codec
+	10, // 20: replayring.v1.TableOptions.Default.key:type_name -> replayring.v1.Key
+	13, // 21: replayring.v1.TableOptions.Default.dtype:type_name -> replayring.v1.DType
+	10, // 22: replayring.v1.TableOptions.NextOf.key:type_name -> replayring.v1.Key
+	10, // 23: replayring.v1.TableOptions.NextOf.of:type_name -> replayring.v1.Key
+	10, // 24: replayring.v1.TableOptions.FrameStack.key:type_name -> replayring.v1.Key
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_replayring_v1_table_proto_init() }
@@ -1106,7 +1263,7 @@ func file_replayring_v1_table_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_replayring_v1_table_proto_rawDesc), len(file_replayring_v1_table_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   7,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -268,6 +268,16 @@ class ListTablesResponse(_message.Message):
     tables: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, tables: _Optional[_Iterable[str]] = ...) -> None: ...
 
+class NStep(_message.Message):
+    __slots__ = ["gamma", "n", "reward_key"]
+    GAMMA_FIELD_NUMBER: _ClassVar[int]
+    N_FIELD_NUMBER: _ClassVar[int]
+    REWARD_KEY_FIELD_NUMBER: _ClassVar[int]
+    gamma: float
+    n: int
+    reward_key: _tensor_pb2.Key
+    def __init__(self, n: _Optional[int] = ..., gamma: _Optional[float] = ..., reward_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ...) -> None: ...
+
 class OpenLocalChannelRequest(_message.Message):
     __slots__ = []
     def __init__(self) -> None: ...
@@ -355,13 +365,14 @@ class ReadResponse(_message.Message):
     def __init__(self, records: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ..., start: _Optional[int] = ..., stop: _Optional[int] = ..., stream_id: _Optional[int] = ..., priorities: _Optional[_Iterable[float]] = ..., padding: _Optional[bytes] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class SampleRequest(_message.Message):
-    __slots__ = ["accepted_codecs", "at_least", "epoch", "fresh", "keys", "max_fresh", "packed_slices", "pad_float", "pad_int", "priority_beta", "shared_buffer", "shared_serial", "slices", "spare_padding", "table", "timeout_seconds", "view"]
+    __slots__ = ["accepted_codecs", "at_least", "epoch", "fresh", "keys", "max_fresh", "n_step", "packed_slices", "pad_float", "pad_int", "priority_beta", "shared_buffer", "shared_serial", "slices", "spare_padding", "table", "timeout_seconds", "view"]
     ACCEPTED_CODECS_FIELD_NUMBER: _ClassVar[int]
     AT_LEAST_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     FRESH_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
     MAX_FRESH_FIELD_NUMBER: _ClassVar[int]
+    N_STEP_FIELD_NUMBER: _ClassVar[int]
     PACKED_SLICES_FIELD_NUMBER: _ClassVar[int]
     PAD_FLOAT_FIELD_NUMBER: _ClassVar[int]
     PAD_INT_FIELD_NUMBER: _ClassVar[int]
@@ -379,6 +390,7 @@ class SampleRequest(_message.Message):
     fresh: bool
     keys: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Key]
     max_fresh: int
+    n_step: NStep
     packed_slices: bool
     pad_float: float
     pad_int: int
@@ -390,7 +402,7 @@ class SampleRequest(_message.Message):
     table: str
     timeout_seconds: float
     view: str
-    def __init__(self, table: _Optional[str] = ..., slices: _Optional[int] = ..., timeout_seconds: _Optional[float] = ..., keys: _Optional[_Iterable[_Union[_tensor_pb2.Key, _Mapping]]] = ..., fresh: bool = ..., pad_int: _Optional[int] = ..., pad_float: _Optional[float] = ..., priority_beta: _Optional[float] = ..., max_fresh: _Optional[int] = ..., accepted_codecs: _Optional[_Iterable[_Union[_tensor_pb2.Codec, str]]] = ..., shared_buffer: _Optional[int] = ..., shared_serial: _Optional[int] = ..., view: _Optional[str] = ..., at_least: _Optional[int] = ..., epoch: _Optional[int] = ..., spare_padding: bool = ..., packed_slices: bool = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., slices: _Optional[int] = ..., timeout_seconds: _Optional[float] = ..., keys: _Optional[_Iterable[_Union[_tensor_pb2.Key, _Mapping]]] = ..., fresh: bool = ..., pad_int: _Optional[int] = ..., pad_float: _Optional[float] = ..., priority_beta: _Optional[float] = ..., max_fresh: _Optional[int] = ..., accepted_codecs: _Optional[_Iterable[_Union[_tensor_pb2.Codec, str]]] = ..., shared_buffer: _Optional[int] = ..., shared_serial: _Optional[int] = ..., view: _Optional[str] = ..., at_least: _Optional[int] = ..., epoch: _Optional[int] = ..., spare_padding: bool = ..., packed_slices: bool = ..., n_step: _Optional[_Union[NStep, _Mapping]] = ...) -> None: ...
 
 class SampleResponse(_message.Message):
     __slots__ = ["batch", "data", "offer", "padding", "shared_size", "slices"]

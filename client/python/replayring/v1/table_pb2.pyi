@@ -42,7 +42,7 @@ class TableInfo(_message.Message):
     def __init__(self, name: _Optional[str] = ..., options: _Optional[_Union[TableOptions, _Mapping]] = ..., schema: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ..., created_with: _Optional[_Union[TableOptions, _Mapping]] = ..., views: _Optional[_Iterable[_Union[ViewInfo, _Mapping]]] = ...) -> None: ...
 
 class TableOptions(_message.Message):
-    __slots__ = ["compression", "cross_episodes", "defaults", "end_key", "end_keys", "episodes", "fallback", "fresh", "init_key", "max_bytes", "max_records", "min_size", "pad_output", "priority_alpha", "priority_beta", "priority_key", "ratio_tolerance", "samples_per_insert", "seed", "slice_len", "span_left", "span_right", "stream_capacity", "strict_length", "traj_key", "truncated_key"]
+    __slots__ = ["compression", "cross_episodes", "defaults", "end_key", "end_keys", "episodes", "fallback", "frame_stack", "fresh", "init_key", "max_bytes", "max_records", "min_size", "next_of", "pad_output", "priority_alpha", "priority_beta", "priority_key", "ratio_tolerance", "samples_per_insert", "seed", "slice_len", "span_left", "span_right", "stream_capacity", "strict_length", "traj_key", "truncated_key"]
     class Compression(_message.Message):
         __slots__ = ["codec", "key"]
         CODEC_FIELD_NUMBER: _ClassVar[int]
@@ -61,6 +61,22 @@ class TableOptions(_message.Message):
         shape: _containers.RepeatedScalarFieldContainer[int]
         value: bytes
         def __init__(self, key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., dtype: _Optional[_Union[_tensor_pb2.DType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., value: _Optional[bytes] = ...) -> None: ...
+    class FrameStack(_message.Message):
+        __slots__ = ["axis", "count", "key"]
+        AXIS_FIELD_NUMBER: _ClassVar[int]
+        COUNT_FIELD_NUMBER: _ClassVar[int]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        axis: int
+        count: int
+        key: _tensor_pb2.Key
+        def __init__(self, key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., count: _Optional[int] = ..., axis: _Optional[int] = ...) -> None: ...
+    class NextOf(_message.Message):
+        __slots__ = ["key", "of"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        OF_FIELD_NUMBER: _ClassVar[int]
+        key: _tensor_pb2.Key
+        of: _tensor_pb2.Key
+        def __init__(self, key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., of: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ...) -> None: ...
     COMPRESSION_FIELD_NUMBER: _ClassVar[int]
     CROSS_EPISODES_FIELD_NUMBER: _ClassVar[int]
     DEFAULTS_FIELD_NUMBER: _ClassVar[int]
@@ -68,11 +84,13 @@ class TableOptions(_message.Message):
     END_KEY_FIELD_NUMBER: _ClassVar[int]
     EPISODES_FIELD_NUMBER: _ClassVar[int]
     FALLBACK_FIELD_NUMBER: _ClassVar[int]
+    FRAME_STACK_FIELD_NUMBER: _ClassVar[int]
     FRESH_FIELD_NUMBER: _ClassVar[int]
     INIT_KEY_FIELD_NUMBER: _ClassVar[int]
     MAX_BYTES_FIELD_NUMBER: _ClassVar[int]
     MAX_RECORDS_FIELD_NUMBER: _ClassVar[int]
     MIN_SIZE_FIELD_NUMBER: _ClassVar[int]
+    NEXT_OF_FIELD_NUMBER: _ClassVar[int]
     PAD_OUTPUT_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_ALPHA_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_BETA_FIELD_NUMBER: _ClassVar[int]
@@ -94,11 +112,13 @@ class TableOptions(_message.Message):
     end_keys: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Key]
     episodes: bool
     fallback: Fallback
+    frame_stack: _containers.RepeatedCompositeFieldContainer[TableOptions.FrameStack]
     fresh: bool
     init_key: _tensor_pb2.Key
     max_bytes: int
     max_records: int
     min_size: int
+    next_of: _containers.RepeatedCompositeFieldContainer[TableOptions.NextOf]
     pad_output: bool
     priority_alpha: float
     priority_beta: float
@@ -113,7 +133,7 @@ class TableOptions(_message.Message):
     strict_length: bool
     traj_key: _tensor_pb2.Key
     truncated_key: _tensor_pb2.Key
-    def __init__(self, stream_capacity: _Optional[int] = ..., slice_len: _Optional[int] = ..., end_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., end_keys: _Optional[_Iterable[_Union[_tensor_pb2.Key, _Mapping]]] = ..., traj_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., truncated_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., init_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., strict_length: bool = ..., pad_output: bool = ..., span_left: _Optional[int] = ..., span_right: _Optional[int] = ..., cross_episodes: bool = ..., fresh: bool = ..., fallback: _Optional[_Union[Fallback, str]] = ..., max_records: _Optional[int] = ..., max_bytes: _Optional[int] = ..., seed: _Optional[int] = ..., min_size: _Optional[int] = ..., samples_per_insert: _Optional[float] = ..., ratio_tolerance: _Optional[float] = ..., priority_alpha: _Optional[float] = ..., priority_beta: _Optional[float] = ..., priority_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., compression: _Optional[_Iterable[_Union[TableOptions.Compression, _Mapping]]] = ..., episodes: bool = ..., defaults: _Optional[_Iterable[_Union[TableOptions.Default, _Mapping]]] = ...) -> None: ...
+    def __init__(self, stream_capacity: _Optional[int] = ..., slice_len: _Optional[int] = ..., end_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., end_keys: _Optional[_Iterable[_Union[_tensor_pb2.Key, _Mapping]]] = ..., traj_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., truncated_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., init_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., strict_length: bool = ..., pad_output: bool = ..., span_left: _Optional[int] = ..., span_right: _Optional[int] = ..., cross_episodes: bool = ..., fresh: bool = ..., fallback: _Optional[_Union[Fallback, str]] = ..., max_records: _Optional[int] = ..., max_bytes: _Optional[int] = ..., seed: _Optional[int] = ..., min_size: _Optional[int] = ..., samples_per_insert: _Optional[float] = ..., ratio_tolerance: _Optional[float] = ..., priority_alpha: _Optional[float] = ..., priority_beta: _Optional[float] = ..., priority_key: _Optional[_Union[_tensor_pb2.Key, _Mapping]] = ..., compression: _Optional[_Iterable[_Union[TableOptions.Compression, _Mapping]]] = ..., episodes: bool = ..., defaults: _Optional[_Iterable[_Union[TableOptions.Default, _Mapping]]] = ..., next_of: _Optional[_Iterable[_Union[TableOptions.NextOf, _Mapping]]] = ..., frame_stack: _Optional[_Iterable[_Union[TableOptions.FrameStack, _Mapping]]] = ...) -> None: ...
 
 class TableStats(_message.Message):
     __slots__ = ["bytes", "capacity", "epoch", "epoch_left", "fallback_served", "fresh_dropped", "fresh_queued", "fresh_served", "inserted", "name", "sampled", "sampler_wait_seconds", "size", "streams", "views", "waiting_samplers", "waiting_writers", "writer_wait_seconds", "writes_refused"]
