@@ -25,6 +25,8 @@ inline constexpr size_t kMaxStreams = 100'000;
 inline constexpr size_t kMaxTables = 1024;
 // In a table, with its default one.
 inline constexpr size_t kMaxViews = 64;
+inline constexpr int64_t kMaxStackedFrames = 64;
+inline constexpr int64_t kMaxReturnSteps = 4096;
 inline constexpr size_t kMaxDefaultsBytes = size_t{1} << 20;
 inline constexpr size_t kMaxParameterSets = 1024;
 inline constexpr size_t kMaxShards = 1024;

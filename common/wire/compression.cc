@@ -21,43 +21,49 @@ size_t Bound(v1::Codec codec, size_t size) {
                                 : ZSTD_compressBound(size);
 }
 
-size_t Compress(v1::Codec codec, const Bytes& plain, char* out, size_t room) {
+size_t Compress(v1::Codec codec, absl::string_view plain, char* out, size_t room) {
   if (codec == v1::CODEC_LZ4) {
-    return LZ4_compress_default(plain.data, out, static_cast<int>(plain.size),
+    return LZ4_compress_default(plain.data(), out, static_cast<int>(plain.size()),
                                 static_cast<int>(room));
   }
   thread_local const std::unique_ptr<ZSTD_CCtx, size_t (*)(ZSTD_CCtx*)> context(ZSTD_createCCtx(),
                                                                                 ZSTD_freeCCtx);
-  return ZSTD_compressCCtx(context.get(), out, room, plain.data, plain.size, kZstdLevel);
+  return ZSTD_compressCCtx(context.get(), out, room, plain.data(), plain.size(), kZstdLevel);
 }
 
-bool Decompress(v1::Codec codec, const Bytes& packed, char* out, size_t size) {
+}  // namespace
+
+void AppendCompressed(v1::Codec codec, absl::string_view plain, std::string& out) {
+  const size_t start = out.size();
+  const size_t room = Bound(codec, plain.size());
+  out.resize(start + room);
+  const size_t size = Compress(codec, plain, &out[start], room);
+  RR_CHECK(size > 0 && size <= room);
+  out.resize(start + size);
+}
+
+bool Decompress(v1::Codec codec, absl::string_view packed, char* out, size_t size) {
   if (codec == v1::CODEC_LZ4) {
-    return std::cmp_equal(LZ4_decompress_safe(packed.data, out, static_cast<int>(packed.size),
+    return std::cmp_equal(LZ4_decompress_safe(packed.data(), out, static_cast<int>(packed.size()),
                                               static_cast<int>(size)),
                           size);
   }
   thread_local const std::unique_ptr<ZSTD_DCtx, size_t (*)(ZSTD_DCtx*)> context(ZSTD_createDCtx(),
                                                                                 ZSTD_freeDCtx);
   return codec == v1::CODEC_ZSTD &&
-         ZSTD_decompressDCtx(context.get(), out, size, packed.data, packed.size) == size;
+         ZSTD_decompressDCtx(context.get(), out, size, packed.data(), packed.size()) == size;
 }
-
-}  // namespace
 
 Tensor CompressRows(const Tensor& column, v1::Codec codec) {
   const int64_t rows = column.shape()[0];
   const size_t row_bytes = rows == 0 ? 0 : column.bytes().size() / rows;
-  const size_t room = Bound(codec, row_bytes);
-  Buffer scratch(room);
   std::string packed(rows * sizeof(uint32_t), 0);
   for (int64_t row = 0; row < rows; ++row) {
-    const size_t size = Compress(codec, column.bytes().Slice(row * row_bytes, row_bytes).Flatten(),
-                                 scratch.data(), room);
-    RR_CHECK(size > 0 && size <= room);
-    const auto length = static_cast<uint32_t>(size);
+    const size_t start = packed.size();
+    AppendCompressed(codec, column.bytes().Slice(row * row_bytes, row_bytes).Flatten().view(),
+                     packed);
+    const auto length = static_cast<uint32_t>(packed.size() - start);
     std::memcpy(&packed[row * sizeof(length)], &length, sizeof(length));
-    packed.append(scratch.data(), size);
   }
   return {DType::kBytes, {rows}, Bytes::Own(std::move(packed))};
 }
@@ -75,7 +81,7 @@ absl::StatusOr<Tensor> DecompressRows(const Tensor& packed, v1::Codec codec, DTy
   const size_t row_bytes = size / packed.num_elements();
   Buffer plain(size);
   for (char* out = plain.data(); const Bytes& row : packed.texts()) {
-    if (!Decompress(codec, row, out, row_bytes))
+    if (!Decompress(codec, row.view(), out, row_bytes))
       return absl::DataLossError("a compressed record is damaged");
     out += row_bytes;
   }

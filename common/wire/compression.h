@@ -2,6 +2,8 @@
 
 // Tensors compressed record by record, so that any slice of them can be had without the rest.
 
+#include <string>
+
 #include "absl/status/statusor.h"
 #include "common/tensor/tensor.h"
 #include "replayring/v1/tensor.pb.h"
@@ -14,5 +16,9 @@ Tensor CompressRows(const Tensor& column, v1::Codec codec);
 // Each element becomes a tensor of exactly this dtype and shape. Bad bytes are an error.
 absl::StatusOr<Tensor> DecompressRows(const Tensor& packed, v1::Codec codec, DType dtype,
                                       const Shape& shape);
+
+// The same for one value. The second returns false unless `packed` expands to exactly `size` bytes.
+void AppendCompressed(v1::Codec codec, absl::string_view plain, std::string& out);
+bool Decompress(v1::Codec codec, absl::string_view packed, char* out, size_t size);
 
 }  // namespace replayring

@@ -48,7 +48,7 @@ disk::Checkpoint Checkpointer::Snapshot() {
     const auto& snapshot = *checkpoint.add_tables() = TakeSnapshot(*table, log_, unsaved_);
     for (const disk::Checkpoint::Stream& stream : snapshot.streams()) {
       const StreamKey key{table->id(), stream.serial()};
-      live_[key] = {stream.oldest(), stream.end()};
+      live_[key] = {stream.oldest() - stream.kept_before_oldest(), stream.end()};
       if (!saves_everything_) continue;
       unsaved_.records[key] = {live_[key]};
       unsaved_.weights[key] = {live_[key]};

@@ -104,8 +104,8 @@ absl::Status Recovery::CompleteStreams(const disk::Checkpoint& checkpoint) {
       if (stream == nullptr) continue;
       std::vector<Range>& filled = filled_[{table.id, saved.serial()}];
       filled.push_back({saved.end(), stream->ring.end()});
-      Normalize(filled, stream->held());
-      if (stream->ring.size() > 0 && filled != std::vector{stream->held()}) {
+      Normalize(filled, stream->ring.kept());
+      if (stream->ring.size() > 0 && filled != std::vector{stream->ring.kept()}) {
         RR_RETURN_IF_ERROR(OnHoles(table, *stream, filled));
       } else if (stream->ring.oldest() < saved.end()) {
         for (const auto& view : table.views.all()) view->index().FindTrajectories(*stream);
@@ -114,6 +114,7 @@ absl::Status Recovery::CompleteStreams(const disk::Checkpoint& checkpoint) {
   }
   // The log has made or altered views of records that had no values yet.
   for (const auto& [id, table] : tables_) {
+    RR_RETURN_IF_ERROR(OnFilled(*table));
     table->views.Settle();
     table->TakeDiscarded();
   }

@@ -32,6 +32,8 @@ class Recovery : public Findings {
  protected:
   // For a stream that holds records which no file had. `filled` are those that one did.
   virtual absl::Status OnHoles(TableState& table, Stream& stream, const std::vector<Range>& filled);
+  // For a table whose records have their values.
+  virtual absl::Status OnFilled(TableState& /*table*/) { return {}; }
 
   using States = std::map<uint64_t, std::unique_ptr<TableState>>;
   const States& tables() const { return tables_; }

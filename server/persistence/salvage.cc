@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "server/persistence/manifest.h"
+#include "server/records/frame_sharing.h"
 #include "server/records/record_reader.h"
 
 namespace replayring {
@@ -82,22 +83,49 @@ class Salvager final : public Recovery {
     return Recovery::OnEvent(event, data);
   }
 
+  // Of the records that have their values, those that are held and lack no frame, cut at gaps.
+  static std::vector<Range> Intact(const TableSchema& schema, const Stream& stream,
+                                   const std::vector<Range>& filled) {
+    std::vector<Range> intact;
+    for (const Range& range : filled) {
+      for (int64_t start = std::max(range.start, stream.last_passed_gap); start < range.stop;) {
+        const int64_t stop = stream.PieceFrom(start, range.stop - start).stop;
+        const Range whole =
+            stream.held().Within({FirstSelfContained(schema, stream.ring, start), stop});
+        if (whole.size() > 0) intact.push_back(whole);
+        start = stop;
+      }
+    }
+    return intact;
+  }
+
+  // A write that follows lost events may link to frames that went with them.
+  absl::Status OnFilled(TableState& table) override {
+    for (Stream* stream : table.store.streams().All()) {
+      if (stream->ring.size() == 0) continue;
+      int64_t intact = 0;
+      for (const Range& range : Intact(*table.store.schema(), *stream, {stream->ring.kept()}))
+        intact += range.size();
+      if (intact < stream->ring.size())
+        RR_RETURN_IF_ERROR(OnHoles(table, *stream, {stream->ring.kept()}));
+    }
+    return absl::OkStatus();
+  }
+
   // Copies the intact records into a new stream of the same name, with a gap at each hole.
   absl::Status OnHoles(TableState& table, Stream& stream,
                        const std::vector<Range>& filled) override {
-    constexpr int64_t kPieceBytes = int64_t{16} << 20;
+    constexpr size_t kPieceBytes = size_t{16} << 20;
     RecordStore& store = table.store;
-    const int64_t step = 1 + kPieceBytes / (store.record_bytes() + 1);
+    const size_t record_bytes =
+        std::max(store.record_bytes(), store.schema()->declared.record_bytes());
+    const auto step = static_cast<int64_t>(1 + kPieceBytes / (record_bytes + 1));
     std::vector<std::pair<Chunk, bool>> pieces;
-    const auto gaps = stream.gaps.items();
-    for (const Range& range : filled) {
-      for (Range piece{range.start, range.start}; piece.stop < range.stop;) {
-        const auto gap = std::ranges::upper_bound(gaps, piece.stop);
-        piece = {piece.stop,
-                 std::min({piece.stop + step, range.stop, gap == gaps.end() ? range.stop : *gap})};
-        pieces.emplace_back(
-            Copy(table, {stream.slot, piece}),
-            piece.start == range.start || std::ranges::binary_search(gaps, piece.start));
+    for (const Range& range : Intact(*store.schema(), stream, filled)) {
+      for (int64_t start = range.start; start < range.stop; start += step) {
+        RR_ASSIGN_OR_RETURN(Chunk chunk,
+                            Copy(table, {stream.slot, range.Within({start, start + step})}));
+        pieces.emplace_back(std::move(chunk), start == range.start);
       }
     }
     const std::string name = stream.name;
@@ -117,12 +145,18 @@ class Salvager final : public Recovery {
     return absl::OkStatus();
   }
 
-  static Chunk Copy(TableState& table, const Slice& slice) {
+  // The chunk links to no frame outside itself.
+  static absl::StatusOr<Chunk> Copy(TableState& table, const Slice& slice) {
     const auto& schema = table.store.schema();
     RecordReader reader(schema, schema->stored.AllFields(), 1, slice.records.size());
     reader.Add(table.store, {&slice, 1});
-    Chunk chunk(std::move(reader).Finish(), {{0, slice.records.size()}}, 0);
+    RR_ASSIGN_OR_RETURN(std::vector<Tensor> columns, std::move(reader).Finish());
+    Chunk chunk(std::move(columns), {{0, slice.records.size()}}, 0);
     chunk.imported = true;
+    Stream empty{};
+    const Placement placement{&empty, 0, chunk.rows()};
+    RR_RETURN_IF_ERROR(FrameSharing(schema, {&placement, 1}).ApplyTo(chunk).status());
+    chunk.ForgetWhole();
     return chunk;
   }
 

@@ -134,6 +134,8 @@ bool IsValidStream(const disk::Checkpoint::Stream& stream, const disk::Checkpoin
                        table.arrivals()))
       return false;
   }
+  const int64_t reach = held.size() > 0 ? std::min(held.start, kMaxStackedFrames) : 0;
+  if (stream.kept_before_oldest() < 0 || stream.kept_before_oldest() > reach) return false;
   const Numbers& gaps = stream.gaps();
   return std::ranges::is_sorted(gaps) &&
          (gaps.empty() || (gaps[0] > held.start && *gaps.rbegin() <= held.stop)) &&

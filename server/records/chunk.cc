@@ -70,6 +70,16 @@ const absl::StatusOr<std::vector<double>>& Chunk::WeightsOf(const ViewDefinition
   return weights.values;
 }
 
+const Tensor& Chunk::Whole(size_t field) {
+  return whole_.try_emplace(field, sources[field].tensor()).first->second;
+}
+
+void Chunk::Replace(size_t field, Tensor stored) {
+  if (IsText(stored.dtype()) && !IsText(sources[field].tensor().dtype()))
+    text_fields_.push_back(field);
+  sources[field] = ColumnSource(std::move(stored));
+}
+
 size_t Chunk::bytes() const {
   size_t bytes = 0;
   for (const ColumnSource& source : sources) bytes += source.tensor().bytes().size();

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <list>
+#include <map>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -21,7 +22,16 @@ class Chunk {
     int64_t count;
   };
 
-  // `columns` are those of the schema's stored fields, and have as many rows as the runs.
+  struct StreamEnd {
+    uint64_t serial;
+    int64_t position;
+    // Whether a record that is held comes right before it.
+    bool has_newest;
+    bool operator==(const StreamEnd&) const = default;
+  };
+
+  // `columns` are those of the schema's stored fields, and have as many rows as the runs. Those of
+  // shared frames may instead be whole, until FrameSharing has replaced them.
   Chunk(std::vector<Tensor> columns, std::vector<Run> runs, uint64_t sequence);
   // The same from columns of the declared fields, which it checks, compresses and prepares.
   static absl::StatusOr<Chunk> FromWriter(const std::shared_ptr<const Definition>& table,
@@ -41,6 +51,11 @@ class Chunk {
   // The PriorityWeights of its priority_key. Empty if it has none.
   const absl::StatusOr<std::vector<double>>& WeightsOf(const ViewDefinition& view) const;
 
+  // A field's column as it was given, and the one that is stored in its place.
+  const Tensor& Whole(size_t field);
+  void Replace(size_t field, Tensor stored);
+  void ForgetWhole() { whole_.clear(); }
+
   int64_t rows() const { return sources[0].tensor().shape()[0]; }
   size_t bytes() const;
   size_t TextBytes(int64_t first_row, int64_t count) const {
@@ -55,6 +70,8 @@ class Chunk {
   std::vector<ColumnSource> sources;
   // Its records are neither queued as fresh nor paced.
   bool imported = false;
+  // For each placement, where its stream ended when the chunk's frames were linked to it.
+  std::vector<StreamEnd> linked_to;
 
  private:
   struct Weights {
@@ -69,6 +86,7 @@ class Chunk {
   void AddColumn(Tensor column);
 
   std::vector<size_t> text_fields_;
+  std::map<size_t, Tensor> whole_;
   std::shared_ptr<const Definition> prepared_for_;
   // The defaults of such keys.
   mutable std::list<ColumnSource> coming_;

@@ -42,7 +42,7 @@ absl::Status DefaultColumns::Fill(uint64_t serial, Range held, MemoryUse use) {
 }
 
 absl::Status DefaultColumns::MoveInto(uint64_t serial, Ring& ring, MemoryUse use) {
-  RR_RETURN_IF_ERROR(Fill(serial, ring.held(), use));
+  RR_RETURN_IF_ERROR(Fill(serial, ring.kept(), use));
   for (Column& column : streams_[serial].columns) ring.AddColumn(std::move(column));
   streams_.erase(serial);
   return absl::OkStatus();

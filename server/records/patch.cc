@@ -67,6 +67,10 @@ absl::Status Patch::AddField(const Key& key, const Tensor& values) {
   const Schema& schema = schema_->declared;
   const std::optional<size_t> index = schema.IndexOf(key);
   if (!index) return schema.Unknown(key);
+  if (schema_->unpatchable.contains(*index)) {
+    return Error(Reason::kBadRequest, "key ", KeyName(key),
+                 " is in next_of or frame_stack, so it cannot be patched");
+  }
   RR_ASSIGN_OR_RETURN(Tensor column, schema.Column(*index, values, {std::ssize(handles_)}));
   const ColumnSource& source = sources_.emplace_back(std::move(column));
   fields_.push_back(*index);
@@ -240,7 +244,8 @@ absl::StatusOr<Outcomes> Patch::ApplyTo(RecordStore& store, StepLock& lock) cons
   });
   if (versioned_) {
     RecordReader versions = ReadRecords(store, std::span(fields_).last(1), hits, lock);
-    lock.Unlocked([&] { KeepNewerVersions(std::move(versions).Finish()[0], hits, outcomes); });
+    lock.Unlocked(
+        [&] { KeepNewerVersions(std::move(versions).Finish()->front(), hits, outcomes); });
   }
   if (hits.empty()) return outcomes;
 
@@ -248,7 +253,7 @@ absl::StatusOr<Outcomes> Patch::ApplyTo(RecordStore& store, StepLock& lock) cons
   if (element_mask_) {
     RecordReader stored = ReadRecords(store, masked_fields(), InOrderOfRow(hits), lock);
     RR_RETURN_IF_ERROR(CheckBatchBytes("the records under the mask", stored.bytes()));
-    lock.Unlocked([&] { blended = Blend(std::move(stored).Finish()); });
+    lock.Unlocked([&] { blended = Blend(*std::move(stored).Finish()); });
     RR_RETURN_IF_ERROR(blended.status());
   }
   std::vector<Overwrite::Target> targets;

@@ -45,8 +45,8 @@ void RecordStore::Redefine(std::shared_ptr<const Definition> next,
   if (columns) {
     for (Stream* stream : streams_.All()) {
       RR_CHECK(columns->MoveInto(stream->serial, stream->ring, MemoryUse::Admitted()).ok());
+      text_bytes_ += stream->ring.kept().size() * columns->text_bytes();
     }
-    text_bytes_ += size_ * columns->text_bytes();
   }
   if (const int64_t capacity = options().stream_capacity();
       capacity < before->options().stream_capacity()) {
@@ -144,10 +144,16 @@ absl::Status RecordStore::Stage(const Chunk& chunk, std::span<const Placement> p
     stage(stream->ring, first_row + growth, count - growth, replacement);
   }
   if (!grouped.empty()) copies.Run();
-  if (!status.ok()) {
-    for (const Placement& placement : placements) placement.stream->ring.Abandon();
-  }
+  if (!status.ok()) Abandon(placements);
   return status;
+}
+
+void RecordStore::Abandon(std::span<const Placement> placements) {
+  for (const Placement& placement : placements) {
+    Stream& stream = *placement.stream;
+    stream.ring.Abandon();
+    if (stream.ring.size() == 0) Evict(stream, stream.ring.end());
+  }
 }
 
 void RecordStore::Commit(const Chunk& chunk, std::span<const Placement> placements) {
@@ -182,9 +188,13 @@ void RecordStore::CommitRows(const Chunk& chunk, const Placement& rows) {
 }
 
 void RecordStore::Evict(Stream& stream, int64_t position) {
-  if (text_bytes_ > 0) text_bytes_ -= stream.ring.TextBytes({0, position});
-  size_ -= position - stream.ring.oldest();
-  stream.ring.EvictBefore(position);
+  Ring& ring = stream.ring;
+  const bool has_later = position < ring.end() + ring.staged();
+  const int64_t first_kept =
+      std::max(ring.kept().start, position - (has_later ? schema()->reach : 0));
+  if (text_bytes_ > 0) text_bytes_ -= ring.TextBytes({0, first_kept});
+  size_ -= position - ring.oldest();
+  ring.EvictBefore(position, first_kept);
   for (RecordObserver* observer : observers_) observer->OnEvict(stream.slot, position);
   eviction_order_.DropBefore(stream.slot, position);
   PassGaps(stream);
@@ -220,7 +230,7 @@ std::vector<Stream*> RecordStore::TakeUnloggedEvictions() {
 }
 
 void RecordStore::Empty(Stream& stream) {
-  if (text_bytes_ > 0) text_bytes_ -= stream.ring.TextBytes(stream.held());
+  if (text_bytes_ > 0) text_bytes_ -= stream.ring.TextBytes(stream.ring.kept());
   size_ -= stream.ring.size();
   discarded_.push_back(stream.ring.TakeAll());
   eviction_order_.DropBefore(stream.slot, stream.ring.end());
@@ -258,6 +268,8 @@ void RecordStore::Save(disk::Checkpoint::Table& table) const {
     saved.set_serial(stream->serial);
     saved.set_oldest(stream->ring.oldest());
     saved.set_end(stream->ring.end());
+    if (stream->ring.size() > 0)
+      saved.set_kept_before_oldest(stream->ring.oldest() - stream->ring.kept().start);
     saved.mutable_gaps()->Add(stream->gaps.items().begin(), stream->gaps.items().end());
     saved.set_oldest_follows_gap(stream->ring.oldest() > 0 && stream->oldest_follows_gap());
     saved.set_writer_id(stream->owner.writer_id);
@@ -283,10 +295,11 @@ absl::Status RecordStore::Restore(const disk::Checkpoint::Table& table) {
   for (const disk::Checkpoint::Stream& saved : table.streams()) {
     Stream& stream = Add(saved.name(), saved.serial());
     RR_RETURN_IF_ERROR(stream.ring.Reserve(schema() != nullptr ? &schema()->stored : nullptr,
-                                           required, {saved.oldest(), saved.end()}, pool_));
+                                           required, {saved.oldest(), saved.end()},
+                                           saved.oldest() - saved.kept_before_oldest(), pool_));
     if (defaults) {
       RR_RETURN_IF_ERROR(defaults->MoveInto(stream.serial, stream.ring, MemoryUse::Growth()));
-      text_bytes_ += stream.ring.size() * defaults->text_bytes();
+      text_bytes_ += stream.ring.kept().size() * defaults->text_bytes();
     }
     if (saved.oldest_follows_gap()) stream.last_passed_gap = saved.oldest();
     size_ += stream.ring.size();

@@ -75,6 +75,8 @@ class RecordStore {
   absl::Status Stage(const Chunk& chunk, std::span<const Placement> placements,
                      DeferredCopies& copies);
   void Commit(const Chunk& chunk, std::span<const Placement> placements);
+  // In place of the second.
+  void Abandon(std::span<const Placement> placements);
 
   void Evict(Stream& stream, int64_t position);
   // Evicts the table's oldest records until it is within its limits.

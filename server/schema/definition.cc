@@ -29,10 +29,12 @@ absl::StatusOr<ViewDefinition> DefineView(const disk::Definition::View& saved,
   view.fingerprint = FingerprintOfParts(view.options);
   if (table.schema == nullptr) return view;
   const v1::TableOptions& limits = table.options();
-  const size_t slice_bytes = table.schema->declared.record_bytes() * SliceLength(view.options);
+  const size_t slice_bytes =
+      table.schema->declared.record_bytes() * (SliceLength(view.options) + table.schema->reach);
   if (limits.has_max_bytes() && std::cmp_less(limits.max_bytes(), slice_bytes)) {
     return Error(Reason::kSchemaMismatch, "max_bytes is ", limits.max_bytes(),
-                 ", less than one slice of ", slice_bytes, " bytes");
+                 ", less than one slice of ", slice_bytes, " bytes",
+                 table.schema->reach > 0 ? " with the records whose frames it may repeat" : "");
   }
   RR_ASSIGN_OR_RETURN(view.schema, ViewSchema::Create(table.schema, view.options));
   return view;
@@ -80,7 +82,7 @@ absl::StatusOr<std::shared_ptr<const Definition>> Definition::Become(disk::Defin
   for (const auto& view : definition->views) {
     const auto before = Find(view->name);
     if (before == nullptr || before->schema->boundaries == view->schema->boundaries) continue;
-    if (FindBoundaries(definition->schema->declared, before->options).value_or(BoundaryColumns()) !=
+    if (FindBoundaries(*definition->schema, before->options).value_or(BoundaryColumns()) !=
         before->schema->boundaries) {
       return InView(view->name, Error(Reason::kBadOptions,
                                       "a new key would become a boundary key, "

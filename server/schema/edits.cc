@@ -18,7 +18,8 @@ using SavedView = disk::Definition::View;
 using Option = google::protobuf::FieldDescriptor;
 
 constexpr const char* kStorageOptions[] = {"stream_capacity", "max_records", "max_bytes",
-                                           "compression", "defaults"};
+                                           "compression",     "defaults",    "next_of",
+                                           "frame_stack"};
 
 // Null if there is none.
 const Option* OptionNamed(const std::string& name) {
@@ -64,6 +65,8 @@ void ClearLeftovers(v1::TableOptions& options, const std::vector<std::string>& c
     clear({"slice_len", "cross_episodes", "strict_length", "span_left", "span_right",
            "truncated_key", "init_key"});
   }
+  if (is_changed("cross_episodes") && options.cross_episodes())
+    clear({"end_key", "end_keys", "traj_key"});
   if (is_changed("end_key") && options.has_end_key()) clear({"end_keys"});
   if (is_changed("end_keys") && !options.end_keys().empty()) clear({"end_key"});
   if (!options.has_samples_per_insert()) clear({"ratio_tolerance"});
@@ -89,8 +92,7 @@ absl::Status AddDefaults(v1::TableOptions& options, const v1::TableOptions& adde
 }
 
 v1::TableOptions InheritBoundaries(v1::TableOptions view, const v1::TableOptions& table) {
-  if (!HasBoundaries(view) || view.has_end_key() || !view.end_keys().empty() || view.has_traj_key())
-    return view;
+  if (view.cross_episodes() || NamesBoundaries(view)) return view;
   if (table.has_end_key()) *view.mutable_end_key() = table.end_key();
   if (table.has_traj_key()) *view.mutable_traj_key() = table.traj_key();
   *view.mutable_end_keys() = table.end_keys();
@@ -196,9 +198,10 @@ absl::StatusOr<v1::TableOptions> NormalizeView(v1::TableOptions options,
 }
 
 absl::Status CheckSameStorage(const v1::TableOptions& before, const v1::TableOptions& after) {
-  if (!AgreeOn(before, after, "compression")) {
-    return Error(Reason::kBadOptions, "compression cannot be altered: it is ",
-                 DescribeValue(before, *OptionNamed("compression")));
+  for (const char* name : {"compression", "next_of", "frame_stack"}) {
+    if (AgreeOn(before, after, name)) continue;
+    return Error(Reason::kBadOptions, name, " cannot be altered: it is ",
+                 DescribeValue(before, *OptionNamed(name)));
   }
   const auto differ =
       std::ranges::mismatch(before.defaults(), after.defaults(), [](const auto& a, const auto& b) {

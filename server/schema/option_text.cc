@@ -27,6 +27,14 @@ std::string DescribeDefault(const v1::TableOptions::Default& entry) {
                 : absl::StrFormat(" with the hash %x", XXH3_64bits(bytes.data(), bytes.size())));
 }
 
+template <typename Entries, typename Describe>
+std::string DescribeMap(const Entries& entries, Describe describe) {
+  const auto write = [&](std::string* out, const auto& entry) {
+    absl::StrAppend(out, KeyName(DecodeKey(entry.key())), ": ", describe(entry));
+  };
+  return absl::StrCat("{", absl::StrJoin(entries, ", ", write), "}");
+}
+
 }  // namespace
 
 const char* CodecName(v1::Codec codec) { return codec == v1::CODEC_LZ4 ? "lz4" : "zstd"; }
@@ -35,10 +43,18 @@ std::string DescribeValue(const v1::TableOptions& options,
                           const google::protobuf::FieldDescriptor& field) {
   const google::protobuf::Reflection& reflection = *v1::TableOptions::GetReflection();
   if (field.number() == v1::TableOptions::kCompressionFieldNumber) {
-    const auto write = [](std::string* out, const v1::TableOptions::Compression& entry) {
-      absl::StrAppend(out, KeyName(DecodeKey(entry.key())), ": ", CodecName(entry.codec()));
-    };
-    return absl::StrCat("{", absl::StrJoin(options.compression(), ", ", write), "}");
+    return DescribeMap(options.compression(),
+                       [](const auto& entry) { return CodecName(entry.codec()); });
+  }
+  if (field.number() == v1::TableOptions::kNextOfFieldNumber) {
+    return DescribeMap(options.next_of(), [](const auto& entry) {
+      return entry.of().path().empty() ? "the keys like its own" : KeyName(DecodeKey(entry.of()));
+    });
+  }
+  if (field.number() == v1::TableOptions::kFrameStackFieldNumber) {
+    return DescribeMap(options.frame_stack(), [](const auto& entry) {
+      return absl::StrCat(entry.count(), " along axis ", entry.axis());
+    });
   }
   if (field.number() == v1::TableOptions::kDefaultsFieldNumber) {
     // The order in which they were added makes no difference.

@@ -64,21 +64,45 @@ absl::Status CheckKeys(const v1::TableOptions& o) {
   return CheckKeyOption("truncated_key", !o.truncated_key().path().empty(), o.truncated_key());
 }
 
-absl::Status NormalizeCompression(v1::TableOptions& o) {
+// For an option that maps keys to something.
+template <typename Entry>
+absl::Status SortByKey(const char* name, google::protobuf::RepeatedPtrField<Entry>& entries) {
   RR_RETURN_IF_ERROR(
-      CheckRange<size_t>("the number of compressed keys", o.compression_size(), 0, kMaxLeaves));
-  std::map<Key, v1::TableOptions::Compression> by_key;
-  for (const v1::TableOptions::Compression& entry : o.compression()) {
-    RR_RETURN_IF_ERROR(CheckKeyOption("compression", true, entry.key()));
+      WithContext(CheckRange<size_t>("the number of keys", entries.size(), 0, kMaxLeaves), name));
+  std::map<Key, Entry> by_key;
+  for (const Entry& entry : entries) {
+    RR_RETURN_IF_ERROR(CheckKeyOption(name, true, entry.key()));
     const Key key = DecodeKey(entry.key());
-    if (entry.codec() != v1::CODEC_LZ4 && entry.codec() != v1::CODEC_ZSTD) {
-      return Refuse("compression: key ", KeyName(key), " needs lz4 or zstd");
-    }
     if (!by_key.emplace(key, entry).second)
-      return Refuse("compression: key ", KeyName(key), " is given twice");
+      return Refuse(name, ": key ", KeyName(key), " is given twice");
   }
-  o.clear_compression();
-  for (auto& [key, entry] : by_key) *o.add_compression() = std::move(entry);
+  entries.Clear();
+  for (auto& [key, entry] : by_key) *entries.Add() = std::move(entry);
+  return absl::OkStatus();
+}
+
+absl::Status NormalizeCompression(v1::TableOptions& o) {
+  RR_RETURN_IF_ERROR(SortByKey("compression", *o.mutable_compression()));
+  for (const v1::TableOptions::Compression& entry : o.compression()) {
+    if (entry.codec() != v1::CODEC_LZ4 && entry.codec() != v1::CODEC_ZSTD) {
+      return Refuse("compression: key ", KeyName(DecodeKey(entry.key())), " needs lz4 or zstd");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status NormalizeFrames(v1::TableOptions& o) {
+  RR_RETURN_IF_ERROR(SortByKey("next_of", *o.mutable_next_of()));
+  for (v1::TableOptions::NextOf& twins : *o.mutable_next_of()) {
+    if (twins.of().path().empty()) twins.clear_of();
+    RR_RETURN_IF_ERROR(CheckKeyOption("next_of", twins.has_of(), twins.of()));
+  }
+  RR_RETURN_IF_ERROR(SortByKey("frame_stack", *o.mutable_frame_stack()));
+  for (const v1::TableOptions::FrameStack& stack : o.frame_stack()) {
+    RR_RETURN_IF_ERROR(WithContext(
+        CheckRange<int64_t>("the number of frames", stack.count(), 1, kMaxStackedFrames),
+        "frame_stack: key " + KeyName(DecodeKey(stack.key()))));
+  }
   return absl::OkStatus();
 }
 
@@ -126,7 +150,6 @@ absl::Status RefuseBoundaryKeys(const v1::TableOptions& o, const char* because) 
 
 absl::Status CheckTransitions(const v1::TableOptions& o) {
   const char* const because = "needs slice_len: without it the table serves single transitions";
-  RR_RETURN_IF_ERROR(RefuseBoundaryKeys(o, because));
   RR_RETURN_IF_ERROR(RefuseSliceOptions(o, because));
   return RefuseGiven({{"pad_output", o.pad_output()},
                       {"fresh=True", o.fresh()},
@@ -230,6 +253,7 @@ absl::StatusOr<v1::TableOptions> NormalizeOptions(v1::TableOptions options) {
   options.DiscardUnknownFields();
   RR_RETURN_IF_ERROR(CheckKeys(options));
   RR_RETURN_IF_ERROR(NormalizeCompression(options));
+  RR_RETURN_IF_ERROR(NormalizeFrames(options));
   RR_RETURN_IF_ERROR(CheckDefaults(options));
   if (options.episodes()) RR_RETURN_IF_ERROR(CheckEpisodes(options));
   if (ServesTransitions(options)) RR_RETURN_IF_ERROR(CheckTransitions(options));

@@ -34,6 +34,9 @@ inline bool HasBoundaries(const v1::TableOptions& options) {
   return !ServesTransitions(options) && !options.cross_episodes();
 }
 
+inline bool NamesBoundaries(const v1::TableOptions& options) {
+  return options.has_end_key() || !options.end_keys().empty() || options.has_traj_key();
+}
 inline bool HasTableLimit(const v1::TableOptions& options) {
   return options.has_max_records() || options.has_max_bytes();
 }

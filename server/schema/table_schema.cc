@@ -32,16 +32,63 @@ absl::StatusOr<Schema> WithoutKeysOf(const std::vector<Field>& optional, const S
   return Error(Reason::kSchemaMismatch, "a record needs at least one key without a default");
 }
 
+absl::Status CannotCompress(const Key& key) {
+  return Error(Reason::kSchemaMismatch, "compression: key ", KeyName(key),
+               " must be several numbers, and no boundary or mark");
+}
+
+absl::Status ChooseGroups(const v1::TableOptions& options, TableSchema& schema) {
+  RR_ASSIGN_OR_RETURN(const std::vector<FrameGroup> groups,
+                      FindFrameGroups(schema.declared, schema.required.fields().size(), options));
+  for (const auto& twins : options.next_of()) schema.next_keys.push_back(DecodeKey(twins.key()));
+  for (const FrameGroup& group : groups) {
+    schema.unpatchable.insert({group.field, group.next.value_or(group.field)});
+    if (!IsWorthSharing(group, schema.declared)) continue;
+    schema.shared.push_back(group);
+    schema.reach = std::max(schema.reach, group.reach());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ChooseCodecs(const v1::TableOptions& options, TableSchema& schema) {
+  schema.codecs.resize(schema.declared.fields().size());
+  for (const v1::TableOptions::Compression& compression : options.compression()) {
+    RR_ASSIGN_OR_RETURN(const size_t index,
+                        RequireKey(schema.declared, "compression", compression.key()));
+    const Field& field = schema.declared.fields()[index];
+    if (IsText(field.dtype) || field.elements() <= 1) return CannotCompress(field.key);
+    const FrameGroup* group = schema.GroupOf(index);
+    v1::Codec& codec =
+        group != nullptr ? schema.shared[group - schema.shared.data()].codec : schema.codecs[index];
+    if (codec != v1::CODEC_UNSPECIFIED && codec != compression.codec()) {
+      return Error(Reason::kSchemaMismatch, "compression: key ", KeyName(field.key),
+                   " must have the codec of its twin");
+    }
+    codec = compression.codec();
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Schema> StoredFields(const TableSchema& schema) {
+  std::vector<Field> fields = schema.declared.fields();
+  for (size_t i = 0; i < fields.size(); ++i) {
+    if (schema.codecs[i] != v1::CODEC_UNSPECIFIED) fields[i] = {fields[i].key, DType::kBytes, {}};
+  }
+  for (const FrameGroup& group : schema.shared) {
+    fields[group.field] = {fields[group.field].key, DType::kBytes, {}};
+    if (group.next) fields[*group.next] = {fields[*group.next].key, DType::kUint8, {0}};
+  }
+  const auto first_optional = fields.begin() + std::ssize(schema.required.fields());
+  RR_ASSIGN_OR_RETURN(const Schema required, Schema::Create({fields.begin(), first_optional},
+                                                            *schema.required.structure().Empty()));
+  return required.With({first_optional, fields.end()});
+}
+
 }  // namespace
 
 absl::StatusOr<size_t> RequireKey(const Schema& schema, const char* option, const v1::Key& key) {
   if (const std::optional<size_t> index = schema.IndexOf(DecodeKey(key))) return *index;
   return WithContext(schema.Unknown(DecodeKey(key)), option);
-}
-
-absl::Status CannotCompress(const Key& key) {
-  return Error(Reason::kSchemaMismatch, "compression: key ", KeyName(key),
-               " must be several numbers, and no boundary or mark");
 }
 
 absl::StatusOr<std::shared_ptr<const TableSchema>> TableSchema::Create(
@@ -60,23 +107,14 @@ absl::StatusOr<std::shared_ptr<const TableSchema>> TableSchema::Create(
                  "the defaults do not fit into the schema: ", declared.status().message());
   }
 
-  std::vector<Field> fields = declared->fields();
-  std::vector<v1::Codec> codecs(fields.size());
-  for (const v1::TableOptions::Compression& compression : options.compression()) {
-    RR_ASSIGN_OR_RETURN(const size_t index,
-                        RequireKey(*declared, "compression", compression.key()));
-    Field& field = fields[index];
-    if (IsText(field.dtype) || field.elements() <= 1) return CannotCompress(field.key);
-    codecs[index] = compression.codec();
-    field = {field.key, DType::kBytes, {}};
-  }
-  const auto first_optional = fields.begin() + std::ssize(required.fields());
-  RR_ASSIGN_OR_RETURN(Schema stored, Schema::Create({fields.begin(), first_optional},
-                                                    *offered.structure().Empty()));
-  RR_ASSIGN_OR_RETURN(stored, stored.With({first_optional, fields.end()}));
-  const uint64_t fingerprint = Fingerprint(*declared);
-  TableSchema schema{std::move(required), *std::move(declared), std::move(stored),
-                     std::move(codecs),   std::move(defaults),  fingerprint};
+  TableSchema schema{.required = std::move(required),
+                     .declared = *declared,
+                     .stored = *declared,
+                     .defaults = std::move(defaults),
+                     .fingerprint = Fingerprint(*declared)};
+  RR_RETURN_IF_ERROR(ChooseGroups(options, schema));
+  RR_RETURN_IF_ERROR(ChooseCodecs(options, schema));
+  RR_ASSIGN_OR_RETURN(schema.stored, StoredFields(schema));
   RR_RETURN_IF_ERROR(WithContext(schema.CheckFits(offered), "defaults"));
   return std::make_shared<const TableSchema>(std::move(schema));
 }
@@ -106,9 +144,25 @@ absl::StatusOr<Tensor> RepeatDefault(const Tensor& value, int64_t rows) {
   return value.Repeat(rows);
 }
 
+const FrameGroup* TableSchema::GroupOf(size_t field) const {
+  const auto found =
+      std::ranges::find_if(shared, [&](const FrameGroup& group) { return group.Contains(field); });
+  return found != shared.end() ? &*found : nullptr;
+}
+
+absl::Status TableSchema::CheckIsPlain(size_t field) const {
+  const Key& key = declared.fields()[field].key;
+  if (codecs[field] != v1::CODEC_UNSPECIFIED) return CannotCompress(key);
+  if (GroupOf(field) == nullptr) return absl::OkStatus();
+  return Error(Reason::kSchemaMismatch, "key ", KeyName(key),
+               " is in next_of or frame_stack, so it can be no boundary or mark");
+}
+
 std::vector<Tensor> TableSchema::Compress(std::vector<Tensor> columns) const {
-  if (std::ranges::count(codecs, v1::CODEC_UNSPECIFIED) == std::ssize(codecs)) return columns;
+  if (shared.empty() && std::ranges::count(codecs, v1::CODEC_UNSPECIFIED) == std::ssize(codecs))
+    return columns;
   for (size_t i = 0; i < columns.size(); ++i) {
+    if (GroupOf(i) != nullptr) continue;
     Tensor& column = columns[i];
     // A column that pointed into the message would keep its uncompressed bytes in memory.
     column = codecs[i] == v1::CODEC_UNSPECIFIED
@@ -130,7 +184,11 @@ absl::StatusOr<Tensor> TableSchema::Decompress(size_t field, Tensor column) cons
 }
 
 size_t TableSchema::WorkFor(size_t bytes, int64_t records) const {
-  const auto has = [&](v1::Codec codec) { return std::ranges::count(codecs, codec) > 0; };
+  const auto has = [&](v1::Codec codec) {
+    return std::ranges::count(codecs, codec) +
+               std::ranges::count(shared, codec, &FrameGroup::codec) >
+           0;
+  };
   const size_t work_per_byte = has(v1::CODEC_ZSTD) ? 16 : has(v1::CODEC_LZ4) ? 3 : 1;
   return WorkOfCopying(bytes * work_per_byte, records);
 }

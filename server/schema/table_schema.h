@@ -4,11 +4,13 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/tensor/schema.h"
 #include "replayring/v1/table.pb.h"
+#include "server/schema/frame_group.h"
 
 namespace replayring {
 
@@ -17,7 +19,6 @@ inline size_t WorkOfCopying(size_t bytes, int64_t records) { return bytes + reco
 
 // The field of a key that an option names.
 absl::StatusOr<size_t> RequireKey(const Schema& schema, const char* option, const v1::Key& key);
-absl::Status CannotCompress(const Key& key);
 // A column for the records of a write that lack its key.
 absl::StatusOr<Tensor> RepeatDefault(const Tensor& value, int64_t rows);
 
@@ -34,7 +35,12 @@ struct TableSchema {
   const Tensor& DefaultOf(size_t field) const;
   Tensor StoredDefault(size_t field) const;
 
-  // For the columns of all fields.
+  // Null unless the field's frames are shared.
+  const FrameGroup* GroupOf(size_t field) const;
+  // For a field that serves as a boundary or a mark, and so must be stored as it is.
+  absl::Status CheckIsPlain(size_t field) const;
+
+  // For the columns of all fields. Those with shared frames stay as they are.
   std::vector<Tensor> Compress(std::vector<Tensor> columns) const;
   // These return the column itself if its field is not compressed.
   Tensor Compress(size_t field, Tensor column) const;
@@ -47,12 +53,21 @@ struct TableSchema {
   Schema required;
   // Those, and then the ones with defaults.
   Schema declared;
-  // The same fields, but one that is compressed is a single element of bytes.
+  // The same fields, but one that is compressed is a single element of bytes. So is the first of a
+  // group in `shared`, whose twin then has no bytes.
   Schema stored;
+  // Of whole values. A group in `shared` has its own.
   std::vector<v1::Codec> codecs;
+  std::vector<FrameGroup> shared;
+  // The largest reach among those: so many evicted records of each stream are kept.
+  int reach = 0;
+  // The fields that next_of and frame_stack name, whether or not their frames are worth sharing.
+  std::set<size_t> unpatchable;
+  // The leaves and nodes to which next_of gives the next record's values.
+  std::vector<Key> next_keys;
   std::vector<Tensor> defaults;
   // Of the declared fields. It is never 0.
-  uint64_t fingerprint;
+  uint64_t fingerprint = 0;
 };
 
 }  // namespace replayring

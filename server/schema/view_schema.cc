@@ -103,10 +103,10 @@ absl::StatusOr<size_t> FindPriority(const Schema& schema, const v1::TableOptions
 
 }  // namespace
 
-absl::StatusOr<BoundaryColumns> FindBoundaries(const Schema& schema,
-                                               const v1::TableOptions& options) {
+absl::StatusOr<BoundaryColumns> FindEpisodeEnds(const TableSchema& table,
+                                                const v1::TableOptions& options) {
+  const Schema& schema = table.declared;
   BoundaryColumns columns;
-  if (!HasBoundaries(options)) return columns;
   RR_ASSIGN_OR_RETURN(columns.end_flags, FindEndFlags(schema, options));
   if (options.has_traj_key()) {
     RR_ASSIGN_OR_RETURN(columns.trajectory_id, RequireKey(schema, "traj_key", options.traj_key()));
@@ -116,35 +116,39 @@ absl::StatusOr<BoundaryColumns> FindBoundaries(const Schema& schema,
   }
   if (!columns.trajectory_id && columns.end_flags.empty()) {
     return Error(Reason::kSchemaMismatch, "the table needs a boundary key: one of ",
-                 KeyList({kDone, kTrajectoryIds, kEpisode}),
-                 ", or end_key or traj_key, or cross_episodes to do without. The schema has ",
-                 KeyList(schema.keys()));
+                 KeyList({kDone, kTrajectoryIds, kEpisode}), ", or end_key or traj_key",
+                 options.has_slice_len() ? ", or cross_episodes to do without" : "",
+                 ". The schema has ", KeyList(schema.keys()));
   }
   // TorchRL cuts at this key whatever init_key says.
   columns.init_flag = schema.IndexOf(kIsInit);
   RR_RETURN_IF_ERROR(CheckIsFlag(schema, columns.init_flag));
   for (const size_t index : columns.end_flags) RR_RETURN_IF_ERROR(CheckIsFlag(schema, index));
+  for (const size_t index : columns.All()) RR_RETURN_IF_ERROR(table.CheckIsPlain(index));
   return columns;
+}
+
+absl::StatusOr<BoundaryColumns> FindBoundaries(const TableSchema& table,
+                                               const v1::TableOptions& options) {
+  if (HasBoundaries(options)) return FindEpisodeEnds(table, options);
+  // Transitions need these keys only for n-step returns, but a wrong one should show at once.
+  if (NamesBoundaries(options)) RR_RETURN_IF_ERROR(FindEpisodeEnds(table, options).status());
+  return BoundaryColumns();
 }
 
 absl::StatusOr<ViewSchema> ViewSchema::Create(std::shared_ptr<const TableSchema> table,
                                               const v1::TableOptions& options) {
   const Schema& declared = table->declared;
-  RR_ASSIGN_OR_RETURN(BoundaryColumns boundaries, FindBoundaries(declared, options));
+  RR_ASSIGN_OR_RETURN(BoundaryColumns boundaries, FindBoundaries(*table, options));
   std::optional<size_t> priority;
   if (options.has_priority_key()) {
     RR_ASSIGN_OR_RETURN(priority, FindPriority(declared, options));
   }
   RR_ASSIGN_OR_RETURN(Schema sampled, AddMarks(declared, options));
   RR_ASSIGN_OR_RETURN(const Marks marks, FindMarks(sampled, options));
-  for (size_t index = 0; index < table->codecs.size(); ++index) {
-    if (table->codecs[index] == v1::CODEC_UNSPECIFIED) continue;
-    const Key& key = declared.fields()[index].key;
-    const size_t in_batch = *sampled.IndexOf(key);
-    if (in_batch == marks.truncated || in_batch == marks.done || in_batch == marks.init ||
-        in_batch == marks.mask || boundaries.Contains(index)) {
-      return CannotCompress(key);
-    }
+  for (const std::optional<size_t> mark : {marks.truncated, marks.done, marks.init, marks.mask}) {
+    const auto stored = mark ? declared.IndexOf(sampled.fields()[*mark].key) : std::nullopt;
+    if (stored) RR_RETURN_IF_ERROR(table->CheckIsPlain(*stored));
   }
   return ViewSchema{std::move(table), std::move(sampled), marks, std::move(boundaries), priority};
 }

@@ -9,8 +9,11 @@
 
 namespace replayring {
 
-// None for options by which episodes do not matter.
-absl::StatusOr<BoundaryColumns> FindBoundaries(const Schema& schema,
+// Where episodes end by these options, even if no slices are cut there.
+absl::StatusOr<BoundaryColumns> FindEpisodeEnds(const TableSchema& table,
+                                                const v1::TableOptions& options);
+// The same, but none for options by which episodes do not cut slices.
+absl::StatusOr<BoundaryColumns> FindBoundaries(const TableSchema& table,
                                                const v1::TableOptions& options);
 
 // A table's schema, with the fields that one view's options name looked up.

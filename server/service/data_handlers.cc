@@ -32,6 +32,13 @@ absl::StatusOr<std::vector<Key>> DecodeKeys(
   return keys;
 }
 
+NStep DecodeNStep(const v1::NStep& message) {
+  NStep request{.n = message.n()};
+  if (message.has_gamma()) request.gamma = message.gamma();
+  if (message.has_reward_key()) request.reward_key = DecodeKey(message.reward_key());
+  return request;
+}
+
 absl::StatusOr<Tensor> DecodeNamed(const char* name, const v1::Tensor& message, const Rope& data) {
   absl::StatusOr<Tensor> tensor = DecodeTensor(message, data);
   return tensor.ok() ? tensor : WithContext(tensor.status(), name);
@@ -149,6 +156,7 @@ Attempt<Answer> Serve(const v1::SampleRequest& request, CallContext& context) {
                        .packed_slices = request.packed_slices()};
   if (request.has_at_least()) sample.at_least = request.at_least();
   if (request.has_epoch()) sample.epoch = request.epoch();
+  if (request.has_n_step()) sample.n_step = DecodeNStep(request.n_step());
   RR_ASSIGN_OR_RETURN(sample.keys, DecodeKeys(request.keys()));
   if (request.has_pad_int()) sample.pad_value = request.pad_int();
   if (request.has_pad_float()) sample.pad_value = request.pad_float();

@@ -93,6 +93,16 @@ Rope Gather::JoinTexts() const {
   return joined;
 }
 
+std::vector<absl::string_view> Gather::Texts() const {
+  std::vector<absl::string_view> texts;
+  texts.reserve(rows_);
+  for (const auto& [page, rows] : pages_) {
+    for (int64_t row = rows.start; row < rows.stop; ++row)
+      texts.push_back(page.block != nullptr ? page.Row(row).substr(row_bytes_) : "");
+  }
+  return texts;
+}
+
 Tensor Gather::Finish() && {
   StopCopying();
   Rope bytes = IsText(field_->dtype) ? JoinTexts() : std::move(pinned_);

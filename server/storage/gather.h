@@ -39,6 +39,8 @@ class Gather {
 
   // It needs no lock.
   Tensor Finish() &&;
+  // In place of that, for text of one element a row. They are good for as long as this is.
+  std::vector<absl::string_view> Texts() const;
 
  private:
   Rope JoinTexts() const;

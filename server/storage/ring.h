@@ -20,6 +20,8 @@ class Ring {
   int64_t size() const { return end_ - oldest_; }
   int64_t staged() const { return staged_; }
   Range held() const { return {oldest_, end_}; }
+  // Those, and the evicted ones whose frames later records may repeat.
+  Range kept() const { return {first_kept_, end_}; }
   bool Holds(int64_t position) const { return oldest_ <= position && position < end_; }
 
   // `sources` are in the order of the schema's fields, and must outlive the copies.
@@ -30,13 +32,16 @@ class Ring {
   // Forgets what is staged.
   void Abandon();
 
-  void EvictBefore(int64_t position);
+  // The values from `first_kept` on stay.
+  void EvictBefore(int64_t position, int64_t first_kept);
+  void EvictBefore(int64_t position) { EvictBefore(position, position); }
   // Evicts all records, and returns their memory for the caller to free. None may be staged.
   std::vector<Column> TakeAll();
   // Makes a new ring hold these positions, in its first `fields` fields, whose values are to be
   // overwritten. `schema` may be null if there are none.
-  absl::Status Reserve(const Schema* schema, size_t fields, Range positions, BlockPool& pool);
-  // For the schema's next field. It has the records that are held, and none may be staged.
+  absl::Status Reserve(const Schema* schema, size_t fields, Range positions, int64_t first_kept,
+                       BlockPool& pool);
+  // For the schema's next field. It has the records that are kept, and none may be staged.
   void AddColumn(Column column);
 
   // There are no columns until the first write.
@@ -56,10 +61,11 @@ class Ring {
   size_t TextBytes(Range positions) const;
 
  private:
+  int64_t first_kept_ = 0;
   int64_t oldest_ = 0;
   int64_t end_ = 0;
   int64_t staged_ = 0;
-  // Until the oldest record is there, evicting frees no block.
+  // Until the first kept record is there, evicting frees no block.
   int64_t next_drop_ = 0;
   std::vector<Column> columns_;
 };

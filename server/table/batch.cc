@@ -4,6 +4,7 @@
 #include <cstring>
 #include <utility>
 
+#include "common/base/limits.h"
 #include "common/wire/codec.h"
 #include "common/wire/envelope.h"
 #include "server/records/record_reader.h"
@@ -43,19 +44,30 @@ class FlagColumn {
 absl::StatusOr<BatchPlan> BatchPlan::Create(std::shared_ptr<const ViewDefinition> view,
                                             const SampleRequest& request) {
   const ViewSchema& schema = *view->schema;
-  RR_ASSIGN_OR_RETURN(Projection projection, Projection::Create(schema.sampled, request.keys));
+  std::unique_ptr<const ReturnPlan> returns;
+  if (request.n_step) {
+    RR_ASSIGN_OR_RETURN(ReturnPlan made, ReturnPlan::Create(*view, *request.n_step));
+    returns = std::make_unique<const ReturnPlan>(std::move(made));
+  }
+  RR_ASSIGN_OR_RETURN(
+      Projection projection,
+      returns ? Projection::Create(returns->sampled, ReturnPlan::WithAddedKeys(request.keys))
+              : Projection::Create(schema.sampled, request.keys));
   BatchPlan plan(std::move(view), std::move(projection));
+  plan.returns_ = std::move(returns);
   plan.is_filled_ = request.pad_value && plan.padded();
   plan.keys_ = request.keys;
   plan.accepted_codecs_ = request.accepted_codecs;
   plan.is_copied_ = request.is_copied;
   plan.spare_padding_ = request.spare_padding;
   for (const size_t index : plan.projection_.fields()) {
-    const Field& field = schema.sampled.fields()[index];
+    const Field& field = plan.sampled().fields()[index];
     v1::Codec codec = v1::CODEC_UNSPECIFIED;
-    const std::optional<size_t> stored = schema.table->stored.IndexOf(field.key);
+    std::optional<size_t> stored = schema.table->stored.IndexOf(field.key);
+    if (plan.returns_ && stored == plan.returns_->reward) stored.reset();
     if (stored) {
       plan.stored_fields_.push_back(*stored);
+      if (plan.returns_) plan.is_later_.push_back(plan.returns_->IsLater(*stored));
       codec = schema.table->codecs[*stored];
     }
     const bool is_compressed = codec != v1::CODEC_UNSPECIFIED;
@@ -63,8 +75,8 @@ absl::StatusOr<BatchPlan> BatchPlan::Create(std::shared_ptr<const ViewDefinition
         std::ranges::count(request.accepted_codecs, codec) > 0) {
       plan.compressed_[field.key] = DescribeCompressed(field, codec);
     } else {
-      plan.outputs_.push_back(
-          {field.bytes(), is_compressed, stored.has_value(), plan.IsMark(index)});
+      plan.outputs_.push_back({field.bytes(), is_compressed, stored.has_value(), plan.IsMark(index),
+                               stored ? schema.table->GroupOf(*stored) : nullptr});
     }
     if (IsText(field.dtype) || plan.compressed_.contains(field.key)) plan.has_fixed_sizes_ = false;
     if (!plan.is_filled_ || !plan.TakesPadValue(index)) continue;
@@ -81,7 +93,23 @@ absl::StatusOr<BatchPlan> BatchPlan::Create(std::shared_ptr<const ViewDefinition
 bool BatchPlan::Serves(const SampleRequest& request) const {
   return !is_filled_ && !request.pad_value && request.keys == keys_ &&
          request.accepted_codecs == accepted_codecs_ && request.is_copied == is_copied_ &&
-         request.spare_padding == spare_padding_;
+         request.spare_padding == spare_padding_ &&
+         (returns_ ? request.n_step == returns_->request : !request.n_step);
+}
+
+absl::Status BatchPlan::CheckSize(const BatchShape& shape) const {
+  RR_RETURN_IF_ERROR(projection_.CheckSize(shape.rows));
+  if (!returns_) return absl::OkStatus();
+  if (const int64_t records = shape.rows * returns_->request.n; records > kMaxRecordsPerCall) {
+    return Error(Reason::kTooLarge, "the returns would sum ", records, " records; the limit is ",
+                 kMaxRecordsPerCall);
+  }
+  return CheckBatchBytes("the rewards to sum", shape.rows * returns_->reward_bytes());
+}
+
+size_t BatchPlan::CostOfSlice(int64_t length) const {
+  const size_t cost = RecordReader::CostOfSlice(*table_schema(), stored_fields_, length);
+  return returns_ ? cost + 2 + returns_->request.n / 8 : cost;
 }
 
 bool BatchPlan::are_all_full() const {
@@ -102,8 +130,17 @@ BatchPlan::Cost BatchPlan::CostOf(const BatchShape& shape) const {
   // A slice's place in the choice, in the reply's header, and in that header's bytes.
   constexpr size_t kBytesPerSlice = 80;
   Cost cost{.memory = shape.slices * kBytesPerSlice};
-  for (const auto& [row_bytes, is_expanded, is_stored, is_marked] : outputs_) {
+  if (returns_) cost.memory += cost.work = shape.rows * returns_->reward_bytes();
+  for (const auto& [row_bytes, is_expanded, is_stored, is_marked, group] : outputs_) {
     const size_t bytes = shape.rows * row_bytes;
+    if (group != nullptr) {
+      const bool is_stacked = !FrameGather::CopiesNothing(*group);
+      // Compressed frames are expanded first, and stacked from there.
+      const bool has_codec = group->codec != v1::CODEC_UNSPECIFIED;
+      cost.memory += (is_stacked || is_filled_ ? bytes : 0) + (has_codec ? bytes : 0);
+      cost.work += is_stacked || is_copied_ ? table_schema()->WorkFor(bytes, 0) : 0;
+      continue;
+    }
     // Long runs are sent from where they are. Episodes and padding make some short ones among them.
     const bool has_short_runs = bytes < shape.slices * kMinSharedBytes;
     const bool is_copied =
@@ -140,11 +177,12 @@ std::vector<char*> BatchPlan::PlacesIn(std::span<char> memory, int64_t slices) c
   std::vector<char*> places;
   places.reserve(stored_fields_.size());
   size_t offset = 0;
-  for (const auto& [row_bytes, is_expanded, is_stored, is_marked] : outputs_) {
+  for (const auto& [row_bytes, is_expanded, is_stored, is_marked, group] : outputs_) {
     offset += PaddingAfter(offset).size;
     const size_t start = std::exchange(offset, offset + slices * length * row_bytes);
     if (offset > memory.size()) return {};
-    const bool has_place = !is_expanded && !is_marked && length * row_bytes < kMaxPlacedRunBytes;
+    const bool has_place =
+        !is_expanded && !is_marked && (group != nullptr || length * row_bytes < kMaxPlacedRunBytes);
     if (is_stored) places.push_back(has_place ? memory.data() + start : nullptr);
   }
   return places;
@@ -207,6 +245,7 @@ void BatchPlan::ApplyPadValue(const std::vector<Slice>& slices, const BatchShape
 }
 
 absl::StatusOr<std::vector<Tensor>> BatchPlan::Build(std::vector<Tensor> stored,
+                                                     const std::map<Key, Tensor>& computed,
                                                      const std::vector<Slice>& slices,
                                                      const BatchShape& shape) const {
   const auto [count, rows, width] = shape;
@@ -214,7 +253,11 @@ absl::StatusOr<std::vector<Tensor>> BatchPlan::Build(std::vector<Tensor> stored,
   columns.reserve(projection_.fields().size());
   size_t next = 0;
   for (const size_t index : projection_.fields()) {
-    const Field& field = schema().sampled.fields()[index];
+    const Field& field = sampled().fields()[index];
+    if (const auto found = computed.find(field.key); found != computed.end()) {
+      columns.push_back(found->second);
+      continue;
+    }
     const bool is_stored = next < stored.size() &&
                            table_schema()->stored.fields()[stored_fields_[next]].key == field.key;
     if (is_stored && (compressed_.empty() || !compressed_.contains(field.key))) {

@@ -15,6 +15,7 @@
 #include "server/schema/projection.h"
 #include "server/storage/memory_budget.h"
 #include "server/storage/range.h"
+#include "server/table/returns.h"
 
 namespace replayring {
 
@@ -34,6 +35,7 @@ struct SampleRequest {
   std::optional<uint64_t> epoch;
   bool spare_padding = false;
   bool packed_slices = false;
+  std::optional<NStep> n_step;
   // That memory, while this attempt has it. The batch's tensors may point into it.
   std::span<char> lent;
 };
@@ -64,6 +66,9 @@ class BatchPlan {
   const std::shared_ptr<const TableSchema>& table_schema() const { return schema().table; }
   // The stored fields to gather.
   const std::vector<size_t>& stored_fields() const { return stored_fields_; }
+  // Null unless it is for n-step returns. Then is_later says which stored fields they move on.
+  const ReturnPlan* returns() const { return returns_.get(); }
+  const std::vector<bool>& is_later() const { return is_later_; }
   // Whether it is also the plan for this request of its view.
   bool Serves(const SampleRequest& request) const;
   bool are_all_full() const;
@@ -72,9 +77,9 @@ class BatchPlan {
 
   // For slices that have `records` in all, and `longest` in one.
   BatchShape ShapeOf(int64_t slices, int64_t records, int64_t longest) const;
-  absl::Status CheckSize(const BatchShape& shape) const {
-    return projection_.CheckSize(shape.rows);
-  }
+  absl::Status CheckSize(const BatchShape& shape) const;
+  // That of reading one slice of this length, as StepLock counts it.
+  size_t CostOfSlice(int64_t length) const;
   // In bytes copied: roughly, the memory and the work that building and sending it take.
   struct Cost {
     size_t memory = 0;
@@ -86,9 +91,11 @@ class BatchPlan {
   // gathered there. Empty if that is not known beforehand.
   std::vector<char*> PlacesIn(std::span<char> memory, int64_t slices) const;
 
-  // Adds the padding, the marks and the pad value to the gathered columns. The result has the rows
+  // Adds the padding, the marks and the pad value to the gathered columns and to those that
+  // Returns has `computed`. The result has the rows
   // of each of the batch's leaves, in order of key.
   absl::StatusOr<std::vector<Tensor>> Build(std::vector<Tensor> stored,
+                                            const std::map<Key, Tensor>& computed,
                                             const std::vector<Slice>& slices,
                                             const BatchShape& shape) const;
   TensorDict Assemble(std::vector<Tensor> columns, const BatchShape& shape) const;
@@ -104,12 +111,15 @@ class BatchPlan {
     bool is_expanded;
     bool is_stored;
     bool is_marked;
+    // Its frames, if they are shared.
+    const FrameGroup* group;
   };
 
   BatchPlan(std::shared_ptr<const ViewDefinition> view, Projection projection)
       : view_(std::move(view)), projection_(std::move(projection)) {}
 
   const ViewSchema& schema() const { return *view_->schema; }
+  const Schema& sampled() const { return returns_ ? returns_->sampled : schema().sampled; }
   bool TakesPadValue(size_t field) const;
   Tensor Mark(size_t field, Tensor column, const std::vector<Slice>& slices, int64_t width) const;
   bool IsMark(size_t field) const;
@@ -119,6 +129,8 @@ class BatchPlan {
   std::shared_ptr<const ViewDefinition> view_;
   Projection projection_;
   std::vector<size_t> stored_fields_;
+  std::unique_ptr<const ReturnPlan> returns_;
+  std::vector<bool> is_later_;
   CompressedLeaves compressed_;
   // All but those that are sent compressed.
   std::vector<Output> outputs_;

@@ -36,6 +36,7 @@ BatchInProgress::BatchInProgress(const SampleRequest& request,
       reader_(plan_->table_schema(), plan_->stored_fields(), wanted_,
               std::min(view.sampler().longest(), kMaxRecordsPerCall),
               plan_->PlacesIn(lent, wanted_)) {
+  if (plan_->returns() != nullptr) returns_.emplace(*plan_->returns(), wanted_);
   choice_.slices.reserve(wanted_);
   choice_.taken.reserve(std::min(wanted_, view.sampler().fresh().size()));
   listed_streams_.reserve(wanted_);
@@ -94,7 +95,9 @@ absl::Status BatchInProgress::Add(int64_t count) {
   view_.Choose(count, std::max<int64_t>(max_fresh, 0),
                request_.priority_beta.value_or(view_.options().priority_beta()), choice_);
   const auto added = std::span(choice_.slices).subspan(first);
-  reader_.Add(table_.store, added);
+  reader_.Add(table_.store, added,
+              returns_ ? returns_->Add(table_.store, added) : std::vector<Slice>(),
+              plan_->is_later());
   for (const Slice& slice : added) List(slice);
   if (view_.options().episodes()) RR_RETURN_IF_ERROR(plan_->CheckSize(shape()));
   // Others have taken the rest of the epoch.
@@ -174,8 +177,13 @@ void BatchInProgress::DescribeInTensors(Batch& batch) const {
 absl::StatusOr<Batch> BatchInProgress::Build() && {
   slices_.set_fresh_count(choice_.fresh);
   slices_.set_spare_padding(plan_->has_spare_padding());
+  std::map<Key, Tensor> computed;
+  if (returns_) {
+    RR_ASSIGN_OR_RETURN(computed, std::move(*returns_).Finish());
+  }
+  RR_ASSIGN_OR_RETURN(std::vector<Tensor> stored, std::move(reader_).Finish());
   RR_ASSIGN_OR_RETURN(std::vector<Tensor> columns,
-                      plan_->Build(std::move(reader_).Finish(), choice_.slices, shape()));
+                      plan_->Build(std::move(stored), computed, choice_.slices, shape()));
   Batch batch{plan_,
               std::move(slices_),
               shape(),

@@ -48,6 +48,7 @@ class BatchInProgress {
   // Fewer than the request's where at_least or the end of an epoch allows that.
   int64_t wanted_;
   RecordReader reader_;
+  std::optional<Returns> returns_;
   Choice choice_;
   int64_t records_ = 0;
   int64_t longest_ = 0;

@@ -96,7 +96,7 @@ absl::Status TableChange::FillColumns(Table::Lock& lock) {
   for (int round = 0; round < 2 && columns_ && status.ok(); ++round) {
     std::vector<std::pair<uint64_t, Range>> streams;
     for (const Stream* stream : lock->store.streams().All())
-      streams.emplace_back(stream->serial, stream->held());
+      streams.emplace_back(stream->serial, stream->ring.kept());
     lock.Unlocked([&] {
       for (const auto& [serial, held] : streams) {
         if (status.ok()) status = columns_->Fill(serial, held, MemoryUse::Growth());

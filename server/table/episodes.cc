@@ -24,15 +24,11 @@ struct EpisodeKeys {
 absl::StatusOr<EpisodeKeys> FindEpisodeKeys(const Definition& table, const ViewDefinition& view,
                                             const v1::ListEpisodesRequest& request) {
   const Schema& schema = table.schema->declared;
-  v1::TableOptions options = HasBoundaries(view.options) ? view.options : table.views[0]->options;
-  options.set_episodes(true);
-  options.clear_cross_episodes();
+  const bool has_own = HasBoundaries(view.options) || NamesBoundaries(view.options);
   EpisodeKeys keys;
-  RR_ASSIGN_OR_RETURN(keys.boundaries, FindBoundaries(schema, options));
-  for (const size_t field : keys.boundaries.All()) {
-    if (table.schema->codecs[field] != v1::CODEC_UNSPECIFIED)
-      return CannotCompress(schema.fields()[field].key);
-  }
+  RR_ASSIGN_OR_RETURN(
+      keys.boundaries,
+      FindEpisodeEnds(*table.schema, has_own ? view.options : table.views[0]->options));
   if (!request.has_total()) return keys;
   RR_ASSIGN_OR_RETURN(keys.total, RequireKey(schema, "total", request.total()));
   const Field& field = schema.fields()[*keys.total];
@@ -82,8 +78,9 @@ class EpisodeLister {
       if (position_ < stream->ring.oldest()) StartAtOldest(*lock, *stream);
       piece = stream->PieceFrom(position_, kPieceRecords).Within({0, stream_.end()});
       const TableSchema& schema = *lock->store.schema();
-      boundaries = ReadBoundaries(lock->store, schema, keys_.boundaries, {stream->slot, piece});
-      if (keys_.total) terms = ReadField(lock->store, schema, *keys_.total, {stream->slot, piece});
+      const Slice slice{stream->slot, piece};
+      boundaries = ReadBoundaries(lock->store, schema, keys_.boundaries, {&slice, 1});
+      if (keys_.total) terms = ReadField(lock->store, schema, *keys_.total, {&slice, 1});
     }
     if (terms) terms = terms->Cast(DType::kFloat64).Contiguous();
     for (int64_t row = 0; row < piece.size();) {

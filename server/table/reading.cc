@@ -21,6 +21,9 @@ absl::Status BuildRecords(const TableSchema& schema, const Projection& projectio
   for (size_t i = 0; i < projection.fields().size(); ++i) {
     const Field& field = schema.declared.fields()[projection.fields()[i]];
     const v1::Codec codec = schema.codecs[projection.fields()[i]];
+    const FrameGroup* group = schema.GroupOf(projection.fields()[i]);
+    if (group != nullptr && !FrameGather::CopiesNothing(*group))
+      copied_bytes += rows * field.bytes();
     if (codec == v1::CODEC_UNSPECIFIED) continue;
     if (std::ranges::count(request.accepted_codecs, codec) > 0) {
       result.compressed[field.key] = DescribeCompressed(field, codec);
@@ -30,7 +33,7 @@ absl::Status BuildRecords(const TableSchema& schema, const Projection& projectio
     }
   }
   RR_ASSIGN_OR_RETURN(const Metered reserved, budget.ReserveReply(copied_bytes));
-  std::vector<Tensor> columns = std::move(reader).Finish();
+  RR_ASSIGN_OR_RETURN(std::vector<Tensor> columns, std::move(reader).Finish());
   for (const size_t i : to_expand) {
     RR_ASSIGN_OR_RETURN(columns[i], schema.Decompress(projection.fields()[i], columns[i]));
   }

@@ -101,8 +101,7 @@ Attempt<Batch> SampleBatch(Table& table, const SampleRequest& request, const Cal
     // The size of a batch of episodes shows only once they are chosen.
     if (!definition->options.episodes()) RR_RETURN_IF_ERROR(plan->CheckSize(largest));
     largest.rows = std::min(largest.rows, kMaxRecordsPerCall);
-    const size_t cost = kCostOfChoosing + RecordReader::CostOfSlice(plan->table_schema()->stored,
-                                                                    plan->stored_fields(), longest);
+    const size_t cost = kCostOfChoosing + plan->CostOfSlice(longest);
     const bool has_steps = request.slices * cost > kShortSampleCost;
     if ((has_steps && caller.must_be_quick) || caller.MustMoveFor(plan->CostOf(largest).work))
       return Waiting::ForThread();

@@ -44,10 +44,12 @@ Rope CaptureImage(Table& table, const ImageRequest& request, Range& rest, disk::
   {
     const Table::Lock lock(table);
     const Stream* stream = lock->store.streams().FindBySerial(request.serial);
-    rest = stream != nullptr ? rest.Within(stream->held()) : Range{};
+    const bool of_weights = request.part == ImageRequest::Part::kWeights;
+    rest = stream != nullptr ? rest.Within(of_weights ? stream->held() : stream->ring.kept())
+                             : Range{};
     if (rest.size() == 0) return {};
     int64_t count = std::min(rest.size(), kMaxImageRecords);
-    if (request.part == ImageRequest::Part::kWeights) {
+    if (of_weights) {
       const Slice slice{stream->slot, {rest.start, rest.start + count}};
       const ViewIndex* index = FindPrioritySet(*lock, request.priority_set);
       if (index == nullptr) {
@@ -66,7 +68,8 @@ Rope CaptureImage(Table& table, const ImageRequest& request, Range& rest, disk::
       const std::vector<size_t> fields = FieldsToSave(lock->store, request);
       image.mutable_fields()->Add(fields.begin(), fields.end());
       const Slice slice{stream->slot, {rest.start, rest.start + count}};
-      reader.emplace(lock->store.schema(), fields, 1, count).Add(lock->store, {&slice, 1});
+      reader = RecordReader::WithLinks(lock->store.schema(), fields, count);
+      reader->Add(lock->store, {&slice, 1});
     }
     image.set_table(table.id());
     image.set_stream(request.serial);
@@ -74,7 +77,7 @@ Rope CaptureImage(Table& table, const ImageRequest& request, Range& rest, disk::
     image.set_count(count);
     rest.start += count;
   }
-  if (reader) columns = std::move(*reader).Finish();
+  if (reader) columns = *std::move(*reader).Finish();
   Rope data;
   for (const Tensor& column : columns) data.Append(column.bytes());
   return data;
@@ -103,10 +106,10 @@ absl::Status FillRecords(TableState& table, std::span<const size_t> fields, cons
   std::vector<Overwrite::Target> targets;
   for (const auto& [serial, positions, first_row] : rows) {
     Stream* stream = store.streams().FindBySerial(serial);
-    const Range held = stream != nullptr ? positions.Within(stream->held()) : Range{};
-    if (held.size() == 0) continue;
+    const Range kept = stream != nullptr ? positions.Within(stream->ring.kept()) : Range{};
+    if (kept.size() == 0) continue;
     targets.push_back(
-        {{stream, first_row + held.start - positions.start, held.size()}, held.start});
+        {{stream, first_row + kept.start - positions.start, kept.size()}, kept.start});
   }
   if (targets.empty()) return absl::OkStatus();
   if (std::ranges::max(fields) >= store.schema()->stored.fields().size()) {

@@ -10,6 +10,7 @@
 
 #include "replayring/disk/format.pb.h"
 #include "server/records/record_store.h"
+#include "server/table/repeat_watch.h"
 #include "server/table/views.h"
 
 namespace replayring {
@@ -70,6 +71,7 @@ class TableState {
   const std::string name;
   RecordStore store;
   Views views;
+  RepeatWatch repeats;
   // Columns that are filled already, for the definition that the views have prepared.
   std::optional<DefaultColumns> prepared_columns;
 

@@ -99,7 +99,7 @@ std::vector<double> ViewIndex::FirstWeights(const Slice& piece, const ViewIndex*
   const std::optional<size_t> field = definition_->schema->priority;
   if (!field) return {};
   absl::StatusOr<std::vector<double>> weights =
-      PriorityWeights(ReadField(*store_, *definition_->schema->table, *field, piece),
+      PriorityWeights(ReadField(*store_, *definition_->schema->table, *field, {&piece, 1}),
                       definition_->options.priority_alpha());
   fault_.Update(WithContext(weights.status(), "priority_key, in a record that is held"));
   return std::move(weights).value_or(std::vector<double>());
@@ -107,7 +107,7 @@ std::vector<double> ViewIndex::FirstWeights(const Slice& piece, const ViewIndex*
 
 Boundaries ViewIndex::BoundariesOf(const Slice& piece) const {
   const ViewSchema& schema = *definition_->schema;
-  return ReadBoundaries(*store_, *schema.table, schema.boundaries, piece);
+  return ReadBoundaries(*store_, *schema.table, schema.boundaries, {&piece, 1});
 }
 
 void ViewIndex::ReadPiece(const Stream& stream, Cursor& cursor, const ViewIndex* earlier) {

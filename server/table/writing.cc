@@ -6,6 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "server/records/frame_sharing.h"
+
 namespace replayring {
 namespace {
 
@@ -48,6 +50,49 @@ Attempt<Done> Stage(const Table& table, const Table::Lock& lock, const StagedRow
   if (admitted.is_done())
     RR_RETURN_IF_ERROR(lock->store.Stage(rows.chunk, rows.placements, copies));
   return admitted;
+}
+
+bool HasCurrentLinks(const RecordStore& store, const Chunk& chunk,
+                     std::span<const Placement> placements) {
+  return store.schema()->shared.empty() || FrameSharing::IsCurrent(chunk, placements);
+}
+
+// Returns where the chunk's rows go, once it suits the table as that is now. The work is done
+// outside the lock, and so again if the table has changed meanwhile.
+absl::StatusOr<std::vector<Placement>> Prepare(const Table& table, Table::Lock& lock,
+                                               const Ownership& ownership, Chunk& chunk) {
+  while (true) {
+    if (!chunk.IsPreparedFor(lock->definition())) {
+      const std::shared_ptr<const Definition> definition = lock->definition();
+      absl::Status prepared;
+      lock.Unlocked([&] { prepared = chunk.PrepareFor(definition); });
+      RR_RETURN_IF_ERROR(prepared);
+      continue;
+    }
+    RR_RETURN_IF_ERROR(CheckStillOwns(lock, ownership));
+    RR_ASSIGN_OR_RETURN(std::vector<Placement> placements,
+                        PlaceChunk(lock->store, ownership, chunk));
+    if (placements.empty() || HasCurrentLinks(lock->store, chunk, placements)) return placements;
+    FrameSharing sharing(lock->store.schema(), placements);
+    absl::StatusOr<std::vector<GroupRepeats>> repeats;
+    lock.Unlocked([&] { repeats = std::move(sharing).ApplyTo(chunk); });
+    RR_RETURN_IF_ERROR(repeats.status());
+    lock->repeats.Count(*repeats, table.name(), *lock->store.schema(), table.environment());
+  }
+}
+
+uint64_t CommitRows(const Table& table, const Table::Lock& lock, const StagedRows& rows) {
+  disk::Event write;
+  write.mutable_write();
+  const uint64_t event = lock.Commit(std::move(write), &rows);
+  const Environment& environment = table.environment();
+  const int64_t now = environment.tracks_ages ? environment.now_micros() : 0;
+  for (const Placement& placement : rows.placements) {
+    Stream& stream = *placement.stream;
+    stream.owner.event = event;
+    if (environment.tracks_ages) stream.arrivals.Note(stream.ring.end(), now);
+  }
+  return event;
 }
 
 }  // namespace
@@ -94,43 +139,29 @@ Attempt<uint64_t> WriteChunk(Table& table, const Ownership& ownership, Chunk& ch
                              const Caller& caller) {
   if (caller.MustMoveFor(WorkOfCopying(chunk.bytes(), chunk.rows()))) return Waiting::ForThread();
   Table::Lock lock(table);
-  while (!chunk.IsPreparedFor(lock->definition())) {
-    const std::shared_ptr<const Definition> definition = lock->definition();
-    absl::Status prepared;
-    lock.Unlocked([&] { prepared = chunk.PrepareFor(definition); });
-    RR_RETURN_IF_ERROR(prepared);
-  }
-  RR_RETURN_IF_ERROR(CheckStillOwns(lock, ownership));
-  RR_ASSIGN_OR_RETURN(const std::vector<Placement> placements,
-                      PlaceChunk(lock->store, ownership, chunk));
-  if (placements.empty()) return EventOfRepeat(lock->store, ownership, chunk);
-  // Two calls write to one stream only when one resends, or with Insert.
-  const bool overlaps = std::ranges::any_of(placements, IsBeingWritten, &Placement::stream);
-  RR_ASSIGN_OR_WAIT(
-      const Turns::Turn turn,
-      lock.TakeTurn(overlaps ? Turns::Kind::kExclusive : Turns::Kind::kShared, caller));
+  while (true) {
+    RR_ASSIGN_OR_RETURN(const std::vector<Placement> placements,
+                        Prepare(table, lock, ownership, chunk));
+    if (placements.empty()) return EventOfRepeat(lock->store, ownership, chunk);
 
-  const StagedRows rows{chunk, placements, /*is_paced=*/!chunk.imported};
-  DeferredCopies copies;
-  if (Attempt<Done> staged = Stage(table, lock, rows, caller, copies); !staged.is_done()) {
-    if (staged.waiting() == nullptr) lock.CountRefusedWrite();
-    // It may have left its place in line.
-    lock->views.WakeAdmitted();
-    return std::move(staged).unfinished();
+    // Two calls write to one stream only when one resends, or with Insert.
+    const bool overlaps = std::ranges::any_of(placements, IsBeingWritten, &Placement::stream);
+    RR_ASSIGN_OR_WAIT(
+        const Turns::Turn turn,
+        lock.TakeTurn(overlaps ? Turns::Kind::kExclusive : Turns::Kind::kShared, caller));
+    const StagedRows rows{chunk, placements, /*is_paced=*/!chunk.imported};
+    DeferredCopies copies;
+    if (Attempt<Done> staged = Stage(table, lock, rows, caller, copies); !staged.is_done()) {
+      if (staged.waiting() == nullptr) lock.CountRefusedWrite();
+      // It may have left its place in line.
+      lock->views.WakeAdmitted();
+      return std::move(staged).unfinished();
+    }
+    if (!copies.empty()) lock.Unlocked([&] { copies.Run(); });
+    if (HasCurrentLinks(lock->store, chunk, placements)) return CommitRows(table, lock, rows);
+    // Meanwhile a stream has lost all of its records, or has got a gap.
+    lock->store.Abandon(placements);
   }
-  if (!copies.empty()) lock.Unlocked([&] { copies.Run(); });
-
-  disk::Event write;
-  write.mutable_write();
-  const uint64_t event = lock.Commit(std::move(write), &rows);
-  const Environment& environment = table.environment();
-  const int64_t now = environment.tracks_ages ? environment.now_micros() : 0;
-  for (const Placement& placement : placements) {
-    Stream& stream = *placement.stream;
-    stream.owner.event = event;
-    if (environment.tracks_ages) stream.arrivals.Note(stream.ring.end(), now);
-  }
-  return event;
 }
 
 absl::StatusOr<uint64_t> CloseStreams(Table& table, const Ownership& ownership) {
