@@ -53,6 +53,7 @@ TensorDict SmallRecords(const std::vector<int>& episodes) {
     Ok(records.Set(
         key, key == Key{"wide"} ? Tensor::Full(DType::kUint8, {leaf.shape()[0], 20}, 7) : leaf));
   }
+  Ok(records.Set({"next", "reward"}, records.At({"value"}).Cast(DType::kFloat16)));
   return records;
 }
 
@@ -107,6 +108,7 @@ std::vector<std::string> Redefinitions() {
       make("view: 'e' options { episodes: true pad_output: true fallback: 5 fresh: true }"),
       make("view: 'q' options { slice_len: 2 fallback: FALLBACK_EPOCH }"),
       make("view: 'r' options { fallback: FALLBACK_PRIORITY }"),
+      sample("view: 'r' slices: 3 n_step { n: 3 gamma: 0.5 }"),
       alter("changed: 'defaults' evict: true options {" + AddedKey("note") + "}"),
       sample("view: 'e' slices: 1 epoch: 2 max_fresh: 0 spare_padding: true"),
       Part("CanSample", Parse<v1::CanSampleRequest>("table: 't' view: 'q' slices: 1 epoch: 1")),
@@ -171,6 +173,9 @@ std::vector<std::string> RequestSeeds() {
   std::vector<std::string> seeds;
   for (const char* options :
        {"max_bytes: 400 compression { key { path: 'wide' } codec: CODEC_LZ4 }",
+        "frame_stack { key { path: 'wide' } count: 4 } max_records: 7",
+        "frame_stack { key { path: 'wide' } count: 2 } compression { key { path: 'wide' } codec: 2 "
+        "}",
         "slice_len: 2 max_records: 9 seed: 1 samples_per_insert: 2 min_size: 1",
         "slice_len: 3 fallback: FALLBACK_PRIORITY priority_key { path: 'value' }",
         "slice_len: 3 strict_length: false pad_output: true span_left: 1 traj_key { path: 'id' "
