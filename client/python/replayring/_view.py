@@ -14,6 +14,7 @@ from replayring._cluster.episodes import Episode, list_episodes
 from replayring._cluster.remote_view import RemoteView
 from replayring._cluster.stats import TableStats
 from replayring._records.batch import Batch
+from replayring._records.n_step import as_n_step
 from replayring._records.options import decode_options
 from replayring._records.table_info import view_options
 from replayring._records.wire import parse_reply
@@ -60,6 +61,9 @@ class _Sampling:
         beta: float | None = None,
         out: Any = None,
         at_least: int | None = None,
+        n_step: int | None = None,
+        gamma: float | None = None,
+        reward_key: KeyLike | None = None,
     ) -> Batch:
         """Returns fresh windows and then fallback slices, waiting until it can serve them all.
 
@@ -69,18 +73,26 @@ class _Sampling:
 
         `out` is a TensorDict or nested dict of arrays, such as pinned ones. Its keys are sampled
         and copied into them, and the batch's data are views of them.
+
+        With `n_step`, each transition spans up to that many records. The value at `reward_key`, by
+        default ("next", "reward"), is their sum, discounted by `gamma`, by default 0.99. The keys
+        "gamma" and "steps_to_next_obs" are added. docs/transitions.md has the rules.
         """
+        steps = None
+        if n_step is not None or gamma is not None or reward_key is not None:
+            steps = as_n_step(n_step, gamma, reward_key)
         session = self._session
         seconds = session.timeout if timeout is None else session.seconds(timeout)
         if out is not None:
             if keys is not None:
                 raise InvalidArgument("out selects the keys, so keys must not be given too")
             arrays = OutArrays(out)
-            sampler = Sampler(self._view, slices, arrays.keys, fresh, pad_value, beta, at_least)
+            keys = arrays.keys
+            sampler = Sampler(self._view, slices, keys, fresh, pad_value, beta, at_least, steps)
             return arrays.sample(sampler, Deadline(seconds))
         is_usual = keys is None and pad_value is None and beta is None and at_least is None
         if not is_usual or fresh is not True:
-            sampler = Sampler(self._view, slices, keys, fresh, pad_value, beta, at_least)
+            sampler = Sampler(self._view, slices, keys, fresh, pad_value, beta, at_least, steps)
             return sampler.within(seconds)
         # Most learners ask for the same each time.
         usual = self._usual_sampler
@@ -88,9 +100,10 @@ class _Sampling:
             usual is None
             or usual.slices != slices
             or type(slices) is not int
+            or usual.n_step != steps
             or usual.info is not self._remote.info
         ):
-            usual = self._usual_sampler = Sampler(self._view, slices)
+            usual = self._usual_sampler = Sampler(self._view, slices, n_step=steps)
         return usual.within(seconds)
 
     def batches(
@@ -104,10 +117,14 @@ class _Sampling:
         pad_value: float | None = None,
         beta: float | None = None,
         at_least: int | None = None,
+        n_step: int | None = None,
+        gamma: float | None = None,
+        reward_key: KeyLike | None = None,
     ) -> Batches[Batch]:
         """Calls `sample` without end, staying up to `prefetch` batches ahead."""
+        steps = as_n_step(n_step, gamma, reward_key)
         return Batches(
-            Sampler(self._view, slices, keys, fresh, pad_value, beta, at_least),
+            Sampler(self._view, slices, keys, fresh, pad_value, beta, at_least, steps),
             functools.partial(may_pipeline, self._view),
             as_int("prefetch", prefetch, low=0),
             self._session.seconds(timeout),
@@ -122,13 +139,17 @@ class _Sampling:
         timeout: float | None = None,
         keys: Iterable[KeyLike] | None = None,
         pad_value: float | None = None,
+        n_step: int | None = None,
+        gamma: float | None = None,
+        reward_key: KeyLike | None = None,
     ) -> Batches[Batch]:
         """Batches to the end of the epoch in progress, or of a new one. The last may be short.
 
         It needs `fallback="epoch"`. Learners that give the same `number`, counted from 1, share
         that epoch even if one comes late: if it is over by then, that one gets no batch.
         """
-        sampler = Sampler(self._view, slices, keys, pad_value=pad_value)
+        steps = as_n_step(n_step, gamma, reward_key)
+        sampler = Sampler(self._view, slices, keys, pad_value=pad_value, n_step=steps)
         number = None if number is None else as_int("the epoch's number", number, low=1)
         prefetch, seconds = as_int("prefetch", prefetch, low=0), self._session.seconds(timeout)
         check_has_epochs(self._view, Deadline(seconds))

@@ -19,6 +19,7 @@ from replayring._cluster.placement import describe_table
 from replayring._cluster.shards import CHANGED, Shards
 from replayring._cluster.split import split
 from replayring._records.batch import Batch
+from replayring._records.n_step import STEPS, n_step_was_ignored
 from replayring._records.table_info import DEFAULT_VIEW, no_epochs, view_options
 from replayring._records.wire import parse_reply
 from replayring._transport.connection import Connection
@@ -311,6 +312,9 @@ class Gathering:
         missing = tuple(s for s, c in enumerate(self._shards.connections) if c.away)
         if not parts:
             return empty_batch(request.epoch, missing)
+        if request.HasField("n_step") and (plain := [p for p in parts if STEPS not in p.data]):
+            self._held.all = [part for part in self._held.all if part not in plain]
+            raise n_step_was_ignored()
         weights = [offer.smallest_weight for offer in ledger.offers.values()]
         has_beta = request.HasField("priority_beta")
         return join(

@@ -42,8 +42,10 @@ class Ledger:
             return self._kept.pop(kind, [])
 
     def keep(self, kind: bytes, parts: list[Part]) -> None:
-        with self._lock:
-            self._kept[kind] += filter(len, parts)
+        # No empty entries: a learner that changes gamma has a new kind with every call.
+        if left := list(filter(len, parts)):
+            with self._lock:
+                self._kept[kind] += left
 
     def keep_late(self, kind: bytes, lent: Array | None, reply: bytes) -> None:
         self.keep(kind, [Part(reply, lent)])

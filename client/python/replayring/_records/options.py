@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from replayring._base.arguments import Key, as_bool, as_float, as_int, as_key, as_keys
+from replayring._base.arguments import Key, as_bool, as_float, as_int, as_key, as_keys, key_name
 from replayring._base.errors import InvalidArgument
 from replayring._records.defaults import decode_defaults, encode_defaults, plain_value
 from replayring._records.dtypes import Shape
@@ -29,7 +29,10 @@ _KEYS = ("end_key", "traj_key", "priority_key")
 _MARKS = ("truncated_key", "init_key")
 _FALLBACKS = ("trajectory", "window", "priority", "none", "epoch")
 _CODECS = ("lz4", "zstd")
-_NAMES = (*_CONVERTERS, *_KEYS, *_MARKS, "end_keys", "span", "fallback", "compression", "defaults")
+_BY_KEY = ("compression", "defaults", "next_of", "frame_stack")
+_NAMES = (*_CONVERTERS, *_KEYS, *_MARKS, *_BY_KEY, "end_keys", "span", "fallback")
+# What `next_of=True` stands for. Without a twin, the leaves are paired with those at the root.
+_ALL_NEXT = {("next",): None}
 
 
 def encode_options(
@@ -52,6 +55,10 @@ def encode_options(
             fields["span_left"], fields["span_right"] = _span(value, options.get("slice_len"))
         elif name == "compression":
             fields[name] = list(_compression(value, ()))
+        elif name == "next_of":
+            fields[name] = list(_next_of(value))
+        elif name == "frame_stack":
+            fields[name] = list(_frame_stack(value))
         elif name == "defaults":
             fields[name] = list(encode_defaults(value, schema))
         elif name == "fallback":
@@ -77,6 +84,38 @@ def _compression(codecs: Any, parent: Key) -> Iterator[dict[str, Any]]:
             yield from _compression(codec, as_key((*parent, key)))
     else:
         raise InvalidArgument(f'compression must map keys to "lz4" or "zstd", but has {codecs!r}')
+
+
+def _entries(option: str, values: Any, parent: Key = ()) -> Iterator[tuple[Key, Any]]:
+    """The keys and values of dicts that may be nested."""
+    if isinstance(values, Mapping):
+        for key, value in values.items():
+            yield from _entries(option, value, as_key((*parent, key)))
+    elif parent:
+        yield parent, values
+    else:
+        raise InvalidArgument(f"{option} must be a dict by key, not {values!r}", "BAD_OPTIONS")
+
+
+def _next_of(twins: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(twins, bool | np.bool_):
+        twins = _ALL_NEXT if twins else {}
+    for key, of in _entries("next_of", twins):
+        if not isinstance(of, str | tuple | list | None):
+            message = f"next_of must map {key_name(key)} to a key, not to {of!r}"
+            raise InvalidArgument(message, "BAD_OPTIONS")
+        yield {"key": {"path": key}, "of": None if of is None else {"path": as_key(of)}}
+
+
+def _frame_stack(stacks: Any) -> Iterator[dict[str, Any]]:
+    for key, stack in _entries("frame_stack", stacks):
+        what = f"frame_stack of {key_name(key)}"
+        pair = stack if isinstance(stack, tuple | list) else (stack, 0)
+        if len(pair) != 2:
+            message = f"{what} must be a count or (count, axis), not {stack!r}"
+            raise InvalidArgument(message, "BAD_OPTIONS")
+        count, axis = as_int(f"{what}: the count", pair[0]), as_int(f"{what}: the axis", pair[1])
+        yield {"key": {"path": key}, "count": count, "axis": axis}
 
 
 def _span(span: Any, slice_len: object) -> list[int]:
@@ -111,6 +150,13 @@ def decode_options(message: table_pb2.TableOptions) -> dict[str, Any]:
             options[field.name] = [tuple(key.path) for key in value]
         elif field.name == "compression":
             options[field.name] = {tuple(e.key.path): _CODECS[e.codec - 1] for e in value}
+        elif field.name == "next_of":
+            twins = {tuple(e.key.path): tuple(e.of.path) or None for e in value}
+            options[field.name] = True if twins == _ALL_NEXT else twins
+        elif field.name == "frame_stack":
+            options[field.name] = {
+                tuple(e.key.path): (e.count, e.axis) if e.axis else e.count for e in value
+            }
         elif field.name == "defaults":
             options[field.name] = {k: plain_value(d) for k, d in decode_defaults(message).items()}
         elif field.name.startswith("span_"):

@@ -12,6 +12,7 @@ from replayring._base.errors import InvalidArgument, Timeout
 from replayring._records.batch import Batch
 from replayring._records.dtypes import BY_NAME, Array, Shape
 from replayring._records.leaves import as_array
+from replayring._records.n_step import ADDED_FIELDS
 from replayring._records.options import largest_batch_size
 from replayring._records.schema import Field, Schema, blaming
 from replayring._records.tree import Records, flatten
@@ -42,11 +43,11 @@ class OutArrays:
             time.sleep(deadline.clip(0.02))
         options = view.known_options(deadline)
         try:
-            self._check(schema, options, sampler.slices)
+            self._check(schema, options, sampler)
         except InvalidArgument:
             # The table may have gained keys, or the view other options.
             options = view.fetch_options(deadline)
-            self._check(table.known_schema or schema, options, sampler.slices)
+            self._check(table.known_schema or schema, options, sampler)
         batch = sampler(deadline, None)
         try:
             self._fill(
@@ -58,12 +59,15 @@ class OutArrays:
             raise
         return batch
 
-    def _check(self, schema: Schema, options: TableOptions, slices: int) -> None:
-        leading = self._leading(options, slices)
+    def _check(self, schema: Schema, options: TableOptions, sampler: Sampler) -> None:
+        leading = self._leading(options, sampler.slices)
         for key, array in self._arrays.items():
             # The daemon refuses any key but a mark that the schema lacks.
             mark = Field(key, BY_NAME["bool"], () if key == ("collector", "mask") else (1,))
-            field = schema.field(key) if key in schema or array.dtype != bool else mark
+            if sampler.n_step is not None and key in ADDED_FIELDS:
+                field = ADDED_FIELDS[key]
+            else:
+                field = schema.field(key) if key in schema or array.dtype != bool else mark
             if (array.dtype, array.shape) != (field.dtype.numpy, leading + field.shape):
                 with blaming(key):
                     expected = field.dtype.describe(leading + field.shape)
@@ -84,6 +88,8 @@ class OutArrays:
             key = (*parent, name)
             if isinstance(value, dict):
                 self._fill(value, key, free_rank)
+                continue
+            if key in ADDED_FIELDS and key not in self._arrays:
                 continue
             room = self._arrays[key]
             target = room[tuple(slice(size) for size in value.shape[:free_rank])]

@@ -13,6 +13,7 @@ from replayring._base.errors import InvalidArgument
 from replayring._cluster.remote_view import RemoteView
 from replayring._records.batch import Batch
 from replayring._records.compression import accepted_codecs
+from replayring._records.n_step import ADDED_FIELDS, STEPS, NStep, n_step_was_ignored
 from replayring._records.table_info import options_by_view
 from replayring._records.wire import open_with_data
 from replayring._transport.connection import Connection, with_timeout
@@ -34,6 +35,7 @@ class Sampler:
         pad_value: float | None = None,
         beta: float | None = None,
         at_least: int | None = None,
+        n_step: NStep | None = None,
     ) -> None:
         table = view.table
         request = pb.SampleRequest(
@@ -43,7 +45,16 @@ class Sampler:
             fresh=as_bool("fresh", fresh),
             packed_slices=True,
         )
-        for key in () if keys is None else as_keys("keys", keys):
+        selected = [] if keys is None else as_keys("keys", keys)
+        if n_step is not None:
+            request.n_step.n = n_step.n
+            if n_step.gamma is not None:
+                request.n_step.gamma = n_step.gamma
+            if n_step.reward_key is not None:
+                request.n_step.reward_key.path.extend(n_step.reward_key)
+            # The added keys come anyway, and the table does not know them. No keys would mean all.
+            selected = [key for key in selected if key not in ADDED_FIELDS] or selected
+        for key in selected:
             request.keys.add(path=key)
         if isinstance(pad_value, numbers.Integral):
             request.pad_int = as_int("pad_value", int(pad_value))
@@ -59,7 +70,7 @@ class Sampler:
             request.accepted_codecs.extend(accepted_codecs())
         # A table's info is replaced whenever it is fetched again, and the request depends on it.
         self._shards, self.info = table.session.shards, table.info
-        self.view, self.slices = view, request.slices
+        self.view, self.slices, self.n_step = view, request.slices, n_step
         self._request, self._message = request, request.SerializeToString()
         # The last timeout, and the message with it.
         self._timed = math.nan, b""
@@ -116,13 +127,17 @@ class Sampler:
     def open(self, connection: Connection, reply: bytes, loan: Loan) -> Batch:
         lent, plan = loan[1], self.view.last_plan
         if lent is not None and plan is not None and (header := plan.rest_of_shared(reply, lent)):
-            return Batch(plan.build(lent), plan, header, (), lent)
-        records, plan, header, data = open_with_data(reply, lent)
-        if data is lent:
-            self.view.last_plan = plan
+            batch = Batch(plan.build(lent), plan, header, (), lent)
         else:
-            connection.expect_batches(len(data), loan)
-        return Batch(records, plan, header, (), data)
+            records, plan, header, data = open_with_data(reply, lent)
+            if data is lent:
+                self.view.last_plan = plan
+            else:
+                connection.expect_batches(len(data), loan)
+            batch = Batch(records, plan, header, (), data)
+        if self.n_step is not None and STEPS not in batch.data and len(batch):
+            raise n_step_was_ignored()
+        return batch
 
 
 def may_pipeline(view: RemoteView) -> bool:

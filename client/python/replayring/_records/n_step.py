@@ -1,0 +1,41 @@
+"""The arguments that ask for n-step returns, and the keys that a batch then gains."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from replayring._base.arguments import Key, KeyLike, as_float, as_int, as_key
+from replayring._base.errors import Error, InvalidArgument
+from replayring._records.dtypes import BY_NAME
+from replayring._records.schema import Field
+
+STEPS = "steps_to_next_obs"
+ADDED_FIELDS = {
+    (name,): Field((name,), BY_NAME[dtype], ())
+    for name, dtype in (("gamma", "float32"), (STEPS, "int64"))
+}
+
+
+class NStep(NamedTuple):
+    """None leaves a field at the daemon's default."""
+
+    n: int
+    gamma: float | None
+    reward_key: Key | None
+
+
+def as_n_step(n_step: int | None, gamma: float | None, reward_key: KeyLike | None) -> NStep | None:
+    """The daemon judges the numbers' ranges."""
+    if n_step is not None:
+        return NStep(
+            n_step if type(n_step) is int and 0 < n_step < 2**63 else as_int("n_step", n_step, 1),
+            gamma if gamma is None or type(gamma) is float else as_float("gamma", gamma),
+            None if reward_key is None else as_key(reward_key),
+        )
+    if gamma is not None or reward_key is not None:
+        raise InvalidArgument(f"{'reward_key' if gamma is None else 'gamma'} needs n_step")
+    return None
+
+
+def n_step_was_ignored() -> Error:
+    return Error("the daemon is too old for n_step, and has sent single steps; upgrade it")
