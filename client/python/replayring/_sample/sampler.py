@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import math
 import numbers
@@ -9,7 +10,7 @@ import time
 from collections.abc import Iterable
 
 from replayring._base.arguments import Deadline, KeyLike, as_bool, as_float, as_int, as_keys
-from replayring._base.errors import InvalidArgument
+from replayring._base.errors import Error, InvalidArgument
 from replayring._cluster.remote_view import RemoteView
 from replayring._records.batch import Batch
 from replayring._records.compression import accepted_codecs
@@ -122,7 +123,10 @@ class Sampler:
             reply = shards.call_only("Sample", message, deadline, _TIMEOUT_FIELD, canceller)
             if reply is not None:
                 return self.open(connections[0], reply, loan)
-        return self.view.gatherer(deadline).sample(self._request, deadline, canceller)
+        batch = self.view.gatherer(deadline).sample(self._request, deadline, canceller)
+        if self.n_step is not None:
+            self._check_n_step(batch)
+        return batch
 
     def open(self, connection: Connection, reply: bytes, loan: Loan) -> Batch:
         lent, plan = loan[1], self.view.last_plan
@@ -135,9 +139,19 @@ class Sampler:
             else:
                 connection.expect_batches(len(data), loan)
             batch = Batch(records, plan, header, (), data)
-        if self.n_step is not None and STEPS not in batch.data and len(batch):
-            raise n_step_was_ignored()
+        if self.n_step is not None:
+            self._check_n_step(batch)
         return batch
+
+    def _check_n_step(self, batch: Batch) -> None:
+        """A released daemon ignores the field, even if the records have STEPS of their own."""
+        table = self.view.table
+        if table.known_schema is None or (STEPS,) in table.known_schema:
+            with contextlib.suppress(Error):
+                table.refresh(Deadline(0))
+        is_stored = table.known_schema is not None and (STEPS,) in table.known_schema
+        if (is_stored or STEPS not in batch.data) and len(batch):
+            raise n_step_was_ignored()
 
 
 def may_pipeline(view: RemoteView) -> bool:
