@@ -29,12 +29,7 @@ def export_table(table: RemoteTable, path: Path, progress: bool, compressed: boo
     schema, stats = table.fetch_schema(table.session.deadline()), table.stats()
     if schema is None or stats.size == 0:
         raise InvalidArgument(f"table {table.name!r} has no records to export")
-    plain_bytes = stats.size * schema.record_bytes
-    if not compressed and plain_bytes > max(_SURPRISING_GROWTH * stats.bytes, PIECE_BYTES):
-        warn(
-            f"table {table.name!r} holds {stats.bytes / 1e6:,.1f} MB, but its export will take "
-            f"{plain_bytes / 1e6:,.1f} MB; with compressed=True it stays about the table's size"
-        )
+    _warn_of_growth(table, stats.bytes, stats.size * schema.record_bytes, compressed)
     request = service_pb2.ReadRequest(
         table=table.name,
         priorities=table.has_priorities,
@@ -55,6 +50,18 @@ def export_table(table: RemoteTable, path: Path, progress: bool, compressed: boo
     if names := [v.name for v in table.info.views if v.options.fallback == FALLBACK_PRIORITY]:
         warn(f"an export has only the table's own priorities, and not those of the views {names}")
     return index.total
+
+
+def _warn_of_growth(table: RemoteTable, held: int, plain: int, compressed: bool) -> None:
+    if plain <= max(_SURPRISING_GROWTH * held, PIECE_BYTES):
+        return
+    growth = f"table {table.name!r} holds {held / 1e6:,.1f} MB, but its export will take"
+    if table.info.options.next_of or table.info.options.frame_stack:
+        warn(f"{growth} up to {plain / 1e6:,.1f} MB, since it has each record's frames in full")
+    elif not compressed:
+        warn(
+            f"{growth} {plain / 1e6:,.1f} MB; with compressed=True it stays about the table's size"
+        )
 
 
 def _write(
