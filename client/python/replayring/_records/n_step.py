@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from replayring._base.arguments import Key, KeyLike, as_float, as_int, as_key
 from replayring._base.errors import Error, InvalidArgument
@@ -35,6 +35,13 @@ def as_n_step(n_step: int | None, gamma: float | None, reward_key: KeyLike | Non
     if gamma is not None or reward_key is not None:
         raise InvalidArgument(f"{'reward_key' if gamma is None else 'gamma'} needs n_step")
     return None
+
+
+def keywords(steps: NStep | None) -> dict[str, Any]:
+    """The inverse of `as_n_step`."""
+    if steps is None:
+        return {}
+    return {"n_step": steps.n, "gamma": steps.gamma, "reward_key": steps.reward_key}
 
 
 def n_step_was_ignored() -> Error:

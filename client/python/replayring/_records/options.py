@@ -32,7 +32,7 @@ _CODECS = ("lz4", "zstd")
 _BY_KEY = ("compression", "defaults", "next_of", "frame_stack")
 _NAMES = (*_CONVERTERS, *_KEYS, *_MARKS, *_BY_KEY, "end_keys", "span", "fallback")
 # What `next_of=True` stands for. Without a twin, the leaves are paired with those at the root.
-_ALL_NEXT = {("next",): None}
+ALL_NEXT = {("next",): None}
 
 
 def encode_options(
@@ -99,7 +99,7 @@ def _entries(option: str, values: Any, parent: Key = ()) -> Iterator[tuple[Key, 
 
 def _next_of(twins: Any) -> Iterator[dict[str, Any]]:
     if isinstance(twins, bool | np.bool_):
-        twins = _ALL_NEXT if twins else {}
+        twins = ALL_NEXT if twins else {}
     for key, of in _entries("next_of", twins):
         if not isinstance(of, str | tuple | list | None):
             message = f"next_of must map {key_name(key)} to a key, not to {of!r}"
@@ -152,7 +152,7 @@ def decode_options(message: table_pb2.TableOptions) -> dict[str, Any]:
             options[field.name] = {tuple(e.key.path): _CODECS[e.codec - 1] for e in value}
         elif field.name == "next_of":
             twins = {tuple(e.key.path): tuple(e.of.path) or None for e in value}
-            options[field.name] = True if twins == _ALL_NEXT else twins
+            options[field.name] = True if twins == ALL_NEXT else twins
         elif field.name == "frame_stack":
             options[field.name] = {
                 tuple(e.key.path): (e.count, e.axis) if e.axis else e.count for e in value

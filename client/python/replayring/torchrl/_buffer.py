@@ -25,6 +25,7 @@ from torchrl.envs.transforms import Compose
 from replayring._base.arguments import Deadline, KeyLike, as_int, as_key
 from replayring._base.errors import InvalidArgument, Timeout
 from replayring._client import Client
+from replayring._records.n_step import as_n_step, keywords
 from replayring._transport.credentials import Tls
 from replayring._update.requests import as_priorities
 from replayring.torchrl._connected import OneTable
@@ -32,6 +33,7 @@ from replayring.torchrl._drawing import one_each
 from replayring.torchrl._fetching import Fetcher
 from replayring.torchrl._index import to_handles, to_index
 from replayring.torchrl._link import DAEMON_EPS, PATIENCE, Link
+from replayring.torchrl._n_step import check_sampler
 from replayring.torchrl._opening import check_choices, check_records, connect, open_table
 from replayring.torchrl._patches import as_torchrl_result, flatten_patch, flatten_version
 from replayring.torchrl._prefetching import Prefetcher
@@ -69,7 +71,8 @@ class RemoteReplayBuffer(OneTable):
     size of the whole table, and `stream_capacity` that of each stream; with none of them the table
     must exist. `schema` is an example record, whose keys are filled with zeros in writes that lack
     them. `if_exists` and `checkpoint` are as for `remote`, but by default it joins a table that has
-    records, with a warning. Other keywords are table options.
+    records, with a warning. `n_step`, `gamma` and `reward_key` are as for `Table.sample`. Other
+    keywords are table options.
     """
 
     _is_tensordict = True
@@ -100,6 +103,9 @@ class RemoteReplayBuffer(OneTable):
         tls: Tls | bool | None = None,
         if_exists: str | None = None,
         checkpoint: str = "records",
+        n_step: int | None = None,
+        gamma: float | None = None,
+        reward_key: KeyLike | None = None,
         **options: Any,
     ) -> None:
         options = {k: v for k, v in options.items() if v not in _HARMLESS.get(k, ())}
@@ -130,6 +136,7 @@ class RemoteReplayBuffer(OneTable):
             "_with_generation": writer is not None and read_writer(writer),
             "_fills_absent_keys": schema is not None,
             "_by_reference": checkpoint == "reference",
+            "_n_step": keywords(as_n_step(n_step, gamma, reward_key)),
         }
         if storage is not None:
             capacity, storage_device = read_storage(storage)
@@ -141,6 +148,8 @@ class RemoteReplayBuffer(OneTable):
             options.setdefault("stream_capacity", capacity)
         if twice := sorted(implied.keys() & options.keys()):
             raise InvalidArgument(f"{twice[0]} is set by the sampler or the capacity already")
+        if n_step is not None:
+            check_sampler(implied | options, None)
         client = connect(address, token, token_file, timeout, tls)
         opened = open_table(client, table, schema, implied | options)
         has_records = check_records(opened, if_exists)
@@ -153,6 +162,7 @@ class RemoteReplayBuffer(OneTable):
     def __getstate__(self) -> dict[str, Any]:
         names = ("batch_size", "sampler", "transform", "routing_key", "routing_dim", "priority_key")
         state = self._state | {name: getattr(self, name) for name in names}
+        state["_n_step"] = keywords(self._link.n_step)
         if get_spawning_popen() is not None and isinstance(self.sampler, PrioritizedSampler):
             # TorchRL refuses to send one to a worker, because of its trees.
             names = ("alpha", "beta", "_eps", "reduction", "num_slices", "slice_len")
@@ -168,6 +178,7 @@ class RemoteReplayBuffer(OneTable):
         keys = Keys.DECLARED if state["_fills_absent_keys"] else Keys.GROWING
         slots = Slots([capacity], (), home=None)
         self._link = Link(state["table"], keys, slots, state.get("_by_reference", False))
+        self._link.n_step = as_n_step(**state["_n_step"]) if state.get("_n_step") else None
         self._link.eps = float(getattr(state["sampler"], "_eps", DAEMON_EPS))
         super().__init__(
             storage=LazyTensorStorage(capacity),
@@ -260,7 +271,7 @@ class RemoteReplayBuffer(OneTable):
             lambda rows: to_tree(flat, rows, self.table._remote.known_schema),
             members,
             # Single transitions need not keep environments of different layouts apart.
-            layout if "slice_len" in self._options else 0,
+            layout if "slice_len" in self._options or self._link.n_step else 0,
         )
         index = torch.from_numpy(to_index(handles))
         if priorities is not None:

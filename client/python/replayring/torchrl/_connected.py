@@ -11,10 +11,14 @@ import torch
 from tensordict import TensorDict, is_tensor_collection
 from torchrl.data import ReplayBuffer
 
+from replayring._base.arguments import KeyLike
 from replayring._base.errors import InvalidArgument
+from replayring._records.n_step import as_n_step
+from replayring._records.options import decode_options
 from replayring._table import Table
 from replayring.torchrl._addressing import as_parts
 from replayring.torchrl._link import Link
+from replayring.torchrl._n_step import check_sampler
 from replayring.torchrl._reading import held
 
 _POLL_SECONDS = 0.01
@@ -53,6 +57,17 @@ class Connected(ReplayBuffer):  # type: ignore[misc]
         """Waits for this process's writes, even those that pacing holds back, and its updates."""
         for link in self._links():
             link.flush(durable, timeout)
+
+    def set_n_step(
+        self, n_step: int | None, gamma: float | None = None, reward_key: KeyLike | None = None
+    ) -> None:
+        """Replaces all three for this process's samples, other than those that are prefetched."""
+        steps, links = as_n_step(n_step, gamma, reward_key), self._links()
+        for link in links if steps is not None else ():
+            local_sampler = None if self._daemon_draws else "sampler of this buffer"
+            check_sampler(decode_options(link.table._remote.info.options), local_sampler)
+        for link in links:
+            link.n_step = steps
 
     def shutdown(self, timeout: float | None = None) -> None:
         super().shutdown(timeout)

@@ -17,6 +17,7 @@ from replayring._cluster.shards import Need
 from replayring._records.batch import Batch
 from replayring._records.dtypes import Array
 from replayring._records.leaves import as_array
+from replayring._records.n_step import keywords
 from replayring._records.wire import parse_reply
 from replayring._update.requests import as_priorities
 from replayring.torchrl import _marks
@@ -24,6 +25,7 @@ from replayring.torchrl._addressing import of_records
 from replayring.torchrl._epochs import Epochs
 from replayring.torchrl._internals import graft
 from replayring.torchrl._link import Link
+from replayring.torchrl._n_step import check_items
 from replayring.torchrl._samplers import slice_options
 from replayring.torchrl._weights import Weights
 from replayring.v1 import service_pb2
@@ -98,6 +100,8 @@ class TableSampler(samplers.Sampler):  # type: ignore[misc]
             batch = self._epochs.draw(
                 link, self, count, functools.partial(self._fetch, link, count)
             )
+        if link.n_step is not None:
+            check_items(batch.data)
         if not self._cuts_slices:
             return self._weigh(_marks.flat(link, batch), batch)
         if self._traj_key_auto:
@@ -131,15 +135,15 @@ class TableSampler(samplers.Sampler):  # type: ignore[misc]
 
     def _fetch(self, link: Link, count: int) -> Batch:
         """As TorchRL, it fails on a buffer with nothing to draw. It does wait for pacing."""
-        beta = self._request_beta()
+        request: dict[str, Any] = {"beta": self._request_beta()} | keywords(link.n_step)
         try:
-            return link.table.sample(count, timeout=0, beta=beta)
+            return link.table.sample(count, timeout=0, **request)
         except (Timeout, Unavailable):
-            return self._fetch_patiently(link, count, beta)
+            return self._fetch_patiently(link, count, request)
 
-    def _fetch_patiently(self, link: Link, count: int, beta: float | None) -> Batch:
+    def _fetch_patiently(self, link: Link, count: int, request: dict[str, Any]) -> Batch:
         if self._options.get("min_size") or self._has_units(link):
-            return link.table.sample(count, beta=beta)
+            return link.table.sample(count, **request)
         if not link.table.stats().size or not self._cuts_slices:
             raise RuntimeError(_EMPTY)
         raise RuntimeError(

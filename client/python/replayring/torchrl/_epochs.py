@@ -8,6 +8,7 @@ from typing import Any
 
 from replayring._base.errors import InvalidArgument
 from replayring._records.batch import Batch
+from replayring._records.n_step import keywords
 from replayring.torchrl._link import Link
 
 
@@ -44,7 +45,8 @@ class Epochs:
         has_grown = size != stats.size and revision != link.revision
         self._seen, left = (stats.size, link.revision), stats.epoch_left
         if left and (has_grown or left < least):
-            with link.table.epoch(count, (stats.epoch or 0) + 1) as batches:
+            number = (stats.epoch or 0) + 1
+            with link.table.epoch(count, number, **keywords(link.n_step)) as batches:
                 batch, left = next(batches, None), 0
         else:
             batch = fetch()

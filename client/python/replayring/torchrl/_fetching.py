@@ -20,6 +20,7 @@ from replayring.torchrl._drawing import one_each
 from replayring.torchrl._epochs import Epochs
 from replayring.torchrl._index import to_handles
 from replayring.torchrl._link import Link
+from replayring.torchrl._n_step import check_items
 
 
 class Fetcher(samplers.Sampler):  # type: ignore[misc]
@@ -51,9 +52,12 @@ class Fetcher(samplers.Sampler):  # type: ignore[misc]
         if beta is not None and float(self.given.alpha) != self._alpha:
             table.alter(priority_alpha=float(self.given.alpha))
             self._alpha = float(self.given.alpha)
-        sampler = Sampler(table._view, count, beta=None if beta is None else float(beta))
+        beta, steps = None if beta is None else float(beta), self.link.n_step
+        sampler = Sampler(table._view, count, beta=beta, n_step=steps)
         fetch = functools.partial(sampler, deadline, canceller)
         batch = fetch() if self.epochs is None else self.epochs.draw(self.link, self, count, fetch)
+        if steps is not None:
+            check_items(batch.data)
         if self.options.get("fresh"):
             self.link.note_fresh(batch)
         return batch

@@ -15,6 +15,7 @@ from replayring._base.shelter import sheltered
 from replayring._cluster.stats import StreamInfo, TableStats
 from replayring._records.batch import Batch
 from replayring._records.dtypes import Array
+from replayring._records.n_step import NStep
 from replayring._table import Table
 from replayring.torchrl._form import is_marker, read_marker
 from replayring.torchrl._opening import private_daemon_at
@@ -31,6 +32,9 @@ _OF_ONE_PROCESS = ("streams", "lock", "_learning", "_waiting", "_daemon", "serve
 
 class Link:
     """Thread-safe. A copy joins the table, and writes streams of its own."""
+
+    # What this process's samples ask for.
+    n_step: NStep | None = None
 
     def __init__(self, table: Table, keys: Keys, slots: Slots, by_reference: bool) -> None:
         self.table, self.slots, self.by_reference = table, slots, by_reference
@@ -88,14 +92,22 @@ class Link:
         """Before a table's first write, settles the options that depend on the records."""
         options, changes = self.table.options, dict[str, Any]()
         traj_key = options.get("traj_key")
-        if traj_key is not None and traj_key not in keys:
+        # Only a slice sampler's keys give way. Those that were named for n-step returns must hold.
+        of_sampler = "slice_len" in options
+        if of_sampler and traj_key is not None and traj_key not in keys:
             # TorchRL then goes by the end flags.
             changes["traj_key"] = None
             if "end_key" not in options and "end_keys" not in options:
                 changes["end_key"] = ("next", "done")
         ends = [options["end_key"]] if "end_key" in options else options.get("end_keys", ())
         ids = [key for key in (("collector", "traj_ids"), ("episode",)) if key in keys]
-        if ends and ids and traj_key is None and not any(key in keys for key in ends):
+        if (
+            of_sampler
+            and ends
+            and ids
+            and traj_key is None
+            and not any(key in keys for key in ends)
+        ):
             # And the other way round.
             changes |= {"traj_key": ids[0], "end_key": None, "end_keys": None}
         if self.slots.lane_shape:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from concurrent.futures import Future
 from typing import Any
 
@@ -15,6 +16,8 @@ from replayring._base.arguments import Key, KeyLike, as_key, key_name
 from replayring._base.errors import InvalidArgument
 from replayring._base.future import RunningFuture
 from replayring._records.dtypes import Array, Shape
+from replayring._records.n_step import STEPS
+from replayring._records.options import ALL_NEXT
 from replayring._update.requests import UpdateResult
 from replayring.torchrl._form import Columns, as_leaves, is_marker
 from replayring.torchrl._link import Link
@@ -95,10 +98,15 @@ def overwrite(link: Link, handles: Array, columns: Columns) -> None:
     link.settle()
     stored = {as_key(key): info for key, info in (link.table.schema or {}).items()}
     columns = {key: column for key, column in columns.items() if not is_marker(key)}
-    for key in _boundary_keys(link.table.options) & columns.keys() & stored.keys():
-        # The daemon patches no boundary, but whole records often come back with theirs unchanged.
+    if link.n_step is not None and (STEPS,) in columns:
+        raise InvalidArgument(
+            "an n-step sample would replace its records' own rewards and next observations; "
+            "select the keys to write back"
+        )
+    for key in _unpatchable(link.table.options, stored) & columns.keys():
+        # The daemon refuses these, but whole records often come back with theirs unchanged.
         records, found = read(link, handles, [key])
-        if np.array_equal(find(records, key), columns[key][found]):  # type: ignore[arg-type]
+        if _is_same(find(records, key), columns[key][found]):  # type: ignore[arg-type]
             del columns[key]
     if new := {key: column for key, column in columns.items() if key not in stored}:
         if any(column.dtype == object for column in new.values()):
@@ -112,10 +120,20 @@ def overwrite(link: Link, handles: Array, columns: Columns) -> None:
     link.revision += 1
 
 
-def _boundary_keys(options: dict[str, Any]) -> set[Key]:
-    """All that may be one."""
-    if "slice_len" not in options:
-        return set()
-    named = [options.get("end_key"), options.get("traj_key"), *options.get("end_keys", ())]
-    usual = [("next", "done"), ("collector", "traj_ids"), ("episode",), ("is_init",)]
-    return {key for key in (*named, *usual) if key}
+def _unpatchable(options: dict[str, Any], keys: Collection[Key]) -> set[Key]:
+    """Those of `keys` that may be a boundary, or may share their frames."""
+    roots = [options.get("end_key"), options.get("traj_key"), *options.get("end_keys", ())]
+    if "slice_len" in options:
+        roots += [("next", "done"), ("collector", "traj_ids"), ("episode",), ("is_init",)]
+    roots += options.get("frame_stack", ())
+    twins = options.get("next_of", {})
+    for key, of in (ALL_NEXT if twins is True else twins).items():
+        roots += [key, of] if of else [key, *(k for k in keys if (*key, *k) in keys)]
+    return {key for key in keys if any(root and key[: len(root)] == root for root in roots)}
+
+
+def _is_same(stored: Array, given: Array) -> bool:
+    """By its bytes, a NaN equals itself."""
+    if stored.dtype != given.dtype or stored.dtype == object:
+        return bool(np.array_equal(stored, given))
+    return stored.shape == given.shape and stored.tobytes() == given.tobytes()

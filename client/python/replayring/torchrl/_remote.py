@@ -10,8 +10,10 @@ from typing import Any
 from torchrl.data import ReplayBuffer, ReplayBufferEnsemble
 from torchrl.data.replay_buffers import samplers, storages, writers
 
+from replayring._base.arguments import KeyLike
 from replayring._base.errors import InvalidArgument
 from replayring._client import Client
+from replayring._records.n_step import as_n_step
 from replayring._transport.credentials import Tls
 from replayring.torchrl._connected import Connected
 from replayring.torchrl._drawing import LocalSampler, TableSampler
@@ -19,6 +21,7 @@ from replayring.torchrl._ensemble import RemoteEnsemble, RoutedTable, fits_one_t
 from replayring.torchrl._index import PACKED
 from replayring.torchrl._internals import graft
 from replayring.torchrl._link import Link
+from replayring.torchrl._n_step import check_sampler
 from replayring.torchrl._opening import (
     Address,
     PrivateDaemon,
@@ -41,9 +44,10 @@ _STORAGES = (
 # The buffer decides these, and a table that differed would not give what the buffer would have.
 _IMPLIED = (
     *("stream_capacity", "max_records", "slice_len", "episodes", "fallback", "fresh", "span"),
-    *("strict_length", "pad_output", "end_key", "end_keys", "traj_key", "truncated_key"),
-    *("init_key", "priority_alpha", "priority_beta"),
+    *("strict_length", "pad_output", "truncated_key", "init_key"),
+    *("priority_alpha", "priority_beta"),
 )
+_BOUNDARIES = ("end_key", "end_keys", "traj_key")
 
 
 def remote(
@@ -54,6 +58,9 @@ def remote(
     if_exists: str = "error",
     checkpoint: str = "records",
     schema: Any = None,
+    n_step: int | None = None,
+    gamma: float | None = None,
+    reward_key: KeyLike | None = None,
     token: str | None = None,
     token_file: str | PathLike[str] | None = None,
     timeout: float | None = None,
@@ -64,13 +71,16 @@ def remote(
 
     Without an `address` it starts a private daemon, which ends with the buffer. `if_exists` is
     "error", "clear" or "join", for a table that has records. With `checkpoint="reference"`,
-    checkpoints name the table and do not copy it. `schema` is an example record, and other keywords
-    are table options. See docs/torchrl.md.
+    checkpoints name the table and do not copy it. `schema` is an example record. `n_step`, `gamma`
+    and `reward_key` are as for `Table.sample`. Other keywords are table options. See
+    docs/torchrl.md.
     """
     check_choices(if_exists, checkpoint)
     if isinstance(rb, Connected):
         raise InvalidArgument("this buffer is remote already; build another for another table")
-    if implied := sorted(options.keys() & _IMPLIED):
+    steps = as_n_step(n_step, gamma, reward_key)
+    # A sampler of transitions names no boundaries, and n-step returns need them.
+    if implied := sorted(options.keys() & (_IMPLIED if steps else _IMPLIED + _BOUNDARIES)):
         raise InvalidArgument(f"{implied[0]} follows from the buffer, so set it there")
     if address is None and checkpoint == "reference":
         raise InvalidArgument('checkpoint="reference" needs a daemon that outlives the buffer')
@@ -80,6 +90,8 @@ def remote(
             raise InvalidArgument("with ndim over 1, the schema must come from the first write")
         if plan.local and (paced := options.keys() & {"samples_per_insert", "min_size", "seed"}):
             raise InvalidArgument(f"{min(paced)} has no effect on a {plan.local}, which runs here")
+        if steps is not None:
+            check_sampler(plan.sampler_options() | options, plan.local)
     daemon = PrivateDaemon() if address is None else None
     client = connect(daemon.address if daemon else address or "", token, token_file, timeout, tls)
     # Nothing is cleared, and the buffer is not changed, until every table has been accepted.
@@ -89,6 +101,7 @@ def remote(
             link.clear()
         elif not has_records and if_exists != "join":
             link.forget_count_offset()
+        link.n_step = steps
         plan.adopt(link)
     finish()
     return rb
@@ -108,12 +121,16 @@ class _Plan:
     # The sampler, if it has to run in this process.
     local: str | None
 
+    def sampler_options(self) -> dict[str, Any]:
+        first = self.buffers[0]
+        return {} if self.local else exact_options(_drawing_sampler(first), first.batch_size)
+
     def open(
         self, client: Client, schema: Any, options: dict[str, Any], if_exists: str, checkpoint: str
     ) -> tuple[Link, bool]:
         first = self.buffers[0]
         capacities = [min(buffer.storage.max_size, PACKED) for buffer in self.buffers]
-        implied = {} if self.local else exact_options(_drawing_sampler(first), first.batch_size)
+        implied = self.sampler_options()
         implied["stream_capacity"] = max(capacities)
         implied["max_records"] = max(capacities) * len(capacities)
         table = open_table(client, self.name, schema, implied | options)
