@@ -1,7 +1,6 @@
 #include "server/cli/option_values.h"
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
@@ -69,16 +68,7 @@ absl::Status SetSpan(const YAML::Node& node, v1::TableOptions& options) {
 }
 
 // Helm drops a null on its way to the file, so `false` does the same. In quotes it is a key's name.
-bool TurnsMarkOff(const YAML::Node& value) {
-  const bool is_quoted = value.Tag() == "!";
-  return value.IsNull() || (!is_quoted && absl::EqualsIgnoreCase(value.Scalar(), "false"));
-}
-
-std::string WriteKey(const v1::Key& key) {
-  const auto quote = [](std::string* out, const std::string& part) { *out += JsonString(part); };
-  return key.path().empty() ? "null"
-                            : absl::StrCat("[", absl::StrJoin(key.path(), ", ", quote), "]");
-}
+bool TurnsMarkOff(const YAML::Node& value) { return value.IsNull() || IsPlainWord(value, "false"); }
 
 }  // namespace
 
@@ -86,6 +76,12 @@ absl::StatusOr<v1::Key> ReadKey(const YAML::Node& node) {
   RR_ASSIGN_OR_RETURN(const Key key, ScalarsOf(node));
   RR_RETURN_IF_ERROR(CheckKey(key));
   return EncodeKey(key);
+}
+
+std::string WriteKey(const v1::Key& key) {
+  const auto quote = [](std::string* out, const std::string& part) { *out += JsonString(part); };
+  return key.path().empty() ? "null"
+                            : absl::StrCat("[", absl::StrJoin(key.path(), ", ", quote), "]");
 }
 
 absl::Status SetOption(const std::string& name, const YAML::Node& value,

@@ -12,6 +12,7 @@ namespace replayring {
 
 // A name, or a list of them for a nested key.
 absl::StatusOr<v1::Key> ReadKey(const YAML::Node& node);
+std::string WriteKey(const v1::Key& key);
 
 // `name` is a field of TableOptions, or "span", which needs slice_len to be set before it.
 absl::Status SetOption(const std::string& name, const YAML::Node& value, v1::TableOptions& options);

@@ -42,6 +42,11 @@ constexpr TableSetting kSettings[] = {
     {"priority_key", "KEY", "A record's first priority. Default: the largest so far."},
     {"compression", "MAP", "lz4 or zstd for some keys, such as {next: {pixels: lz4}}.",
      SettingScope::kNewTable},
+    {"next_of", "MAP", "Next values to store once: {next_obs: obs}, or true for all under next.",
+     SettingScope::kNewTable},
+    {"frame_stack", "MAP",
+     "Stacked frames to store once: {obs: 4}, or {obs: [4, -1]} with an axis.",
+     SettingScope::kNewTable},
     {"seed", "N", "Default: random."},
     {"schema", "MAP",
      "Such as {obs: \"float32[4]\", next: {done: bool}}. Default: the first write's.",
@@ -90,6 +95,8 @@ absl::StatusOr<SettingEntries> SettingsOf(const YAML::Node& node, SettingScope s
 
 absl::Status ReadOption(const YamlEntry& entry, v1::TableOptions& options) {
   if (entry.name == "compression") return ReadCompression(entry.value, options);
+  if (entry.name == "next_of") return ReadNextOf(entry, options);
+  if (entry.name == "frame_stack") return ReadFrameStack(entry, options);
   if (entry.name == "defaults") return ReadDefaults(entry.value, options);
   return AtLine(entry.key, WithContext(SetOption(entry.name, entry.value, options), entry.name));
 }
@@ -195,7 +202,8 @@ absl::StatusOr<v1::AlterRequest> ReadChanges(const YAML::Node& node,
 
 std::string WriteTable(const v1::TableInfo& info) {
   std::string text = WriteOptions(info.name(), info.options(), SettingScope::kNewTable, 0) +
-                     WriteCompression(info.options()) + WriteSchema(info.schema()) +
+                     WriteCompression(info.options()) + WriteNextOf(info.options()) +
+                     WriteFrameStack(info.options()) + WriteSchema(info.schema()) +
                      WriteDefaults(info.options());
   if (!info.views().empty()) text += "  views:\n";
   for (const v1::ViewInfo& view : info.views()) text += WriteView(view.name(), view.options(), 4);

@@ -77,7 +77,13 @@ absl::StatusOr<bool> ParseBool(const std::string& text) {
   return Expected("true or false", text);
 }
 
-absl::StatusOr<std::vector<YamlEntry>> EntriesOf(const YAML::Node& node, absl::string_view what) {
+bool IsPlainWord(const YAML::Node& node, absl::string_view word) {
+  const bool is_quoted = node.Tag() == "!";
+  return !is_quoted && absl::EqualsIgnoreCase(node.Scalar(), word);
+}
+
+absl::StatusOr<std::vector<YamlEntry>> EntriesOf(const YAML::Node& node, absl::string_view what,
+                                                 bool takes_lists) {
   std::vector<YamlEntry> entries;
   if (node.IsNull()) return entries;
   if (!node.IsMap())
@@ -85,9 +91,10 @@ absl::StatusOr<std::vector<YamlEntry>> EntriesOf(const YAML::Node& node, absl::s
                   absl::InvalidArgumentError(absl::StrCat("expected ", what, ", as NAME: VALUE")));
   std::set<std::string> seen;
   for (const auto& entry : node) {
-    if (!entry.first.IsScalar())
+    const bool is_list = takes_lists && entry.first.IsSequence() && entry.first.size() > 0;
+    if (!is_list && !entry.first.IsScalar())
       return AtLine(entry.first, absl::InvalidArgumentError("expected a name; put it in quotes"));
-    if (!seen.insert(entry.first.Scalar()).second) {
+    if (!is_list && !seen.insert(entry.first.Scalar()).second) {
       return AtLine(entry.first,
                     absl::InvalidArgumentError(Quote(entry.first.Scalar()) + " is given twice"));
     }

@@ -28,9 +28,13 @@ absl::Status AtLine(const YAML::Node& node, const absl::Status& status);
 // The error for `text` where `what` should stand.
 absl::Status Expected(absl::string_view what, absl::string_view text);
 absl::StatusOr<bool> ParseBool(const std::string& text);
+// Whether `node` is `word` in any case, and without quotes.
+bool IsPlainWord(const YAML::Node& node, absl::string_view word);
 
 // Those of a mapping, or none of an empty node. `what` is for the error if it is anything else.
-absl::StatusOr<std::vector<YamlEntry>> EntriesOf(const YAML::Node& node, absl::string_view what);
+// With `takes_lists`, a key may also be a list, whose entry has no name.
+absl::StatusOr<std::vector<YamlEntry>> EntriesOf(const YAML::Node& node, absl::string_view what,
+                                                 bool takes_lists = false);
 
 absl::StatusOr<std::string> ScalarOf(const YAML::Node& node);
 // One scalar, or a list of them.

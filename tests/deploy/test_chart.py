@@ -110,6 +110,8 @@ def test_a_broken_chart_fails(namespace, tmp_path, file, right, wrong, complaint
         {"tables": {"t": {"stream_capacity": "many"}}},
         {"tables": {"t": {"stream_capacity": 3, "init_key": True}}},
         {"tables": {"t": {"stream_capacity": 3, "defaults": {"next": {"cost": 0}}}}},
+        {"tables": {"t": {"stream_capacity": 3, "next_of": "obs"}}},
+        {"tables": {"t": {"stream_capacity": 3, "frame_stack": {"obs": [4, 84, 84]}}}},
         {"tables": {"t": {"stream_capacity": 3, "views": {"v": {"max_records": 3}}}}},
         {"tables": {"t": {"stream_capacity": 3, "views": {"v": {"slice_length": 3}}}}},
         {"tables": {"t": {"stream_capacity": 3, "views": {"default": {"slice_len": 3}}}}},
@@ -131,11 +133,14 @@ def test_the_memory_limit_leaves_room_for_the_program(memory, limit):
     assert yaml.safe_load(configmap["data"]["config.yaml"])["memory_limit"] == limit
 
 
-def test_views_and_defaults_reach_the_daemon(tmp_path):
+def test_views_frames_and_defaults_reach_the_daemon(tmp_path):
     note = "long enough for Helm to fold it over two lines, " * 3 + "with: a # in it"
     views = {"ppo": {"fallback": "epoch"}, "whole": {"episodes": True}, "no": {}}
     defaults = {"note": f'string = "{note}"', "next": {"goal": "float32[2] = [0, 0.5]"}}
-    values = {"tables": {"t": {"stream_capacity": 9, "views": views, "defaults": defaults}}}
+    frames = {"next_of": {"next": {"y": ["y"]}}, "frame_stack": {"y": [4, -1], "a": {"b": 2}}}
+    values = {
+        "tables": {"t": {"stream_capacity": 9, "views": views, "defaults": defaults} | frames}
+    }
     only = ["--show-only", "templates/configmap.yaml"]
     rendered = sh("helm", "template", CHART, *only, "--values", "-", text=yaml.dump(values))
     config = yaml.safe_load(rendered)["data"]["config.yaml"]
@@ -143,6 +148,7 @@ def test_views_and_defaults_reach_the_daemon(tmp_path):
     with replayring.LocalServer("--config", str(tmp_path / "config")) as server:
         described = yaml.safe_load(cli("table", "describe", "t", "--address", server.address))["t"]
     assert described["defaults"] == defaults | {"note": f'string[] = "{note}"'}
+    assert frames.items() <= described.items()
     assert described["views"].keys() == views.keys()
     for name, options in views.items():
         assert options.items() <= described["views"][name].items()

@@ -109,6 +109,8 @@ def test_the_file_takes_over_a_table_that_a_client_made(site):
         ({"stream_capacity": 4}, "2 of the 6 records.*table alter --evict"),
         ({"max_records": 5}, "1 of the 6 records"),
         ({"compression": {"value": "lz4"}}, "compression"),
+        ({"frame_stack": {"next": {"done": 1}}}, "frame_stack"),
+        ({"next_of": True}, "next_of"),
         ({"defaults": {"logp": "float32 = 1"}}, "logp"),
         ({"schema": {"value": "float32", "next": {"done": "bool[1]"}}}, "value"),
         ({"views": {"v": {"episodes": True, "end_key": "missing"}}}, "missing"),

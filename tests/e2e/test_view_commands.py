@@ -90,6 +90,7 @@ def test_mistakes_are_named_and_change_nothing(table):
         "table alter t --slice-len 3 --reset slice-len": "both given a value and reset",
         "table alter t --reset slice-length": "did you mean slice_len?",
         "table alter t --reset compression": "compression cannot be altered",
+        "table alter t --reset next-of": "next_of cannot be altered",
         "table alter t --reset stream_capacity": "stream_capacity",
         "table alter t --slice-len 21": "less than the slice_len",
         "table alter nowhere --slice-len 2": "there is no table",
