@@ -32,17 +32,20 @@ FanOut::Call PartCall(v1::SampleRequest request, const Share& share,
   request.set_spare_padding(true);
   request.clear_at_least();
   if (options.epoch != 0) request.set_epoch(options.epoch);
-  const auto take_late = [keep = options.keep_late_part](const Rope& reply) {
-    if (absl::StatusOr<Part> part = Part::Decode(reply); part.ok()) keep(*std::move(part));
+  Rope sealed = Seal(request);
+  auto take_late = [request = std::move(request),
+                    keep = options.keep_late_part](const Rope& reply) {
+    if (absl::StatusOr<Part> part = Part::Decode(request, reply); part.ok()) keep(*std::move(part));
   };
-  return {.method = "Sample", .request = Seal(request), .take_late_reply = take_late};
+  return {
+      .method = "Sample", .request = std::move(sealed), .take_late_reply = std::move(take_late)};
 }
 
 // Returns what keeps the shard from giving more.
 absl::Status Receive(const FanOut::Outcome& outcome, bool is_part, Supply& supply) {
   RR_RETURN_IF_ERROR(outcome.reply.status());
   if (is_part) {
-    RR_ASSIGN_OR_RETURN(Part part, Part::Decode(*outcome.reply));
+    RR_ASSIGN_OR_RETURN(Part part, Part::Decode(supply.request(), *outcome.reply));
     supply.offers()[outcome.shard] = part.offer;
     supply.Add(std::move(part));
     return Error(Reason::kTimeout, "timed out waiting for a batch");

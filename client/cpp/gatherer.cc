@@ -14,6 +14,8 @@ namespace {
 
 // After a pause this long, another round trip costs little and the offers may be far off.
 constexpr absl::Duration kOfferLifetime = absl::Seconds(1);
+// A learner that changes gamma at each call never asks for the same kind of request again.
+constexpr size_t kMaxKeptKinds = 16;
 
 // Requests of one kind can use each other's slices.
 std::string KindOf(v1::SampleRequest request) {
@@ -279,15 +281,21 @@ bool Gatherer::IsMendingDue() {
 
 std::vector<Part> Gatherer::TakeKept(const std::string& kind) {
   const MutexLock lock(mutex_);
-  auto kept = kept_.extract(kind);
-  return kept ? std::move(kept.mapped()) : std::vector<Part>();
+  const auto kept = std::ranges::find(kept_, kind, &Kept::kind);
+  if (kept == kept_.end()) return {};
+  std::vector<Part> parts = std::move(kept->parts);
+  kept_.erase(kept);
+  return parts;
 }
 
 void Gatherer::Keep(const std::string& kind, std::vector<Part> parts) {
+  std::erase_if(parts, [](const Part& part) { return part.left() == 0; });
+  if (parts.empty()) return;
   const MutexLock lock(mutex_);
-  for (Part& part : parts) {
-    if (part.left() > 0) kept_[kind].push_back(std::move(part));
-  }
+  auto kept = std::ranges::find(kept_, kind, &Kept::kind);
+  if (kept == kept_.end()) kept = kept_.insert(kept, {kind, {}});
+  for (Part& part : parts) kept->parts.push_back(std::move(part));
+  if (kept_.size() > kMaxKeptKinds) kept_.erase(kept_.begin());
 }
 
 }  // namespace replayring::client

@@ -36,6 +36,12 @@ class Gatherer : public std::enable_shared_from_this<Gatherer> {
     std::map<size_t, uint64_t> generations;
   };
 
+  // What was sampled for calls that failed or had gone on, for one kind of request.
+  struct Kept {
+    std::string kind;
+    std::vector<Part> parts;
+  };
+
   bool IsMendingDue();
   std::vector<Part> TakeKept(const std::string& kind);
   void Keep(const std::string& kind, std::vector<Part> parts);
@@ -48,8 +54,8 @@ class Gatherer : public std::enable_shared_from_this<Gatherer> {
   uint64_t expiries_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::Time mended_at_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
   Known known_ ABSL_GUARDED_BY(mutex_);
-  // What was sampled for calls that failed or had gone on, by the kind of request.
-  std::map<std::string, std::vector<Part>> kept_ ABSL_GUARDED_BY(mutex_);
+  // The oldest kind is first.
+  std::vector<Kept> kept_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace replayring::client

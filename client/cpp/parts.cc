@@ -133,10 +133,20 @@ absl::Status CheckPaddedSize(const TensorDict& model, int64_t records) {
 
 }  // namespace
 
-absl::StatusOr<Part> Part::Decode(const Rope& reply) {
+absl::Status CheckNStep(const v1::SampleRequest& request, const Batch& reply) {
+  if (!request.has_n_step() || reply.slices.empty() ||
+      reply.data.FindTensor({"steps_to_next_obs"}) != nullptr) {
+    return absl::OkStatus();
+  }
+  return absl::UnimplementedError(
+      "the daemon is too old for n_step, and has sent single steps; upgrade it");
+}
+
+absl::StatusOr<Part> Part::Decode(const v1::SampleRequest& request, const Rope& reply) {
   v1::SampleResponse response;
   RR_ASSIGN_OR_RETURN(const Rope data, ParseReply(reply, response));
   RR_ASSIGN_OR_RETURN(Batch batch, Batch::Decode(response, data));
+  RR_RETURN_IF_ERROR(CheckNStep(request, batch));
   return Part{std::move(batch), response.offer(), response.slices().spare_padding()};
 }
 

@@ -13,7 +13,7 @@ namespace replayring::client {
 
 // A shard's reply. Slices are taken from its front, so the fresh ones go first.
 struct Part {
-  static absl::StatusOr<Part> Decode(const Rope& reply);
+  static absl::StatusOr<Part> Decode(const v1::SampleRequest& request, const Rope& reply);
   size_t left() const { return batch.slices.size() - taken; }
 
   Batch batch;
@@ -22,6 +22,9 @@ struct Part {
   bool has_spare_padding = false;
   size_t taken = 0;
 };
+
+// A daemon from before n-step returns passes over that field of the request, and serves one step.
+absl::Status CheckNStep(const v1::SampleRequest& request, const Batch& reply);
 
 struct JoinOptions {
   size_t slices;

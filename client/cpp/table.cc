@@ -41,6 +41,19 @@ absl::Status AddDefaults(const TensorDict& values, v1::TableOptions& options) {
   return absl::OkStatus();
 }
 
+void AddNextOf(const Key& key, const Key& of, v1::TableOptions& options) {
+  v1::TableOptions::NextOf& entry = *options.add_next_of();
+  *entry.mutable_key() = EncodeKey(key);
+  if (!of.empty()) *entry.mutable_of() = EncodeKey(of);
+}
+
+void AddFrameStack(const Key& key, int64_t count, int64_t axis, v1::TableOptions& options) {
+  v1::TableOptions::FrameStack& entry = *options.add_frame_stack();
+  *entry.mutable_key() = EncodeKey(key);
+  entry.set_count(count);
+  entry.set_axis(axis);
+}
+
 absl::Status Table::AddKeys(const TensorDict& values, const AlterOptions& how) {
   v1::TableOptions added;
   RR_RETURN_IF_ERROR(AddDefaults(values, added));

@@ -95,4 +95,12 @@ class Table : public View {
 // Adds the leaves of one record to the option `defaults`, so that writes may lack those keys.
 absl::Status AddDefaults(const TensorDict& values, v1::TableOptions& options);
 
+// These two add to the options that store each frame once, and that change no result.
+//
+// `key` holds what `of` will hold in the stream's next record. With an empty `of`, each leaf below
+// `key` is paired with the one of that name at the root.
+void AddNextOf(const Key& key, const Key& of, v1::TableOptions& options);
+// `key` holds `count` frames along `axis`, oldest first. A negative axis counts from the end.
+void AddFrameStack(const Key& key, int64_t count, int64_t axis, v1::TableOptions& options);
+
 }  // namespace replayring::client

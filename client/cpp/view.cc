@@ -6,6 +6,7 @@
 #include "client/cpp/agreement.h"
 #include "client/cpp/encoded_update.h"
 #include "client/cpp/episode_list.h"
+#include "client/cpp/parts.h"
 #include "client/cpp/session.h"
 #include "client/cpp/table_info.h"
 #include "common/wire/codec.h"
@@ -73,6 +74,12 @@ v1::SampleRequest View::SampleRequestOf(int64_t slices, const SampleOptions& opt
   }
   if (options.beta) request.set_priority_beta(*options.beta);
   if (options.at_least) request.set_at_least(*options.at_least);
+  if (options.n_step) {
+    v1::NStep& n_step = *request.mutable_n_step();
+    n_step.set_n(options.n_step->n);
+    n_step.set_gamma(options.n_step->gamma);
+    *n_step.mutable_reward_key() = EncodeKey(options.n_step->reward_key);
+  }
   request.add_accepted_codecs(v1::CODEC_LZ4);
   request.add_accepted_codecs(v1::CODEC_ZSTD);
   return request;
@@ -83,7 +90,10 @@ absl::StatusOr<Batch> View::Draw(const v1::SampleRequest& request, bool contiguo
   const CallOptions call{deadline, v1::SampleRequest::kTimeoutSecondsFieldNumber, canceller};
   RR_ASSIGN_OR_RETURN(std::optional<Batch> batch,
                       session_->SampleOnly(Seal(request), call, contiguous));
-  if (batch) return *std::move(batch);
+  if (batch) {
+    RR_RETURN_IF_ERROR(CheckNStep(request, *batch));
+    return *std::move(batch);
+  }
   return session_->GathererOf(table_name(), view_, options())
       ->Sample(session_->shards(), request, call, contiguous ? &session_->buffers() : nullptr);
 }

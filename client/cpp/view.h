@@ -18,6 +18,16 @@ namespace replayring::client {
 class EncodedUpdate;
 class Session;
 
+// Turns each transition into one of up to `n` steps, which stop at a boundary, a gap or the
+// stream's end. The reward is their discounted sum, and the next values and end flags are the last
+// step's. The batch gains "gamma" (float32, gamma to the power of the steps) and
+// "steps_to_next_obs" (int64).
+struct NStep {
+  int64_t n = 1;
+  double gamma = 0.99;
+  Key reward_key = {"next", "reward"};
+};
+
 struct SampleOptions {
   Timeout timeout;
   // Leaves or whole nodes. Empty means all.
@@ -33,6 +43,8 @@ struct SampleOptions {
   bool contiguous = true;
   // With FALLBACK_NONE: waits only for this many slices, and returns up to those asked for.
   std::optional<int64_t> at_least;
+  // For a view of transitions.
+  std::optional<NStep> n_step;
 };
 
 struct AlterOptions {

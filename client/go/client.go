@@ -31,6 +31,13 @@ type Options struct {
 // TableOptions are described in table.proto.
 type TableOptions = pb.TableOptions
 
+// NextOf has a table store a next value once: Key holds what Of will hold in the stream's next record.
+// Without Of, each leaf below Key is paired with the one of that name at the root.
+type NextOf = pb.TableOptions_NextOf
+
+// FrameStack has a table store stacked frames once: Key holds Count of them along Axis, oldest first.
+type FrameStack = pb.TableOptions_FrameStack
+
 // Client connects on first use, and reconnects by itself. It is safe for concurrent use.
 type Client struct {
 	shards  *shards

@@ -41,7 +41,7 @@ func (s *supply) receive(ended outcome, isPart bool) (err error) {
 	answer := &pb.CanSampleResponse{}
 	if err = ended.err; err == nil && isPart {
 		var p *part
-		if p, err = decodePart(ended.reply); err != nil {
+		if p, err = decodePartFor(s.request, ended.reply); err != nil {
 			return err
 		}
 		if answer.Offer = p.offer; p.left() > 0 {
@@ -73,7 +73,7 @@ func (s *supply) exchangeWith(ctx context.Context, all *shards, plan map[int]sha
 		reasons[ended.shard] = s.receive(ended, plan[ended.shard].slices > 0)
 	}
 	calls.leave(func(shard int, reply []byte) {
-		if p, err := decodePart(reply); plan[shard].slices > 0 && err == nil {
+		if p, err := decodePartFor(s.request, reply); plan[shard].slices > 0 && err == nil {
 			keepLate(p)
 		}
 	})

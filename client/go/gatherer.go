@@ -16,6 +16,15 @@ import (
 // After a pause this long, another round trip costs little and the offers may be far off.
 const offerLifetime = time.Second
 
+// A learner that changes gamma at each call never asks for the same kind of request again.
+const maxKeptKinds = 16
+
+// kept is what was sampled for calls that failed or had gone on, for one kind of request.
+type kept struct {
+	kind  string
+	parts []*part
+}
+
 type viewKey struct{ table, view string }
 
 // known is what the table was last described for. Offers that differ from it call for another look.
@@ -36,8 +45,8 @@ type gatherer struct {
 	known               known
 	// Counts calls of noteChange. Offers that were asked for before the last one are out of date.
 	changes uint64
-	// What was sampled for calls that failed or had gone on, by the kind of request.
-	kept map[string][]*part
+	// The oldest kind is first.
+	kept []kept
 }
 
 func (v *view) gatherer() *gatherer {
@@ -46,7 +55,7 @@ func (v *view) gatherer() *gatherer {
 		seed = *own
 	}
 	g, _ := v.client.gatherers.LoadOrStore(viewKey{v.table, v.name}, &gatherer{
-		shards: v.client.shards, random: rand.New(rand.NewPCG(seed, 0)), kept: map[string][]*part{}})
+		shards: v.client.shards, random: rand.New(rand.NewPCG(seed, 0))})
 	return g.(*gatherer)
 }
 
@@ -82,15 +91,28 @@ func (g *gatherer) note(shard int, offer *pb.Offer) {
 }
 
 func (g *gatherer) keep(kind string, parts ...*part) {
+	if parts = slices.DeleteFunc(parts, func(p *part) bool { return p.left() == 0 }); len(parts) == 0 {
+		return
+	}
 	g.locked(func() {
-		g.kept[kind] = append(g.kept[kind], slices.DeleteFunc(parts, func(p *part) bool { return p.left() == 0 })...)
+		if i := g.placeOf(kind); i >= 0 {
+			g.kept[i].parts = append(g.kept[i].parts, parts...)
+		} else if g.kept = append(g.kept, kept{kind, slices.Clone(parts)}); len(g.kept) > maxKeptKinds {
+			g.kept = slices.Delete(g.kept, 0, 1)
+		}
 	})
+}
+
+func (g *gatherer) placeOf(kind string) int {
+	return slices.IndexFunc(g.kept, func(k kept) bool { return k.kind == kind })
 }
 
 func (g *gatherer) takeKept(kind string) (parts []*part) {
 	g.locked(func() {
-		parts = g.kept[kind]
-		delete(g.kept, kind)
+		if i := g.placeOf(kind); i >= 0 {
+			parts = g.kept[i].parts
+			g.kept = slices.Delete(g.kept, i, i+1)
+		}
 	})
 	return parts
 }

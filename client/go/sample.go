@@ -20,10 +20,18 @@ type SampleOptions struct {
 	Beta *float64
 	// With the fallback NONE, Sample waits only for AtLeast slices, and returns up to those asked for.
 	AtLeast int
+	// NStep is for a view of transitions.
+	NStep *NStep
 }
 
+// NStep turns each transition into one of up to N steps, which stop at a boundary, a gap or the
+// stream's end. The reward is their discounted sum, and the next values and end flags are the last
+// step's. The batch gains "gamma" (float32, Gamma to the power of the steps) and "steps_to_next_obs"
+// (int64). By default, Gamma is 0.99 and RewardKey is Key("next", "reward").
+type NStep = pb.NStep
+
 func (v *view) sampleRequest(slices int, options SampleOptions) *pb.SampleRequest {
-	sample := &pb.SampleRequest{Table: v.table, View: v.name, Slices: int64(slices), Keys: options.Keys, Fresh: new(!options.Peek), PriorityBeta: options.Beta}
+	sample := &pb.SampleRequest{Table: v.table, View: v.name, Slices: int64(slices), Keys: options.Keys, Fresh: new(!options.Peek), PriorityBeta: options.Beta, NStep: options.NStep}
 	if options.AtLeast != 0 {
 		sample.AtLeast = new(int64(options.AtLeast))
 	}
@@ -54,7 +62,7 @@ func (v *view) draw(ctx context.Context, sample *pb.SampleRequest) (*Batch, erro
 	if err != nil {
 		return nil, err
 	}
-	whole, err := decodePart(reply)
+	whole, err := decodePartFor(sample, reply)
 	if err != nil {
 		return nil, err
 	}

@@ -85,6 +85,21 @@ func TestEpisodesAreListedThroughAllPages(t *testing.T) {
 	equal(t, slices.Equal(starts, sequence(0, n)), true)
 }
 
+func TestAGammaThatKeepsChangingDoesNotPileUpParts(t *testing.T) {
+	table := startCluster(t, 2).filled(&TableOptions{})
+	g := table.gatherer()
+	for i := range 100 {
+		a, _, err := g.begin(table.sampleRequest(1, SampleOptions{NStep: &NStep{N: 3, Gamma: new(float64(i) / 100)}}))
+		check(err)
+		if i%2 == 0 {
+			a.parts = []*part{{Batch: &Batch{Slices: []Slice{{Length: int64(i)}}}}}
+		}
+		a.end()
+	}
+	equal(t, len(g.kept), maxKeptKinds)
+	equal(t, g.takeKept(g.kept[maxKeptKinds-1].kind)[0].Slices[0].Length, 98)
+}
+
 func TestJoinRepeatsTheSpareColumnOfTextToReachTheLongestEpisode(t *testing.T) {
 	partOf := func(texts ...string) *part {
 		width := int64(len(texts))
