@@ -42,9 +42,33 @@ std::optional<T> OptionalOf(const Json& command, const char* name) {
   return command.contains(name) ? std::optional(command[name].get<T>()) : std::nullopt;
 }
 
+SampleOptions SampleOptionsOf(const Json& command) {
+  SampleOptions options{.timeout = TimeoutOf(command),
+                        .keys = command.value("keys", std::vector<Key>()),
+                        .fresh = !command.value("peek", false),
+                        .pad_value = OptionalOf<int64_t>(command, "pad_value"),
+                        .at_least = OptionalOf<int64_t>(command, "at_least")};
+  if (command.contains("n_step")) {
+    NStep& n_step = options.n_step.emplace(NStep{.n = command["n_step"]});
+    n_step.gamma = command.value("gamma", n_step.gamma);
+    n_step.reward_key = command.value("reward_key", n_step.reward_key);
+  }
+  return options;
+}
+
+v1::TableOptions TableOptionsOf(const Json& command) {
+  v1::TableOptions options = OptionsOf(command["options"]);
+  for (const Json& entry : command.value("next_of", Json::array()))
+    AddNextOf(entry["key"].get<Key>(), entry["of"].get<Key>(), options);
+  for (const Json& entry : command.value("frame_stack", Json::array()))
+    AddFrameStack(entry["key"].get<Key>(), entry["count"], entry["axis"], options);
+  return options;
+}
+
 Result RunEpoch(const View& view, const Json& command) {
   RR_ASSIGN_OR_RETURN(EpochReader reader,
-                      view.Epoch(command["slices"], OptionalOf<uint64_t>(command, "number")));
+                      view.Epoch(command["slices"], OptionalOf<uint64_t>(command, "number"),
+                                 SampleOptionsOf(command)));
   for (Json batches = Json::array();;) {
     RR_ASSIGN_OR_RETURN(const std::optional<Batch> batch, reader.Next());
     if (!batch) return batches;
@@ -55,13 +79,7 @@ Result RunEpoch(const View& view, const Json& command) {
 // Nothing if the command is not one of a view.
 std::optional<Result> RunOnView(View view, const Json& command) {
   const std::string name = command["do"];
-  if (name == "sample") {
-    return Describe(
-        view.Sample(command["slices"], {.timeout = TimeoutOf(command),
-                                        .fresh = !command.value("peek", false),
-                                        .pad_value = OptionalOf<int64_t>(command, "pad_value"),
-                                        .at_least = OptionalOf<int64_t>(command, "at_least")}));
-  }
+  if (name == "sample") return Describe(view.Sample(command["slices"], SampleOptionsOf(command)));
   if (name == "epoch") return RunEpoch(view, command);
   if (name == "can_sample") {
     RR_ASSIGN_OR_RETURN(const bool can_sample, view.CanSample(command["slices"]));
@@ -127,7 +145,7 @@ class Peer {
       return Remember(*table_);
     }
     if (name == "create_table")
-      return Done(client_->CreateTable("t", OptionsOf(command["options"])).status());
+      return Done(client_->CreateTable("t", TableOptionsOf(command)).status());
     if (name == "create_view")
       return Remember(table_->CreateView(view, OptionsOf(command["options"])));
     if (name == "join_view") return Remember(table_->GetView(view));
@@ -143,7 +161,7 @@ class Peer {
     if (name == "keys") return Keys();
     if (name == "open") return Open(command);
     if (name == "prefetch") {
-      batches_ = table_->Batches(slices, command["ahead"]);
+      batches_ = table_->Batches(slices, command["ahead"], SampleOptionsOf(command));
       return Json();
     }
     if (name == "next") return Describe(batches_->Next());
@@ -163,7 +181,12 @@ class Peer {
     if (name == "drop_table") return Done(client_->DropTable("t"));
     if (name == "drain") return Done(client_->Drain(command["shard"]));
     if (name == "shards") return DescribeShards();
-    if (name == "write_patterns") return WritePatterns(stream, command["salt"], command["texts"]);
+    if (name == "write_patterns") return Write(stream, Patterns(command["salt"], command["texts"]));
+    if (name == "write_leaves") return Write(stream, RecordsOf(command["leaves"]));
+    if (name == "read_leaves") {
+      RR_ASSIGN_OR_RETURN(const TensorDict records, table_->Read(stream));
+      return LeavesOf(records);
+    }
     if (name == "save_sample") return SaveSample(slices, command["folder"]);
     RR_CHECK(name == "collect_garbage");
     return Json();
@@ -243,11 +266,10 @@ class Peer {
     return states;
   }
 
-  Result WritePatterns(const std::string& stream, size_t salt,
-                       const std::vector<std::string>& texts) {
-    RR_ASSIGN_OR_RETURN(const TensorDict records, Patterns(salt, texts));
+  Result Write(const std::string& stream, const absl::StatusOr<TensorDict>& records) {
+    RR_RETURN_IF_ERROR(records.status());
     RR_ASSIGN_OR_RETURN(Writer writer, table_->OpenWriter(stream));
-    RR_RETURN_IF_ERROR(writer.Extend(records));
+    RR_RETURN_IF_ERROR(writer.Extend(*records));
     return Done(writer.Close());
   }
 

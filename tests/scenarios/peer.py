@@ -18,6 +18,7 @@ import ml_dtypes
 import numpy as np
 
 import replayring
+from tests.scenarios.leaves import from_json, to_json
 
 NUMBERS = [
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
@@ -69,6 +70,7 @@ def describe(batch):
         "extras": batch.data["extra"].ravel().tolist() if "extra" in batch.data else [],
         "epoch": batch.epoch or 0,
         "ends_epoch": batch.ends_epoch,
+        "leaves": to_json(batch.data) if "obs" in batch.data else [],
     }
 
 
@@ -83,8 +85,15 @@ class Peer:
     def table(self):
         self.t = self.views["default"] = self.client.table("t")
 
-    def create_table(self, options):
-        """Options must be spelt as in table.proto, but for the value of `fallback`."""
+    def create_table(self, options, next_of=(), frame_stack=()):
+        """Options must be spelt as in table.proto, but for the value of `fallback`.
+
+        The entries of the other two are as there too, with lists of names for keys.
+        """
+        if next_of:
+            options["next_of"] = {tuple(e["key"]): tuple(e["of"]) or None for e in next_of}
+        if frame_stack:
+            options["frame_stack"] = {tuple(e["key"]): (e["count"], e["axis"]) for e in frame_stack}
         self.client.create_table("t", **options)
 
     def create_view(self, view, options):
@@ -143,8 +152,8 @@ class Peer:
     def sample(self, slices, peek=False, timeout=None, view="default", **options):
         return describe(self.views[view].sample(slices, timeout, fresh=not peek, **options))
 
-    def epoch(self, slices, number=None, view="default"):
-        return [describe(batch) for batch in self.views[view].epoch(slices, number)]
+    def epoch(self, slices, number=None, view="default", **n_step):
+        return [describe(batch) for batch in self.views[view].epoch(slices, number, **n_step)]
 
     def episodes(self, view="default"):
         listed = self.views[view].episodes(total="value")
@@ -153,8 +162,8 @@ class Peer:
     def prioritize(self, handles, values, view="default"):
         return self.views[view].update_priorities(as_handles(handles), values).updated.tolist()
 
-    def prefetch(self, slices, ahead):
-        self.batches = self.t.batches(slices, ahead)
+    def prefetch(self, slices, ahead, **n_step):
+        self.batches = self.t.batches(slices, ahead, **n_step)
 
     def next(self):
         return describe(next(self.batches))
@@ -204,6 +213,14 @@ class Peer:
     def write_patterns(self, stream, salt, texts):
         with self.t.writer(stream) as writer:
             writer.extend(patterns(salt, texts))
+
+    def write_leaves(self, stream, leaves):
+        """leaves.py has their form."""
+        with self.t.writer(stream) as writer:
+            writer.extend(from_json(leaves))
+
+    def read_leaves(self, stream):
+        return to_json(self.t.read(stream))
 
     def save_sample(self, slices, folder):
         """Writes a file for each leaf, and returns the slices' streams."""

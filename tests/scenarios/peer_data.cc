@@ -3,6 +3,7 @@
 #include <google/protobuf/util/json_util.h>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 
 namespace replayring::client {
 namespace {
@@ -59,6 +60,33 @@ Tensor HandlesOf(const Json& pairs) {
   return Tensor::Of<int64_t>(numbers, {std::ssize(pairs), 2});
 }
 
+absl::StatusOr<TensorDict> RecordsOf(const Json& leaves) {
+  TensorDict records({leaves[0]["shape"][0].get<int64_t>()});
+  for (const Json& leaf : leaves) {
+    v1::DType dtype{};
+    std::string data;
+    RR_CHECK(v1::DType_Parse("D_TYPE_" + absl::AsciiStrToUpper(leaf["dtype"].get<std::string>()),
+                             &dtype));
+    RR_CHECK(absl::Base64Unescape(leaf["data"].get<std::string>(), &data));
+    const std::vector<int64_t> shape = leaf["shape"];
+    RR_RETURN_IF_ERROR(records.Set(
+        leaf["key"].get<Key>(), Tensor(static_cast<DType>(dtype), Shape(shape.begin(), shape.end()),
+                                       Bytes::Own(std::move(data)))));
+  }
+  return records;
+}
+
+Json LeavesOf(const TensorDict& records) {
+  Json leaves = Json::array();
+  for (const auto& [key, leaf] : records.Leaves()) {
+    leaves.push_back({{"key", key},
+                      {"dtype", std::string(DTypeName(leaf.dtype()))},
+                      {"shape", std::vector(leaf.shape().begin(), leaf.shape().end())},
+                      {"data", absl::Base64Escape(leaf.bytes().Flatten().view())}});
+  }
+  return leaves;
+}
+
 Json PairsOf(const Tensor& handles) {
   Json result = Json::array();
   for (auto pairs = handles.values<int64_t>(); !pairs.empty(); pairs = pairs.subspan(2))
@@ -81,6 +109,8 @@ Result Describe(const absl::StatusOr<Batch>& batch) {
                  {"missing", batch->missing_shards},
                  {"epoch", batch->epoch.value_or(0)},
                  {"ends_epoch", batch->ends_epoch}};
+  result["leaves"] =
+      batch->data.FindTensor({"obs"}) != nullptr ? LeavesOf(batch->data) : Json::array();
   for (const Batch::Slice& slice : batch->slices) {
     result["streams"].push_back(slice.stream);
     result["starts"].push_back(slice.start);

@@ -20,7 +20,10 @@ absl::StatusOr<TensorDict> Patterns(size_t salt, const std::vector<std::string>&
 
 v1::TableOptions OptionsOf(Json options);
 Tensor HandlesOf(const Json& pairs);
+// leaves.py has the form of whole records.
+absl::StatusOr<TensorDict> RecordsOf(const Json& leaves);
 
+Json LeavesOf(const TensorDict& records);
 Json PairsOf(const Tensor& handles);
 // Empty if there is no such key.
 Json ValuesOf(const TensorDict& records, const std::string& key);

@@ -21,7 +21,9 @@ func benchmarkExtend(address string) {
 		return must(table.Read(ctx, stream.Name, replayring.ReadOptions{Start: new(stream.End - steps)}))
 	}
 	episode, bytes := lastEpisode(), 0
-	leaves(episode, func(_ string, leaf replayring.Tensor) { bytes += len(leaf.Data) })
+	for _, l := range leavesOf(episode) {
+		bytes += len(l.Data)
+	}
 	writer := must(table.NewWriter(ctx, must(table.Streams(ctx))[0].Name, replayring.WriterOptions{}))
 	for range 9 {
 		started := time.Now()

@@ -55,6 +55,17 @@ type command struct {
 	Name    string
 	Value   int64
 	Extra   bool
+
+	Keys       [][]string
+	NStep      *int64 `json:"n_step"`
+	Gamma      *float64
+	RewardKey  []string `json:"reward_key"`
+	Leaves     []leaf
+	NextOf     []struct{ Key, Of []string } `json:"next_of"`
+	FrameStack []struct {
+		Key         []string
+		Count, Axis int64
+	} `json:"frame_stack"`
 }
 
 type writer struct {
@@ -103,7 +114,7 @@ func (p *peer) run(c command) (any, error) {
 	case "open":
 		return c.ID, p.open(ctx, c)
 	case "prefetch":
-		p.next, _ = iter.Pull2(p.table.Batches(context.Background(), c.Slices, c.Ahead, replayring.SampleOptions{}))
+		p.next, _ = iter.Pull2(p.table.Batches(context.Background(), c.Slices, c.Ahead, c.sampleOptions()))
 		return nil, nil
 	case "next":
 		batch, err, _ := p.next()
@@ -148,9 +159,17 @@ func (p *peer) run(c command) (any, error) {
 		w := must(p.table.NewWriter(ctx, c.Stream, replayring.WriterOptions{}))
 		check(w.Extend(ctx, patterns(c.Salt, c.Texts), 2))
 		return nil, w.Close(ctx)
+	case "write_leaves":
+		w := must(p.table.NewWriter(ctx, c.Stream, replayring.WriterOptions{}))
+		return nil, cmp.Or(w.Extend(ctx, recordsOf(c.Leaves), int(c.Leaves[0].Shape[0])), w.Close(ctx))
+	case "read_leaves":
+		records, err := p.table.Read(ctx, c.Stream, replayring.ReadOptions{})
+		return leavesOf(records), err
 	case "save_sample":
 		batch := must(p.table.Sample(ctx, c.Slices, replayring.SampleOptions{Peek: true}))
-		leaves(batch.Data, func(name string, leaf replayring.Tensor) { check(os.WriteFile(c.Folder+"/"+name, leaf.Data, 0o600)) })
+		for _, l := range leavesOf(batch.Data) {
+			check(os.WriteFile(c.Folder+"/"+l.Key[len(l.Key)-1], l.Data, 0o600))
+		}
 		return streamsOf(batch), nil
 	case "collect_garbage":
 		// A sync.Pool, such as gRPC's of buffers, lets go only in the second collection.

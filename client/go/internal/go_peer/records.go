@@ -1,6 +1,7 @@
 package main
 
 import (
+	"slices"
 	"strings"
 
 	"replayring"
@@ -35,7 +36,7 @@ func pattern[T replayring.Element](salt int, width int64) replayring.Tensor {
 // patterns is two records of every dtype, as in tests/scenarios/peer.py.
 func patterns(salt int, texts []string) replayring.TensorDict {
 	of := replayring.TensorDict{}
-	add := func(tensor replayring.Tensor) { of[strings.Split(tensor.String(), "[")[0]] = tensor }
+	add := func(tensor replayring.Tensor) { of[dtypeName(tensor)] = tensor }
 	for _, make := range []func(int, int64) replayring.Tensor{
 		pattern[bool], pattern[int8], pattern[int16], pattern[int32], pattern[int64],
 		pattern[uint8], pattern[uint16], pattern[uint32], pattern[uint64],
@@ -50,12 +51,40 @@ func patterns(salt int, texts []string) replayring.TensorDict {
 	return replayring.TensorDict{"größe": pattern[uint8](salt, 5<<20), "of": of}
 }
 
-func leaves(tree replayring.TensorDict, visit func(name string, leaf replayring.Tensor)) {
+func dtypeName(tensor replayring.Tensor) string { return strings.Split(tensor.String(), "[")[0] }
+
+// leaf is as tests/scenarios/leaves.py describes.
+type leaf struct {
+	Key   []string `json:"key"`
+	DType string   `json:"dtype"`
+	Shape []int64  `json:"shape"`
+	Data  []byte   `json:"data"`
+}
+
+func leavesOf(tree replayring.TensorDict, parent ...string) (leaves []leaf) {
 	for name, entry := range tree {
-		if leaf, ok := entry.(replayring.Tensor); ok {
-			visit(name, leaf)
+		key := append(slices.Clone(parent), name)
+		if tensor, ok := entry.(replayring.Tensor); ok {
+			leaves = append(leaves, leaf{key, dtypeName(tensor), tensor.Shape, tensor.Data})
 		} else {
-			leaves(entry.(replayring.TensorDict), visit)
+			leaves = append(leaves, leavesOf(entry.(replayring.TensorDict), key...)...)
 		}
 	}
+	return leaves
+}
+
+func recordsOf(leaves []leaf) replayring.TensorDict {
+	records := replayring.TensorDict{}
+	for _, l := range leaves {
+		node, last := records, len(l.Key)-1
+		for _, name := range l.Key[:last] {
+			if node[name] == nil {
+				node[name] = replayring.TensorDict{}
+			}
+			node = node[name].(replayring.TensorDict)
+		}
+		dtype := pb.DType(pb.DType_value["D_TYPE_"+strings.ToUpper(l.DType)])
+		node[l.Key[last]] = replayring.Tensor{DType: dtype, Shape: l.Shape, Data: l.Data}
+	}
+	return records
 }

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 
 	"replayring"
+	pb "replayring/v1"
 )
 
 func (c command) records(streams ...int64) replayring.TensorDict {
@@ -32,7 +33,31 @@ func (c command) options() *replayring.TableOptions {
 	}
 	options := &replayring.TableOptions{}
 	check(protojson.Unmarshal(must(json.Marshal(c.Options)), options))
+	for _, entry := range c.NextOf {
+		options.NextOf = append(options.NextOf, &replayring.NextOf{Key: keyOf(entry.Key), Of: keyOf(entry.Of)})
+	}
+	for _, entry := range c.FrameStack {
+		options.FrameStack = append(options.FrameStack, &replayring.FrameStack{Key: keyOf(entry.Key), Count: entry.Count, Axis: entry.Axis})
+	}
 	return options
+}
+
+func (c command) sampleOptions() replayring.SampleOptions {
+	options := replayring.SampleOptions{Peek: c.Peek, PadValue: c.PadValue, AtLeast: c.AtLeast}
+	for _, path := range c.Keys {
+		options.Keys = append(options.Keys, keyOf(path))
+	}
+	if c.NStep != nil {
+		options.NStep = &replayring.NStep{N: *c.NStep, Gamma: c.Gamma, RewardKey: keyOf(c.RewardKey)}
+	}
+	return options
+}
+
+func keyOf(path []string) *pb.Key {
+	if len(path) == 0 {
+		return nil
+	}
+	return replayring.Key(path...)
 }
 
 func pairsOf(handles []replayring.Handle) [][2]int64 {
@@ -75,9 +100,14 @@ func describe(batch *replayring.Batch, err error) (any, error) {
 	for _, slice := range batch.Slices {
 		starts, lengths, fresh = append(starts, slice.First.Position), append(lengths, slice.Length), append(fresh, slice.Fresh)
 	}
+	leaves := []leaf{}
+	if batch.Data["obs"] != nil {
+		leaves = leavesOf(batch.Data)
+	}
 	return map[string]any{
 		"streams": streamsOf(batch), "starts": starts, "lengths": lengths, "fresh": fresh, "handles": pairsOf(batch.Handles()),
 		"values": listOf[int64](batch.Data, "value"), "extras": listOf[int64](batch.Data, "extra"), "mask": listOf[bool](batch.Data, "collector", "mask"),
 		"shape": batch.Data.At("value").Shape, "missing": append([]int{}, batch.MissingShards...), "epoch": batch.Epoch, "ends_epoch": batch.EndsEpoch,
+		"leaves": leaves,
 	}, nil
 }

@@ -44,7 +44,7 @@ func (p *peer) runOnViews(ctx context.Context, c command) (any, error) {
 }
 
 func runOnView(ctx context.Context, view anyView, c command) (any, error) {
-	options, listed := replayring.SampleOptions{Peek: c.Peek, PadValue: c.PadValue, AtLeast: c.AtLeast}, []any{}
+	options, listed := c.sampleOptions(), []any{}
 	switch c.Do {
 	case "sample":
 		return describe(view.Sample(ctx, c.Slices, options))
