@@ -22,6 +22,7 @@ from torchrl.data import (
 )
 from torchrl.envs.transforms import Compose
 
+from replayring._adapting import check_records, connect
 from replayring._base.arguments import Deadline, KeyLike, as_int, as_key
 from replayring._base.errors import InvalidArgument, Timeout
 from replayring._client import Client
@@ -34,7 +35,7 @@ from replayring.torchrl._fetching import Fetcher
 from replayring.torchrl._index import to_handles, to_index
 from replayring.torchrl._link import DAEMON_EPS, PATIENCE, Link
 from replayring.torchrl._n_step import check_sampler
-from replayring.torchrl._opening import check_choices, check_records, connect, open_table
+from replayring.torchrl._opening import check_choices, open_table
 from replayring.torchrl._patches import as_torchrl_result, flatten_patch, flatten_version
 from replayring.torchrl._prefetching import Prefetcher
 from replayring.torchrl._routing import members_of, to_tree

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from replayring._adapting import private_daemon_at
 from replayring._base.arguments import Key
 from replayring._base.errors import PermissionDenied, Timeout, Unavailable
 from replayring._base.shelter import sheltered
@@ -18,7 +19,6 @@ from replayring._records.dtypes import Array
 from replayring._records.n_step import NStep
 from replayring._table import Table
 from replayring.torchrl._form import is_marker, read_marker
-from replayring.torchrl._opening import private_daemon_at
 from replayring.torchrl._slots import Places, Slots
 from replayring.torchrl._streams import Keys, Rows, Streams, new_prefix
 

@@ -10,6 +10,7 @@ from typing import Any
 from torchrl.data import ReplayBuffer, ReplayBufferEnsemble
 from torchrl.data.replay_buffers import samplers, storages, writers
 
+from replayring._adapting import Address, PrivateDaemon, check_records, connect
 from replayring._base.arguments import KeyLike
 from replayring._base.errors import InvalidArgument
 from replayring._client import Client
@@ -22,14 +23,7 @@ from replayring.torchrl._index import PACKED
 from replayring.torchrl._internals import graft
 from replayring.torchrl._link import Link
 from replayring.torchrl._n_step import check_sampler
-from replayring.torchrl._opening import (
-    Address,
-    PrivateDaemon,
-    check_choices,
-    check_records,
-    connect,
-    open_table,
-)
+from replayring.torchrl._opening import check_choices, open_table
 from replayring.torchrl._samplers import exact_options, read_writer, runs_locally
 from replayring.torchrl._single import RemoteBuffer
 from replayring.torchrl._slots import Slots
