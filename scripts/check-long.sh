@@ -14,7 +14,7 @@ check_seeded() {
 
 check_grpc_only() {
   build_daemon
-  python -m pytest --grpc-only tests/e2e tests/parity
+  python -m pytest --grpc-only tests/e2e tests/parity tests/sb3
 }
 
 check_soak() {

@@ -1,0 +1,146 @@
+"""A buffer's table, and its writer of one stream for each environment."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import uuid
+import weakref
+from typing import Any
+
+import numpy as np
+
+from replayring._adapting import PrivateDaemon, check_records
+from replayring._base.errors import AlreadyExists, Error, InvalidArgument
+from replayring._client import Client
+from replayring._cluster.stats import TableStats
+from replayring._table import Table
+from replayring._write.writer import VectorWriter
+from replayring.sb3._layout import Layout
+from replayring.sb3._rewards import LAST_REWARDS
+
+
+class Link:
+    """It opens the table on first use.
+
+    `SAC.load` builds a buffer too. That must neither need a daemon, nor refuse or clear the table
+    that the saved model has filled.
+    """
+
+    def __init__(
+        self,
+        client: Client | None,
+        name: str,
+        if_exists: str,
+        layout: Layout,
+        options: dict[str, Any],
+        n_envs: int,
+        n_steps: int,
+        seed: int | None,
+    ) -> None:
+        self.layout, self.n_envs, self.n_steps = layout, n_envs, n_steps
+        self._client, self._name, self._if_exists = client, name, if_exists
+        self._options, self._seed = options, seed
+        self._daemon: PrivateDaemon | None = None
+        self._table: Table | None = None
+        self._writer: VectorWriter | None = None
+        self._is_flushed = True
+        self._last_rewards = np.zeros((n_envs, n_steps), np.float32)
+        self._start_anew()
+
+    def _start_anew(self) -> None:
+        # Names of its own, so that buffers which share the table do not fence each other.
+        self.prefix = uuid.uuid4().hex[:12]
+        self.streams = [f"{self.prefix}/{env}" for env in range(self.n_envs)]
+        # Records that were added before a save, and that it no longer held.
+        self.earlier_records = 0
+        self._was_filled = False
+
+    @property
+    def table(self) -> Table:
+        if self._table is None:
+            table = self._open()
+            if check_records(table, self._if_exists) and self._if_exists == "clear":
+                table.clear()
+            self._reseed(table)
+            self._table = table
+        return self._table
+
+    def _open(self) -> Table:
+        if self._client is None:
+            self._daemon = PrivateDaemon()
+            self._client = Client(self._daemon.address)
+        example = self.layout.example()
+        if self.n_steps > 1:
+            example["next"][LAST_REWARDS] = np.zeros(self.n_steps, np.float32)
+        try:
+            return self._client._join_table(
+                self._name, example, self._options | self.layout.options()
+            )
+        except AlreadyExists as error:
+            raise AlreadyExists(
+                f"{error}. Buffers that use one table must agree in their spaces, buffer_size, "
+                "n_envs, n_steps, frame_stack and compression; drop it, or name another"
+            ) from error
+
+    def _reseed(self, table: Table) -> None:
+        if self._seed is not None:
+            # Only a change of the seed restarts the draws.
+            table.alter(seed=None)
+            table.alter(seed=self._seed)
+
+    def clear(self) -> None:
+        """Whatever `if_exists` says."""
+        self.close()
+        table = self._table or self._open()
+        # Clearing takes an admin's token, which loading into a new table should not need.
+        if check_records(table, "clear"):
+            table.clear()
+        self._reseed(table)
+        self._table = table
+        self._start_anew()
+
+    def append(self, step: dict[str, Any]) -> None:
+        if self._writer is None:
+            self._writer = self.table.vector_writer(self.streams)
+            # The collector of garbage may run on any thread, even one that closing waits for.
+            closer = threading.Thread(target=_close, args=(self._writer, self._daemon), daemon=True)
+            self._finalizer = weakref.finalize(self, closer.start)
+            self._finalizer.atexit = False
+        outcome = step["next"]
+        if self.n_steps > 1:
+            outcome[LAST_REWARDS] = np.column_stack([self._last_rewards[:, 1:], outcome["reward"]])
+        self._is_flushed = False
+        self._writer.append(step)
+        self._last_rewards = outcome.get(LAST_REWARDS, self._last_rewards)
+
+    def flushed(self) -> Table:
+        """The table, with all that this buffer has added."""
+        if self._writer is not None and not self._is_flushed:
+            self._writer.flush()
+            self._is_flushed = True
+        return self.table
+
+    def filled(self) -> Table:
+        """The same, for sampling. Only a buffer that joins others waits for a first record."""
+        table = self.flushed()
+        if not self._was_filled:
+            if self._if_exists != "join" and not table.stats().size:
+                raise InvalidArgument("the replay buffer is empty, so it cannot be sampled")
+            self._was_filled = True
+        return table
+
+    def stats(self) -> TableStats:
+        return self.flushed().stats()
+
+    def close(self) -> None:
+        if self._writer is not None:
+            self._writer.close()
+            self._finalizer.detach()
+            self._writer = None
+
+
+def _close(writer: VectorWriter, daemon: PrivateDaemon | None) -> None:
+    """Holding `daemon` keeps it running until the writer is done with it."""
+    with contextlib.suppress(Error):
+        writer.close()
