@@ -3,7 +3,9 @@ import sys
 
 import numpy as np
 
+import atari_apex
 import impala_queue
+import pendulum_sac
 import sac_replay
 from tests.support.processes import BIN, ROOT, output_of
 
@@ -42,6 +44,23 @@ def test_a_short_ppo_run_learns():
     returns = [float(score) for score in re.findall(r"mean return ([\d.]+)", output)]
     assert len(returns) == 6
     assert returns[0] < 30 < 60 < returns[-1]
+
+
+def test_sac_runs_on_both_buffers(client, monkeypatch, capsys):
+    flags = f"--address {client.address} --steps 110 --episodes 1"
+    monkeypatch.setattr(sys, "argv", ["pendulum_sac", *flags.split()])
+    pendulum_sac.main()
+    assert len(re.findall(r"mean return -\d", capsys.readouterr().out)) == 2
+    assert client.table("pendulum").stats().sampled == 10 * 128
+
+
+def test_apex_trains_on_frames_that_are_stored_once(client, monkeypatch, capsys):
+    flags = f"--address {client.address} --actors 1 --warm-up 200 --updates 3 --batch 4"
+    monkeypatch.setattr(sys, "argv", ["atari_apex", *flags.split()])
+    atari_apex.main()
+    size = re.search(r"3 updates, .* ([\d,]+) bytes a step", capsys.readouterr().out)[1]
+    assert int(size.replace(",", "")) < 1.1 * 84 * 84
+    assert client.fetch("apex")[1]["0.weight"].shape == (32, 4, 8, 8)
 
 
 def test_dreamers_states_converge_through_write_back():

@@ -24,7 +24,7 @@ def train_in_process(seed: int, updates: int) -> Curve:
     buffer = TensorDictReplayBuffer(storage=storage)
 
     def sample() -> Any:
-        for _ in range(dqn.BATCH // dqn.SLICES_PER_STEP if len(buffer) else dqn.WARM_UP):
+        for _ in range(dqn.BATCH // dqn.SAMPLES_PER_STEP if len(buffer) else dqn.WARM_UP):
             buffer.add(TensorDict(next(steps)))
         # The ring is read by age, counted from its oldest record.
         ages = np.random.randint(len(buffer) - dqn.STEPS_AHEAD, size=(dqn.BATCH, 1))
@@ -33,8 +33,12 @@ def train_in_process(seed: int, updates: int) -> Curve:
         )
         done = storage[:]["next", "done"][slots % dqn.CAPACITY]
         real = done.cumsum(1) - done.long() == 0
-        slots = torch.minimum(slots, slots[:, :1] + real.sum(1, keepdim=True) - 1)
-        return storage[slots % dqn.CAPACITY].set(("collector", "mask"), real)
+        rewards = storage[:]["next", "reward"][slots % dqn.CAPACITY]
+        returns = (rewards * real * dqn.DISCOUNT ** torch.arange(dqn.STEPS_AHEAD)).sum(1)
+        first, spans = slots[:, 0], real.sum(1)
+        batch = storage[first % dqn.CAPACITY].set("gamma", dqn.DISCOUNT**spans)
+        outcome = storage[(first + spans - 1) % dqn.CAPACITY]["next"]
+        return batch.set("next", outcome.set("reward", returns))
 
     np.random.seed(seed)
     return dqn.learn(sample, weights.update, seed, updates)

@@ -1,6 +1,6 @@
 """Trains an n-step double DQN on CartPole-v1.
 
-Actor processes and the learner talk only through the daemon: slices one way, weights the other.
+Actor processes and the learner talk only through the daemon: steps one way, weights the other.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ import replayring
 from learning_curve import Curve, save_curves
 
 ACTORS, STEPS_AHEAD, BATCH, DISCOUNT = 2, 5, 128, 0.99
-WARM_UP, CAPACITY, SLICES_PER_STEP = 2000, 100_000, 32
+WARM_UP, CAPACITY, SAMPLES_PER_STEP = 2000, 100_000, 32
 GOAL, EVALUATE_EVERY, PUBLISH_EVERY = 475, 500, 10
 
 Weights = dict[str, Any]
@@ -78,15 +78,14 @@ def evaluate(weights: Weights, episodes: int, seed: int) -> float:
     return float(returns.mean())
 
 
-def td_loss(network: Any, target: Any, slices: Any) -> Any:
-    """Slices are padded to STEPS_AHEAD with their last step, and the mask tells the real ones."""
-    real, last = slices["collector", "mask"], slices["next"][:, -1]
+def td_loss(network: Any, target: Any, batch: Any) -> Any:
+    """A transition spans up to STEPS_AHEAD steps, and "gamma" is the discount over all of them."""
+    outcome = batch["next"]
     with torch.no_grad():
-        rewards = (slices["next", "reward"] * real * DISCOUNT ** torch.arange(STEPS_AHEAD)).sum(1)
-        choice = network(last["observation"]).argmax(1, keepdim=True)
-        value = target(last["observation"]).gather(1, choice)[:, 0]
-        goal = rewards + DISCOUNT ** real.sum(1) * ~last["terminated"] * value
-    estimate = network(slices["observation"][:, 0]).gather(1, slices["action"][:, :1])[:, 0]
+        choice = network(outcome["observation"]).argmax(1, keepdim=True)
+        value = target(outcome["observation"]).gather(1, choice)[:, 0]
+        goal = outcome["reward"] + batch["gamma"] * ~outcome["terminated"] * value
+    estimate = network(batch["observation"]).gather(1, batch["action"][:, None])[:, 0]
     return torch.nn.functional.smooth_l1_loss(estimate, goal)
 
 
@@ -129,15 +128,10 @@ def create_table(client: replayring.Client, name: str = "cartpole") -> replayrin
     return client.create_table(
         name,
         stream_capacity=CAPACITY // ACTORS,
-        slice_len=STEPS_AHEAD,
-        # A slice may hang over an episode's end, so that its last steps start slices too.
-        span=(0, True),
-        strict_length=False,
-        pad_output=True,
-        fallback="window",
+        next_of=True,
         min_size=WARM_UP,
-        samples_per_insert=SLICES_PER_STEP * STEPS_AHEAD,
-        ratio_tolerance=10_000,
+        samples_per_insert=SAMPLES_PER_STEP,
+        ratio_tolerance=2000,
     )
 
 
@@ -149,7 +143,7 @@ def train(client: replayring.Client, seed: int, updates: int) -> Curve:
     ]
     for actor in actors:
         actor.start()
-    with table.batches(BATCH, prefetch=2) as batches:
+    with table.batches(BATCH, n_step=STEPS_AHEAD, gamma=DISCOUNT) as batches:
         curve = learn(
             lambda: next(batches).to_tensordict(),
             lambda weights: client.publish("policy", weights),

@@ -10,12 +10,12 @@ import contextlib
 import os
 
 import replayring
-from cartpole_dqn import BATCH, Weights, create_table, learn, play
+from cartpole_dqn import BATCH, DISCOUNT, STEPS_AHEAD, Weights, create_table, learn, play
 
 
 def run_learner(client: replayring.Client, run: str, updates: int) -> None:
     table = create_table(client, run)
-    with table.batches(BATCH, prefetch=2) as batches:
+    with table.batches(BATCH, n_step=STEPS_AHEAD, gamma=DISCOUNT) as batches:
         curve = learn(
             lambda: next(batches).to_tensordict(),
             lambda weights: client.publish(run, {"weights": weights, "finished": False}),
