@@ -26,6 +26,7 @@ USUAL = {
     },
     "writing": {"writing.append": (), "writing.extend": (), "writing.vector_append": (MASSIVE,)},
     "views": {"views.eight_views": (LATENT,), "views.epochs": (VECTOR, SAC, MASSIVE)},
+    "frames": {"frames.memory": (), "frames.returns": (), "frames.writing": ()},
     "stalls": {"stalls.stalls": ()},
     "recovery": {"durability.recovery": (), "durability.small_records": ()},
     "scale": {"scale.scale": (), "distance.distance": ()},
