@@ -6,6 +6,7 @@
 #include <tuple>
 #include <utility>
 
+#include "client/cpp/n_step.h"
 #include "client/cpp/reply.h"
 #include "common/base/limits.h"
 
@@ -132,15 +133,6 @@ absl::Status CheckPaddedSize(const TensorDict& model, int64_t records) {
 }
 
 }  // namespace
-
-absl::Status CheckNStep(const v1::SampleRequest& request, const Batch& reply) {
-  if (!request.has_n_step() || reply.slices.empty() ||
-      reply.data.FindTensor({"steps_to_next_obs"}) != nullptr) {
-    return absl::OkStatus();
-  }
-  return absl::UnimplementedError(
-      "the daemon is too old for n_step, and has sent single steps; upgrade it");
-}
 
 absl::StatusOr<Part> Part::Decode(const v1::SampleRequest& request, const Rope& reply) {
   v1::SampleResponse response;

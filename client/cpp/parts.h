@@ -23,9 +23,6 @@ struct Part {
   size_t taken = 0;
 };
 
-// A daemon from before n-step returns passes over that field of the request, and serves one step.
-absl::Status CheckNStep(const v1::SampleRequest& request, const Batch& reply);
-
 struct JoinOptions {
   size_t slices;
   // Of all shards, and the exponent of the importance weights.

@@ -6,7 +6,7 @@
 #include "client/cpp/agreement.h"
 #include "client/cpp/encoded_update.h"
 #include "client/cpp/episode_list.h"
-#include "client/cpp/parts.h"
+#include "client/cpp/n_step.h"
 #include "client/cpp/session.h"
 #include "client/cpp/table_info.h"
 #include "common/wire/codec.h"
@@ -90,12 +90,19 @@ absl::StatusOr<Batch> View::Draw(const v1::SampleRequest& request, bool contiguo
   const CallOptions call{deadline, v1::SampleRequest::kTimeoutSecondsFieldNumber, canceller};
   RR_ASSIGN_OR_RETURN(std::optional<Batch> batch,
                       session_->SampleOnly(Seal(request), call, contiguous));
-  if (batch) {
-    RR_RETURN_IF_ERROR(CheckNStep(request, *batch));
-    return *std::move(batch);
+  if (!batch) {
+    RecycledBuffers* buffers = contiguous ? &session_->buffers() : nullptr;
+    RR_ASSIGN_OR_RETURN(batch, session_->GathererOf(table_name(), view_, options())
+                                   ->Sample(session_->shards(), request, call, buffers));
   }
-  return session_->GathererOf(table_name(), view_, options())
-      ->Sample(session_->shards(), request, call, contiguous ? &session_->buffers() : nullptr);
+  RR_RETURN_IF_ERROR(CheckNStep(request, *batch));
+  if (MayGetStoredSteps(request) && !batch->slices.empty() && !*stores_no_steps_) {
+    RR_ASSIGN_OR_RETURN(const v1::TableInfo info,
+                        DescribeTable(session_->shards(), table_name(), session_->DeadlineOf({})));
+    RR_RETURN_IF_ERROR(CheckStepsAreNotStored(info));
+    *stores_no_steps_ = true;
+  }
+  return *std::move(batch);
 }
 
 absl::StatusOr<Batch> View::Sample(int64_t slices, const SampleOptions& options) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <future>
 #include <memory>
@@ -136,6 +137,8 @@ class View {
   std::shared_ptr<Session> session_;
   std::shared_ptr<const v1::TableInfo> info_;
   std::string view_;
+  // The records were seen to have no "steps_to_next_obs" of their own.
+  std::shared_ptr<std::atomic<bool>> stores_no_steps_ = std::make_shared<std::atomic<bool>>();
 };
 
 // Adds a shard's figures to those of others, view by view. Times of waiting overlap, so the longer

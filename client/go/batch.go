@@ -61,16 +61,6 @@ func (b *Batch) rowsIn(slice Slice) int64 {
 	return 1
 }
 
-// decodePartFor refuses the reply of a daemon from before n-step returns, which passes over that field
-// of the request.
-func decodePartFor(sample *pb.SampleRequest, reply []byte) (*part, error) {
-	p, err := decodePart(reply)
-	if err == nil && sample.NStep != nil && len(p.Slices) > 0 && p.Data["steps_to_next_obs"] == nil {
-		return nil, newError(nil, "", "the daemon is too old for n_step, and has sent single steps; upgrade it")
-	}
-	return p, err
-}
-
 func decodePart(reply []byte) (*part, error) {
 	response, batch := &pb.SampleResponse{}, &Batch{}
 	data, err := unseal(reply, response)

@@ -49,6 +49,17 @@ func (v *view) Sample(ctx context.Context, slices int, options SampleOptions) (*
 }
 
 func (v *view) draw(ctx context.Context, sample *pb.SampleRequest) (*Batch, error) {
+	batch, err := v.fetch(ctx, sample)
+	if err == nil && sample.NStep != nil && len(batch.Slices) > 0 {
+		err = v.checkStepsAreNotStored(ctx, sample)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return batch, nil
+}
+
+func (v *view) fetch(ctx context.Context, sample *pb.SampleRequest) (*Batch, error) {
 	ctx, cancel := v.client.limit(ctx)
 	defer cancel()
 	sealed, err := seal(sample)

@@ -19,6 +19,8 @@ type view struct {
 	client      *Client
 	table, name string
 	options     atomic.Pointer[TableOptions]
+	// The records were seen to have no "steps_to_next_obs" of their own.
+	storesNoSteps atomic.Bool
 }
 
 // View is a named way of sampling a table's records. It is safe for concurrent use.

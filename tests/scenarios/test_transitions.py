@@ -10,7 +10,6 @@ from tests.scenarios.relay import Relay, editing
 from tests.support.cluster import Cluster, names_on
 from tests.support.records import assert_same_bits, leaves, write
 
-BOTH_TRANSPORTS = True
 # The stream that each of three shards gets.
 NAMES = ["env-2", "env-6", "env-0"]
 
@@ -194,3 +193,20 @@ def test_a_daemon_that_passes_over_n_step_gives_no_batch(peer, shards):
         peer.prefetch(slices=200, ahead=2, n_step=3)
         with fails("Error", "too old for n_step"):
             peer.next()
+
+
+def test_steps_that_the_records_have_of_their_own_do_not_pass_for_a_return(peer, client, server):
+    """Only a daemon that passes over n_step would serve them, so the relay has to pretend."""
+
+    def add_steps(response):
+        response.info.schema.leaves.add(
+            key={"path": ["steps_to_next_obs"]}, tensor={"dtype": "D_TYPE_INT64"}
+        )
+
+    write(client.create_table("t", stream_capacity=9), one_episode())
+    with Relay(server.address) as relay:
+        relay.rewrites = {"DescribeTable": editing(pb.DescribeTableResponse, add_steps)}
+        peer.connect(relay.address)
+        for _ in range(2):
+            with fails("Error", "too old for n_step"):
+                peer.sample(slices=2, n_step=3)
