@@ -1025,7 +1025,8 @@ type AlterRequest struct {
 	// The fields of `options` that are named in `changed` replace the present
 	// ones, and an absent one goes back to its default. Options that only the old
 	// ones needed go too. `defaults` are added, and the records that are held get
-	// their values. `compression`, `next_of` and `frame_stack` cannot change.
+	// their values. `ragged` and `json` are added too, for such keys. `compression`,
+	// `next_of` and `frame_stack` cannot change.
 	Options *TableOptions `protobuf:"bytes,3,opt,name=options,proto3" json:"options,omitempty"`
 	Changed []string      `protobuf:"bytes,4,rep,name=changed,proto3" json:"changed,omitempty"`
 	// Allows a change that evicts records. It needs the role admin.
@@ -1590,7 +1591,8 @@ type InsertRequest struct {
 	WriterId uint64 `protobuf:"fixed64,4,opt,name=writer_id,json=writerId,proto3" json:"writer_id,omitempty"`
 	Epoch    uint64 `protobuf:"varint,5,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	Sequence uint64 `protobuf:"varint,6,opt,name=sequence,proto3" json:"sequence,omitempty"`
-	// Pacing can make the call wait. It keeps the stream even if it times out.
+	// Pacing can make the call wait. It keeps the stream even if it times out. With
+	// WHEN_FULL_BLOCK its first records may then be stored, and a retry skips them.
 	TimeoutSeconds *float64 `protobuf:"fixed64,7,opt,name=timeout_seconds,json=timeoutSeconds,proto3,oneof" json:"timeout_seconds,omitempty"`
 	Data           []byte   `protobuf:"bytes,15,opt,name=data,proto3" json:"data,omitempty"`
 	unknownFields  protoimpl.UnknownFields
@@ -1768,7 +1770,14 @@ type SampleRequest struct {
 	// Asks for Slices.packed.
 	PackedSlices bool `protobuf:"varint,19,opt,name=packed_slices,json=packedSlices,proto3" json:"packed_slices,omitempty"`
 	// For a view of transitions.
-	NStep         *NStep `protobuf:"bytes,20,opt,name=n_step,json=nStep,proto3" json:"n_step,omitempty"`
+	NStep *NStep `protobuf:"bytes,20,opt,name=n_step,json=nStep,proto3" json:"n_step,omitempty"`
+	// These say that the caller knows of ragged leaves, and of receipts. Without
+	// them, a batch that would have one is refused.
+	AcceptsRagged bool `protobuf:"varint,21,opt,name=accepts_ragged,json=acceptsRagged,proto3" json:"accepts_ragged,omitempty"`
+	AcceptsLease  bool `protobuf:"varint,22,opt,name=accepts_lease,json=acceptsLease,proto3" json:"accepts_lease,omitempty"`
+	// Needs `version_key`. A unit with a record below it is dropped when its turn
+	// comes, even if the call then times out.
+	MinVersion    *float64 `protobuf:"fixed64,23,opt,name=min_version,json=minVersion,proto3,oneof" json:"min_version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1940,6 +1949,27 @@ func (x *SampleRequest) GetNStep() *NStep {
 	return nil
 }
 
+func (x *SampleRequest) GetAcceptsRagged() bool {
+	if x != nil {
+		return x.AcceptsRagged
+	}
+	return false
+}
+
+func (x *SampleRequest) GetAcceptsLease() bool {
+	if x != nil {
+		return x.AcceptsLease
+	}
+	return false
+}
+
+func (x *SampleRequest) GetMinVersion() float64 {
+	if x != nil && x.MinVersion != nil {
+		return *x.MinVersion
+	}
+	return 0
+}
+
 type isSampleRequest_PadValue interface {
 	isSampleRequest_PadValue()
 }
@@ -2053,7 +2083,14 @@ type Slices struct {
 	SparePadding bool `protobuf:"varint,10,opt,name=spare_padding,json=sparePadding,proto3" json:"spare_padding,omitempty"`
 	// If the request asks for it: in place of `streams`, `starts`, `lengths` and
 	// `weights`.
-	Packed        *Slices_Packed `protobuf:"bytes,11,opt,name=packed,proto3" json:"packed,omitempty"`
+	Packed *Slices_Packed `protobuf:"bytes,11,opt,name=packed,proto3" json:"packed,omitempty"`
+	// With a lease. It is one ticket of 24 bytes, whose first two are the shard,
+	// little-endian. Tickets of one view may be joined into one receipt, and each
+	// shard passes over those of the others.
+	Receipt      []byte  `protobuf:"bytes,12,opt,name=receipt,proto3" json:"receipt,omitempty"`
+	LeaseSeconds float64 `protobuf:"fixed64,13,opt,name=lease_seconds,json=leaseSeconds,proto3" json:"lease_seconds,omitempty"`
+	// How often each slice has been served, this time included.
+	Deliveries    []int64 `protobuf:"varint,14,rep,packed,name=deliveries,proto3" json:"deliveries,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2161,6 +2198,27 @@ func (x *Slices) GetSparePadding() bool {
 func (x *Slices) GetPacked() *Slices_Packed {
 	if x != nil {
 		return x.Packed
+	}
+	return nil
+}
+
+func (x *Slices) GetReceipt() []byte {
+	if x != nil {
+		return x.Receipt
+	}
+	return nil
+}
+
+func (x *Slices) GetLeaseSeconds() float64 {
+	if x != nil {
+		return x.LeaseSeconds
+	}
+	return 0
+}
+
+func (x *Slices) GetDeliveries() []int64 {
+	if x != nil {
+		return x.Deliveries
 	}
 	return nil
 }
@@ -2620,6 +2678,8 @@ type ReadRequest struct {
 	View           string  `protobuf:"bytes,8,opt,name=view,proto3" json:"view,omitempty"`
 	// The reply has no records, but only says which they would be.
 	PositionsOnly bool `protobuf:"varint,9,opt,name=positions_only,json=positionsOnly,proto3" json:"positions_only,omitempty"`
+	// As in SampleRequest.
+	AcceptsRagged bool `protobuf:"varint,10,opt,name=accepts_ragged,json=acceptsRagged,proto3" json:"accepts_ragged,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2713,6 +2773,13 @@ func (x *ReadRequest) GetView() string {
 func (x *ReadRequest) GetPositionsOnly() bool {
 	if x != nil {
 		return x.PositionsOnly
+	}
+	return false
+}
+
+func (x *ReadRequest) GetAcceptsRagged() bool {
+	if x != nil {
+		return x.AcceptsRagged
 	}
 	return false
 }
@@ -3280,6 +3347,360 @@ func (x *UpdatePrioritiesResponse) GetOffer() *Offer {
 	return nil
 }
 
+type AcknowledgeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Table string                 `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
+	View  string                 `protobuf:"bytes,2,opt,name=view,proto3" json:"view,omitempty"`
+	// At most 65,536 tickets.
+	Receipt []byte `protobuf:"bytes,3,opt,name=receipt,proto3" json:"receipt,omitempty"`
+	// As in UpdateRequest, or both absent. Only the records of units that this call
+	// finishes are patched.
+	Handles       *Tensor `protobuf:"bytes,4,opt,name=handles,proto3" json:"handles,omitempty"`
+	Patch         *Layout `protobuf:"bytes,5,opt,name=patch,proto3" json:"patch,omitempty"`
+	Data          []byte  `protobuf:"bytes,15,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AcknowledgeRequest) Reset() {
+	*x = AcknowledgeRequest{}
+	mi := &file_replayring_v1_service_proto_msgTypes[48]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AcknowledgeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AcknowledgeRequest) ProtoMessage() {}
+
+func (x *AcknowledgeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_replayring_v1_service_proto_msgTypes[48]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AcknowledgeRequest.ProtoReflect.Descriptor instead.
+func (*AcknowledgeRequest) Descriptor() ([]byte, []int) {
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{48}
+}
+
+func (x *AcknowledgeRequest) GetTable() string {
+	if x != nil {
+		return x.Table
+	}
+	return ""
+}
+
+func (x *AcknowledgeRequest) GetView() string {
+	if x != nil {
+		return x.View
+	}
+	return ""
+}
+
+func (x *AcknowledgeRequest) GetReceipt() []byte {
+	if x != nil {
+		return x.Receipt
+	}
+	return nil
+}
+
+func (x *AcknowledgeRequest) GetHandles() *Tensor {
+	if x != nil {
+		return x.Handles
+	}
+	return nil
+}
+
+func (x *AcknowledgeRequest) GetPatch() *Layout {
+	if x != nil {
+		return x.Patch
+	}
+	return nil
+}
+
+func (x *AcknowledgeRequest) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+type AcknowledgeResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Whether this call or an earlier one has finished all units of the shard's
+	// tickets. It is false for a lease that has run out or been released, for one
+	// of which a unit has been evicted, and for any from before a crash.
+	Finished      bool `protobuf:"varint,1,opt,name=finished,proto3" json:"finished,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AcknowledgeResponse) Reset() {
+	*x = AcknowledgeResponse{}
+	mi := &file_replayring_v1_service_proto_msgTypes[49]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AcknowledgeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AcknowledgeResponse) ProtoMessage() {}
+
+func (x *AcknowledgeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_replayring_v1_service_proto_msgTypes[49]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AcknowledgeResponse.ProtoReflect.Descriptor instead.
+func (*AcknowledgeResponse) Descriptor() ([]byte, []int) {
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{49}
+}
+
+func (x *AcknowledgeResponse) GetFinished() bool {
+	if x != nil {
+		return x.Finished
+	}
+	return false
+}
+
+type RenewRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Table         string                 `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
+	View          string                 `protobuf:"bytes,2,opt,name=view,proto3" json:"view,omitempty"`
+	Receipt       []byte                 `protobuf:"bytes,3,opt,name=receipt,proto3" json:"receipt,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenewRequest) Reset() {
+	*x = RenewRequest{}
+	mi := &file_replayring_v1_service_proto_msgTypes[50]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewRequest) ProtoMessage() {}
+
+func (x *RenewRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_replayring_v1_service_proto_msgTypes[50]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewRequest.ProtoReflect.Descriptor instead.
+func (*RenewRequest) Descriptor() ([]byte, []int) {
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{50}
+}
+
+func (x *RenewRequest) GetTable() string {
+	if x != nil {
+		return x.Table
+	}
+	return ""
+}
+
+func (x *RenewRequest) GetView() string {
+	if x != nil {
+		return x.View
+	}
+	return ""
+}
+
+func (x *RenewRequest) GetReceipt() []byte {
+	if x != nil {
+		return x.Receipt
+	}
+	return nil
+}
+
+type RenewResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Those of the shard's tickets whose leases are no longer open.
+	Ended []byte `protobuf:"bytes,1,opt,name=ended,proto3" json:"ended,omitempty"`
+	// For how long the others now hold.
+	LeaseSeconds  float64 `protobuf:"fixed64,2,opt,name=lease_seconds,json=leaseSeconds,proto3" json:"lease_seconds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenewResponse) Reset() {
+	*x = RenewResponse{}
+	mi := &file_replayring_v1_service_proto_msgTypes[51]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewResponse) ProtoMessage() {}
+
+func (x *RenewResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_replayring_v1_service_proto_msgTypes[51]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewResponse.ProtoReflect.Descriptor instead.
+func (*RenewResponse) Descriptor() ([]byte, []int) {
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{51}
+}
+
+func (x *RenewResponse) GetEnded() []byte {
+	if x != nil {
+		return x.Ended
+	}
+	return nil
+}
+
+func (x *RenewResponse) GetLeaseSeconds() float64 {
+	if x != nil {
+		return x.LeaseSeconds
+	}
+	return 0
+}
+
+type ReleaseRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Table   string                 `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
+	View    string                 `protobuf:"bytes,2,opt,name=view,proto3" json:"view,omitempty"`
+	Receipt []byte                 `protobuf:"bytes,3,opt,name=receipt,proto3" json:"receipt,omitempty"`
+	// It does not count as a delivery. This is for a shard's part of a batch that
+	// was never completed.
+	Unseen        bool `protobuf:"varint,4,opt,name=unseen,proto3" json:"unseen,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleaseRequest) Reset() {
+	*x = ReleaseRequest{}
+	mi := &file_replayring_v1_service_proto_msgTypes[52]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleaseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleaseRequest) ProtoMessage() {}
+
+func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_replayring_v1_service_proto_msgTypes[52]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleaseRequest.ProtoReflect.Descriptor instead.
+func (*ReleaseRequest) Descriptor() ([]byte, []int) {
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{52}
+}
+
+func (x *ReleaseRequest) GetTable() string {
+	if x != nil {
+		return x.Table
+	}
+	return ""
+}
+
+func (x *ReleaseRequest) GetView() string {
+	if x != nil {
+		return x.View
+	}
+	return ""
+}
+
+func (x *ReleaseRequest) GetReceipt() []byte {
+	if x != nil {
+		return x.Receipt
+	}
+	return nil
+}
+
+func (x *ReleaseRequest) GetUnseen() bool {
+	if x != nil {
+		return x.Unseen
+	}
+	return false
+}
+
+type ReleaseResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleaseResponse) Reset() {
+	*x = ReleaseResponse{}
+	mi := &file_replayring_v1_service_proto_msgTypes[53]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleaseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleaseResponse) ProtoMessage() {}
+
+func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_replayring_v1_service_proto_msgTypes[53]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleaseResponse.ProtoReflect.Descriptor instead.
+func (*ReleaseResponse) Descriptor() ([]byte, []int) {
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{53}
+}
+
 type PublishRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -3291,7 +3712,7 @@ type PublishRequest struct {
 
 func (x *PublishRequest) Reset() {
 	*x = PublishRequest{}
-	mi := &file_replayring_v1_service_proto_msgTypes[48]
+	mi := &file_replayring_v1_service_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3303,7 +3724,7 @@ func (x *PublishRequest) String() string {
 func (*PublishRequest) ProtoMessage() {}
 
 func (x *PublishRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[48]
+	mi := &file_replayring_v1_service_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3316,7 +3737,7 @@ func (x *PublishRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PublishRequest.ProtoReflect.Descriptor instead.
 func (*PublishRequest) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{48}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *PublishRequest) GetName() string {
@@ -3351,7 +3772,7 @@ type PublishResponse struct {
 
 func (x *PublishResponse) Reset() {
 	*x = PublishResponse{}
-	mi := &file_replayring_v1_service_proto_msgTypes[49]
+	mi := &file_replayring_v1_service_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3363,7 +3784,7 @@ func (x *PublishResponse) String() string {
 func (*PublishResponse) ProtoMessage() {}
 
 func (x *PublishResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[49]
+	mi := &file_replayring_v1_service_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3376,7 +3797,7 @@ func (x *PublishResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PublishResponse.ProtoReflect.Descriptor instead.
 func (*PublishResponse) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{49}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *PublishResponse) GetVersion() int64 {
@@ -3397,7 +3818,7 @@ type FetchRequest struct {
 
 func (x *FetchRequest) Reset() {
 	*x = FetchRequest{}
-	mi := &file_replayring_v1_service_proto_msgTypes[50]
+	mi := &file_replayring_v1_service_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3409,7 +3830,7 @@ func (x *FetchRequest) String() string {
 func (*FetchRequest) ProtoMessage() {}
 
 func (x *FetchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[50]
+	mi := &file_replayring_v1_service_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3422,7 +3843,7 @@ func (x *FetchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchRequest.ProtoReflect.Descriptor instead.
 func (*FetchRequest) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{50}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *FetchRequest) GetName() string {
@@ -3458,7 +3879,7 @@ type FetchResponse struct {
 
 func (x *FetchResponse) Reset() {
 	*x = FetchResponse{}
-	mi := &file_replayring_v1_service_proto_msgTypes[51]
+	mi := &file_replayring_v1_service_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3470,7 +3891,7 @@ func (x *FetchResponse) String() string {
 func (*FetchResponse) ProtoMessage() {}
 
 func (x *FetchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[51]
+	mi := &file_replayring_v1_service_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3483,7 +3904,7 @@ func (x *FetchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchResponse.ProtoReflect.Descriptor instead.
 func (*FetchResponse) Descriptor() ([]byte, []int) {
-	return file_replayring_v1_service_proto_rawDescGZIP(), []int{51}
+	return file_replayring_v1_service_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *FetchResponse) GetParameters() *Layout {
@@ -3539,7 +3960,7 @@ type WriteRequest_Open struct {
 
 func (x *WriteRequest_Open) Reset() {
 	*x = WriteRequest_Open{}
-	mi := &file_replayring_v1_service_proto_msgTypes[52]
+	mi := &file_replayring_v1_service_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3551,7 +3972,7 @@ func (x *WriteRequest_Open) String() string {
 func (*WriteRequest_Open) ProtoMessage() {}
 
 func (x *WriteRequest_Open) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[52]
+	mi := &file_replayring_v1_service_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3643,7 +4064,7 @@ type WriteRequest_Chunk struct {
 
 func (x *WriteRequest_Chunk) Reset() {
 	*x = WriteRequest_Chunk{}
-	mi := &file_replayring_v1_service_proto_msgTypes[53]
+	mi := &file_replayring_v1_service_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3655,7 +4076,7 @@ func (x *WriteRequest_Chunk) String() string {
 func (*WriteRequest_Chunk) ProtoMessage() {}
 
 func (x *WriteRequest_Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[53]
+	mi := &file_replayring_v1_service_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3708,7 +4129,7 @@ type WriteRequest_Close struct {
 
 func (x *WriteRequest_Close) Reset() {
 	*x = WriteRequest_Close{}
-	mi := &file_replayring_v1_service_proto_msgTypes[54]
+	mi := &file_replayring_v1_service_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3720,7 +4141,7 @@ func (x *WriteRequest_Close) String() string {
 func (*WriteRequest_Close) ProtoMessage() {}
 
 func (x *WriteRequest_Close) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[54]
+	mi := &file_replayring_v1_service_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3745,7 +4166,7 @@ type WriteRequest_Sync struct {
 
 func (x *WriteRequest_Sync) Reset() {
 	*x = WriteRequest_Sync{}
-	mi := &file_replayring_v1_service_proto_msgTypes[55]
+	mi := &file_replayring_v1_service_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3757,7 +4178,7 @@ func (x *WriteRequest_Sync) String() string {
 func (*WriteRequest_Sync) ProtoMessage() {}
 
 func (x *WriteRequest_Sync) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[55]
+	mi := &file_replayring_v1_service_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3782,7 +4203,7 @@ type WriteRequest_Report struct {
 
 func (x *WriteRequest_Report) Reset() {
 	*x = WriteRequest_Report{}
-	mi := &file_replayring_v1_service_proto_msgTypes[56]
+	mi := &file_replayring_v1_service_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3794,7 +4215,7 @@ func (x *WriteRequest_Report) String() string {
 func (*WriteRequest_Report) ProtoMessage() {}
 
 func (x *WriteRequest_Report) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[56]
+	mi := &file_replayring_v1_service_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3828,7 +4249,7 @@ type WriteResponse_Opened struct {
 
 func (x *WriteResponse_Opened) Reset() {
 	*x = WriteResponse_Opened{}
-	mi := &file_replayring_v1_service_proto_msgTypes[57]
+	mi := &file_replayring_v1_service_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3840,7 +4261,7 @@ func (x *WriteResponse_Opened) String() string {
 func (*WriteResponse_Opened) ProtoMessage() {}
 
 func (x *WriteResponse_Opened) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[57]
+	mi := &file_replayring_v1_service_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3893,7 +4314,8 @@ func (x *WriteResponse_Opened) GetPersistent() bool {
 
 type WriteResponse_Stream struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The handle of its next record.
+	// The handle of its next record. A chunk that WHEN_FULL_BLOCK has let in only
+	// in part does not count here, and is resent whole.
 	Id  uint64 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
 	End int64  `protobuf:"varint,2,opt,name=end,proto3" json:"end,omitempty"`
 	// The last of this writer's chunks that is stored in it, or 0.
@@ -3907,7 +4329,7 @@ type WriteResponse_Stream struct {
 
 func (x *WriteResponse_Stream) Reset() {
 	*x = WriteResponse_Stream{}
-	mi := &file_replayring_v1_service_proto_msgTypes[58]
+	mi := &file_replayring_v1_service_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3919,7 +4341,7 @@ func (x *WriteResponse_Stream) String() string {
 func (*WriteResponse_Stream) ProtoMessage() {}
 
 func (x *WriteResponse_Stream) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[58]
+	mi := &file_replayring_v1_service_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3978,7 +4400,7 @@ type Slices_Packed struct {
 
 func (x *Slices_Packed) Reset() {
 	*x = Slices_Packed{}
-	mi := &file_replayring_v1_service_proto_msgTypes[59]
+	mi := &file_replayring_v1_service_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3990,7 +4412,7 @@ func (x *Slices_Packed) String() string {
 func (*Slices_Packed) ProtoMessage() {}
 
 func (x *Slices_Packed) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_service_proto_msgTypes[59]
+	mi := &file_replayring_v1_service_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4164,7 +4586,7 @@ const file_replayring_v1_service_proto_rawDesc = "" +
 	"\x04data\x18\x0f \x01(\fR\x04dataB\x12\n" +
 	"\x10_timeout_seconds\"&\n" +
 	"\x0eInsertResponse\x12\x14\n" +
-	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\"\xe5\x05\n" +
+	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\"\xe7\x06\n" +
 	"\rSampleRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12\x16\n" +
 	"\x06slices\x18\x02 \x01(\x03R\x06slices\x12,\n" +
@@ -4184,7 +4606,11 @@ const file_replayring_v1_service_proto_rawDesc = "" +
 	"\x05epoch\x18\x11 \x01(\x04H\x06R\x05epoch\x88\x01\x01\x12#\n" +
 	"\rspare_padding\x18\x12 \x01(\bR\fsparePadding\x12#\n" +
 	"\rpacked_slices\x18\x13 \x01(\bR\fpackedSlices\x12+\n" +
-	"\x06n_step\x18\x14 \x01(\v2\x14.replayring.v1.NStepR\x05nStepB\v\n" +
+	"\x06n_step\x18\x14 \x01(\v2\x14.replayring.v1.NStepR\x05nStep\x12%\n" +
+	"\x0eaccepts_ragged\x18\x15 \x01(\bR\racceptsRagged\x12#\n" +
+	"\raccepts_lease\x18\x16 \x01(\bR\facceptsLease\x12$\n" +
+	"\vmin_version\x18\x17 \x01(\x01H\aR\n" +
+	"minVersion\x88\x01\x01B\v\n" +
 	"\tpad_valueB\x12\n" +
 	"\x10_timeout_secondsB\b\n" +
 	"\x06_freshB\x10\n" +
@@ -4192,13 +4618,14 @@ const file_replayring_v1_service_proto_rawDesc = "" +
 	"\n" +
 	"_max_freshB\v\n" +
 	"\t_at_leastB\b\n" +
-	"\x06_epoch\"m\n" +
+	"\x06_epochB\x0e\n" +
+	"\f_min_version\"m\n" +
 	"\x05NStep\x12\f\n" +
 	"\x01n\x18\x01 \x01(\x03R\x01n\x12\x19\n" +
 	"\x05gamma\x18\x02 \x01(\x01H\x00R\x05gamma\x88\x01\x01\x121\n" +
 	"\n" +
 	"reward_key\x18\x03 \x01(\v2\x12.replayring.v1.KeyR\trewardKeyB\b\n" +
-	"\x06_gamma\"\xfd\x03\n" +
+	"\x06_gamma\"\xdc\x04\n" +
 	"\x06Slices\x12!\n" +
 	"\fstream_names\x18\x01 \x03(\tR\vstreamNames\x12\x1d\n" +
 	"\n" +
@@ -4214,7 +4641,12 @@ const file_replayring_v1_service_proto_rawDesc = "" +
 	"ends_epoch\x18\t \x01(\bR\tendsEpoch\x12#\n" +
 	"\rspare_padding\x18\n" +
 	" \x01(\bR\fsparePadding\x124\n" +
-	"\x06packed\x18\v \x01(\v2\x1c.replayring.v1.Slices.PackedR\x06packed\x1a\x99\x01\n" +
+	"\x06packed\x18\v \x01(\v2\x1c.replayring.v1.Slices.PackedR\x06packed\x12\x18\n" +
+	"\areceipt\x18\f \x01(\fR\areceipt\x12#\n" +
+	"\rlease_seconds\x18\r \x01(\x01R\fleaseSeconds\x12\x1e\n" +
+	"\n" +
+	"deliveries\x18\x0e \x03(\x03R\n" +
+	"deliveries\x1a\x99\x01\n" +
 	"\x06Packed\x12-\n" +
 	"\x06firsts\x18\x01 \x01(\v2\x15.replayring.v1.TensorR\x06firsts\x12/\n" +
 	"\alengths\x18\x02 \x01(\v2\x15.replayring.v1.TensorR\alengths\x12/\n" +
@@ -4252,7 +4684,7 @@ const file_replayring_v1_service_proto_rawDesc = "" +
 	"can_sample\x18\x01 \x01(\bR\tcanSample\x12\x1f\n" +
 	"\vwaiting_for\x18\x02 \x01(\tR\n" +
 	"waitingFor\x12*\n" +
-	"\x05offer\x18\x03 \x01(\v2\x14.replayring.v1.OfferR\x05offer\"\xc4\x02\n" +
+	"\x05offer\x18\x03 \x01(\v2\x14.replayring.v1.OfferR\x05offer\"\xeb\x02\n" +
 	"\vReadRequest\x12\x14\n" +
 	"\x05table\x18\x01 \x01(\tR\x05table\x12\x16\n" +
 	"\x06stream\x18\x02 \x01(\tR\x06stream\x12\x19\n" +
@@ -4264,7 +4696,9 @@ const file_replayring_v1_service_proto_rawDesc = "" +
 	"priorities\x12=\n" +
 	"\x0faccepted_codecs\x18\a \x03(\x0e2\x14.replayring.v1.CodecR\x0eacceptedCodecs\x12\x12\n" +
 	"\x04view\x18\b \x01(\tR\x04view\x12%\n" +
-	"\x0epositions_only\x18\t \x01(\bR\rpositionsOnlyB\b\n" +
+	"\x0epositions_only\x18\t \x01(\bR\rpositionsOnly\x12%\n" +
+	"\x0eaccepts_ragged\x18\n" +
+	" \x01(\bR\racceptsRaggedB\b\n" +
 	"\x06_startB\a\n" +
 	"\x05_stop\"\xd4\x01\n" +
 	"\fReadResponse\x12/\n" +
@@ -4313,7 +4747,29 @@ const file_replayring_v1_service_proto_rawDesc = "" +
 	"\x04data\x18\x0f \x01(\fR\x04data\"b\n" +
 	"\x18UpdatePrioritiesResponse\x12\x1a\n" +
 	"\boutcomes\x18\x01 \x01(\fR\boutcomes\x12*\n" +
-	"\x05offer\x18\x02 \x01(\v2\x14.replayring.v1.OfferR\x05offer\"o\n" +
+	"\x05offer\x18\x02 \x01(\v2\x14.replayring.v1.OfferR\x05offer\"\xca\x01\n" +
+	"\x12AcknowledgeRequest\x12\x14\n" +
+	"\x05table\x18\x01 \x01(\tR\x05table\x12\x12\n" +
+	"\x04view\x18\x02 \x01(\tR\x04view\x12\x18\n" +
+	"\areceipt\x18\x03 \x01(\fR\areceipt\x12/\n" +
+	"\ahandles\x18\x04 \x01(\v2\x15.replayring.v1.TensorR\ahandles\x12+\n" +
+	"\x05patch\x18\x05 \x01(\v2\x15.replayring.v1.LayoutR\x05patch\x12\x12\n" +
+	"\x04data\x18\x0f \x01(\fR\x04data\"1\n" +
+	"\x13AcknowledgeResponse\x12\x1a\n" +
+	"\bfinished\x18\x01 \x01(\bR\bfinished\"R\n" +
+	"\fRenewRequest\x12\x14\n" +
+	"\x05table\x18\x01 \x01(\tR\x05table\x12\x12\n" +
+	"\x04view\x18\x02 \x01(\tR\x04view\x12\x18\n" +
+	"\areceipt\x18\x03 \x01(\fR\areceipt\"J\n" +
+	"\rRenewResponse\x12\x14\n" +
+	"\x05ended\x18\x01 \x01(\fR\x05ended\x12#\n" +
+	"\rlease_seconds\x18\x02 \x01(\x01R\fleaseSeconds\"l\n" +
+	"\x0eReleaseRequest\x12\x14\n" +
+	"\x05table\x18\x01 \x01(\tR\x05table\x12\x12\n" +
+	"\x04view\x18\x02 \x01(\tR\x04view\x12\x18\n" +
+	"\areceipt\x18\x03 \x01(\fR\areceipt\x12\x16\n" +
+	"\x06unseen\x18\x04 \x01(\bR\x06unseen\"\x11\n" +
+	"\x0fReleaseResponse\"o\n" +
 	"\x0ePublishRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x125\n" +
 	"\n" +
@@ -4335,7 +4791,7 @@ const file_replayring_v1_service_proto_rawDesc = "" +
 	"parameters\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x03R\aversion\x12\x18\n" +
 	"\apadding\x18\x0e \x01(\fR\apadding\x12\x12\n" +
-	"\x04data\x18\x0f \x01(\fR\x04data2\xdf\x11\n" +
+	"\x04data\x18\x0f \x01(\fR\x04data2\xc3\x13\n" +
 	"\rReplayService\x12T\n" +
 	"\vCreateTable\x12!.replayring.v1.CreateTableRequest\x1a\".replayring.v1.CreateTableResponse\x12Z\n" +
 	"\rDescribeTable\x12#.replayring.v1.DescribeTableRequest\x1a$.replayring.v1.DescribeTableResponse\x12Q\n" +
@@ -4365,7 +4821,10 @@ const file_replayring_v1_service_proto_rawDesc = "" +
 	"\x04Read\x12\x1a.replayring.v1.ReadRequest\x1a\x1b.replayring.v1.ReadResponse\x12W\n" +
 	"\fListEpisodes\x12\".replayring.v1.ListEpisodesRequest\x1a#.replayring.v1.ListEpisodesResponse\x12E\n" +
 	"\x06Update\x12\x1c.replayring.v1.UpdateRequest\x1a\x1d.replayring.v1.UpdateResponse\x12c\n" +
-	"\x10UpdatePriorities\x12&.replayring.v1.UpdatePrioritiesRequest\x1a'.replayring.v1.UpdatePrioritiesResponse\x12H\n" +
+	"\x10UpdatePriorities\x12&.replayring.v1.UpdatePrioritiesRequest\x1a'.replayring.v1.UpdatePrioritiesResponse\x12T\n" +
+	"\vAcknowledge\x12!.replayring.v1.AcknowledgeRequest\x1a\".replayring.v1.AcknowledgeResponse\x12B\n" +
+	"\x05Renew\x12\x1b.replayring.v1.RenewRequest\x1a\x1c.replayring.v1.RenewResponse\x12H\n" +
+	"\aRelease\x12\x1d.replayring.v1.ReleaseRequest\x1a\x1e.replayring.v1.ReleaseResponse\x12H\n" +
 	"\aPublish\x12\x1d.replayring.v1.PublishRequest\x1a\x1e.replayring.v1.PublishResponse\x12B\n" +
 	"\x05Fetch\x12\x1b.replayring.v1.FetchRequest\x1a\x1c.replayring.v1.FetchResponse\x12Z\n" +
 	"\rDescribeShard\x12#.replayring.v1.DescribeShardRequest\x1a$.replayring.v1.DescribeShardResponse\x12Q\n" +
@@ -4385,7 +4844,7 @@ func file_replayring_v1_service_proto_rawDescGZIP() []byte {
 	return file_replayring_v1_service_proto_rawDescData
 }
 
-var file_replayring_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 60)
+var file_replayring_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 66)
 var file_replayring_v1_service_proto_goTypes = []any{
 	(*CreateTableRequest)(nil),       // 0: replayring.v1.CreateTableRequest
 	(*CreateTableResponse)(nil),      // 1: replayring.v1.CreateTableResponse
@@ -4435,149 +4894,163 @@ var file_replayring_v1_service_proto_goTypes = []any{
 	(*UpdateResponse)(nil),           // 45: replayring.v1.UpdateResponse
 	(*UpdatePrioritiesRequest)(nil),  // 46: replayring.v1.UpdatePrioritiesRequest
 	(*UpdatePrioritiesResponse)(nil), // 47: replayring.v1.UpdatePrioritiesResponse
-	(*PublishRequest)(nil),           // 48: replayring.v1.PublishRequest
-	(*PublishResponse)(nil),          // 49: replayring.v1.PublishResponse
-	(*FetchRequest)(nil),             // 50: replayring.v1.FetchRequest
-	(*FetchResponse)(nil),            // 51: replayring.v1.FetchResponse
-	(*WriteRequest_Open)(nil),        // 52: replayring.v1.WriteRequest.Open
-	(*WriteRequest_Chunk)(nil),       // 53: replayring.v1.WriteRequest.Chunk
-	(*WriteRequest_Close)(nil),       // 54: replayring.v1.WriteRequest.Close
-	(*WriteRequest_Sync)(nil),        // 55: replayring.v1.WriteRequest.Sync
-	(*WriteRequest_Report)(nil),      // 56: replayring.v1.WriteRequest.Report
-	(*WriteResponse_Opened)(nil),     // 57: replayring.v1.WriteResponse.Opened
-	(*WriteResponse_Stream)(nil),     // 58: replayring.v1.WriteResponse.Stream
-	(*Slices_Packed)(nil),            // 59: replayring.v1.Slices.Packed
-	(*TableOptions)(nil),             // 60: replayring.v1.TableOptions
-	(*Layout)(nil),                   // 61: replayring.v1.Layout
-	(*ViewInfo)(nil),                 // 62: replayring.v1.ViewInfo
-	(*TableInfo)(nil),                // 63: replayring.v1.TableInfo
-	(*StreamInfo)(nil),               // 64: replayring.v1.StreamInfo
-	(*TableStats)(nil),               // 65: replayring.v1.TableStats
-	(*Key)(nil),                      // 66: replayring.v1.Key
-	(Codec)(0),                       // 67: replayring.v1.Codec
-	(*Offer)(nil),                    // 68: replayring.v1.Offer
-	(*Tensor)(nil),                   // 69: replayring.v1.Tensor
-	(*DescribeShardRequest)(nil),     // 70: replayring.v1.DescribeShardRequest
-	(*DrainShardRequest)(nil),        // 71: replayring.v1.DrainShardRequest
-	(*LocateRequest)(nil),            // 72: replayring.v1.LocateRequest
-	(*DescribeShardResponse)(nil),    // 73: replayring.v1.DescribeShardResponse
-	(*DrainShardResponse)(nil),       // 74: replayring.v1.DrainShardResponse
-	(*LocateResponse)(nil),           // 75: replayring.v1.LocateResponse
+	(*AcknowledgeRequest)(nil),       // 48: replayring.v1.AcknowledgeRequest
+	(*AcknowledgeResponse)(nil),      // 49: replayring.v1.AcknowledgeResponse
+	(*RenewRequest)(nil),             // 50: replayring.v1.RenewRequest
+	(*RenewResponse)(nil),            // 51: replayring.v1.RenewResponse
+	(*ReleaseRequest)(nil),           // 52: replayring.v1.ReleaseRequest
+	(*ReleaseResponse)(nil),          // 53: replayring.v1.ReleaseResponse
+	(*PublishRequest)(nil),           // 54: replayring.v1.PublishRequest
+	(*PublishResponse)(nil),          // 55: replayring.v1.PublishResponse
+	(*FetchRequest)(nil),             // 56: replayring.v1.FetchRequest
+	(*FetchResponse)(nil),            // 57: replayring.v1.FetchResponse
+	(*WriteRequest_Open)(nil),        // 58: replayring.v1.WriteRequest.Open
+	(*WriteRequest_Chunk)(nil),       // 59: replayring.v1.WriteRequest.Chunk
+	(*WriteRequest_Close)(nil),       // 60: replayring.v1.WriteRequest.Close
+	(*WriteRequest_Sync)(nil),        // 61: replayring.v1.WriteRequest.Sync
+	(*WriteRequest_Report)(nil),      // 62: replayring.v1.WriteRequest.Report
+	(*WriteResponse_Opened)(nil),     // 63: replayring.v1.WriteResponse.Opened
+	(*WriteResponse_Stream)(nil),     // 64: replayring.v1.WriteResponse.Stream
+	(*Slices_Packed)(nil),            // 65: replayring.v1.Slices.Packed
+	(*TableOptions)(nil),             // 66: replayring.v1.TableOptions
+	(*Layout)(nil),                   // 67: replayring.v1.Layout
+	(*ViewInfo)(nil),                 // 68: replayring.v1.ViewInfo
+	(*TableInfo)(nil),                // 69: replayring.v1.TableInfo
+	(*StreamInfo)(nil),               // 70: replayring.v1.StreamInfo
+	(*TableStats)(nil),               // 71: replayring.v1.TableStats
+	(*Key)(nil),                      // 72: replayring.v1.Key
+	(Codec)(0),                       // 73: replayring.v1.Codec
+	(*Offer)(nil),                    // 74: replayring.v1.Offer
+	(*Tensor)(nil),                   // 75: replayring.v1.Tensor
+	(*DescribeShardRequest)(nil),     // 76: replayring.v1.DescribeShardRequest
+	(*DrainShardRequest)(nil),        // 77: replayring.v1.DrainShardRequest
+	(*LocateRequest)(nil),            // 78: replayring.v1.LocateRequest
+	(*DescribeShardResponse)(nil),    // 79: replayring.v1.DescribeShardResponse
+	(*DrainShardResponse)(nil),       // 80: replayring.v1.DrainShardResponse
+	(*LocateResponse)(nil),           // 81: replayring.v1.LocateResponse
 }
 var file_replayring_v1_service_proto_depIdxs = []int32{
-	60, // 0: replayring.v1.CreateTableRequest.options:type_name -> replayring.v1.TableOptions
-	61, // 1: replayring.v1.CreateTableRequest.schema:type_name -> replayring.v1.Layout
-	60, // 2: replayring.v1.CreateTableRequest.created_with:type_name -> replayring.v1.TableOptions
-	62, // 3: replayring.v1.CreateTableRequest.views:type_name -> replayring.v1.ViewInfo
-	63, // 4: replayring.v1.CreateTableResponse.info:type_name -> replayring.v1.TableInfo
-	63, // 5: replayring.v1.DescribeTableRequest.expected:type_name -> replayring.v1.TableInfo
-	63, // 6: replayring.v1.DescribeTableResponse.info:type_name -> replayring.v1.TableInfo
-	64, // 7: replayring.v1.DescribeTableResponse.streams:type_name -> replayring.v1.StreamInfo
-	61, // 8: replayring.v1.ProposeSchemaRequest.schema:type_name -> replayring.v1.Layout
-	61, // 9: replayring.v1.ProposeSchemaResponse.schema:type_name -> replayring.v1.Layout
-	60, // 10: replayring.v1.CreateViewRequest.options:type_name -> replayring.v1.TableOptions
-	63, // 11: replayring.v1.CreateViewResponse.info:type_name -> replayring.v1.TableInfo
-	60, // 12: replayring.v1.AlterRequest.options:type_name -> replayring.v1.TableOptions
-	63, // 13: replayring.v1.AlterResponse.info:type_name -> replayring.v1.TableInfo
-	65, // 14: replayring.v1.StatsResponse.tables:type_name -> replayring.v1.TableStats
-	52, // 15: replayring.v1.WriteRequest.open:type_name -> replayring.v1.WriteRequest.Open
-	61, // 16: replayring.v1.WriteRequest.schema:type_name -> replayring.v1.Layout
-	53, // 17: replayring.v1.WriteRequest.chunk:type_name -> replayring.v1.WriteRequest.Chunk
-	54, // 18: replayring.v1.WriteRequest.close:type_name -> replayring.v1.WriteRequest.Close
-	55, // 19: replayring.v1.WriteRequest.sync:type_name -> replayring.v1.WriteRequest.Sync
-	56, // 20: replayring.v1.WriteRequest.report:type_name -> replayring.v1.WriteRequest.Report
-	57, // 21: replayring.v1.WriteResponse.opened:type_name -> replayring.v1.WriteResponse.Opened
-	61, // 22: replayring.v1.InsertRequest.records:type_name -> replayring.v1.Layout
-	66, // 23: replayring.v1.SampleRequest.keys:type_name -> replayring.v1.Key
-	67, // 24: replayring.v1.SampleRequest.accepted_codecs:type_name -> replayring.v1.Codec
+	66, // 0: replayring.v1.CreateTableRequest.options:type_name -> replayring.v1.TableOptions
+	67, // 1: replayring.v1.CreateTableRequest.schema:type_name -> replayring.v1.Layout
+	66, // 2: replayring.v1.CreateTableRequest.created_with:type_name -> replayring.v1.TableOptions
+	68, // 3: replayring.v1.CreateTableRequest.views:type_name -> replayring.v1.ViewInfo
+	69, // 4: replayring.v1.CreateTableResponse.info:type_name -> replayring.v1.TableInfo
+	69, // 5: replayring.v1.DescribeTableRequest.expected:type_name -> replayring.v1.TableInfo
+	69, // 6: replayring.v1.DescribeTableResponse.info:type_name -> replayring.v1.TableInfo
+	70, // 7: replayring.v1.DescribeTableResponse.streams:type_name -> replayring.v1.StreamInfo
+	67, // 8: replayring.v1.ProposeSchemaRequest.schema:type_name -> replayring.v1.Layout
+	67, // 9: replayring.v1.ProposeSchemaResponse.schema:type_name -> replayring.v1.Layout
+	66, // 10: replayring.v1.CreateViewRequest.options:type_name -> replayring.v1.TableOptions
+	69, // 11: replayring.v1.CreateViewResponse.info:type_name -> replayring.v1.TableInfo
+	66, // 12: replayring.v1.AlterRequest.options:type_name -> replayring.v1.TableOptions
+	69, // 13: replayring.v1.AlterResponse.info:type_name -> replayring.v1.TableInfo
+	71, // 14: replayring.v1.StatsResponse.tables:type_name -> replayring.v1.TableStats
+	58, // 15: replayring.v1.WriteRequest.open:type_name -> replayring.v1.WriteRequest.Open
+	67, // 16: replayring.v1.WriteRequest.schema:type_name -> replayring.v1.Layout
+	59, // 17: replayring.v1.WriteRequest.chunk:type_name -> replayring.v1.WriteRequest.Chunk
+	60, // 18: replayring.v1.WriteRequest.close:type_name -> replayring.v1.WriteRequest.Close
+	61, // 19: replayring.v1.WriteRequest.sync:type_name -> replayring.v1.WriteRequest.Sync
+	62, // 20: replayring.v1.WriteRequest.report:type_name -> replayring.v1.WriteRequest.Report
+	63, // 21: replayring.v1.WriteResponse.opened:type_name -> replayring.v1.WriteResponse.Opened
+	67, // 22: replayring.v1.InsertRequest.records:type_name -> replayring.v1.Layout
+	72, // 23: replayring.v1.SampleRequest.keys:type_name -> replayring.v1.Key
+	73, // 24: replayring.v1.SampleRequest.accepted_codecs:type_name -> replayring.v1.Codec
 	31, // 25: replayring.v1.SampleRequest.n_step:type_name -> replayring.v1.NStep
-	66, // 26: replayring.v1.NStep.reward_key:type_name -> replayring.v1.Key
-	59, // 27: replayring.v1.Slices.packed:type_name -> replayring.v1.Slices.Packed
-	61, // 28: replayring.v1.SampleResponse.batch:type_name -> replayring.v1.Layout
+	72, // 26: replayring.v1.NStep.reward_key:type_name -> replayring.v1.Key
+	65, // 27: replayring.v1.Slices.packed:type_name -> replayring.v1.Slices.Packed
+	67, // 28: replayring.v1.SampleResponse.batch:type_name -> replayring.v1.Layout
 	32, // 29: replayring.v1.SampleResponse.slices:type_name -> replayring.v1.Slices
-	68, // 30: replayring.v1.SampleResponse.offer:type_name -> replayring.v1.Offer
+	74, // 30: replayring.v1.SampleResponse.offer:type_name -> replayring.v1.Offer
 	35, // 31: replayring.v1.OpenLocalChannelResponse.buffers:type_name -> replayring.v1.ShareMemoryResponse
-	68, // 32: replayring.v1.CanSampleResponse.offer:type_name -> replayring.v1.Offer
-	66, // 33: replayring.v1.ReadRequest.keys:type_name -> replayring.v1.Key
-	67, // 34: replayring.v1.ReadRequest.accepted_codecs:type_name -> replayring.v1.Codec
-	61, // 35: replayring.v1.ReadResponse.records:type_name -> replayring.v1.Layout
-	66, // 36: replayring.v1.ListEpisodesRequest.total:type_name -> replayring.v1.Key
-	69, // 37: replayring.v1.UpdateRequest.handles:type_name -> replayring.v1.Tensor
-	61, // 38: replayring.v1.UpdateRequest.patch:type_name -> replayring.v1.Layout
-	69, // 39: replayring.v1.UpdateRequest.mask:type_name -> replayring.v1.Tensor
-	66, // 40: replayring.v1.UpdateRequest.version_key:type_name -> replayring.v1.Key
-	69, // 41: replayring.v1.UpdateRequest.versions:type_name -> replayring.v1.Tensor
-	69, // 42: replayring.v1.UpdatePrioritiesRequest.handles:type_name -> replayring.v1.Tensor
-	69, // 43: replayring.v1.UpdatePrioritiesRequest.priorities:type_name -> replayring.v1.Tensor
-	68, // 44: replayring.v1.UpdatePrioritiesResponse.offer:type_name -> replayring.v1.Offer
-	61, // 45: replayring.v1.PublishRequest.parameters:type_name -> replayring.v1.Layout
-	61, // 46: replayring.v1.FetchResponse.parameters:type_name -> replayring.v1.Layout
-	63, // 47: replayring.v1.WriteResponse.Opened.info:type_name -> replayring.v1.TableInfo
-	58, // 48: replayring.v1.WriteResponse.Opened.streams:type_name -> replayring.v1.WriteResponse.Stream
-	69, // 49: replayring.v1.Slices.Packed.firsts:type_name -> replayring.v1.Tensor
-	69, // 50: replayring.v1.Slices.Packed.lengths:type_name -> replayring.v1.Tensor
-	69, // 51: replayring.v1.Slices.Packed.weights:type_name -> replayring.v1.Tensor
-	0,  // 52: replayring.v1.ReplayService.CreateTable:input_type -> replayring.v1.CreateTableRequest
-	2,  // 53: replayring.v1.ReplayService.DescribeTable:input_type -> replayring.v1.DescribeTableRequest
-	4,  // 54: replayring.v1.ReplayService.ListTables:input_type -> replayring.v1.ListTablesRequest
-	6,  // 55: replayring.v1.ReplayService.ClearTable:input_type -> replayring.v1.ClearTableRequest
-	8,  // 56: replayring.v1.ReplayService.DropTable:input_type -> replayring.v1.DropTableRequest
-	10, // 57: replayring.v1.ReplayService.DropStream:input_type -> replayring.v1.DropStreamRequest
-	12, // 58: replayring.v1.ReplayService.EndStreams:input_type -> replayring.v1.EndStreamsRequest
-	14, // 59: replayring.v1.ReplayService.ProposeSchema:input_type -> replayring.v1.ProposeSchemaRequest
-	16, // 60: replayring.v1.ReplayService.CreateView:input_type -> replayring.v1.CreateViewRequest
-	18, // 61: replayring.v1.ReplayService.DropView:input_type -> replayring.v1.DropViewRequest
-	20, // 62: replayring.v1.ReplayService.Alter:input_type -> replayring.v1.AlterRequest
-	22, // 63: replayring.v1.ReplayService.Stats:input_type -> replayring.v1.StatsRequest
-	24, // 64: replayring.v1.ReplayService.Checkpoint:input_type -> replayring.v1.CheckpointRequest
-	26, // 65: replayring.v1.ReplayService.Write:input_type -> replayring.v1.WriteRequest
-	28, // 66: replayring.v1.ReplayService.Insert:input_type -> replayring.v1.InsertRequest
-	30, // 67: replayring.v1.ReplayService.Sample:input_type -> replayring.v1.SampleRequest
-	38, // 68: replayring.v1.ReplayService.CanSample:input_type -> replayring.v1.CanSampleRequest
-	34, // 69: replayring.v1.ReplayService.ShareMemory:input_type -> replayring.v1.ShareMemoryRequest
-	36, // 70: replayring.v1.ReplayService.OpenLocalChannel:input_type -> replayring.v1.OpenLocalChannelRequest
-	40, // 71: replayring.v1.ReplayService.Read:input_type -> replayring.v1.ReadRequest
-	42, // 72: replayring.v1.ReplayService.ListEpisodes:input_type -> replayring.v1.ListEpisodesRequest
-	44, // 73: replayring.v1.ReplayService.Update:input_type -> replayring.v1.UpdateRequest
-	46, // 74: replayring.v1.ReplayService.UpdatePriorities:input_type -> replayring.v1.UpdatePrioritiesRequest
-	48, // 75: replayring.v1.ReplayService.Publish:input_type -> replayring.v1.PublishRequest
-	50, // 76: replayring.v1.ReplayService.Fetch:input_type -> replayring.v1.FetchRequest
-	70, // 77: replayring.v1.ReplayService.DescribeShard:input_type -> replayring.v1.DescribeShardRequest
-	71, // 78: replayring.v1.ReplayService.DrainShard:input_type -> replayring.v1.DrainShardRequest
-	72, // 79: replayring.v1.ReplayService.Locate:input_type -> replayring.v1.LocateRequest
-	1,  // 80: replayring.v1.ReplayService.CreateTable:output_type -> replayring.v1.CreateTableResponse
-	3,  // 81: replayring.v1.ReplayService.DescribeTable:output_type -> replayring.v1.DescribeTableResponse
-	5,  // 82: replayring.v1.ReplayService.ListTables:output_type -> replayring.v1.ListTablesResponse
-	7,  // 83: replayring.v1.ReplayService.ClearTable:output_type -> replayring.v1.ClearTableResponse
-	9,  // 84: replayring.v1.ReplayService.DropTable:output_type -> replayring.v1.DropTableResponse
-	11, // 85: replayring.v1.ReplayService.DropStream:output_type -> replayring.v1.DropStreamResponse
-	13, // 86: replayring.v1.ReplayService.EndStreams:output_type -> replayring.v1.EndStreamsResponse
-	15, // 87: replayring.v1.ReplayService.ProposeSchema:output_type -> replayring.v1.ProposeSchemaResponse
-	17, // 88: replayring.v1.ReplayService.CreateView:output_type -> replayring.v1.CreateViewResponse
-	19, // 89: replayring.v1.ReplayService.DropView:output_type -> replayring.v1.DropViewResponse
-	21, // 90: replayring.v1.ReplayService.Alter:output_type -> replayring.v1.AlterResponse
-	23, // 91: replayring.v1.ReplayService.Stats:output_type -> replayring.v1.StatsResponse
-	25, // 92: replayring.v1.ReplayService.Checkpoint:output_type -> replayring.v1.CheckpointResponse
-	27, // 93: replayring.v1.ReplayService.Write:output_type -> replayring.v1.WriteResponse
-	29, // 94: replayring.v1.ReplayService.Insert:output_type -> replayring.v1.InsertResponse
-	33, // 95: replayring.v1.ReplayService.Sample:output_type -> replayring.v1.SampleResponse
-	39, // 96: replayring.v1.ReplayService.CanSample:output_type -> replayring.v1.CanSampleResponse
-	35, // 97: replayring.v1.ReplayService.ShareMemory:output_type -> replayring.v1.ShareMemoryResponse
-	37, // 98: replayring.v1.ReplayService.OpenLocalChannel:output_type -> replayring.v1.OpenLocalChannelResponse
-	41, // 99: replayring.v1.ReplayService.Read:output_type -> replayring.v1.ReadResponse
-	43, // 100: replayring.v1.ReplayService.ListEpisodes:output_type -> replayring.v1.ListEpisodesResponse
-	45, // 101: replayring.v1.ReplayService.Update:output_type -> replayring.v1.UpdateResponse
-	47, // 102: replayring.v1.ReplayService.UpdatePriorities:output_type -> replayring.v1.UpdatePrioritiesResponse
-	49, // 103: replayring.v1.ReplayService.Publish:output_type -> replayring.v1.PublishResponse
-	51, // 104: replayring.v1.ReplayService.Fetch:output_type -> replayring.v1.FetchResponse
-	73, // 105: replayring.v1.ReplayService.DescribeShard:output_type -> replayring.v1.DescribeShardResponse
-	74, // 106: replayring.v1.ReplayService.DrainShard:output_type -> replayring.v1.DrainShardResponse
-	75, // 107: replayring.v1.ReplayService.Locate:output_type -> replayring.v1.LocateResponse
-	80, // [80:108] is the sub-list for method output_type
-	52, // [52:80] is the sub-list for method input_type
-	52, // [52:52] is the sub-list for extension type_name
-	52, // [52:52] is the sub-list for extension extendee
-	0,  // [0:52] is the sub-list for field type_name
+	74, // 32: replayring.v1.CanSampleResponse.offer:type_name -> replayring.v1.Offer
+	72, // 33: replayring.v1.ReadRequest.keys:type_name -> replayring.v1.Key
+	73, // 34: replayring.v1.ReadRequest.accepted_codecs:type_name -> replayring.v1.Codec
+	67, // 35: replayring.v1.ReadResponse.records:type_name -> replayring.v1.Layout
+	72, // 36: replayring.v1.ListEpisodesRequest.total:type_name -> replayring.v1.Key
+	75, // 37: replayring.v1.UpdateRequest.handles:type_name -> replayring.v1.Tensor
+	67, // 38: replayring.v1.UpdateRequest.patch:type_name -> replayring.v1.Layout
+	75, // 39: replayring.v1.UpdateRequest.mask:type_name -> replayring.v1.Tensor
+	72, // 40: replayring.v1.UpdateRequest.version_key:type_name -> replayring.v1.Key
+	75, // 41: replayring.v1.UpdateRequest.versions:type_name -> replayring.v1.Tensor
+	75, // 42: replayring.v1.UpdatePrioritiesRequest.handles:type_name -> replayring.v1.Tensor
+	75, // 43: replayring.v1.UpdatePrioritiesRequest.priorities:type_name -> replayring.v1.Tensor
+	74, // 44: replayring.v1.UpdatePrioritiesResponse.offer:type_name -> replayring.v1.Offer
+	75, // 45: replayring.v1.AcknowledgeRequest.handles:type_name -> replayring.v1.Tensor
+	67, // 46: replayring.v1.AcknowledgeRequest.patch:type_name -> replayring.v1.Layout
+	67, // 47: replayring.v1.PublishRequest.parameters:type_name -> replayring.v1.Layout
+	67, // 48: replayring.v1.FetchResponse.parameters:type_name -> replayring.v1.Layout
+	69, // 49: replayring.v1.WriteResponse.Opened.info:type_name -> replayring.v1.TableInfo
+	64, // 50: replayring.v1.WriteResponse.Opened.streams:type_name -> replayring.v1.WriteResponse.Stream
+	75, // 51: replayring.v1.Slices.Packed.firsts:type_name -> replayring.v1.Tensor
+	75, // 52: replayring.v1.Slices.Packed.lengths:type_name -> replayring.v1.Tensor
+	75, // 53: replayring.v1.Slices.Packed.weights:type_name -> replayring.v1.Tensor
+	0,  // 54: replayring.v1.ReplayService.CreateTable:input_type -> replayring.v1.CreateTableRequest
+	2,  // 55: replayring.v1.ReplayService.DescribeTable:input_type -> replayring.v1.DescribeTableRequest
+	4,  // 56: replayring.v1.ReplayService.ListTables:input_type -> replayring.v1.ListTablesRequest
+	6,  // 57: replayring.v1.ReplayService.ClearTable:input_type -> replayring.v1.ClearTableRequest
+	8,  // 58: replayring.v1.ReplayService.DropTable:input_type -> replayring.v1.DropTableRequest
+	10, // 59: replayring.v1.ReplayService.DropStream:input_type -> replayring.v1.DropStreamRequest
+	12, // 60: replayring.v1.ReplayService.EndStreams:input_type -> replayring.v1.EndStreamsRequest
+	14, // 61: replayring.v1.ReplayService.ProposeSchema:input_type -> replayring.v1.ProposeSchemaRequest
+	16, // 62: replayring.v1.ReplayService.CreateView:input_type -> replayring.v1.CreateViewRequest
+	18, // 63: replayring.v1.ReplayService.DropView:input_type -> replayring.v1.DropViewRequest
+	20, // 64: replayring.v1.ReplayService.Alter:input_type -> replayring.v1.AlterRequest
+	22, // 65: replayring.v1.ReplayService.Stats:input_type -> replayring.v1.StatsRequest
+	24, // 66: replayring.v1.ReplayService.Checkpoint:input_type -> replayring.v1.CheckpointRequest
+	26, // 67: replayring.v1.ReplayService.Write:input_type -> replayring.v1.WriteRequest
+	28, // 68: replayring.v1.ReplayService.Insert:input_type -> replayring.v1.InsertRequest
+	30, // 69: replayring.v1.ReplayService.Sample:input_type -> replayring.v1.SampleRequest
+	38, // 70: replayring.v1.ReplayService.CanSample:input_type -> replayring.v1.CanSampleRequest
+	34, // 71: replayring.v1.ReplayService.ShareMemory:input_type -> replayring.v1.ShareMemoryRequest
+	36, // 72: replayring.v1.ReplayService.OpenLocalChannel:input_type -> replayring.v1.OpenLocalChannelRequest
+	40, // 73: replayring.v1.ReplayService.Read:input_type -> replayring.v1.ReadRequest
+	42, // 74: replayring.v1.ReplayService.ListEpisodes:input_type -> replayring.v1.ListEpisodesRequest
+	44, // 75: replayring.v1.ReplayService.Update:input_type -> replayring.v1.UpdateRequest
+	46, // 76: replayring.v1.ReplayService.UpdatePriorities:input_type -> replayring.v1.UpdatePrioritiesRequest
+	48, // 77: replayring.v1.ReplayService.Acknowledge:input_type -> replayring.v1.AcknowledgeRequest
+	50, // 78: replayring.v1.ReplayService.Renew:input_type -> replayring.v1.RenewRequest
+	52, // 79: replayring.v1.ReplayService.Release:input_type -> replayring.v1.ReleaseRequest
+	54, // 80: replayring.v1.ReplayService.Publish:input_type -> replayring.v1.PublishRequest
+	56, // 81: replayring.v1.ReplayService.Fetch:input_type -> replayring.v1.FetchRequest
+	76, // 82: replayring.v1.ReplayService.DescribeShard:input_type -> replayring.v1.DescribeShardRequest
+	77, // 83: replayring.v1.ReplayService.DrainShard:input_type -> replayring.v1.DrainShardRequest
+	78, // 84: replayring.v1.ReplayService.Locate:input_type -> replayring.v1.LocateRequest
+	1,  // 85: replayring.v1.ReplayService.CreateTable:output_type -> replayring.v1.CreateTableResponse
+	3,  // 86: replayring.v1.ReplayService.DescribeTable:output_type -> replayring.v1.DescribeTableResponse
+	5,  // 87: replayring.v1.ReplayService.ListTables:output_type -> replayring.v1.ListTablesResponse
+	7,  // 88: replayring.v1.ReplayService.ClearTable:output_type -> replayring.v1.ClearTableResponse
+	9,  // 89: replayring.v1.ReplayService.DropTable:output_type -> replayring.v1.DropTableResponse
+	11, // 90: replayring.v1.ReplayService.DropStream:output_type -> replayring.v1.DropStreamResponse
+	13, // 91: replayring.v1.ReplayService.EndStreams:output_type -> replayring.v1.EndStreamsResponse
+	15, // 92: replayring.v1.ReplayService.ProposeSchema:output_type -> replayring.v1.ProposeSchemaResponse
+	17, // 93: replayring.v1.ReplayService.CreateView:output_type -> replayring.v1.CreateViewResponse
+	19, // 94: replayring.v1.ReplayService.DropView:output_type -> replayring.v1.DropViewResponse
+	21, // 95: replayring.v1.ReplayService.Alter:output_type -> replayring.v1.AlterResponse
+	23, // 96: replayring.v1.ReplayService.Stats:output_type -> replayring.v1.StatsResponse
+	25, // 97: replayring.v1.ReplayService.Checkpoint:output_type -> replayring.v1.CheckpointResponse
+	27, // 98: replayring.v1.ReplayService.Write:output_type -> replayring.v1.WriteResponse
+	29, // 99: replayring.v1.ReplayService.Insert:output_type -> replayring.v1.InsertResponse
+	33, // 100: replayring.v1.ReplayService.Sample:output_type -> replayring.v1.SampleResponse
+	39, // 101: replayring.v1.ReplayService.CanSample:output_type -> replayring.v1.CanSampleResponse
+	35, // 102: replayring.v1.ReplayService.ShareMemory:output_type -> replayring.v1.ShareMemoryResponse
+	37, // 103: replayring.v1.ReplayService.OpenLocalChannel:output_type -> replayring.v1.OpenLocalChannelResponse
+	41, // 104: replayring.v1.ReplayService.Read:output_type -> replayring.v1.ReadResponse
+	43, // 105: replayring.v1.ReplayService.ListEpisodes:output_type -> replayring.v1.ListEpisodesResponse
+	45, // 106: replayring.v1.ReplayService.Update:output_type -> replayring.v1.UpdateResponse
+	47, // 107: replayring.v1.ReplayService.UpdatePriorities:output_type -> replayring.v1.UpdatePrioritiesResponse
+	49, // 108: replayring.v1.ReplayService.Acknowledge:output_type -> replayring.v1.AcknowledgeResponse
+	51, // 109: replayring.v1.ReplayService.Renew:output_type -> replayring.v1.RenewResponse
+	53, // 110: replayring.v1.ReplayService.Release:output_type -> replayring.v1.ReleaseResponse
+	55, // 111: replayring.v1.ReplayService.Publish:output_type -> replayring.v1.PublishResponse
+	57, // 112: replayring.v1.ReplayService.Fetch:output_type -> replayring.v1.FetchResponse
+	79, // 113: replayring.v1.ReplayService.DescribeShard:output_type -> replayring.v1.DescribeShardResponse
+	80, // 114: replayring.v1.ReplayService.DrainShard:output_type -> replayring.v1.DrainShardResponse
+	81, // 115: replayring.v1.ReplayService.Locate:output_type -> replayring.v1.LocateResponse
+	85, // [85:116] is the sub-list for method output_type
+	54, // [54:85] is the sub-list for method input_type
+	54, // [54:54] is the sub-list for extension type_name
+	54, // [54:54] is the sub-list for extension extendee
+	0,  // [0:54] is the sub-list for field type_name
 }
 
 func init() { file_replayring_v1_service_proto_init() }
@@ -4606,14 +5079,14 @@ func file_replayring_v1_service_proto_init() {
 	file_replayring_v1_service_proto_msgTypes[31].OneofWrappers = []any{}
 	file_replayring_v1_service_proto_msgTypes[38].OneofWrappers = []any{}
 	file_replayring_v1_service_proto_msgTypes[40].OneofWrappers = []any{}
-	file_replayring_v1_service_proto_msgTypes[50].OneofWrappers = []any{}
+	file_replayring_v1_service_proto_msgTypes[56].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_replayring_v1_service_proto_rawDesc), len(file_replayring_v1_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   60,
+			NumMessages:   66,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

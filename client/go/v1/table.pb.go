@@ -100,8 +100,58 @@ func (Fallback) EnumDescriptor() ([]byte, []int) {
 	return file_replayring_v1_table_proto_rawDescGZIP(), []int{0}
 }
 
+// What a write does if it would evict a record that a view has yet to finish.
+type WhenFull int32
+
+const (
+	// It evicts, and the unit counts in `fresh_dropped`.
+	WhenFull_WHEN_FULL_UNSPECIFIED WhenFull = 0
+	// It waits, and is stored piece by piece as the view moves on.
+	WhenFull_WHEN_FULL_BLOCK WhenFull = 1
+)
+
+// Enum value maps for WhenFull.
+var (
+	WhenFull_name = map[int32]string{
+		0: "WHEN_FULL_UNSPECIFIED",
+		1: "WHEN_FULL_BLOCK",
+	}
+	WhenFull_value = map[string]int32{
+		"WHEN_FULL_UNSPECIFIED": 0,
+		"WHEN_FULL_BLOCK":       1,
+	}
+)
+
+func (x WhenFull) Enum() *WhenFull {
+	p := new(WhenFull)
+	*p = x
+	return p
+}
+
+func (x WhenFull) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (WhenFull) Descriptor() protoreflect.EnumDescriptor {
+	return file_replayring_v1_table_proto_enumTypes[1].Descriptor()
+}
+
+func (WhenFull) Type() protoreflect.EnumType {
+	return &file_replayring_v1_table_proto_enumTypes[1]
+}
+
+func (x WhenFull) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use WhenFull.Descriptor instead.
+func (WhenFull) EnumDescriptor() ([]byte, []int) {
+	return file_replayring_v1_table_proto_rawDescGZIP(), []int{1}
+}
+
 // `stream_capacity`, `max_records`, `max_bytes`, `compression`, `defaults`,
-// `next_of` and `frame_stack` are about storage. A view takes all the others.
+// `next_of`, `frame_stack`, `ragged` and `json` are about storage. A view takes
+// all the others.
 type TableOptions struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Required, at least L. Each stream keeps its newest this many records.
@@ -176,8 +226,28 @@ type TableOptions struct {
 	// where its bytes differ from those that it would repeat. Twins share their
 	// stacking and their compression, which works frame by frame. Their keys have
 	// no defaults, and cannot be patched.
-	NextOf        []*TableOptions_NextOf     `protobuf:"bytes,27,rep,name=next_of,json=nextOf,proto3" json:"next_of,omitempty"`
-	FrameStack    []*TableOptions_FrameStack `protobuf:"bytes,28,rep,name=frame_stack,json=frameStack,proto3" json:"frame_stack,omitempty"`
+	NextOf     []*TableOptions_NextOf     `protobuf:"bytes,27,rep,name=next_of,json=nextOf,proto3" json:"next_of,omitempty"`
+	FrameStack []*TableOptions_FrameStack `protobuf:"bytes,28,rep,name=frame_stack,json=frameStack,proto3" json:"frame_stack,omitempty"`
+	// Leaves whose first dimension differs from record to record. In the schema
+	// each is one element of BYTES, with `ragged`. The default of such a key is
+	// given as a plain tensor.
+	Ragged []*Key `protobuf:"bytes,29,rep,name=ragged,proto3" json:"ragged,omitempty"`
+	// Keys whose whole value is one element of JSON, even if it is a mapping.
+	Json []*Key `protobuf:"bytes,30,rep,name=json,proto3" json:"json,omitempty"`
+	// The rest need FALLBACK_NONE. A unit is finished when it is acknowledged, or
+	// without a lease when it is served.
+	//
+	// In seconds. A unit that is served goes back to the front of the queue unless
+	// it is acknowledged or its lease is renewed within this time.
+	Lease *float64 `protobuf:"fixed64,31,opt,name=lease,proto3,oneof" json:"lease,omitempty"`
+	// Needs `lease`. A unit that comes back this many times is given up.
+	MaxDeliveries *int64 `protobuf:"varint,32,opt,name=max_deliveries,json=maxDeliveries,proto3,oneof" json:"max_deliveries,omitempty"`
+	// A unit is queued only once this other view has finished it. Both must cut
+	// the same units. Alter can remove it, but not set it.
+	After    *string  `protobuf:"bytes,33,opt,name=after,proto3,oneof" json:"after,omitempty"`
+	WhenFull WhenFull `protobuf:"varint,34,opt,name=when_full,json=whenFull,proto3,enum=replayring.v1.WhenFull" json:"when_full,omitempty"`
+	// One number in each record, for a sample's `min_version`.
+	VersionKey    *Key `protobuf:"bytes,35,opt,name=version_key,json=versionKey,proto3" json:"version_key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -408,6 +478,55 @@ func (x *TableOptions) GetFrameStack() []*TableOptions_FrameStack {
 	return nil
 }
 
+func (x *TableOptions) GetRagged() []*Key {
+	if x != nil {
+		return x.Ragged
+	}
+	return nil
+}
+
+func (x *TableOptions) GetJson() []*Key {
+	if x != nil {
+		return x.Json
+	}
+	return nil
+}
+
+func (x *TableOptions) GetLease() float64 {
+	if x != nil && x.Lease != nil {
+		return *x.Lease
+	}
+	return 0
+}
+
+func (x *TableOptions) GetMaxDeliveries() int64 {
+	if x != nil && x.MaxDeliveries != nil {
+		return *x.MaxDeliveries
+	}
+	return 0
+}
+
+func (x *TableOptions) GetAfter() string {
+	if x != nil && x.After != nil {
+		return *x.After
+	}
+	return ""
+}
+
+func (x *TableOptions) GetWhenFull() WhenFull {
+	if x != nil {
+		return x.WhenFull
+	}
+	return WhenFull_WHEN_FULL_UNSPECIFIED
+}
+
+func (x *TableOptions) GetVersionKey() *Key {
+	if x != nil {
+		return x.VersionKey
+	}
+	return nil
+}
+
 type ViewInfo struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -582,8 +701,9 @@ type TableStats struct {
 	// The same figures for each other view, under its name, in order of name.
 	Views []*TableStats `protobuf:"bytes,17,rep,name=views,proto3" json:"views,omitempty"`
 	// With FALLBACK_EPOCH: as in Offer.
-	Epoch         *uint64 `protobuf:"varint,18,opt,name=epoch,proto3,oneof" json:"epoch,omitempty"`
-	EpochLeft     int64   `protobuf:"varint,19,opt,name=epoch_left,json=epochLeft,proto3" json:"epoch_left,omitempty"`
+	Epoch         *uint64           `protobuf:"varint,18,opt,name=epoch,proto3,oneof" json:"epoch,omitempty"`
+	EpochLeft     int64             `protobuf:"varint,19,opt,name=epoch_left,json=epochLeft,proto3" json:"epoch_left,omitempty"`
+	Queue         *TableStats_Queue `protobuf:"bytes,20,opt,name=queue,proto3" json:"queue,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -749,6 +869,13 @@ func (x *TableStats) GetEpochLeft() int64 {
 		return x.EpochLeft
 	}
 	return 0
+}
+
+func (x *TableStats) GetQueue() *TableStats_Queue {
+	if x != nil {
+		return x.Queue
+	}
+	return nil
 }
 
 type StreamInfo struct {
@@ -1070,11 +1197,109 @@ func (x *TableOptions_FrameStack) GetAxis() int64 {
 	return 0
 }
 
+// Only for a view with one of the options from `lease` on, or one that another
+// follows. Each of its units is in `fresh_queued`, `fresh_dropped`, or one of
+// the first five. Those that an earlier view drops are in `fresh_dropped`.
+type TableStats_Queue struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Now: units that wait for the view in `after`, and those that are leased.
+	Awaited      int64 `protobuf:"varint,1,opt,name=awaited,proto3" json:"awaited,omitempty"`
+	Leased       int64 `protobuf:"varint,2,opt,name=leased,proto3" json:"leased,omitempty"`
+	Finished     int64 `protobuf:"varint,3,opt,name=finished,proto3" json:"finished,omitempty"`
+	GivenUp      int64 `protobuf:"varint,4,opt,name=given_up,json=givenUp,proto3" json:"given_up,omitempty"`
+	StaleDropped int64 `protobuf:"varint,5,opt,name=stale_dropped,json=staleDropped,proto3" json:"stale_dropped,omitempty"`
+	// The times that a unit was served again.
+	Redelivered int64 `protobuf:"varint,6,opt,name=redelivered,proto3" json:"redelivered,omitempty"`
+	// Writes that wait for this view now.
+	BlockedWriters int64 `protobuf:"varint,7,opt,name=blocked_writers,json=blockedWriters,proto3" json:"blocked_writers,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *TableStats_Queue) Reset() {
+	*x = TableStats_Queue{}
+	mi := &file_replayring_v1_table_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TableStats_Queue) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TableStats_Queue) ProtoMessage() {}
+
+func (x *TableStats_Queue) ProtoReflect() protoreflect.Message {
+	mi := &file_replayring_v1_table_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TableStats_Queue.ProtoReflect.Descriptor instead.
+func (*TableStats_Queue) Descriptor() ([]byte, []int) {
+	return file_replayring_v1_table_proto_rawDescGZIP(), []int{3, 0}
+}
+
+func (x *TableStats_Queue) GetAwaited() int64 {
+	if x != nil {
+		return x.Awaited
+	}
+	return 0
+}
+
+func (x *TableStats_Queue) GetLeased() int64 {
+	if x != nil {
+		return x.Leased
+	}
+	return 0
+}
+
+func (x *TableStats_Queue) GetFinished() int64 {
+	if x != nil {
+		return x.Finished
+	}
+	return 0
+}
+
+func (x *TableStats_Queue) GetGivenUp() int64 {
+	if x != nil {
+		return x.GivenUp
+	}
+	return 0
+}
+
+func (x *TableStats_Queue) GetStaleDropped() int64 {
+	if x != nil {
+		return x.StaleDropped
+	}
+	return 0
+}
+
+func (x *TableStats_Queue) GetRedelivered() int64 {
+	if x != nil {
+		return x.Redelivered
+	}
+	return 0
+}
+
+func (x *TableStats_Queue) GetBlockedWriters() int64 {
+	if x != nil {
+		return x.BlockedWriters
+	}
+	return 0
+}
+
 var File_replayring_v1_table_proto protoreflect.FileDescriptor
 
 const file_replayring_v1_table_proto_rawDesc = "" +
 	"\n" +
-	"\x19replayring/v1/table.proto\x12\rreplayring.v1\x1a\x1areplayring/v1/tensor.proto\"\x9e\x0e\n" +
+	"\x19replayring/v1/table.proto\x12\rreplayring.v1\x1a\x1areplayring/v1/tensor.proto\"\xe6\x10\n" +
 	"\fTableOptions\x12'\n" +
 	"\x0fstream_capacity\x18\x01 \x01(\x03R\x0estreamCapacity\x12 \n" +
 	"\tslice_len\x18\x02 \x01(\x03H\x00R\bsliceLen\x88\x01\x01\x12+\n" +
@@ -1108,7 +1333,16 @@ const file_replayring_v1_table_proto_rawDesc = "" +
 	"\bdefaults\x18\x1a \x03(\v2#.replayring.v1.TableOptions.DefaultR\bdefaults\x12;\n" +
 	"\anext_of\x18\x1b \x03(\v2\".replayring.v1.TableOptions.NextOfR\x06nextOf\x12G\n" +
 	"\vframe_stack\x18\x1c \x03(\v2&.replayring.v1.TableOptions.FrameStackR\n" +
-	"frameStack\x1a_\n" +
+	"frameStack\x12*\n" +
+	"\x06ragged\x18\x1d \x03(\v2\x12.replayring.v1.KeyR\x06ragged\x12&\n" +
+	"\x04json\x18\x1e \x03(\v2\x12.replayring.v1.KeyR\x04json\x12\x19\n" +
+	"\x05lease\x18\x1f \x01(\x01H\n" +
+	"R\x05lease\x88\x01\x01\x12*\n" +
+	"\x0emax_deliveries\x18  \x01(\x03H\vR\rmaxDeliveries\x88\x01\x01\x12\x19\n" +
+	"\x05after\x18! \x01(\tH\fR\x05after\x88\x01\x01\x124\n" +
+	"\twhen_full\x18\" \x01(\x0e2\x17.replayring.v1.WhenFullR\bwhenFull\x123\n" +
+	"\vversion_key\x18# \x01(\v2\x12.replayring.v1.KeyR\n" +
+	"versionKey\x1a_\n" +
 	"\vCompression\x12$\n" +
 	"\x03key\x18\x01 \x01(\v2\x12.replayring.v1.KeyR\x03key\x12*\n" +
 	"\x05codec\x18\x02 \x01(\x0e2\x14.replayring.v1.CodecR\x05codec\x1a\x87\x01\n" +
@@ -1136,7 +1370,10 @@ const file_replayring_v1_table_proto_rawDesc = "" +
 	"\x13_samples_per_insertB\x12\n" +
 	"\x10_ratio_toleranceB\x11\n" +
 	"\x0f_priority_alphaB\x10\n" +
-	"\x0e_priority_beta\"\x95\x01\n" +
+	"\x0e_priority_betaB\b\n" +
+	"\x06_leaseB\x11\n" +
+	"\x0f_max_deliveriesB\b\n" +
+	"\x06_after\"\x95\x01\n" +
 	"\bViewInfo\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x125\n" +
 	"\aoptions\x18\x02 \x01(\v2\x1b.replayring.v1.TableOptionsR\aoptions\x12>\n" +
@@ -1146,7 +1383,7 @@ const file_replayring_v1_table_proto_rawDesc = "" +
 	"\aoptions\x18\x02 \x01(\v2\x1b.replayring.v1.TableOptionsR\aoptions\x12-\n" +
 	"\x06schema\x18\x03 \x01(\v2\x15.replayring.v1.LayoutR\x06schema\x12>\n" +
 	"\fcreated_with\x18\x04 \x01(\v2\x1b.replayring.v1.TableOptionsR\vcreatedWith\x12-\n" +
-	"\x05views\x18\x05 \x03(\v2\x17.replayring.v1.ViewInfoR\x05views\"\x9c\x05\n" +
+	"\x05views\x18\x05 \x03(\v2\x17.replayring.v1.ViewInfoR\x05views\"\xb6\a\n" +
 	"\n" +
 	"TableStats\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
@@ -1169,7 +1406,16 @@ const file_replayring_v1_table_proto_rawDesc = "" +
 	"\x05views\x18\x11 \x03(\v2\x19.replayring.v1.TableStatsR\x05views\x12\x19\n" +
 	"\x05epoch\x18\x12 \x01(\x04H\x00R\x05epoch\x88\x01\x01\x12\x1d\n" +
 	"\n" +
-	"epoch_left\x18\x13 \x01(\x03R\tepochLeftB\b\n" +
+	"epoch_left\x18\x13 \x01(\x03R\tepochLeft\x125\n" +
+	"\x05queue\x18\x14 \x01(\v2\x1f.replayring.v1.TableStats.QueueR\x05queue\x1a\xe0\x01\n" +
+	"\x05Queue\x12\x18\n" +
+	"\aawaited\x18\x01 \x01(\x03R\aawaited\x12\x16\n" +
+	"\x06leased\x18\x02 \x01(\x03R\x06leased\x12\x1a\n" +
+	"\bfinished\x18\x03 \x01(\x03R\bfinished\x12\x19\n" +
+	"\bgiven_up\x18\x04 \x01(\x03R\agivenUp\x12#\n" +
+	"\rstale_dropped\x18\x05 \x01(\x03R\fstaleDropped\x12 \n" +
+	"\vredelivered\x18\x06 \x01(\x03R\vredelivered\x12'\n" +
+	"\x0fblocked_writers\x18\a \x01(\x03R\x0eblockedWritersB\b\n" +
 	"\x06_epoch\"n\n" +
 	"\n" +
 	"StreamInfo\x12\x12\n" +
@@ -1184,7 +1430,10 @@ const file_replayring_v1_table_proto_rawDesc = "" +
 	"\x0fFALLBACK_WINDOW\x10\x02\x12\x15\n" +
 	"\x11FALLBACK_PRIORITY\x10\x03\x12\x11\n" +
 	"\rFALLBACK_NONE\x10\x04\x12\x12\n" +
-	"\x0eFALLBACK_EPOCH\x10\x05B\x1eP\x01Z\x1areplayring/v1;replayringv1b\x06proto3"
+	"\x0eFALLBACK_EPOCH\x10\x05*:\n" +
+	"\bWhenFull\x12\x19\n" +
+	"\x15WHEN_FULL_UNSPECIFIED\x10\x00\x12\x13\n" +
+	"\x0fWHEN_FULL_BLOCK\x10\x01B\x1eP\x01Z\x1areplayring/v1;replayringv1b\x06proto3"
 
 var (
 	file_replayring_v1_table_proto_rawDescOnce sync.Once
@@ -1198,55 +1447,62 @@ func file_replayring_v1_table_proto_rawDescGZIP() []byte {
 	return file_replayring_v1_table_proto_rawDescData
 }
 
-var file_replayring_v1_table_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_replayring_v1_table_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_replayring_v1_table_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_replayring_v1_table_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_replayring_v1_table_proto_goTypes = []any{
 	(Fallback)(0),                    // 0: replayring.v1.Fallback
-	(*TableOptions)(nil),             // 1: replayring.v1.TableOptions
-	(*ViewInfo)(nil),                 // 2: replayring.v1.ViewInfo
-	(*TableInfo)(nil),                // 3: replayring.v1.TableInfo
-	(*TableStats)(nil),               // 4: replayring.v1.TableStats
-	(*StreamInfo)(nil),               // 5: replayring.v1.StreamInfo
-	(*TableOptions_Compression)(nil), // 6: replayring.v1.TableOptions.Compression
-	(*TableOptions_Default)(nil),     // 7: replayring.v1.TableOptions.Default
-	(*TableOptions_NextOf)(nil),      // 8: replayring.v1.TableOptions.NextOf
-	(*TableOptions_FrameStack)(nil),  // 9: replayring.v1.TableOptions.FrameStack
-	(*Key)(nil),                      // 10: replayring.v1.Key
-	(*Layout)(nil),                   // 11: replayring.v1.Layout
-	(Codec)(0),                       // 12: replayring.v1.Codec
-	(DType)(0),                       // 13: replayring.v1.DType
+	(WhenFull)(0),                    // 1: replayring.v1.WhenFull
+	(*TableOptions)(nil),             // 2: replayring.v1.TableOptions
+	(*ViewInfo)(nil),                 // 3: replayring.v1.ViewInfo
+	(*TableInfo)(nil),                // 4: replayring.v1.TableInfo
+	(*TableStats)(nil),               // 5: replayring.v1.TableStats
+	(*StreamInfo)(nil),               // 6: replayring.v1.StreamInfo
+	(*TableOptions_Compression)(nil), // 7: replayring.v1.TableOptions.Compression
+	(*TableOptions_Default)(nil),     // 8: replayring.v1.TableOptions.Default
+	(*TableOptions_NextOf)(nil),      // 9: replayring.v1.TableOptions.NextOf
+	(*TableOptions_FrameStack)(nil),  // 10: replayring.v1.TableOptions.FrameStack
+	(*TableStats_Queue)(nil),         // 11: replayring.v1.TableStats.Queue
+	(*Key)(nil),                      // 12: replayring.v1.Key
+	(*Layout)(nil),                   // 13: replayring.v1.Layout
+	(Codec)(0),                       // 14: replayring.v1.Codec
+	(DType)(0),                       // 15: replayring.v1.DType
 }
 var file_replayring_v1_table_proto_depIdxs = []int32{
-	10, // 0: replayring.v1.TableOptions.end_key:type_name -> replayring.v1.Key
-	10, // 1: replayring.v1.TableOptions.end_keys:type_name -> replayring.v1.Key
-	10, // 2: replayring.v1.TableOptions.traj_key:type_name -> replayring.v1.Key
-	10, // 3: replayring.v1.TableOptions.truncated_key:type_name -> replayring.v1.Key
-	10, // 4: replayring.v1.TableOptions.init_key:type_name -> replayring.v1.Key
+	12, // 0: replayring.v1.TableOptions.end_key:type_name -> replayring.v1.Key
+	12, // 1: replayring.v1.TableOptions.end_keys:type_name -> replayring.v1.Key
+	12, // 2: replayring.v1.TableOptions.traj_key:type_name -> replayring.v1.Key
+	12, // 3: replayring.v1.TableOptions.truncated_key:type_name -> replayring.v1.Key
+	12, // 4: replayring.v1.TableOptions.init_key:type_name -> replayring.v1.Key
 	0,  // 5: replayring.v1.TableOptions.fallback:type_name -> replayring.v1.Fallback
-	10, // 6: replayring.v1.TableOptions.priority_key:type_name -> replayring.v1.Key
-	6,  // 7: replayring.v1.TableOptions.compression:type_name -> replayring.v1.TableOptions.Compression
-	7,  // 8: replayring.v1.TableOptions.defaults:type_name -> replayring.v1.TableOptions.Default
-	8,  // 9: replayring.v1.TableOptions.next_of:type_name -> replayring.v1.TableOptions.NextOf
-	9,  // 10: replayring.v1.TableOptions.frame_stack:type_name -> replayring.v1.TableOptions.FrameStack
-	1,  // 11: replayring.v1.ViewInfo.options:type_name -> replayring.v1.TableOptions
-	1,  // 12: replayring.v1.ViewInfo.created_with:type_name -> replayring.v1.TableOptions
-	1,  // 13: replayring.v1.TableInfo.options:type_name -> replayring.v1.TableOptions
-	11, // 14: replayring.v1.TableInfo.schema:type_name -> replayring.v1.Layout
-	1,  // 15: replayring.v1.TableInfo.created_with:type_name -> replayring.v1.TableOptions
-	2,  // 16: replayring.v1.TableInfo.views:type_name -> replayring.v1.ViewInfo
-	4,  // 17: replayring.v1.TableStats.views:type_name -> replayring.v1.TableStats
-	10, // 18: replayring.v1.TableOptions.Compression.key:type_name -> replayring.v1.Key
-	12, // 19: replayring.v1.TableOptions.Compression.codec:type_name -> replayring.v1.Codec
-	10, // 20: replayring.v1.TableOptions.Default.key:type_name -> replayring.v1.Key
-	13, // 21: replayring.v1.TableOptions.Default.dtype:type_name -> replayring.v1.DType
-	10, // 22: replayring.v1.TableOptions.NextOf.key:type_name -> replayring.v1.Key
-	10, // 23: replayring.v1.TableOptions.NextOf.of:type_name -> replayring.v1.Key
-	10, // 24: replayring.v1.TableOptions.FrameStack.key:type_name -> replayring.v1.Key
-	25, // [25:25] is the sub-list for method output_type
-	25, // [25:25] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	12, // 6: replayring.v1.TableOptions.priority_key:type_name -> replayring.v1.Key
+	7,  // 7: replayring.v1.TableOptions.compression:type_name -> replayring.v1.TableOptions.Compression
+	8,  // 8: replayring.v1.TableOptions.defaults:type_name -> replayring.v1.TableOptions.Default
+	9,  // 9: replayring.v1.TableOptions.next_of:type_name -> replayring.v1.TableOptions.NextOf
+	10, // 10: replayring.v1.TableOptions.frame_stack:type_name -> replayring.v1.TableOptions.FrameStack
+	12, // 11: replayring.v1.TableOptions.ragged:type_name -> replayring.v1.Key
+	12, // 12: replayring.v1.TableOptions.json:type_name -> replayring.v1.Key
+	1,  // 13: replayring.v1.TableOptions.when_full:type_name -> replayring.v1.WhenFull
+	12, // 14: replayring.v1.TableOptions.version_key:type_name -> replayring.v1.Key
+	2,  // 15: replayring.v1.ViewInfo.options:type_name -> replayring.v1.TableOptions
+	2,  // 16: replayring.v1.ViewInfo.created_with:type_name -> replayring.v1.TableOptions
+	2,  // 17: replayring.v1.TableInfo.options:type_name -> replayring.v1.TableOptions
+	13, // 18: replayring.v1.TableInfo.schema:type_name -> replayring.v1.Layout
+	2,  // 19: replayring.v1.TableInfo.created_with:type_name -> replayring.v1.TableOptions
+	3,  // 20: replayring.v1.TableInfo.views:type_name -> replayring.v1.ViewInfo
+	5,  // 21: replayring.v1.TableStats.views:type_name -> replayring.v1.TableStats
+	11, // 22: replayring.v1.TableStats.queue:type_name -> replayring.v1.TableStats.Queue
+	12, // 23: replayring.v1.TableOptions.Compression.key:type_name -> replayring.v1.Key
+	14, // 24: replayring.v1.TableOptions.Compression.codec:type_name -> replayring.v1.Codec
+	12, // 25: replayring.v1.TableOptions.Default.key:type_name -> replayring.v1.Key
+	15, // 26: replayring.v1.TableOptions.Default.dtype:type_name -> replayring.v1.DType
+	12, // 27: replayring.v1.TableOptions.NextOf.key:type_name -> replayring.v1.Key
+	12, // 28: replayring.v1.TableOptions.NextOf.of:type_name -> replayring.v1.Key
+	12, // 29: replayring.v1.TableOptions.FrameStack.key:type_name -> replayring.v1.Key
+	30, // [30:30] is the sub-list for method output_type
+	30, // [30:30] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_replayring_v1_table_proto_init() }
@@ -1262,8 +1518,8 @@ func file_replayring_v1_table_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_replayring_v1_table_proto_rawDesc), len(file_replayring_v1_table_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   9,
+			NumEnums:      2,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -239,8 +239,11 @@ type Tensor struct {
 	// At most 16 dimensions. Empty for a single element.
 	Shape []int64 `protobuf:"varint,2,rep,packed,name=shape,proto3" json:"shape,omitempty"`
 	// In bytes. A schema leaves both at 0.
-	Offset        uint64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
-	Size          uint64 `protobuf:"varint,4,opt,name=size,proto3" json:"size,omitempty"`
+	Offset uint64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	Size   uint64 `protobuf:"varint,4,opt,name=size,proto3" json:"size,omitempty"`
+	// Only with BYTES, as which it is laid out: each byte count is a whole number
+	// of rows. The daemon aligns its values, and not the counts before them.
+	Ragged        *Tensor_Ragged `protobuf:"bytes,5,opt,name=ragged,proto3" json:"ragged,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -301,6 +304,13 @@ func (x *Tensor) GetSize() uint64 {
 		return x.Size
 	}
 	return 0
+}
+
+func (x *Tensor) GetRagged() *Tensor_Ragged {
+	if x != nil {
+		return x.Ragged
+	}
+	return nil
 }
 
 // The structure of a TensorDict: a tree of tensors that share their leading
@@ -368,6 +378,60 @@ func (x *Layout) GetNonTensors() []*Layout_NonTensor {
 	return nil
 }
 
+// Each element is a tensor of numbers, whose first dimension may have any
+// size, 0 included. `shape` has its other dimensions, none of them 0.
+type Tensor_Ragged struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Dtype         DType                  `protobuf:"varint,1,opt,name=dtype,proto3,enum=replayring.v1.DType" json:"dtype,omitempty"`
+	Shape         []int64                `protobuf:"varint,2,rep,packed,name=shape,proto3" json:"shape,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tensor_Ragged) Reset() {
+	*x = Tensor_Ragged{}
+	mi := &file_replayring_v1_tensor_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tensor_Ragged) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tensor_Ragged) ProtoMessage() {}
+
+func (x *Tensor_Ragged) ProtoReflect() protoreflect.Message {
+	mi := &file_replayring_v1_tensor_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tensor_Ragged.ProtoReflect.Descriptor instead.
+func (*Tensor_Ragged) Descriptor() ([]byte, []int) {
+	return file_replayring_v1_tensor_proto_rawDescGZIP(), []int{1, 0}
+}
+
+func (x *Tensor_Ragged) GetDtype() DType {
+	if x != nil {
+		return x.Dtype
+	}
+	return DType_D_TYPE_UNSPECIFIED
+}
+
+func (x *Tensor_Ragged) GetShape() []int64 {
+	if x != nil {
+		return x.Shape
+	}
+	return nil
+}
+
 type Layout_Leaf struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   *Key                   `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -382,7 +446,7 @@ type Layout_Leaf struct {
 
 func (x *Layout_Leaf) Reset() {
 	*x = Layout_Leaf{}
-	mi := &file_replayring_v1_tensor_proto_msgTypes[3]
+	mi := &file_replayring_v1_tensor_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -394,7 +458,7 @@ func (x *Layout_Leaf) String() string {
 func (*Layout_Leaf) ProtoMessage() {}
 
 func (x *Layout_Leaf) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_tensor_proto_msgTypes[3]
+	mi := &file_replayring_v1_tensor_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -443,7 +507,7 @@ type Layout_Compressed struct {
 
 func (x *Layout_Compressed) Reset() {
 	*x = Layout_Compressed{}
-	mi := &file_replayring_v1_tensor_proto_msgTypes[4]
+	mi := &file_replayring_v1_tensor_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -455,7 +519,7 @@ func (x *Layout_Compressed) String() string {
 func (*Layout_Compressed) ProtoMessage() {}
 
 func (x *Layout_Compressed) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_tensor_proto_msgTypes[4]
+	mi := &file_replayring_v1_tensor_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -510,7 +574,7 @@ type Layout_Node struct {
 
 func (x *Layout_Node) Reset() {
 	*x = Layout_Node{}
-	mi := &file_replayring_v1_tensor_proto_msgTypes[5]
+	mi := &file_replayring_v1_tensor_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -522,7 +586,7 @@ func (x *Layout_Node) String() string {
 func (*Layout_Node) ProtoMessage() {}
 
 func (x *Layout_Node) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_tensor_proto_msgTypes[5]
+	mi := &file_replayring_v1_tensor_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -577,7 +641,7 @@ type Layout_NonTensor struct {
 
 func (x *Layout_NonTensor) Reset() {
 	*x = Layout_NonTensor{}
-	mi := &file_replayring_v1_tensor_proto_msgTypes[6]
+	mi := &file_replayring_v1_tensor_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -589,7 +653,7 @@ func (x *Layout_NonTensor) String() string {
 func (*Layout_NonTensor) ProtoMessage() {}
 
 func (x *Layout_NonTensor) ProtoReflect() protoreflect.Message {
-	mi := &file_replayring_v1_tensor_proto_msgTypes[6]
+	mi := &file_replayring_v1_tensor_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -625,12 +689,16 @@ const file_replayring_v1_tensor_proto_rawDesc = "" +
 	"\n" +
 	"\x1areplayring/v1/tensor.proto\x12\rreplayring.v1\"\x19\n" +
 	"\x03Key\x12\x12\n" +
-	"\x04path\x18\x01 \x03(\tR\x04path\"v\n" +
+	"\x04path\x18\x01 \x03(\tR\x04path\"\xf8\x01\n" +
 	"\x06Tensor\x12*\n" +
 	"\x05dtype\x18\x01 \x01(\x0e2\x14.replayring.v1.DTypeR\x05dtype\x12\x14\n" +
 	"\x05shape\x18\x02 \x03(\x03R\x05shape\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x04R\x06offset\x12\x12\n" +
-	"\x04size\x18\x04 \x01(\x04R\x04size\"\x8e\x05\n" +
+	"\x04size\x18\x04 \x01(\x04R\x04size\x124\n" +
+	"\x06ragged\x18\x05 \x01(\v2\x1c.replayring.v1.Tensor.RaggedR\x06ragged\x1aJ\n" +
+	"\x06Ragged\x12*\n" +
+	"\x05dtype\x18\x01 \x01(\x0e2\x14.replayring.v1.DTypeR\x05dtype\x12\x14\n" +
+	"\x05shape\x18\x02 \x03(\x03R\x05shape\"\x8e\x05\n" +
 	"\x06Layout\x122\n" +
 	"\x06leaves\x18\x01 \x03(\v2\x1a.replayring.v1.Layout.LeafR\x06leaves\x120\n" +
 	"\x05nodes\x18\x02 \x03(\v2\x1a.replayring.v1.Layout.NodeR\x05nodes\x12@\n" +
@@ -696,35 +764,38 @@ func file_replayring_v1_tensor_proto_rawDescGZIP() []byte {
 }
 
 var file_replayring_v1_tensor_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_replayring_v1_tensor_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_replayring_v1_tensor_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_replayring_v1_tensor_proto_goTypes = []any{
 	(DType)(0),                // 0: replayring.v1.DType
 	(Codec)(0),                // 1: replayring.v1.Codec
 	(*Key)(nil),               // 2: replayring.v1.Key
 	(*Tensor)(nil),            // 3: replayring.v1.Tensor
 	(*Layout)(nil),            // 4: replayring.v1.Layout
-	(*Layout_Leaf)(nil),       // 5: replayring.v1.Layout.Leaf
-	(*Layout_Compressed)(nil), // 6: replayring.v1.Layout.Compressed
-	(*Layout_Node)(nil),       // 7: replayring.v1.Layout.Node
-	(*Layout_NonTensor)(nil),  // 8: replayring.v1.Layout.NonTensor
+	(*Tensor_Ragged)(nil),     // 5: replayring.v1.Tensor.Ragged
+	(*Layout_Leaf)(nil),       // 6: replayring.v1.Layout.Leaf
+	(*Layout_Compressed)(nil), // 7: replayring.v1.Layout.Compressed
+	(*Layout_Node)(nil),       // 8: replayring.v1.Layout.Node
+	(*Layout_NonTensor)(nil),  // 9: replayring.v1.Layout.NonTensor
 }
 var file_replayring_v1_tensor_proto_depIdxs = []int32{
 	0,  // 0: replayring.v1.Tensor.dtype:type_name -> replayring.v1.DType
-	5,  // 1: replayring.v1.Layout.leaves:type_name -> replayring.v1.Layout.Leaf
-	7,  // 2: replayring.v1.Layout.nodes:type_name -> replayring.v1.Layout.Node
-	8,  // 3: replayring.v1.Layout.non_tensors:type_name -> replayring.v1.Layout.NonTensor
-	2,  // 4: replayring.v1.Layout.Leaf.key:type_name -> replayring.v1.Key
-	3,  // 5: replayring.v1.Layout.Leaf.tensor:type_name -> replayring.v1.Tensor
-	6,  // 6: replayring.v1.Layout.Leaf.compressed:type_name -> replayring.v1.Layout.Compressed
-	1,  // 7: replayring.v1.Layout.Compressed.codec:type_name -> replayring.v1.Codec
-	0,  // 8: replayring.v1.Layout.Compressed.dtype:type_name -> replayring.v1.DType
-	2,  // 9: replayring.v1.Layout.Node.key:type_name -> replayring.v1.Key
-	2,  // 10: replayring.v1.Layout.NonTensor.key:type_name -> replayring.v1.Key
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	5,  // 1: replayring.v1.Tensor.ragged:type_name -> replayring.v1.Tensor.Ragged
+	6,  // 2: replayring.v1.Layout.leaves:type_name -> replayring.v1.Layout.Leaf
+	8,  // 3: replayring.v1.Layout.nodes:type_name -> replayring.v1.Layout.Node
+	9,  // 4: replayring.v1.Layout.non_tensors:type_name -> replayring.v1.Layout.NonTensor
+	0,  // 5: replayring.v1.Tensor.Ragged.dtype:type_name -> replayring.v1.DType
+	2,  // 6: replayring.v1.Layout.Leaf.key:type_name -> replayring.v1.Key
+	3,  // 7: replayring.v1.Layout.Leaf.tensor:type_name -> replayring.v1.Tensor
+	7,  // 8: replayring.v1.Layout.Leaf.compressed:type_name -> replayring.v1.Layout.Compressed
+	1,  // 9: replayring.v1.Layout.Compressed.codec:type_name -> replayring.v1.Codec
+	0,  // 10: replayring.v1.Layout.Compressed.dtype:type_name -> replayring.v1.DType
+	2,  // 11: replayring.v1.Layout.Node.key:type_name -> replayring.v1.Key
+	2,  // 12: replayring.v1.Layout.NonTensor.key:type_name -> replayring.v1.Key
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_replayring_v1_tensor_proto_init() }
@@ -738,7 +809,7 @@ func file_replayring_v1_tensor_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_replayring_v1_tensor_proto_rawDesc), len(file_replayring_v1_tensor_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

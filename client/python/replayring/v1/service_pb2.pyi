@@ -8,6 +8,28 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class AcknowledgeRequest(_message.Message):
+    __slots__ = ["data", "handles", "patch", "receipt", "table", "view"]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    HANDLES_FIELD_NUMBER: _ClassVar[int]
+    PATCH_FIELD_NUMBER: _ClassVar[int]
+    RECEIPT_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    VIEW_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    handles: _tensor_pb2.Tensor
+    patch: _tensor_pb2.Layout
+    receipt: bytes
+    table: str
+    view: str
+    def __init__(self, table: _Optional[str] = ..., view: _Optional[str] = ..., receipt: _Optional[bytes] = ..., handles: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., patch: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class AcknowledgeResponse(_message.Message):
+    __slots__ = ["finished"]
+    FINISHED_FIELD_NUMBER: _ClassVar[int]
+    finished: bool
+    def __init__(self, finished: bool = ...) -> None: ...
+
 class AlterRequest(_message.Message):
     __slots__ = ["changed", "check_only", "evict", "options", "table", "view"]
     CHANGED_FIELD_NUMBER: _ClassVar[int]
@@ -325,8 +347,9 @@ class PublishResponse(_message.Message):
     def __init__(self, version: _Optional[int] = ...) -> None: ...
 
 class ReadRequest(_message.Message):
-    __slots__ = ["accepted_codecs", "keys", "positions_only", "priorities", "start", "stop", "stream", "table", "view"]
+    __slots__ = ["accepted_codecs", "accepts_ragged", "keys", "positions_only", "priorities", "start", "stop", "stream", "table", "view"]
     ACCEPTED_CODECS_FIELD_NUMBER: _ClassVar[int]
+    ACCEPTS_RAGGED_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
     POSITIONS_ONLY_FIELD_NUMBER: _ClassVar[int]
     PRIORITIES_FIELD_NUMBER: _ClassVar[int]
@@ -336,6 +359,7 @@ class ReadRequest(_message.Message):
     TABLE_FIELD_NUMBER: _ClassVar[int]
     VIEW_FIELD_NUMBER: _ClassVar[int]
     accepted_codecs: _containers.RepeatedScalarFieldContainer[_tensor_pb2.Codec]
+    accepts_ragged: bool
     keys: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Key]
     positions_only: bool
     priorities: bool
@@ -344,7 +368,7 @@ class ReadRequest(_message.Message):
     stream: str
     table: str
     view: str
-    def __init__(self, table: _Optional[str] = ..., stream: _Optional[str] = ..., start: _Optional[int] = ..., stop: _Optional[int] = ..., keys: _Optional[_Iterable[_Union[_tensor_pb2.Key, _Mapping]]] = ..., priorities: bool = ..., accepted_codecs: _Optional[_Iterable[_Union[_tensor_pb2.Codec, str]]] = ..., view: _Optional[str] = ..., positions_only: bool = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., stream: _Optional[str] = ..., start: _Optional[int] = ..., stop: _Optional[int] = ..., keys: _Optional[_Iterable[_Union[_tensor_pb2.Key, _Mapping]]] = ..., priorities: bool = ..., accepted_codecs: _Optional[_Iterable[_Union[_tensor_pb2.Codec, str]]] = ..., view: _Optional[str] = ..., positions_only: bool = ..., accepts_ragged: bool = ...) -> None: ...
 
 class ReadResponse(_message.Message):
     __slots__ = ["data", "padding", "priorities", "records", "start", "stop", "stream_id"]
@@ -364,14 +388,51 @@ class ReadResponse(_message.Message):
     stream_id: int
     def __init__(self, records: _Optional[_Union[_tensor_pb2.Layout, _Mapping]] = ..., start: _Optional[int] = ..., stop: _Optional[int] = ..., stream_id: _Optional[int] = ..., priorities: _Optional[_Iterable[float]] = ..., padding: _Optional[bytes] = ..., data: _Optional[bytes] = ...) -> None: ...
 
+class ReleaseRequest(_message.Message):
+    __slots__ = ["receipt", "table", "unseen", "view"]
+    RECEIPT_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    UNSEEN_FIELD_NUMBER: _ClassVar[int]
+    VIEW_FIELD_NUMBER: _ClassVar[int]
+    receipt: bytes
+    table: str
+    unseen: bool
+    view: str
+    def __init__(self, table: _Optional[str] = ..., view: _Optional[str] = ..., receipt: _Optional[bytes] = ..., unseen: bool = ...) -> None: ...
+
+class ReleaseResponse(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class RenewRequest(_message.Message):
+    __slots__ = ["receipt", "table", "view"]
+    RECEIPT_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    VIEW_FIELD_NUMBER: _ClassVar[int]
+    receipt: bytes
+    table: str
+    view: str
+    def __init__(self, table: _Optional[str] = ..., view: _Optional[str] = ..., receipt: _Optional[bytes] = ...) -> None: ...
+
+class RenewResponse(_message.Message):
+    __slots__ = ["ended", "lease_seconds"]
+    ENDED_FIELD_NUMBER: _ClassVar[int]
+    LEASE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    ended: bytes
+    lease_seconds: float
+    def __init__(self, ended: _Optional[bytes] = ..., lease_seconds: _Optional[float] = ...) -> None: ...
+
 class SampleRequest(_message.Message):
-    __slots__ = ["accepted_codecs", "at_least", "epoch", "fresh", "keys", "max_fresh", "n_step", "packed_slices", "pad_float", "pad_int", "priority_beta", "shared_buffer", "shared_serial", "slices", "spare_padding", "table", "timeout_seconds", "view"]
+    __slots__ = ["accepted_codecs", "accepts_lease", "accepts_ragged", "at_least", "epoch", "fresh", "keys", "max_fresh", "min_version", "n_step", "packed_slices", "pad_float", "pad_int", "priority_beta", "shared_buffer", "shared_serial", "slices", "spare_padding", "table", "timeout_seconds", "view"]
     ACCEPTED_CODECS_FIELD_NUMBER: _ClassVar[int]
+    ACCEPTS_LEASE_FIELD_NUMBER: _ClassVar[int]
+    ACCEPTS_RAGGED_FIELD_NUMBER: _ClassVar[int]
     AT_LEAST_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     FRESH_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
     MAX_FRESH_FIELD_NUMBER: _ClassVar[int]
+    MIN_VERSION_FIELD_NUMBER: _ClassVar[int]
     N_STEP_FIELD_NUMBER: _ClassVar[int]
     PACKED_SLICES_FIELD_NUMBER: _ClassVar[int]
     PAD_FLOAT_FIELD_NUMBER: _ClassVar[int]
@@ -385,11 +446,14 @@ class SampleRequest(_message.Message):
     TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     VIEW_FIELD_NUMBER: _ClassVar[int]
     accepted_codecs: _containers.RepeatedScalarFieldContainer[_tensor_pb2.Codec]
+    accepts_lease: bool
+    accepts_ragged: bool
     at_least: int
     epoch: int
     fresh: bool
     keys: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Key]
     max_fresh: int
+    min_version: float
     n_step: NStep
     packed_slices: bool
     pad_float: float
@@ -402,7 +466,7 @@ class SampleRequest(_message.Message):
     table: str
     timeout_seconds: float
     view: str
-    def __init__(self, table: _Optional[str] = ..., slices: _Optional[int] = ..., timeout_seconds: _Optional[float] = ..., keys: _Optional[_Iterable[_Union[_tensor_pb2.Key, _Mapping]]] = ..., fresh: bool = ..., pad_int: _Optional[int] = ..., pad_float: _Optional[float] = ..., priority_beta: _Optional[float] = ..., max_fresh: _Optional[int] = ..., accepted_codecs: _Optional[_Iterable[_Union[_tensor_pb2.Codec, str]]] = ..., shared_buffer: _Optional[int] = ..., shared_serial: _Optional[int] = ..., view: _Optional[str] = ..., at_least: _Optional[int] = ..., epoch: _Optional[int] = ..., spare_padding: bool = ..., packed_slices: bool = ..., n_step: _Optional[_Union[NStep, _Mapping]] = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., slices: _Optional[int] = ..., timeout_seconds: _Optional[float] = ..., keys: _Optional[_Iterable[_Union[_tensor_pb2.Key, _Mapping]]] = ..., fresh: bool = ..., pad_int: _Optional[int] = ..., pad_float: _Optional[float] = ..., priority_beta: _Optional[float] = ..., max_fresh: _Optional[int] = ..., accepted_codecs: _Optional[_Iterable[_Union[_tensor_pb2.Codec, str]]] = ..., shared_buffer: _Optional[int] = ..., shared_serial: _Optional[int] = ..., view: _Optional[str] = ..., at_least: _Optional[int] = ..., epoch: _Optional[int] = ..., spare_padding: bool = ..., packed_slices: bool = ..., n_step: _Optional[_Union[NStep, _Mapping]] = ..., accepts_ragged: bool = ..., accepts_lease: bool = ..., min_version: _Optional[float] = ...) -> None: ...
 
 class SampleResponse(_message.Message):
     __slots__ = ["batch", "data", "offer", "padding", "shared_size", "slices"]
@@ -433,7 +497,7 @@ class ShareMemoryResponse(_message.Message):
     def __init__(self, socket: _Optional[str] = ..., secret: _Optional[bytes] = ...) -> None: ...
 
 class Slices(_message.Message):
-    __slots__ = ["ends_epoch", "epoch", "fresh_count", "lengths", "packed", "spare_padding", "starts", "stream_ids", "stream_names", "streams", "weights"]
+    __slots__ = ["deliveries", "ends_epoch", "epoch", "fresh_count", "lease_seconds", "lengths", "packed", "receipt", "spare_padding", "starts", "stream_ids", "stream_names", "streams", "weights"]
     class Packed(_message.Message):
         __slots__ = ["firsts", "lengths", "weights"]
         FIRSTS_FIELD_NUMBER: _ClassVar[int]
@@ -443,29 +507,35 @@ class Slices(_message.Message):
         lengths: _tensor_pb2.Tensor
         weights: _tensor_pb2.Tensor
         def __init__(self, firsts: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., lengths: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., weights: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+    DELIVERIES_FIELD_NUMBER: _ClassVar[int]
     ENDS_EPOCH_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     FRESH_COUNT_FIELD_NUMBER: _ClassVar[int]
+    LEASE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     LENGTHS_FIELD_NUMBER: _ClassVar[int]
     PACKED_FIELD_NUMBER: _ClassVar[int]
+    RECEIPT_FIELD_NUMBER: _ClassVar[int]
     SPARE_PADDING_FIELD_NUMBER: _ClassVar[int]
     STARTS_FIELD_NUMBER: _ClassVar[int]
     STREAMS_FIELD_NUMBER: _ClassVar[int]
     STREAM_IDS_FIELD_NUMBER: _ClassVar[int]
     STREAM_NAMES_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    deliveries: _containers.RepeatedScalarFieldContainer[int]
     ends_epoch: bool
     epoch: int
     fresh_count: int
+    lease_seconds: float
     lengths: _containers.RepeatedScalarFieldContainer[int]
     packed: Slices.Packed
+    receipt: bytes
     spare_padding: bool
     starts: _containers.RepeatedScalarFieldContainer[int]
     stream_ids: _containers.RepeatedScalarFieldContainer[int]
     stream_names: _containers.RepeatedScalarFieldContainer[str]
     streams: _containers.RepeatedScalarFieldContainer[int]
     weights: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, stream_names: _Optional[_Iterable[str]] = ..., stream_ids: _Optional[_Iterable[int]] = ..., streams: _Optional[_Iterable[int]] = ..., starts: _Optional[_Iterable[int]] = ..., lengths: _Optional[_Iterable[int]] = ..., weights: _Optional[_Iterable[float]] = ..., fresh_count: _Optional[int] = ..., epoch: _Optional[int] = ..., ends_epoch: bool = ..., spare_padding: bool = ..., packed: _Optional[_Union[Slices.Packed, _Mapping]] = ...) -> None: ...
+    def __init__(self, stream_names: _Optional[_Iterable[str]] = ..., stream_ids: _Optional[_Iterable[int]] = ..., streams: _Optional[_Iterable[int]] = ..., starts: _Optional[_Iterable[int]] = ..., lengths: _Optional[_Iterable[int]] = ..., weights: _Optional[_Iterable[float]] = ..., fresh_count: _Optional[int] = ..., epoch: _Optional[int] = ..., ends_epoch: bool = ..., spare_padding: bool = ..., packed: _Optional[_Union[Slices.Packed, _Mapping]] = ..., receipt: _Optional[bytes] = ..., lease_seconds: _Optional[float] = ..., deliveries: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class StatsRequest(_message.Message):
     __slots__ = ["table"]

@@ -13,7 +13,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1areplayring/v1/tensor.proto\x12\rreplayring.v1\"\x13\n\x03Key\x12\x0c\n\x04path\x18\x01 \x03(\t\"Z\n\x06Tensor\x12#\n\x05\x64type\x18\x01 \x01(\x0e\x32\x14.replayring.v1.DType\x12\r\n\x05shape\x18\x02 \x03(\x03\x12\x0e\n\x06offset\x18\x03 \x01(\x04\x12\x0c\n\x04size\x18\x04 \x01(\x04\"\x9b\x04\n\x06Layout\x12*\n\x06leaves\x18\x01 \x03(\x0b\x32\x1a.replayring.v1.Layout.Leaf\x12)\n\x05nodes\x18\x02 \x03(\x0b\x32\x1a.replayring.v1.Layout.Node\x12\x34\n\x0bnon_tensors\x18\x03 \x03(\x0b\x32\x1f.replayring.v1.Layout.NonTensor\x1a\x84\x01\n\x04Leaf\x12\x1f\n\x03key\x18\x01 \x01(\x0b\x32\x12.replayring.v1.Key\x12%\n\x06tensor\x18\x02 \x01(\x0b\x32\x15.replayring.v1.Tensor\x12\x34\n\ncompressed\x18\x03 \x01(\x0b\x32 .replayring.v1.Layout.Compressed\x1a\x65\n\nCompressed\x12#\n\x05\x63odec\x18\x01 \x01(\x0e\x32\x14.replayring.v1.Codec\x12#\n\x05\x64type\x18\x02 \x01(\x0e\x32\x14.replayring.v1.DType\x12\r\n\x05shape\x18\x03 \x03(\x03\x1aZ\n\x04Node\x12\x1f\n\x03key\x18\x01 \x01(\x0b\x32\x12.replayring.v1.Key\x12\x12\n\nbatch_size\x18\x02 \x03(\x03\x12\r\n\x05names\x18\x03 \x03(\t\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x1a:\n\tNonTensor\x12\x1f\n\x03key\x18\x01 \x01(\x0b\x32\x12.replayring.v1.Key\x12\x0c\n\x04json\x18\x02 \x01(\t*\xf6\x02\n\x05\x44Type\x12\x16\n\x12\x44_TYPE_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x44_TYPE_BOOL\x10\x01\x12\x0f\n\x0b\x44_TYPE_INT8\x10\x02\x12\x10\n\x0c\x44_TYPE_INT16\x10\x03\x12\x10\n\x0c\x44_TYPE_INT32\x10\x04\x12\x10\n\x0c\x44_TYPE_INT64\x10\x05\x12\x10\n\x0c\x44_TYPE_UINT8\x10\x06\x12\x11\n\rD_TYPE_UINT16\x10\x07\x12\x11\n\rD_TYPE_UINT32\x10\x08\x12\x11\n\rD_TYPE_UINT64\x10\t\x12\x12\n\x0e\x44_TYPE_FLOAT16\x10\n\x12\x13\n\x0f\x44_TYPE_BFLOAT16\x10\x0b\x12\x12\n\x0e\x44_TYPE_FLOAT32\x10\x0c\x12\x12\n\x0e\x44_TYPE_FLOAT64\x10\r\x12\x14\n\x10\x44_TYPE_COMPLEX64\x10\x0e\x12\x15\n\x11\x44_TYPE_COMPLEX128\x10\x0f\x12\x11\n\rD_TYPE_STRING\x10\x10\x12\x10\n\x0c\x44_TYPE_BYTES\x10\x11\x12\x0f\n\x0b\x44_TYPE_JSON\x10\x12*=\n\x05\x43odec\x12\x15\n\x11\x43ODEC_UNSPECIFIED\x10\x00\x12\r\n\tCODEC_LZ4\x10\x01\x12\x0e\n\nCODEC_ZSTD\x10\x02\x42\x1eP\x01Z\x1areplayring/v1;replayringv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1areplayring/v1/tensor.proto\x12\rreplayring.v1\"\x13\n\x03Key\x12\x0c\n\x04path\x18\x01 \x03(\t\"\xc6\x01\n\x06Tensor\x12#\n\x05\x64type\x18\x01 \x01(\x0e\x32\x14.replayring.v1.DType\x12\r\n\x05shape\x18\x02 \x03(\x03\x12\x0e\n\x06offset\x18\x03 \x01(\x04\x12\x0c\n\x04size\x18\x04 \x01(\x04\x12,\n\x06ragged\x18\x05 \x01(\x0b\x32\x1c.replayring.v1.Tensor.Ragged\x1a<\n\x06Ragged\x12#\n\x05\x64type\x18\x01 \x01(\x0e\x32\x14.replayring.v1.DType\x12\r\n\x05shape\x18\x02 \x03(\x03\"\x9b\x04\n\x06Layout\x12*\n\x06leaves\x18\x01 \x03(\x0b\x32\x1a.replayring.v1.Layout.Leaf\x12)\n\x05nodes\x18\x02 \x03(\x0b\x32\x1a.replayring.v1.Layout.Node\x12\x34\n\x0bnon_tensors\x18\x03 \x03(\x0b\x32\x1f.replayring.v1.Layout.NonTensor\x1a\x84\x01\n\x04Leaf\x12\x1f\n\x03key\x18\x01 \x01(\x0b\x32\x12.replayring.v1.Key\x12%\n\x06tensor\x18\x02 \x01(\x0b\x32\x15.replayring.v1.Tensor\x12\x34\n\ncompressed\x18\x03 \x01(\x0b\x32 .replayring.v1.Layout.Compressed\x1a\x65\n\nCompressed\x12#\n\x05\x63odec\x18\x01 \x01(\x0e\x32\x14.replayring.v1.Codec\x12#\n\x05\x64type\x18\x02 \x01(\x0e\x32\x14.replayring.v1.DType\x12\r\n\x05shape\x18\x03 \x03(\x03\x1aZ\n\x04Node\x12\x1f\n\x03key\x18\x01 \x01(\x0b\x32\x12.replayring.v1.Key\x12\x12\n\nbatch_size\x18\x02 \x03(\x03\x12\r\n\x05names\x18\x03 \x03(\t\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x1a:\n\tNonTensor\x12\x1f\n\x03key\x18\x01 \x01(\x0b\x32\x12.replayring.v1.Key\x12\x0c\n\x04json\x18\x02 \x01(\t*\xf6\x02\n\x05\x44Type\x12\x16\n\x12\x44_TYPE_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x44_TYPE_BOOL\x10\x01\x12\x0f\n\x0b\x44_TYPE_INT8\x10\x02\x12\x10\n\x0c\x44_TYPE_INT16\x10\x03\x12\x10\n\x0c\x44_TYPE_INT32\x10\x04\x12\x10\n\x0c\x44_TYPE_INT64\x10\x05\x12\x10\n\x0c\x44_TYPE_UINT8\x10\x06\x12\x11\n\rD_TYPE_UINT16\x10\x07\x12\x11\n\rD_TYPE_UINT32\x10\x08\x12\x11\n\rD_TYPE_UINT64\x10\t\x12\x12\n\x0e\x44_TYPE_FLOAT16\x10\n\x12\x13\n\x0f\x44_TYPE_BFLOAT16\x10\x0b\x12\x12\n\x0e\x44_TYPE_FLOAT32\x10\x0c\x12\x12\n\x0e\x44_TYPE_FLOAT64\x10\r\x12\x14\n\x10\x44_TYPE_COMPLEX64\x10\x0e\x12\x15\n\x11\x44_TYPE_COMPLEX128\x10\x0f\x12\x11\n\rD_TYPE_STRING\x10\x10\x12\x10\n\x0c\x44_TYPE_BYTES\x10\x11\x12\x0f\n\x0b\x44_TYPE_JSON\x10\x12*=\n\x05\x43odec\x12\x15\n\x11\x43ODEC_UNSPECIFIED\x10\x00\x12\r\n\tCODEC_LZ4\x10\x01\x12\x0e\n\nCODEC_ZSTD\x10\x02\x42\x1eP\x01Z\x1areplayring/v1;replayringv1b\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'replayring.v1.tensor_pb2', globals())
@@ -21,22 +21,24 @@ if _descriptor._USE_C_DESCRIPTORS == False:
 
   DESCRIPTOR._options = None
   DESCRIPTOR._serialized_options = b'P\001Z\032replayring/v1;replayringv1'
-  _DTYPE._serialized_start=701
-  _DTYPE._serialized_end=1075
-  _CODEC._serialized_start=1077
-  _CODEC._serialized_end=1138
+  _DTYPE._serialized_start=810
+  _DTYPE._serialized_end=1184
+  _CODEC._serialized_start=1186
+  _CODEC._serialized_end=1247
   _KEY._serialized_start=45
   _KEY._serialized_end=64
-  _TENSOR._serialized_start=66
-  _TENSOR._serialized_end=156
-  _LAYOUT._serialized_start=159
-  _LAYOUT._serialized_end=698
-  _LAYOUT_LEAF._serialized_start=311
-  _LAYOUT_LEAF._serialized_end=443
-  _LAYOUT_COMPRESSED._serialized_start=445
-  _LAYOUT_COMPRESSED._serialized_end=546
-  _LAYOUT_NODE._serialized_start=548
-  _LAYOUT_NODE._serialized_end=638
-  _LAYOUT_NONTENSOR._serialized_start=640
-  _LAYOUT_NONTENSOR._serialized_end=698
+  _TENSOR._serialized_start=67
+  _TENSOR._serialized_end=265
+  _TENSOR_RAGGED._serialized_start=205
+  _TENSOR_RAGGED._serialized_end=265
+  _LAYOUT._serialized_start=268
+  _LAYOUT._serialized_end=807
+  _LAYOUT_LEAF._serialized_start=420
+  _LAYOUT_LEAF._serialized_end=552
+  _LAYOUT_COMPRESSED._serialized_start=554
+  _LAYOUT_COMPRESSED._serialized_end=655
+  _LAYOUT_NODE._serialized_start=657
+  _LAYOUT_NODE._serialized_end=747
+  _LAYOUT_NONTENSOR._serialized_start=749
+  _LAYOUT_NONTENSOR._serialized_end=807
 # @@protoc_insertion_point(module_scope)

@@ -81,16 +81,25 @@ class Layout(_message.Message):
     def __init__(self, leaves: _Optional[_Iterable[_Union[Layout.Leaf, _Mapping]]] = ..., nodes: _Optional[_Iterable[_Union[Layout.Node, _Mapping]]] = ..., non_tensors: _Optional[_Iterable[_Union[Layout.NonTensor, _Mapping]]] = ...) -> None: ...
 
 class Tensor(_message.Message):
-    __slots__ = ["dtype", "offset", "shape", "size"]
+    __slots__ = ["dtype", "offset", "ragged", "shape", "size"]
+    class Ragged(_message.Message):
+        __slots__ = ["dtype", "shape"]
+        DTYPE_FIELD_NUMBER: _ClassVar[int]
+        SHAPE_FIELD_NUMBER: _ClassVar[int]
+        dtype: DType
+        shape: _containers.RepeatedScalarFieldContainer[int]
+        def __init__(self, dtype: _Optional[_Union[DType, str]] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
+    RAGGED_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
     dtype: DType
     offset: int
+    ragged: Tensor.Ragged
     shape: _containers.RepeatedScalarFieldContainer[int]
     size: int
-    def __init__(self, dtype: _Optional[_Union[DType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., offset: _Optional[int] = ..., size: _Optional[int] = ...) -> None: ...
+    def __init__(self, dtype: _Optional[_Union[DType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., offset: _Optional[int] = ..., size: _Optional[int] = ..., ragged: _Optional[_Union[Tensor.Ragged, _Mapping]] = ...) -> None: ...
 
 class DType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []
