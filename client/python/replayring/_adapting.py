@@ -51,6 +51,18 @@ def connect(
     return address
 
 
+def refuse_leases(table: Table) -> Table:
+    """An adapter never acknowledges. If the table gets a lease later, the daemon refuses it."""
+    if table._remote.info.options.HasField("lease"):
+        raise InvalidArgument(
+            f"table {table.name!r} has a lease, and this buffer would never acknowledge its "
+            "batches; sample it with a replayring.Client, and call batch.ack()",
+            "BAD_OPTIONS",
+        )
+    table._view.lease_holder = None
+    return table
+
+
 def check_if_exists(if_exists: str) -> None:
     if if_exists not in ("error", "clear", "join"):
         raise InvalidArgument(f'if_exists must be "error", "clear" or "join", not {if_exists!r}')

@@ -85,7 +85,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        """Waits for background updates, and disconnects. A later call connects again."""
+        """Waits for background updates, releases leases, and disconnects until a later call."""
         try:
             self._updates.flush(self._session.deadline())
         finally:

@@ -22,6 +22,7 @@ from replayring._sample.epoch import EpochSampler, check_has_epochs
 from replayring._sample.out import OutArrays
 from replayring._sample.prefetch import Batches
 from replayring._sample.sampler import Sampler, may_pipeline
+from replayring._update.acknowledger import Acknowledger
 from replayring._update.requests import UpdateResult
 from replayring._update.updater import Updater
 from replayring.v1 import service_pb2 as pb
@@ -34,6 +35,7 @@ class _Sampling:
         self._view, self._updater = view, updater
         self._remote, self._session = view.table, view.table.session
         self._usual_sampler: Sampler | None = None
+        view.lease_holder = self._acknowledger = Acknowledger(view.table, view.wire_name, updater)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -64,12 +66,14 @@ class _Sampling:
         n_step: int | None = None,
         gamma: float | None = None,
         reward_key: KeyLike | None = None,
+        min_version: float | None = None,
     ) -> Batch:
         """Returns fresh windows and then fallback slices, waiting until it can serve them all.
 
         `keys` selects leaves or whole nodes. `fresh=False` leaves the fresh queue and the pacing
         alone. `pad_value` replaces the data of padded records. `beta` overrides `priority_beta`.
-        With `at_least`, it waits only for that many slices, and returns up to `slices`.
+        With `at_least`, it waits only for that many slices, and returns up to `slices`. With
+        `min_version`, units that have a record whose `version_key` is below it are dropped.
 
         `out` is a TensorDict or nested dict of arrays, such as pinned ones. Its keys are sampled
         and copied into them, and the batch's data are views of them.
@@ -88,11 +92,15 @@ class _Sampling:
                 raise InvalidArgument("out selects the keys, so keys must not be given too")
             arrays = OutArrays(out)
             keys = arrays.keys
-            sampler = Sampler(self._view, slices, keys, fresh, pad_value, beta, at_least, steps)
+            sampler = Sampler(
+                self._view, slices, keys, fresh, pad_value, beta, at_least, steps, min_version
+            )
             return arrays.sample(sampler, Deadline(seconds))
         is_usual = keys is None and pad_value is None and beta is None and at_least is None
-        if not is_usual or fresh is not True:
-            sampler = Sampler(self._view, slices, keys, fresh, pad_value, beta, at_least, steps)
+        if not is_usual or fresh is not True or min_version is not None:
+            sampler = Sampler(
+                self._view, slices, keys, fresh, pad_value, beta, at_least, steps, min_version
+            )
             return sampler.within(seconds)
         # Most learners ask for the same each time.
         usual = self._usual_sampler
@@ -120,11 +128,12 @@ class _Sampling:
         n_step: int | None = None,
         gamma: float | None = None,
         reward_key: KeyLike | None = None,
+        min_version: float | None = None,
     ) -> Batches[Batch]:
         """Calls `sample` without end, staying up to `prefetch` batches ahead."""
         steps = as_n_step(n_step, gamma, reward_key)
         return Batches(
-            Sampler(self._view, slices, keys, fresh, pad_value, beta, at_least, steps),
+            Sampler(self._view, slices, keys, fresh, pad_value, beta, at_least, steps, min_version),
             functools.partial(may_pipeline, self._view),
             as_int("prefetch", prefetch, low=0),
             self._session.seconds(timeout),
@@ -168,6 +177,23 @@ class _Sampling:
         if reply is not None:
             return parse_reply(pb.CanSampleResponse, reply).can_sample
         return self._view.gatherer(deadline).can_sample(pb.SampleRequest(**fields), deadline)
+
+    def ack(
+        self,
+        receipt: bytes,
+        patch: Any = None,
+        handles: Any = None,
+        timeout: float | None = None,
+    ) -> bool:
+        """Like `Batch.ack`, for the receipts of one or more batches, joined. Any process may.
+
+        It returns whether all their units are finished, by this call or an earlier one.
+        """
+        return self._acknowledger.acknowledge(receipt, patch, handles, timeout)
+
+    def release(self, receipt: bytes, timeout: float | None = None) -> None:
+        """Like `Batch.release`, for the receipts of one or more batches, joined."""
+        self._acknowledger.release(receipt, timeout)
 
     def update_priorities(
         self, handles: Any, priorities: Any, timeout: float | None = None

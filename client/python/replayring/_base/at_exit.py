@@ -12,7 +12,8 @@ from replayring._base.shelter import dismiss_helper
 # A task is given the time at which the exit began, so that the tasks' timeouts do not add up.
 _Task = Callable[[float], None]
 
-_tasks: dict[_Task, None] = {}
+# Each with whether it runs after the others.
+_tasks: dict[_Task, bool] = {}
 _registered_in = 0
 
 
@@ -25,9 +26,9 @@ def register() -> None:
         multiprocessing.util.Finalize(None, _run, exitpriority=10)
 
 
-def add(task: _Task) -> None:
+def add(task: _Task, last: bool = False) -> None:
     register()
-    _tasks[task] = None
+    _tasks[task] = last
 
 
 def remove(task: _Task) -> None:
@@ -36,6 +37,8 @@ def remove(task: _Task) -> None:
 
 def _run() -> None:
     began = time.monotonic()
-    for task in list(_tasks):
-        task(began)
+    for turn in (False, True):
+        for task, is_last in _tasks.copy().items():
+            if is_last is turn:
+                task(began)
     dismiss_helper()

@@ -8,6 +8,7 @@ from replayring._base.arguments import Deadline
 from replayring._base.bell import sleep
 from replayring._base.shelter import sheltered
 from replayring._cluster.gathering import Gathering
+from replayring._cluster.leases import Leases
 from replayring._cluster.ledger import Ledger
 from replayring._cluster.shards import Shards
 from replayring._records.batch import Batch
@@ -22,9 +23,9 @@ _OFFER_SECONDS = 1.0
 class Gatherer:
     """Thread-safe."""
 
-    def __init__(self, shards: Shards, options: TableOptions) -> None:
+    def __init__(self, shards: Shards, options: TableOptions, leases: Leases) -> None:
         self._shards = shards
-        self.ledger = Ledger(options)
+        self.ledger = Ledger(options, leases)
 
     @sheltered
     def can_sample(self, request: pb.SampleRequest, deadline: Deadline) -> bool:
@@ -52,6 +53,7 @@ class Gatherer:
                 call.exchange({}, call.pinned_epoch)
             while not call.fill():
                 if is_current:
+                    call.give_back_leases()
                     if deadline.passed():
                         raise call.obstacle()
                     call.wait(deadline.clip(next(waits)))

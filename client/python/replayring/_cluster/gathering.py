@@ -68,6 +68,13 @@ class Gathering:
     def keep_the_rest(self) -> None:
         self._ledger.keep(self._kind, self._held.all)
 
+    def give_back_leases(self) -> None:
+        """For before a wait, in which learners that each held a part could starve each other."""
+        if any(part.slices.receipt for part in self._held.all):
+            self._ledger.give_back(self._held.all)
+            self._held.choose(self._ledger.offers)
+            self._ledger.leases.await_releases(_POLL_SECONDS)
+
     def _lacks(self) -> int:
         return self._request.slices - self._held.count()
 
@@ -198,13 +205,18 @@ class Gathering:
         ledger.offers = {} if self.shards_differ else offers
         self._has_asked = True
         self._away = {shard for shard, reason in self._reasons.items() if is_absence(reason)}
+        received = self._held.all
         self._held.discard_outdated(offers)
         # No part fits offers that differ, so all wait until the change is finished.
         self._held.choose(offers)
+        leased = [part for part in received if part.slices.receipt]
+        ledger.give_back([part for part in leased if part not in self._held.joinable])
         self._mend(offers, epoch)
 
     def _receive_part(self, connection: Connection, reply: bytes, loan: Loan) -> Offer:
         self._held.all.append(part := Part(reply, loan[1]))
+        if receipt := part.slices.receipt:
+            self._ledger.leases.hold(receipt, part.slices.lease_seconds, part)
         if part.memory is not loan[1]:
             connection.expect_batches(len(part.memory), loan)
         return part.offer
@@ -314,6 +326,7 @@ class Gathering:
             return empty_batch(request.epoch, missing)
         if request.HasField("n_step") and (plain := [p for p in parts if STEPS not in p.data]):
             self._held.all = [part for part in self._held.all if part not in plain]
+            ledger.give_back(plain)
             raise n_step_was_ignored()
         weights = [offer.smallest_weight for offer in ledger.offers.values()]
         has_beta = request.HasField("priority_beta")

@@ -8,6 +8,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from replayring._cluster.leases import Leases
 from replayring._cluster.parts import Part
 from replayring._records.dtypes import Array
 from replayring.v1.shard_pb2 import Offer
@@ -17,8 +18,9 @@ from replayring.v1.table_pb2 import TableOptions
 class Ledger:
     """Thread-safe: offers are replaced whole, and kept parts have a lock."""
 
-    def __init__(self, options: TableOptions) -> None:
+    def __init__(self, options: TableOptions, leases: Leases) -> None:
         self.reseed(options)
+        self.leases = leases
         self.offers: dict[int, Offer] = {}
         self.offered_at = self.mended_at = -math.inf
         # Each shard's, when its table was last known to be like the others.
@@ -41,7 +43,16 @@ class Ledger:
         with self._lock:
             return self._kept.pop(kind, [])
 
+    def give_back(self, parts: list[Part]) -> None:
+        """Releases those that are leased, as if they had never been served."""
+        for part in parts:
+            if part.slices.receipt and len(part):
+                part.take(len(part), only_fresh=False)
+                self.leases.give_back(part.slices.receipt, unseen=True)
+
     def keep(self, kind: bytes, parts: list[Part]) -> None:
+        """A leased part is not kept, since a later call might need only some of it."""
+        self.give_back(parts)
         # No empty entries: a learner that changes gamma has a new kind with every call.
         if left := list(filter(len, parts)):
             with self._lock:

@@ -24,6 +24,7 @@ class Part:
         self.slices, self.offer, self.count = header.slices, header.response.offer, header.count
         self.firsts, self.lengths = header.firsts(self.memory), header.lengths(self.memory)
         self.weights = header.weights(self.memory)
+        self.deliveries = header.deliveries() if self.slices.receipt else None
         self.taken = 0
 
     def __len__(self) -> int:
@@ -106,6 +107,7 @@ class _Description:
         self.message = pb.Slices()
         self._firsts, self.lengths = np.empty((slices, 2), np.int64), np.empty(slices, np.int64)
         self._weights: Array | None = None
+        self._deliveries: Array | None = None
 
     def add(self, part: Part, source: range, targets: Array, fresh: int, scale: float) -> None:
         taken = slice(source.start, source.stop)
@@ -117,8 +119,16 @@ class _Description:
             if self._weights is None:
                 self._weights = np.ones(len(self.lengths))
             self._weights[targets[fresh:]] = part.weights[taken][fresh:].astype(float) * scale
+        if part.deliveries is not None:
+            self.message.receipt += part.slices.receipt
+            self.message.lease_seconds = part.slices.lease_seconds
+            if self._deliveries is None:
+                self._deliveries = np.ones(len(self.lengths), np.int64)
+            self._deliveries[targets] = part.deliveries[taken]
 
     def pack(self) -> tuple[bytes, Array]:
+        if self._deliveries is not None:
+            self.message.deliveries[:] = self._deliveries.tolist()
         return pack(self.message, self._firsts, self.lengths, self._weights)
 
 

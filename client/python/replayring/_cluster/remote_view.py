@@ -10,6 +10,7 @@ from replayring._base.errors import InvalidArgument
 from replayring._cluster.gatherer import Gatherer
 from replayring._cluster.remote_table import RemoteTable
 from replayring._cluster.stats import TableStats
+from replayring._records.batch import LeaseHolder
 from replayring._records.options import changed_fields, encode_options
 from replayring._records.table_info import (
     DEFAULT_VIEW,
@@ -31,6 +32,10 @@ class RemoteView:
         self.wire_name = "" if name == DEFAULT_VIEW else name
         # That of the last batch in shared memory, which the next is likely to have too.
         self.last_plan: Plan | None = None
+        self.leases = table.session.leases_of(table.name, self.wire_name)
+        # None for a user that would never acknowledge, whom a view with a lease then refuses.
+        self.lease_holder: LeaseHolder | None = None
+        self.has_served_leases = False
 
     def known_options(self, deadline: Deadline) -> TableOptions:
         """As last seen. It asks only if the view was not there then."""
@@ -43,7 +48,7 @@ class RemoteView:
     def gatherer(self, deadline: Deadline) -> Gatherer:
         session, key = self.table.session, (self.table.name, self.name)
         return session.gatherers.get(key) or session.gatherers.setdefault(
-            key, Gatherer(session.shards, self.known_options(deadline))
+            key, Gatherer(session.shards, self.known_options(deadline), self.leases)
         )
 
     def stats(self) -> TableStats:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from replayring._base.arguments import Deadline, as_seconds
 from replayring._cluster.gatherer import Gatherer
+from replayring._cluster.leases import Leases
 from replayring._cluster.shards import Shards
 
 
@@ -15,6 +16,13 @@ class Session:
         self.timeout = timeout
         # By the names of table and view, for those that have been sampled from several shards.
         self.gatherers: dict[tuple[str, str], Gatherer] = {}
+        self._leases: dict[tuple[str, str], Leases] = {}
+
+    def leases_of(self, table: str, view: str) -> Leases:
+        """`view` is as requests name it."""
+        return self._leases.get((table, view)) or self._leases.setdefault(
+            (table, view), Leases(self.shards, table, view)
+        )
 
     def seconds(self, timeout: float | None) -> float:
         """A caller's `timeout`, checked; for None, the client's."""
@@ -36,4 +44,5 @@ class Session:
                 self.gatherers.pop(key, None)
 
     def close(self) -> None:
+        Leases.close_all(list(self._leases.copy().values()))
         self.shards.close()

@@ -39,6 +39,17 @@ class TableStats:
     epoch_left: int = 0
     # The same figures for each of a table's other views.
     views: dict[str, TableStats] = dataclasses.field(default_factory=dict, hash=False)
+    # Units of a queue, as docs/rollouts.md has it. These two are as of now: those that wait for the
+    # view in `after`, and those that are leased.
+    awaited: int = 0
+    leased: int = 0
+    finished: int = 0
+    given_up: int = 0
+    stale_dropped: int = 0
+    # The times that a unit was served again.
+    redelivered: int = 0
+    # Writes that wait for this view now.
+    blocked_writers: int = 0
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle of release 0.1.0 has no views."""
@@ -57,7 +68,8 @@ class StreamInfo:
     shard: int = 0
 
 
-_NOT_SUMMED = ("missing_shards", "epoch", "epoch_left", "views")
+_OF_QUEUE = [field.name for field in table_pb2.TableStats.Queue.DESCRIPTOR.fields]
+_NOT_SUMMED = ("missing_shards", "epoch", "epoch_left", "views", *_OF_QUEUE)
 _SUMMED = [f.name for f in dataclasses.fields(TableStats) if f.name not in _NOT_SUMMED]
 
 
@@ -69,6 +81,7 @@ def table_stats(shards: list[table_pb2.TableStats], missing_shards: list[int]) -
     epoch = max((shard.epoch for shard in shards if shard.HasField("epoch")), default=None)
     return TableStats(
         **{name: sum(getattr(shard, name) for shard in shards) for name in _SUMMED},
+        **{name: sum(getattr(shard.queue, name) for shard in shards) for name in _OF_QUEUE},
         missing_shards=tuple(missing_shards),
         epoch=epoch,
         epoch_left=sum(shard.epoch_left for shard in shards if shard.epoch == epoch),

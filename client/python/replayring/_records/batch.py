@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from replayring._base.cached import cached_property
+from replayring._base.errors import InvalidArgument
 from replayring._records.dtypes import Array, Shape
 from replayring._records.handles import HANDLE, make_handles
 from replayring._records.slices import Header, pack, parse_header
@@ -36,6 +37,22 @@ def _steps(shape: Shape) -> Array:
 _cached_steps = functools.lru_cache(maxsize=8)(_steps)
 
 
+class LeaseHolder(Protocol):
+    """A view's side of a batch's leases. See Acknowledger."""
+
+    def hold(self, receipt: bytes, seconds: float, owner: object) -> None: ...
+
+    def keep(self, receipt: bytes) -> None: ...
+
+    def discard(self, receipt: bytes) -> None: ...
+
+    def acknowledge(
+        self, receipt: bytes, patch: Any, handles: Any, timeout: float | None
+    ) -> bool: ...
+
+    def release(self, receipt: bytes, timeout: float | None) -> None: ...
+
+
 class Batch:
     """Sampled slices, fresh ones first.
 
@@ -46,6 +63,7 @@ class Batch:
     """
 
     _parsed: Header | None = None
+    _holder: LeaseHolder | None = None
 
     def __init__(
         self,
@@ -69,6 +87,8 @@ class Batch:
         return f"<Batch of {len(self)} slices, {self._header().slices.fresh_count} of them fresh>"
 
     def __reduce__(self) -> tuple[Any, ...]:
+        # The copy has the receipt.
+        self._keep_leases()
         header, packed = self._repacked()
         return Batch, (self.data, self._plan, header, self.missing_shards, packed)
 
@@ -134,6 +154,59 @@ class Batch:
             return np.ndarray(shape, HANDLE, firsts.copy())
         lengths = header.lengths(self._packed)
         return make_handles(np.repeat(firsts[:, 0], lengths), join_ranges(firsts[:, 1], lengths))
+
+    @property
+    def receipt(self) -> bytes | None:
+        """For `view.ack`, in any process. None unless the view has a `lease`.
+
+        Once it has been read, the leases are renewed even if the batch itself is dropped.
+        """
+        self._keep_leases()
+        return self._header().slices.receipt or None
+
+    @cached_property
+    def deliveries(self) -> Array:
+        """How often each slice has been served, this time included. 1 without a `lease`."""
+        return self._header().deliveries()
+
+    def ack(self, patch: Any = None, timeout: float | None = None) -> bool:
+        """Applies the patch and finishes the units, as one durable event.
+
+        The leaves of `patch` start with the shape of `handles`. It returns False, and applies
+        nothing, for units whose lease has ended in another way: those are served again.
+        """
+        holder, handles = self._own_holder("ack"), None if patch is None else self.handles
+        return holder.acknowledge(self._header().slices.receipt, patch, handles, timeout)
+
+    def release(self, timeout: float | None = None) -> None:
+        """Puts the units back at the front of the queue, unless they are finished."""
+        self._own_holder("release").release(self._header().slices.receipt, timeout)
+
+    def _own_holder(self, call: str) -> LeaseHolder:
+        if self._holder is not None:
+            return self._holder
+        if self._header().slices.receipt:
+            raise InvalidArgument(
+                f"a copy of a batch has no client; use view.{call}(batch.receipt)"
+            )
+        raise InvalidArgument(f"there is nothing to {call}: the batch's view has no lease")
+
+    def _hold_leases(self, holder: LeaseHolder) -> bool:
+        """False if it has none."""
+        slices = self._header().slices
+        if slices.receipt:
+            self._holder = holder
+            holder.hold(slices.receipt, slices.lease_seconds, self)
+        return bool(slices.receipt)
+
+    def _keep_leases(self) -> None:
+        if self._holder is not None:
+            self._holder.keep(self._header().slices.receipt)
+
+    def _discard(self) -> None:
+        """For a prefetched batch that nobody will take."""
+        if self._holder is not None:
+            self._holder.discard(self._header().slices.receipt)
 
     def to_tensordict(self) -> Any:
         """A TensorDict that shares the memory of `data`."""

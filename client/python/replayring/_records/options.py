@@ -8,13 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from replayring._base.arguments import Key, as_bool, as_float, as_int, as_key, as_keys, key_name
+from replayring._base.arguments import (
+    Key,
+    as_bool,
+    as_float,
+    as_int,
+    as_key,
+    as_keys,
+    as_name,
+    key_name,
+)
 from replayring._base.errors import InvalidArgument
 from replayring._records.defaults import decode_defaults, encode_defaults, plain_value
 from replayring._records.dtypes import Shape
 from replayring._records.schema import Schema
 from replayring.v1 import table_pb2, tensor_pb2
 
+_WHEN_FULL = ("evict", "block")
 _CONVERTERS: dict[str, Any] = {
     **dict.fromkeys(("stream_capacity", "slice_len", "max_records", "max_bytes"), as_int),
     **dict.fromkeys(
@@ -22,10 +32,13 @@ _CONVERTERS: dict[str, Any] = {
     ),
     **dict.fromkeys(("samples_per_insert", "ratio_tolerance"), as_float),
     **dict.fromkeys(("priority_alpha", "priority_beta"), as_float),
-    "min_size": as_int,
+    **dict.fromkeys(("min_size", "max_deliveries"), as_int),
+    "lease": as_float,
+    "after": lambda _, value: as_name("view name", value),
+    "when_full": lambda what, value: _WHEN_FULL.index(_as_choice(what, value, _WHEN_FULL)),
     "seed": lambda what, value: as_int(what, value, 0, 2**64 - 1),
 }
-_KEYS = ("end_key", "traj_key", "priority_key")
+_KEYS = ("end_key", "traj_key", "priority_key", "version_key")
 _MARKS = ("truncated_key", "init_key")
 _FALLBACKS = ("trajectory", "window", "priority", "none", "epoch")
 _CODECS = ("lz4", "zstd")
@@ -62,12 +75,16 @@ def encode_options(
         elif name == "defaults":
             fields[name] = list(encode_defaults(value, schema))
         elif name == "fallback":
-            if value not in _FALLBACKS:
-                raise InvalidArgument(f"fallback must be one of {_FALLBACKS}, not {value!r}")
-            fields[name] = f"FALLBACK_{value.upper()}"
+            fields[name] = f"FALLBACK_{_as_choice(name, value, _FALLBACKS).upper()}"
         else:
             fields[name] = tensor_pb2.Key(path=() if value is None else as_key(value))
     return table_pb2.TableOptions(**fields)
+
+
+def _as_choice(what: str, value: Any, choices: tuple[str, ...]) -> str:
+    if value not in choices:
+        raise InvalidArgument(f"{what} must be one of {choices}, not {value!r}")
+    return str(value)
 
 
 def changed_fields(names: Iterable[str]) -> list[str]:
@@ -163,6 +180,8 @@ def decode_options(message: table_pb2.TableOptions) -> dict[str, Any]:
             options["span"] = (message.span_left, message.span_right)
         elif field.name == "fallback":
             options[field.name] = _FALLBACKS[value - 1]
+        elif field.name == "when_full":
+            options[field.name] = _WHEN_FULL[value]
         else:
             options[field.name] = value
     return options

@@ -121,6 +121,12 @@ class Header:
             return None
         return self._read(self._weights, _FLOAT32, (self.count,), data)
 
+    def deliveries(self) -> Array:
+        deliveries = self.slices.deliveries
+        if len(deliveries) not in (0, self.count):
+            raise _mismatch()
+        return np.array(deliveries[:], np.int64) if deliveries else np.ones(self.count, np.int64)
+
     def streams(self, data: Array) -> list[str]:
         try:
             names = dict(zip(self.slices.stream_ids, self.slices.stream_names, strict=True))

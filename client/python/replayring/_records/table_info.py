@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from replayring._base.errors import InvalidArgument, NotFound
-from replayring.v1.table_pb2 import TableInfo, TableOptions
+from replayring.v1.table_pb2 import WHEN_FULL_BLOCK, TableInfo, TableOptions
 
 # The table's own sampling options. In a request, an empty name stands for it too.
 DEFAULT_VIEW = "default"
@@ -24,8 +24,11 @@ def options_at_creation(info: TableInfo) -> TableOptions:
     return info.created_with if info.HasField("created_with") else info.options
 
 
-def is_paced(info: TableInfo) -> bool:
-    return any(options.HasField("samples_per_insert") for options in options_by_view(info).values())
+def holds_writers_back(info: TableInfo) -> bool:
+    return any(
+        options.HasField("samples_per_insert") or options.when_full == WHEN_FULL_BLOCK
+        for options in options_by_view(info).values()
+    )
 
 
 def no_such_view(table: str, view: str) -> NotFound:

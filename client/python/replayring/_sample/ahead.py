@@ -8,7 +8,7 @@ import time
 from collections import deque
 
 from replayring._base.arguments import Deadline
-from replayring._base.errors import Error, Timeout, TokenReplaced, fresh_copy
+from replayring._base.errors import Error, InvalidArgument, Timeout, TokenReplaced, fresh_copy
 from replayring._cluster.shards import CHANGED
 from replayring._records.batch import Batch
 from replayring._sample.fetcher import MAX_REQUESTS, attempt_seconds
@@ -23,6 +23,11 @@ _MAX_REQUEST_BYTES = 1024
 # For a request that replaces one that ran out while the caller was elsewhere.
 _SECOND_LOOK_SECONDS = 0.02
 _FAREWELL_SECONDS = 0.2
+
+
+def _suits(sampler: Sampler) -> bool:
+    """Nothing would renew the lease of a reply that waits in the socket."""
+    return sampler.request_bytes <= _MAX_REQUEST_BYTES and not sampler.expects_leases
 
 
 class Ahead:
@@ -55,13 +60,13 @@ class Ahead:
     def is_possible(sampler: Sampler) -> bool:
         """Whether `start` is likely to succeed."""
         first, *others = sampler.connections
-        return not others and first.is_local and sampler.request_bytes <= _MAX_REQUEST_BYTES
+        return not others and first.is_local and _suits(sampler)
 
     @classmethod
     def start(cls, sampler: Sampler, depth: int, timeout: float) -> Ahead | None:
         """None unless there is one daemon, and its local channel is at hand. Call it sheltered."""
         connection, *others = sampler.connections
-        if others or sampler.request_bytes > _MAX_REQUEST_BYTES:
+        if others or not _suits(sampler):
             return None
         if (socket := connection.spare_socket()) is None:
             return None
@@ -138,7 +143,9 @@ class Ahead:
             self._obstacle = error
         elif not isinstance(error, TokenReplaced):
             self.has_met_trouble = True
-            if not is_transient(error) and error.reason != CHANGED:
+            # The view may have got a lease. If not, the thread that takes over gets the same error.
+            may_pass = is_transient(error) or isinstance(error, InvalidArgument)
+            if not may_pass and error.reason != CHANGED:
                 self._failure = self._failure or error
         self._refill()
 

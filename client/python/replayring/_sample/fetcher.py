@@ -14,6 +14,7 @@ from replayring._base.arguments import Deadline
 from replayring._base.bell import Bell
 from replayring._base.errors import Error, Timeout, fresh_copy
 from replayring._base.shelter import sheltered
+from replayring._records.batch import Batch
 from replayring._transport.retries import Canceller, is_transient
 
 _EXIT_SECONDS = 30.0
@@ -26,6 +27,11 @@ Fetch = Callable[[Deadline, Canceller | None], T]
 def attempt_seconds(timeout: float) -> float:
     """The caller's timeout runs only while it waits. Short attempts tell it what it waited for."""
     return min(max(timeout / 2, 0.05), 5.0)
+
+
+def _discard(fetched: object) -> None:
+    if isinstance(fetched, Batch):
+        fetched._discard()
 
 
 class Fetcher(Generic[T]):
@@ -92,11 +98,14 @@ class Fetcher(Generic[T]):
             except Exception as error:
                 self._failure = error
             with self._lock:
-                self._ready += [] if self.is_stopped else arrivals
+                is_wanted = not self.is_stopped
+                self._ready += arrivals if is_wanted else []
                 self._on_their_way -= 1
             self._arrived.ring()
             self._room.ring()
             if arrivals:
+                if not is_wanted:
+                    _discard(arrivals[0])
                 return True
         return False
 
@@ -152,11 +161,14 @@ class Fetcher(Generic[T]):
     def stop(self) -> None:
         with self._lock:
             self.is_stopped = True
-            self._ready.clear()
-        self._room.ring()
-        self._arrived.ring()
+        # First, so that no waiting request takes the units that are released.
         for canceller in self._cancellers:
             canceller.cancel()
+        with contextlib.suppress(IndexError):
+            while True:
+                _discard(self._ready.popleft())
+        self._room.ring()
+        self._arrived.ring()
 
     def close(self) -> None:
         self.stop()

@@ -20,7 +20,7 @@ class Batches(Generic[T]):
     """Holds at most `prefetch` batches, counting those on their way.
 
     An error comes after the batches that were fetched before it. After a timeout, iteration can go
-    on. Closing the iterator, or dropping it, discards what it holds.
+    on. Closing the iterator, or dropping it, discards what it holds, and releases its leases.
     """
 
     # Requests are sent ahead where they can be. A thread fetches elsewhere, and through trouble.
@@ -96,6 +96,8 @@ class Batches(Generic[T]):
             source, self._source = self._source, None
         if source is not None:
             source.close()
+        if self._sampler is not None:
+            self._sampler.view.leases.await_releases()
 
     def __enter__(self) -> Batches[T]:
         return self

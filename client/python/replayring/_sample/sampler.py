@@ -15,6 +15,7 @@ from replayring._cluster.remote_view import RemoteView
 from replayring._records.batch import Batch
 from replayring._records.compression import accepted_codecs
 from replayring._records.n_step import ADDED_FIELDS, STEPS, NStep, n_step_was_ignored
+from replayring._records.receipts import RECEIPT_TAG
 from replayring._records.table_info import options_by_view
 from replayring._records.wire import open_with_data
 from replayring._transport.connection import Connection, with_timeout
@@ -37,6 +38,7 @@ class Sampler:
         beta: float | None = None,
         at_least: int | None = None,
         n_step: NStep | None = None,
+        min_version: float | None = None,
     ) -> None:
         table = view.table
         request = pb.SampleRequest(
@@ -45,6 +47,7 @@ class Sampler:
             slices=as_int("the number of slices", slices),
             fresh=as_bool("fresh", fresh),
             packed_slices=True,
+            accepts_lease=view.lease_holder is not None,
         )
         selected = [] if keys is None else as_keys("keys", keys)
         if n_step is not None:
@@ -67,6 +70,10 @@ class Sampler:
             request.at_least = as_int("at_least", at_least, low=1)
             if request.at_least > request.slices:
                 raise InvalidArgument(f"at_least is {at_least}, more than the {slices} slices")
+        if min_version is not None:
+            request.min_version = as_float("min_version", min_version)
+            if math.isnan(request.min_version):
+                raise InvalidArgument("min_version must not be NaN", "BAD_REQUEST")
         if table.info.options.compression:
             request.accepted_codecs.extend(accepted_codecs())
         # A table's info is replaced whenever it is fetched again, and the request depends on it.
@@ -92,10 +99,16 @@ class Sampler:
     def request_bytes(self) -> int:
         return len(self._message)
 
+    @property
+    def expects_leases(self) -> bool:
+        options = options_by_view(self.view.table.info).get(self.view.name)
+        return self.view.has_served_leases or (options is not None and options.HasField("lease"))
+
     def plain_request(self, seconds: float) -> bytes:
-        """For a caller with no thread to decompress on, which leaves that to the daemon."""
+        """For a caller with no thread on which to decompress, or to renew unread leases."""
         request = pb.SampleRequest.FromString(self._message)
         request.ClearField("accepted_codecs")
+        request.ClearField("accepts_lease")
         request.timeout_seconds = seconds
         return request.SerializeToString()
 
@@ -124,6 +137,7 @@ class Sampler:
             if reply is not None:
                 return self.open(connections[0], reply, loan)
         batch = self.view.gatherer(deadline).sample(self._request, deadline, canceller)
+        self._hold_leases(batch)
         if self.n_step is not None:
             self._check_n_step(batch)
         return batch
@@ -139,9 +153,15 @@ class Sampler:
             else:
                 connection.expect_batches(len(data), loan)
             batch = Batch(records, plan, header, (), data)
+        if RECEIPT_TAG in header:
+            self._hold_leases(batch)
         if self.n_step is not None:
             self._check_n_step(batch)
         return batch
+
+    def _hold_leases(self, batch: Batch) -> None:
+        if (holder := self.view.lease_holder) is not None and batch._hold_leases(holder):
+            self.view.has_served_leases = True
 
     def _check_n_step(self, batch: Batch) -> None:
         """A released daemon ignores the field, even if the records have STEPS of their own."""

@@ -20,7 +20,10 @@ from replayring.v1.service_pb2 import OpenLocalChannelResponse
 # The frequent calls, which take the local channel if there is one.
 METHODS = {
     name: name.encode()
-    for name in ("Sample", "CanSample", "Update", "UpdatePriorities", "Read", "Publish", "Fetch")
+    for name in (
+        *("Sample", "CanSample", "Update", "UpdatePriorities", "Read", "Publish", "Fetch"),
+        *("Acknowledge", "Renew", "Release"),
+    )
 }
 # Until the next try: for a daemon that is elsewhere or has no channel, and after a refusal.
 _ELSEWHERE_SECONDS, _REFUSED_SECONDS = 60.0, 1.0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 from dataclasses import dataclass
@@ -115,6 +116,31 @@ def _one_for_each(what: str, values: Array, shape: Shape) -> Array:
     return np.broadcast_to(values.reshape(shape) if values.ndim else values, shape).ravel()
 
 
+def _patch_leaves(schema: Schema, handles: Array, patch: Any) -> list[tuple[Field, Array]]:
+    """Each key's values, with one row for each handle."""
+    leaves = []
+    for key, value in flatten(patch).leaves.items():
+        field = schema.field(key)
+        leaves.append(
+            (field, field.convert(value, handles.shape).reshape(handles.size, *field.shape))
+        )
+    return leaves
+
+
+def encode_acknowledgement(
+    header: service_pb2.AcknowledgeRequest, schema: Schema, handles: Array, patch: Any
+) -> bytes:
+    """Every shard gets the whole patch, and passes over the records of the others."""
+    request, payload = copy.copy(header), Payload()
+    if leaves := _patch_leaves(schema, handles, patch):
+        payload.add(request.handles, BY_NAME["int64"], to_pairs(handles))
+    for field, values in leaves:
+        with blaming(field.key):
+            payload.add_leaf(request.patch, field.key, field.dtype, values)
+    check_size("the patch", payload.size, MAX_BATCH_BYTES)
+    return payload.seal(request)
+
+
 def encode_update(
     table: str,
     schema: Schema,
@@ -126,12 +152,7 @@ def encode_update(
     require_newer: bool = False,
 ) -> Update:
     require_newer = as_bool("require_newer", require_newer)
-    leaves = []
-    for key, value in flatten(patch).leaves.items():
-        field = schema.field(key)
-        leaves.append(
-            (field, field.convert(value, handles.shape).reshape(handles.size, *field.shape))
-        )
+    leaves = _patch_leaves(schema, handles, patch)
     flags = None if mask is None else _as_flags(mask, handles)
     if (version_key is None) != (version is None):
         raise InvalidArgument("version_key and version must be given together")

@@ -18,7 +18,7 @@ from replayring._cluster.placement import describe_table
 from replayring._cluster.shards import CHANGED, Shards
 from replayring._records.defaults import whole_schema
 from replayring._records.schema import Schema
-from replayring._records.table_info import is_paced, options_at_creation
+from replayring._records.table_info import holds_writers_back, options_at_creation
 from replayring._records.wire import malformed, parse_reply
 from replayring._transport.retries import Canceller, is_transient, pauses
 from replayring._write.grpc_call import write_by_grpc
@@ -204,7 +204,7 @@ class Sender:
 
     def _note_pacing(self, info: table_pb2.TableInfo) -> None:
         limit = max(int(MAX_PACED_RECORDS * self._share), 1)
-        is_limited = is_paced(info) and not self._open.imported
+        is_limited = holds_writers_back(info) and not self._open.imported
         self.outbox.max_unaccepted = limit if is_limited else math.inf
 
     def _was_out_of_room(self) -> bool:

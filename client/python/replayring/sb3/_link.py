@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from replayring._adapting import PrivateDaemon, check_records
+from replayring._adapting import PrivateDaemon, check_records, refuse_leases
 from replayring._base.errors import AlreadyExists, Error, InvalidArgument
 from replayring._client import Client
 from replayring._cluster.stats import TableStats
@@ -74,7 +74,7 @@ class Link:
         if self.n_steps > 1:
             example["next"][LAST_REWARDS] = np.zeros(self.n_steps, np.float32)
         try:
-            return self._client._join_table(
+            table = self._client._join_table(
                 self._name, example, self._options | self.layout.options()
             )
         except AlreadyExists as error:
@@ -82,6 +82,7 @@ class Link:
                 f"{error}. Buffers that use one table must agree in their spaces, buffer_size, "
                 "n_envs, n_steps, frame_stack and compression; drop it, or name another"
             ) from error
+        return refuse_leases(table)
 
     def _reseed(self, table: Table) -> None:
         if self._seed is not None:

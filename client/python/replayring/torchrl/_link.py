@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from replayring._adapting import private_daemon_at
+from replayring._adapting import private_daemon_at, refuse_leases
 from replayring._base.arguments import Key
 from replayring._base.errors import PermissionDenied, Timeout, Unavailable
 from replayring._base.shelter import sheltered
@@ -46,6 +46,7 @@ class Link:
         self._start(is_owner=slots.home is not None)
 
     def _start(self, is_owner: bool) -> None:
+        refuse_leases(self.table)
         self.is_owner = is_owner
         self.streams = Streams(self.table, self._keys, self.slots.home if is_owner else None)
         # A write holds `lock` while pacing holds it back, so samples must never need that one.

@@ -6,7 +6,7 @@ from typing import Any
 
 from tensordict import is_tensor_collection
 
-from replayring._adapting import check_if_exists
+from replayring._adapting import check_if_exists, refuse_leases
 from replayring._base.errors import InvalidArgument
 from replayring._client import Client
 from replayring._table import Table
@@ -22,7 +22,7 @@ def open_table(client: Client, name: str, schema: Any, options: dict[str, Any]) 
     if schema is not None and is_tensor_collection(schema) and schema.ndim:
         schema = schema.reshape(-1)[0]
     if options.get("stream_capacity") is not None:
-        return client._join_table(name, schema, options)
+        return refuse_leases(client._join_table(name, schema, options))
     # The table exists already. Creating it again compares it with what was asked for.
     table = client.table(name)
-    return client._join_table(name, schema, {**table.options, **options})
+    return refuse_leases(client._join_table(name, schema, {**table.options, **options}))
