@@ -28,6 +28,8 @@ inline constexpr size_t kMaxViews = 64;
 inline constexpr int64_t kMaxStackedFrames = 64;
 inline constexpr int64_t kMaxReturnSteps = 4096;
 inline constexpr size_t kMaxDefaultsBytes = size_t{1} << 20;
+// In a view, and so in a receipt. It also remembers this many runs of acknowledged ones.
+inline constexpr size_t kMaxLeases = 65'536;
 inline constexpr size_t kMaxParameterSets = 1024;
 inline constexpr size_t kMaxShards = 1024;
 // The bits of a stream's id from this one up are its shard.

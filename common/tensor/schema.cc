@@ -22,14 +22,21 @@ std::vector<std::pair<Key, Tensor>> StoredLeaves(const TensorDict& records, cons
   return leaves;
 }
 
-absl::Status Mismatch(const Field& field, const Shape& leading, DType dtype, const Shape& shape) {
-  return Error(Reason::kSchemaMismatch, "key ", KeyName(field.key), ": expected ",
-               TypeName(field.dtype, field.ShapeUnder(leading)), ", got ", TypeName(dtype, shape));
+// `got` has the `leading` dimensions in its shape.
+absl::Status Mismatch(Field expected, const Shape& leading, const Field& got) {
+  const auto describe = [](const Field& field) {
+    return field.ragged && !field.shape.empty()
+               ? absl::StrCat(ShapeName(field.shape), " of ", field.Type())
+               : field.Type();
+  };
+  expected.shape = expected.ShapeUnder(leading);
+  return Error(Reason::kSchemaMismatch, "key ", KeyName(expected.key), ": expected ",
+               describe(expected), ", got ", describe(got));
 }
 
 absl::Status Missing(const Field& field) {
   return Error(Reason::kSchemaMismatch, "key ", KeyName(field.key), " is missing: expected ",
-               TypeName(field.dtype, field.shape));
+               field.Type());
 }
 
 absl::Status RecordTooLarge(size_t bytes) {
@@ -42,6 +49,14 @@ absl::Status CheckField(const Field& field) {
   if (field.shape.size() > kMaxRank) {
     return Error(Reason::kTooLarge, "key ", KeyName(field.key), " has ", field.shape.size(),
                  " dimensions; the limit is ", kMaxRank);
+  }
+  if (field.ragged) {
+    RR_RETURN_IF_ERROR(WithContext(field.ragged->Check(), "key " + KeyName(field.key)));
+    if (field.dtype != DType::kBytes || !field.shape.empty()) {
+      return Error(Reason::kBadRequest, "key ", KeyName(field.key),
+                   " is ragged, so a record has one element of bytes, not ",
+                   TypeName(field.dtype, field.shape));
+    }
   }
   // Its shape must stay valid under the dimensions of any batch.
   return WithContext(CheckShape(field.ShapeUnder({kMaxRecordsPerCall})),
@@ -86,7 +101,8 @@ absl::StatusOr<Schema> Schema::Of(const TensorDict& records, size_t leading) {
       return Error(Reason::kBadRequest, "key ", KeyName(key), " has the shape ",
                    ShapeName(leaf.shape()), ", with no dimension that counts records");
     }
-    fields.push_back({key, leaf.dtype(), ReplaceLeading(leaf.shape(), leading, {})});
+    fields.push_back(
+        {key, leaf.dtype(), ReplaceLeading(leaf.shape(), leading, {}), leaf.ragged_type()});
   }
   TensorDict structure;
   absl::Status status;
@@ -148,7 +164,7 @@ absl::Status Schema::CheckSame(const Schema& other) const {
   for (const Field& field : other.fields_) {
     const std::optional<size_t> index = IndexOf(field.key);
     if (!index) return Unknown(field.key);
-    if (fields_[*index] != field) return Mismatch(fields_[*index], {}, field.dtype, field.shape);
+    if (fields_[*index] != field) return Mismatch(fields_[*index], {}, field);
   }
   for (const Field& field : fields_) {
     if (!other.IndexOf(field.key)) return Missing(field);
@@ -165,8 +181,8 @@ absl::StatusOr<Tensor> Schema::Column(size_t index, const Tensor& leaf,
   const bool fits =
       leaf.shape() == field.ShapeUnder(leading) ||
       (is_flag && (leaf.shape() == leading || leaf.shape() == ReplaceLeading({1}, 0, leading)));
-  if (leaf.dtype() != field.dtype || !fits) {
-    return Mismatch(field, leading, leaf.dtype(), leaf.shape());
+  if (leaf.dtype() != field.dtype || leaf.ragged_type() != field.ragged || !fits) {
+    return Mismatch(field, leading, {field.key, leaf.dtype(), leaf.shape(), leaf.ragged_type()});
   }
   return leaf.Reshape(field.ShapeUnder({NumElements(leading)}));
 }
@@ -193,6 +209,10 @@ absl::StatusOr<std::vector<Tensor>> Schema::Split(const Rope& data, int64_t rows
     }
     columns.emplace_back(field.dtype, field.ShapeUnder({rows}), data.Slice(offset, size));
     offset += size;
+    if (!field.ragged) continue;
+    absl::StatusOr<Tensor> ragged = columns.back().AsRagged(*field.ragged);
+    if (!ragged.ok()) return WithContext(ragged.status(), "key " + KeyName(field.key));
+    columns.back() = *std::move(ragged);
   }
   if (offset == data.size()) return columns;
   return Error(Reason::kBadRequest, rows, " records need ", offset, " bytes, but there are ",

@@ -13,11 +13,15 @@ struct Field {
   Key key;
   DType dtype;
   Shape shape;
+  // A ragged one is a single element of bytes.
+  std::optional<RaggedType> ragged = {};
 
   int64_t elements() const { return NumElements(shape); }
   // In a record; for text, without the texts themselves.
   size_t bytes() const { return elements() * ItemSize(dtype); }
   Shape ShapeUnder(const Shape& leading) const { return ReplaceLeading(shape, 0, leading); }
+  // Such as "float32[3]" or "ragged int64[*]".
+  std::string Type() const { return ragged ? ragged->Name() : TypeName(dtype, shape); }
   bool operator==(const Field&) const = default;
 };
 

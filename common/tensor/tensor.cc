@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
+#include "common/base/limits.h"
 
 namespace replayring {
 namespace {
@@ -110,7 +111,43 @@ Tensor Tensor::Full(DType dtype, Shape shape, Scalar value) {
   return {dtype, std::move(shape), std::move(buffer).Freeze()};
 }
 
-Tensor Tensor::Contiguous() const { return {dtype_, shape_, bytes_.Flatten(ItemSize(dtype_))}; }
+std::string RaggedType::Name() const {
+  return absl::StrCat("ragged ", DTypeName(dtype), "[*", shape.empty() ? "" : ", ",
+                      absl::StrJoin(shape, ", "), "]");
+}
+
+absl::StatusOr<Tensor> Tensor::AsRagged(const RaggedType& type) const {
+  RR_RETURN_IF_ERROR(type.Check());
+  if (dtype_ != DType::kBytes) {
+    return Error(Reason::kBadRequest, "a ragged tensor is laid out as bytes, not as ",
+                 DTypeName(dtype_));
+  }
+  const size_t row_bytes = type.row_bytes();
+  for (const uint32_t length : ReadLengths(bytes_, num_elements())) {
+    if (length % row_bytes == 0) continue;
+    return Error(Reason::kBadRequest, "an element of ", type.Name(), " has ", length,
+                 " bytes, which are not whole rows of ", row_bytes);
+  }
+  Tensor ragged = *this;
+  ragged.ragged_ = std::make_shared<const RaggedType>(type);
+  return ragged;
+}
+
+absl::Status RaggedType::Check() const {
+  RR_RETURN_IF_ERROR(CheckShape(shape));
+  if (!IsText(dtype) && row_bytes() > 0 && shape.size() < kMaxRank) return absl::OkStatus();
+  return Error(Reason::kBadRequest, "there is no ", Name(),
+               ": its rows must be numbers, at least one each, in at most ", kMaxRank - 1,
+               " dimensions");
+}
+
+Tensor Tensor::With(Shape shape, Rope bytes) const {
+  Tensor tensor(dtype_, std::move(shape), std::move(bytes));
+  tensor.ragged_ = ragged_;
+  return tensor;
+}
+
+Tensor Tensor::Contiguous() const { return With(shape_, bytes_.Flatten(ItemSize(dtype_))); }
 
 std::vector<Bytes> Tensor::texts() const {
   RR_CHECK(IsText(dtype_));
@@ -128,7 +165,7 @@ std::vector<Bytes> Tensor::texts() const {
 
 Tensor Tensor::Reshape(Shape shape) && {
   RR_CHECK(NumElements(shape) == num_elements());
-  return {dtype_, std::move(shape), std::move(bytes_)};
+  return With(std::move(shape), std::move(bytes_));
 }
 
 Tensor Tensor::Rows(int64_t first, int64_t count) const {
@@ -138,7 +175,9 @@ Tensor Tensor::Rows(int64_t first, int64_t count) const {
   Shape shape = ReplaceLeading(shape_, 1, {count});
   if (IsText(dtype_)) {
     const std::vector<Bytes> all = texts();
-    return OfText(std::span(all).subspan(first * per_row, count * per_row), shape, dtype_);
+    return With(
+        shape,
+        OfText(std::span(all).subspan(first * per_row, count * per_row), shape, dtype_).bytes_);
   }
   const size_t row_bytes = per_row * ItemSize(dtype_);
   return {dtype_, std::move(shape), bytes_.Slice(first * row_bytes, count * row_bytes)};
@@ -148,7 +187,7 @@ Tensor Tensor::Repeat(int64_t count) const {
   const size_t before_texts = num_elements() * ItemSize(dtype_);
   Rope bytes = bytes_.Slice(0, before_texts).Repeated(count);
   bytes.Append(bytes_.Slice(before_texts, bytes_.size() - before_texts).Repeated(count));
-  return {dtype_, ReplaceLeading(shape_, 0, {count}), std::move(bytes)};
+  return With(ReplaceLeading(shape_, 0, {count}), std::move(bytes));
 }
 
 Tensor Tensor::Cast(DType dtype) const {
@@ -165,7 +204,7 @@ Tensor Tensor::Cast(DType dtype) const {
 }
 
 bool Tensor::operator==(const Tensor& other) const {
-  return dtype_ == other.dtype_ && shape_ == other.shape_ &&
+  return dtype_ == other.dtype_ && ragged_type() == other.ragged_type() && shape_ == other.shape_ &&
          bytes_.Flatten().view() == other.bytes_.Flatten().view();
 }
 

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <cstring>
 #include <initializer_list>
+#include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -32,6 +34,19 @@ absl::Status CheckShape(const Shape& shape);
 bool StartsWith(const Shape& shape, const Shape& prefix);
 // `shape` with its first `count` dimensions replaced by `leading`.
 Shape ReplaceLeading(const Shape& shape, size_t count, Shape leading);
+
+// What each element of a ragged tensor is: any number of rows of this dtype and shape.
+struct RaggedType {
+  size_t row_bytes() const { return NumElements(shape) * ItemSize(dtype); }
+  // "ragged float32[*, 4]"
+  std::string Name() const;
+  absl::Status Check() const;
+
+  DType dtype;
+  Shape shape;
+
+  bool operator==(const RaggedType&) const = default;
+};
 
 // An array in row-major order that never changes. Copies share their bytes, so they are cheap and
 // may be used from any thread. Text is laid out as tensor.proto describes.
@@ -66,6 +81,14 @@ class Tensor {
   int64_t num_elements() const { return NumElements(shape_); }
   const Rope& bytes() const { return bytes_; }
 
+  // Null unless it is ragged. It is then of bytes, and ragged.h has more.
+  const RaggedType* ragged() const { return ragged_.get(); }
+  std::optional<RaggedType> ragged_type() const {
+    return ragged_ ? std::optional(*ragged_) : std::nullopt;
+  }
+  // The same bytes as a ragged tensor. It refuses elements that are not whole rows.
+  absl::StatusOr<Tensor> AsRagged(const RaggedType& type) const;
+
   // The same tensor in one aligned piece, copied only if need be.
   Tensor Contiguous() const;
 
@@ -98,9 +121,13 @@ class Tensor {
     return Bytes{nullptr, reinterpret_cast<const char*>(values.data()), values.size_bytes()};
   }
 
+  // Of this one's type.
+  Tensor With(Shape shape, Rope bytes) const;
+
   DType dtype_;
   Shape shape_;
   Rope bytes_;
+  std::shared_ptr<const RaggedType> ragged_;
 };
 
 // The bytes that `count` elements take at the start of `bytes`, or an error if it is too short.

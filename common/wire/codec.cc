@@ -29,9 +29,17 @@ absl::StatusOr<DType> DecodeDType(v1::DType dtype) {
   return static_cast<DType>(dtype);
 }
 
-void EncodeType(DType dtype, const Shape& shape, v1::Tensor& message) {
+template <typename Message>
+void EncodeType(DType dtype, const Shape& shape, Message& message) {
   message.set_dtype(static_cast<v1::DType>(dtype));
   message.mutable_shape()->Add(shape.begin(), shape.end());
+}
+
+absl::StatusOr<std::optional<RaggedType>> DecodeRagged(const v1::Tensor& message) {
+  if (!message.has_ragged()) return std::nullopt;
+  RR_ASSIGN_OR_RETURN(const DType dtype, DecodeDType(message.ragged().dtype()));
+  RR_ASSIGN_OR_RETURN(Shape shape, DecodeShape(message.ragged().shape()));
+  return RaggedType{dtype, std::move(shape)};
 }
 
 void EncodeNode(const Key& key, const TensorDict& node, v1::Layout& layout) {
@@ -99,8 +107,11 @@ v1::Key EncodeKey(const Key& key) {
 }
 
 void EncodeTensor(const Tensor& tensor, v1::Tensor& message, Rope& data) {
-  data.Append(PaddingAfter(data.size()));
+  const RaggedType* ragged = tensor.ragged();
+  const size_t before_values = ragged != nullptr ? tensor.num_elements() * sizeof(uint32_t) : 0;
+  data.Append(PaddingAfter(data.size() + before_values));
   EncodeType(tensor.dtype(), tensor.shape(), message);
+  if (ragged != nullptr) EncodeType(ragged->dtype, ragged->shape, *message.mutable_ragged());
   message.set_offset(data.size());
   message.set_size(tensor.bytes().size());
   data.Append(tensor.bytes());
@@ -113,7 +124,10 @@ absl::StatusOr<Tensor> DecodeTensor(const v1::Tensor& message, const Rope& data)
     return Error(Reason::kBadRequest, message.size(), " bytes at offset ", message.offset(),
                  " lie outside the ", data.size(), " bytes of data");
   }
-  return Tensor::Create(dtype, std::move(shape), data.Slice(message.offset(), message.size()));
+  RR_ASSIGN_OR_RETURN(const std::optional<RaggedType> ragged, DecodeRagged(message));
+  absl::StatusOr<Tensor> tensor =
+      Tensor::Create(dtype, std::move(shape), data.Slice(message.offset(), message.size()));
+  return ragged && tensor.ok() ? tensor->AsRagged(*ragged) : std::move(tensor);
 }
 
 void EncodeTensorDict(const TensorDict& tensordict, v1::Layout& layout, Rope& data) {
@@ -156,6 +170,9 @@ v1::Layout EncodeSchema(const Schema& schema) {
     v1::Layout::Leaf& leaf = *layout.add_leaves();
     *leaf.mutable_key() = EncodeKey(field.key);
     EncodeType(field.dtype, field.shape, *leaf.mutable_tensor());
+    if (field.ragged)
+      EncodeType(field.ragged->dtype, field.ragged->shape,
+                 *leaf.mutable_tensor()->mutable_ragged());
   }
   return layout;
 }
@@ -171,10 +188,11 @@ absl::StatusOr<Schema> DecodeSchema(const v1::Layout& layout) {
     RR_RETURN_IF_ERROR(CheckKey(key));
     const absl::StatusOr<DType> dtype = DecodeDType(leaf.tensor().dtype());
     absl::StatusOr<Shape> shape = DecodeShape(leaf.tensor().shape());
-    if (!dtype.ok() || !shape.ok()) {
-      return WithContext(dtype.ok() ? shape.status() : dtype.status(), "key " + KeyName(key));
+    absl::StatusOr<std::optional<RaggedType>> ragged = DecodeRagged(leaf.tensor());
+    for (const absl::Status& status : {dtype.status(), shape.status(), ragged.status()}) {
+      if (!status.ok()) return WithContext(status, "key " + KeyName(key));
     }
-    fields.push_back({std::move(key), *dtype, *std::move(shape)});
+    fields.push_back({std::move(key), *dtype, *std::move(shape), *std::move(ragged)});
   }
   return Schema::Create(std::move(fields), structure);
 }

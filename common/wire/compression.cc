@@ -3,6 +3,7 @@
 #include <lz4.h>
 #include <zstd.h>
 
+#include <algorithm>
 #include <cstring>
 #include <memory>
 #include <string>
@@ -86,6 +87,40 @@ absl::StatusOr<Tensor> DecompressRows(const Tensor& packed, v1::Codec codec, DTy
     out += row_bytes;
   }
   return Tensor(dtype, whole, std::move(plain).Freeze());
+}
+
+// Each has its plain size in front, unless it is empty.
+Tensor CompressElements(const Tensor& column, v1::Codec codec) {
+  std::vector<std::string> packed;
+  for (const Bytes& element : column.texts()) {
+    std::string& out = packed.emplace_back();
+    if (element.size == 0) continue;
+    const auto size = static_cast<uint32_t>(element.size);
+    AppendCompressed(codec, element.view(),
+                     out.append(reinterpret_cast<const char*>(&size), sizeof(size)));
+  }
+  return Tensor::OfText(packed, column.shape(), DType::kBytes);
+}
+
+absl::StatusOr<Tensor> DecompressElements(const Tensor& packed, v1::Codec codec) {
+  const std::vector<Bytes> elements = packed.texts();
+  std::vector<uint32_t> sizes(elements.size());
+  const size_t start = std::span(sizes).size_bytes();
+  size_t total = start;
+  for (size_t i = 0; i < elements.size(); ++i) {
+    if (elements[i].size >= sizeof(uint32_t))
+      std::memcpy(&sizes[i], elements[i].data, sizeof(uint32_t));
+    total += sizes[i];
+  }
+  RR_RETURN_IF_ERROR(CheckBatchBytes("the decompressed tensor", total));
+  Buffer plain(total);
+  char* out = std::copy_n(reinterpret_cast<const char*>(sizes.data()), start, plain.data());
+  for (size_t i = 0; i < elements.size(); out += sizes[i++]) {
+    if (sizes[i] > 0 &&
+        !Decompress(codec, elements[i].view().substr(sizeof(uint32_t)), out, sizes[i]))
+      return absl::DataLossError("a compressed record is damaged");
+  }
+  return Tensor(DType::kBytes, packed.shape(), std::move(plain).Freeze());
 }
 
 }  // namespace replayring

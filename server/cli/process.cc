@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <csignal>
 #include <fstream>
 #include <memory>
@@ -55,8 +56,15 @@ Environment MakeEnvironment(std::optional<int64_t> memory_limit) {
                         MemoryBudget::Scope::kWholeProcess);
   static auto& pool = *new BlockPool(budget);
   PrepareProcess(budget.limit());
-  return {pool, [] { return absl::ToUnixMicros(absl::Now()); }, Entropy,
-          [](const std::string& message) { spdlog::warn("{}", message); }};
+  return {.pool = pool,
+          .now_micros = [] { return absl::ToUnixMicros(absl::Now()); },
+          .entropy = Entropy,
+          .warn = [](const std::string& message) { spdlog::warn("{}", message); },
+          .steady_micros =
+              [] {
+                return std::chrono::steady_clock::now().time_since_epoch() /
+                       std::chrono::microseconds(1);
+              }};
 }
 
 Progress LogProgress(const char* activity) {

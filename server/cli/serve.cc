@@ -12,7 +12,9 @@
 #include "common/base/units.h"
 #include "server/cli/process.h"
 #include "server/persistence/persistence.h"
+#include "server/runtime/executor.h"
 #include "server/service/shared_buffers.h"
+#include "server/table/leasing.h"
 #include "server/transport/server.h"
 
 namespace replayring {
@@ -111,6 +113,12 @@ absl::Status RunDaemon(const ServeOptions& options) {
     environment.journal = &log.emplace(*folder, environment);
   }
   Daemon daemon(environment, options.shards);
+  Executor alarms(1);
+  environment.set_alarm = [&](const std::string& name, int64_t micros) {
+    alarms.PostAt(Executor::Clock::now() + std::chrono::microseconds(micros), [&daemon, name] {
+      if (const auto table = daemon.catalog.Find(name); table.ok()) ExpireLeases(**table);
+    });
+  };
   Secrets secrets(options.secrets, daemon.access);
   RR_RETURN_IF_ERROR(secrets.Load());
   SharedBuffers shared_buffers(environment, daemon.connections);
@@ -132,6 +140,7 @@ absl::Status RunDaemon(const ServeOptions& options) {
   spdlog::info("the memory limit is {}", FormatBytes(environment.pool.budget().limit()));
   RR_RETURN_IF_ERROR(ConfigureTables(options.tables, daemon.catalog));
   daemon.SetStatus(absl::OkStatus());
+  for (const auto& table : daemon.catalog.List()) ExpireLeases(*table);
   server->SetReady();
   for (const std::string& line : server->announcements()) std::cout << line << '\n';
   std::cout.flush();
@@ -146,6 +155,7 @@ absl::Status RunDaemon(const ServeOptions& options) {
   }
   spdlog::info("stopping");
   server.reset();
+  alarms.Stop();
   return persistence ? persistence->Shutdown() : absl::OkStatus();
 }
 

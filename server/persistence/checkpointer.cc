@@ -164,7 +164,9 @@ absl::StatusOr<Holdings> Checkpointer::WriteFiles(disk::Checkpoint& checkpoint) 
   PlanMoves(plan);
   PlanPatches(plan);
   Clip(plan.work);
-  Holdings next{.parameters = holdings_.parameters, .last_complete = number};
+  Holdings next{.parameters = holdings_.parameters,
+                .last_complete = number,
+                .first_unsaved_event = checkpoint.next_event()};
   for (const FileInfo& file : holdings_.files) {
     if (!plan.going.contains(file.name.ToString())) next.files.push_back(file);
   }
@@ -195,6 +197,7 @@ absl::Status Checkpointer::WriteDraftOf(disk::Checkpoint& checkpoint, const Hold
     entry.set_size(file->size);
   }
   checkpoint.set_last_complete(holdings.last_complete);
+  checkpoint.set_first_unsaved_event(holdings.first_unsaved_event);
   // The writes that evicted what the files lack must be durable before those files count.
   checkpoint.set_last_event(log_.last());
   RR_RETURN_IF_ERROR(log_.Flush());

@@ -25,6 +25,8 @@ struct Holdings {
   std::map<std::string, SavedParameters> parameters;
   StreamLists stream_lists;
   uint64_t last_complete = 0;
+  // The first that came after that checkpoint began.
+  uint64_t first_unsaved_event = 0;
   // Above that of every checkpoint, and of every file but the log's, that there has been.
   uint64_t next_number = 1;
 };

@@ -68,11 +68,15 @@ void Unsaved::Merge(const Unsaved& other) {
 }
 
 void FileInfo::Note(const disk::Event& event) {
-  const disk::Event::Write& write = event.write();
+  const disk::Event::Settle& settle = event.settle();
+  const disk::Event::Write& write = settle.has_patch() ? settle.patch() : event.write();
   for (int i = 0; i < write.streams_size(); ++i) {
-    Extend(contents.records[{event.table(), write.streams(i)}],
+    Extend((settle.has_patch() ? contents.patches
+                               : contents.records)[{event.table(), write.streams(i)}],
            {write.positions(i), write.positions(i) + write.counts(i)});
   }
+  if (settle.has_patch())
+    contents.fields[event.table()].insert(settle.fields().begin(), settle.fields().end());
 }
 
 void FileInfo::Note(const disk::Image& image) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "server/persistence/replay.h"
+#include "server/schema/edits.h"
 #include "server/table/saved_records.h"
 
 namespace replayring {
@@ -24,6 +25,8 @@ absl::Status Recovery::OnCheckpoint(const disk::Checkpoint& checkpoint) {
                      ", but --shard-index is ", environment_.shard_index));
   }
   first_new_event_ = checkpoint.next_event();
+  if (checkpoint.last_complete() != checkpoint.number())
+    first_unsaved_event_ = checkpoint.first_unsaved_event();
   for (const disk::Checkpoint::Table& snapshot : checkpoint.tables()) {
     RR_ASSIGN_OR_RETURN(auto table, TableState::Restore(snapshot, environment_));
     Add(std::move(table));
@@ -53,13 +56,18 @@ absl::Status Recovery::OnEvent(const disk::Event& event, const Bytes& data) {
   if (event.has_create() && event.number() >= first_new_event_ &&
       !tables_.contains(event.number())) {
     const disk::Event::Create& create = event.create();
-    Add(std::make_unique<TableState>(event.number(), create.name(), create.options(),
+    RR_ASSIGN_OR_RETURN(auto definition,
+                        Definition::Create(FirstDefinition(create.options()), nullptr));
+    Add(std::make_unique<TableState>(event.number(), create.name(), std::move(definition),
                                      environment_));
   }
   if (event.has_drop_table()) tables_.erase(event.table());
   const auto found = tables_.find(event.table());
   if (found == tables_.end()) return absl::OkStatus();
   TableState& table = *found->second;
+  if (event.settle().has_patch() &&
+      event.number() >= first_unsaved_event_.value_or(snapshot_events_[table.id] + 1))
+    unsaved_patches_.emplace_back(event, Rope(data).Copy());
   if (event.number() > snapshot_events_[table.id]) return Replay(event, data, table);
   if (!event.has_write()) return absl::OkStatus();
   const disk::Event::Write& write = event.write();
@@ -96,6 +104,11 @@ absl::Status Recovery::OnHoles(TableState& table, Stream& stream,
 
 // The checkpoint's streams have their values by now, unless a file is missing.
 absl::Status Recovery::CompleteStreams(const disk::Checkpoint& checkpoint) {
+  for (const auto& [event, data] : std::exchange(unsaved_patches_, {})) {
+    const auto found = tables_.find(event.table());
+    if (found != tables_.end())
+      RR_RETURN_IF_ERROR(ReplayPatch(event.settle(), data, *found->second));
+  }
   for (const disk::Checkpoint::Table& snapshot : checkpoint.tables()) {
     if (!tables_.contains(snapshot.id())) continue;
     TableState& table = *tables_[snapshot.id()];
@@ -129,6 +142,7 @@ void Recovery::Finish(TableState& table, const ScanResult& result) const {
       result.checkpoint.at_shutdown() && result.log.last_event == result.checkpoint.last_event();
   // Records that were lost in a crash may have been sampled, and their positions will be reused.
   if (!was_clean) table.store.Renumber(FirstStreamId(environment_));
+  for (const auto& view : table.views.all()) view->ResumeLeases(was_clean);
 }
 
 absl::StatusOr<ScanResult> Recovery::Run(Folder& folder, Catalog& catalog,

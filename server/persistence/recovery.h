@@ -51,6 +51,10 @@ class Recovery : public Findings {
   // For each table, the last event that its snapshot has in it.
   std::map<uint64_t, uint64_t> snapshot_events_;
   uint64_t first_new_event_ = 0;
+  // If the last checkpoint could save no patches, the first event whose patch no other has saved.
+  std::optional<uint64_t> first_unsaved_event_;
+  // Acknowledgements with such patches. The images that are read after them are older.
+  std::vector<std::pair<disk::Event, Bytes>> unsaved_patches_;
   StreamRanges filled_;
   std::map<std::string, ParameterSet> parameters_;
 };

@@ -35,6 +35,7 @@ absl::Status ReplayWrite(const disk::Event& event, const Rope& data, TableState&
   const disk::Event::Write& write = event.write();
   RR_ASSIGN_OR_RETURN(Chunk chunk, ChunkOf(write, data, table));
   chunk.imported = write.imported();
+  chunk.is_partial = write.is_partial();
   std::vector<Placement> placements;
   for (int i = 0; i < write.streams_size(); ++i) {
     const uint64_t serial = write.streams(i);
@@ -51,6 +52,17 @@ absl::Status ReplayWrite(const disk::Event& event, const Rope& data, TableState&
   return table.Apply(event, &rows);
 }
 
+std::vector<SavedRows> RowsOf(const disk::Event::Write& write) {
+  std::vector<SavedRows> rows;
+  rows.reserve(write.streams_size());
+  for (int i = 0; i < write.streams_size(); ++i) {
+    rows.push_back({write.streams(i),
+                    {write.positions(i), write.positions(i) + write.counts(i)},
+                    write.first_rows(i)});
+  }
+  return rows;
+}
+
 }  // namespace
 
 absl::Status Replay(const disk::Event& event, const Rope& data, TableState& table) {
@@ -60,15 +72,19 @@ absl::Status Replay(const disk::Event& event, const Rope& data, TableState& tabl
   return status;
 }
 
+absl::Status ReplayPatch(const disk::Event::Settle& settle, const Rope& data, TableState& table) {
+  // So that the next checkpoint saves it, as it would have.
+  table.store.SetMode(RecordStore::Mode::kJournaled);
+  const std::vector<size_t> fields(settle.fields().begin(), settle.fields().end());
+  const absl::Status status =
+      FillRecords(table, fields, data, settle.patch().rows(), RowsOf(settle.patch()));
+  table.store.SetMode(RecordStore::Mode::kRecovering);
+  return status;
+}
+
 absl::Status FillFromWrite(const disk::Event::Write& write, const Rope& data, TableState& table) {
   RR_ASSIGN_OR_RETURN(const std::vector<size_t> fields, FieldsOf(write, table));
-  std::vector<SavedRows> rows;
-  rows.reserve(write.streams_size());
-  for (int i = 0; i < write.streams_size(); ++i) {
-    rows.push_back({write.streams(i),
-                    {write.positions(i), write.positions(i) + write.counts(i)},
-                    write.first_rows(i)});
-  }
+  const std::vector<SavedRows> rows = RowsOf(write);
   RR_RETURN_IF_ERROR(FillRecords(table, fields, data, write.rows(), rows));
   // Saved weights replace these later, but a checkpoint on a full disk has saved none.
   for (const auto& view : table.views.all()) {

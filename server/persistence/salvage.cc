@@ -45,7 +45,12 @@ class Salvager final : public Recovery {
 
   absl::Status OnEvent(const disk::Event& event, const Bytes& data) override {
     // The lost events may have been records of any stream, or a change of its writer.
-    if (event.number() >= first_new_event() && std::exchange(after_damage_, false)) EndAllStreams();
+    if (event.number() >= first_new_event() && std::exchange(after_damage_, false)) {
+      EndAllStreams();
+      has_lost_events_ = true;
+    }
+    // Later records then have other positions than those that it names.
+    if (has_lost_events_ && event.has_settle()) return absl::OkStatus();
     if (event.has_create()) created_.insert(event.number());
     if (event.has_write() && event.table() >= first_new_event() &&
         created_.insert(event.table()).second) {
@@ -163,6 +168,7 @@ class Salvager final : public Recovery {
   uint32_t& shard_index_;
   std::set<uint64_t> created_;
   bool after_damage_ = false;
+  bool has_lost_events_ = false;
 };
 
 absl::Status NotAFolderOfOurs(const Folder& folder) {

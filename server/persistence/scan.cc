@@ -31,6 +31,7 @@ class Scanner {
     const disk::Checkpoint& checkpoint = result_.checkpoint;
     result_.holdings.next_number = std::max(result_.holdings.next_number, checkpoint.number()) + 1;
     result_.holdings.last_complete = checkpoint.last_complete();
+    result_.holdings.first_unsaved_event = checkpoint.first_unsaved_event();
     result_.log.last_event = checkpoint.next_event() - 1;
     const bool ends_empty = SizeOf({FileKind::kLog, last_segment}) == 0;
     last_segment = std::max(last_segment, checkpoint.next_segment() + (ends_empty ? 1 : 0)) -

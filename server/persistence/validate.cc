@@ -9,6 +9,7 @@
 #include "common/base/limits.h"
 #include "server/persistence/inventory.h"
 #include "server/sampling/position_set.h"
+#include "server/sampling/unit_queue.h"
 #include "server/schema/definition.h"
 #include "server/schema/edits.h"
 #include "server/schema/option_text.h"
@@ -104,6 +105,22 @@ bool AreValidUnits(const disk::Checkpoint::Stream& saved, Range held,
          ends_in_time(firsts) && ends_in_time(lasts);
 }
 
+bool AreValidQueueUnits(const Numbers& numbers, Range held, const v1::TableOptions& options) {
+  if (numbers.size() % UnitQueue::kNumbersPerUnit != 0) return false;
+  std::vector<int64_t> starts;
+  for (int i = 0; i < numbers.size(); i += UnitQueue::kNumbersPerUnit) {
+    const int64_t start = starts.emplace_back(numbers[i]);
+    const int64_t length = numbers[i + 1];
+    const int64_t state = numbers[i + 4];
+    if (start < held.start || length < 1 || length > held.stop - start ||
+        (!options.episodes() && length != options.slice_len()) ||
+        !AreCounts(numbers[i + 3], state) || state > disk::UnitState_MAX)
+      return false;
+  }
+  std::ranges::sort(starts);
+  return std::ranges::adjacent_find(starts) == starts.end();
+}
+
 bool IsValidInView(const disk::Checkpoint::Stream& saved, Range held,
                    const v1::TableOptions& options, int64_t arrivals) {
   const int64_t length = SliceLength(options);
@@ -117,14 +134,16 @@ bool IsValidInView(const disk::Checkpoint::Stream& saved, Range held,
          unfinished >= 0 && (!options.fresh() || unfinished < length) &&
          CountQueued(saved.fresh(), length, held, options.episodes() ? 2 * arrivals : arrivals) >=
              0 &&
-         (!has_units || AreValidUnits(saved, held, options));
+         (!has_units || AreValidUnits(saved, held, options)) &&
+         AreValidQueueUnits(saved.units(), held, options);
 }
 
 bool IsValidStream(const disk::Checkpoint::Stream& stream, const disk::Checkpoint::Table& table,
                    const disk::Definition& definition) {
   const v1::TableOptions& options = definition.views(0).options();
   const Range held{stream.oldest(), stream.end()};
-  if (!AreCounts(held.start, held.stop, stream.serial()) || held.size() < 0 ||
+  if (!AreCounts(held.start, held.stop, stream.serial(), stream.partial_records()) ||
+      held.size() < 0 ||
       held.size() >
           (table.has_schema() ? std::min(options.stream_capacity(), table.arrivals()) : 0) ||
       stream.views_size() != table.views_size())
@@ -145,7 +164,8 @@ bool IsValidStream(const disk::Checkpoint::Stream& stream, const disk::Checkpoin
 
 bool AreValidCounts(const disk::Checkpoint::Table& view) {
   return AreCounts(view.inserted(), view.sampled(), view.fresh_served(), view.fallback_served(),
-                   view.fresh_dropped(), view.epoch()) &&
+                   view.fresh_dropped(), view.epoch(), view.queue().redelivered()) &&
+         std::ranges::all_of(view.queue().settled(), AreCounts<int64_t>) &&
          std::isfinite(view.waived()) && IsValidWeight(view.largest_weight());
 }
 
@@ -177,6 +197,16 @@ bool IsValidWrite(const disk::Event::Write& write) {
     used = write.first_rows(i) + write.counts(i);
   }
   return used <= write.rows();
+}
+
+bool IsValidSettle(const disk::Event::Settle& settle) {
+  const auto is_length = [](int64_t count) { return count > 0 && AreCounts(count); };
+  return settle.state() >= disk::UNIT_STATE_FINISHED && settle.state() <= disk::UnitState_MAX &&
+         settle.positions_size() == settle.streams_size() &&
+         settle.counts_size() == settle.streams_size() &&
+         std::ranges::all_of(settle.positions(), AreCounts<int64_t>) &&
+         std::ranges::all_of(settle.counts(), is_length) && IsValidWrite(settle.patch()) &&
+         settle.has_patch() != settle.fields().empty() && AreDistinct(settle.fields());
 }
 
 }  // namespace
@@ -217,6 +247,7 @@ bool IsValid(const disk::Checkpoint& checkpoint) {
 bool IsValid(const disk::Event& event) {
   const disk::Event::Open& open = event.open();
   return AreCounts(event.number()) && IsValidWrite(event.write()) &&
+         (!event.has_settle() || IsValidSettle(event.settle())) &&
          (!event.has_create() || AreNormal(event.create().options())) &&
          (!event.has_define() || IsValidDefinition(event.define())) &&
          open.names_size() == open.streams_size() &&

@@ -70,6 +70,10 @@ class Chunk {
   std::vector<ColumnSource> sources;
   // Its records are neither queued as fresh nor paced.
   bool imported = false;
+  // A view may let it in piece by piece. These are the rows of earlier pieces, and whether more
+  // will follow the one that is being written.
+  int64_t stored_rows = 0;
+  bool is_partial = false;
   // For each placement, where its stream ended when the chunk's frames were linked to it.
   std::vector<StreamEnd> linked_to;
 

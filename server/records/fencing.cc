@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "common/base/limits.h"
 
@@ -124,7 +125,9 @@ Ownership OwnershipOf(const RecordStore& store, const disk::Event::Open& open) {
     if (stream == nullptr) continue;
     taken.set_end(stream->ring.end());
     taken.set_continued(Continues(stream->owner, open));
-    if (stream->owner.writer_id == open.writer_id()) taken.set_sequence(stream->owner.sequence);
+    if (stream->owner.writer_id != open.writer_id()) continue;
+    taken.set_sequence(stream->owner.sequence);
+    taken.set_end(taken.end() - stream->owner.partial_records);
   }
   return ownership;
 }
@@ -147,8 +150,10 @@ void TakeStreams(RecordStore& store, const disk::Event::Open& open) {
     }
     Owner& owner = stream->owner;
     if (!Continues(owner, open)) store.LeaveGap(*stream);
-    const uint64_t sequence = owner.writer_id == open.writer_id() ? owner.sequence : 0;
-    owner = {open.writer_id(), open.epoch(), sequence, /*closed=*/false, owner.event};
+    if (owner.writer_id != open.writer_id())
+      owner = {.writer_id = open.writer_id(), .event = owner.event};
+    owner.epoch = open.epoch();
+    owner.closed = false;
   }
 }
 
@@ -157,12 +162,22 @@ absl::StatusOr<std::vector<Placement>> PlaceChunk(const RecordStore& store,
   std::vector<Placement> placements;
   placements.reserve(chunk.runs.size());
   int64_t row = 0;
+  // The rows so far of each stream that has some of the chunk's.
+  absl::flat_hash_map<const Stream*, int64_t> passed;
   for (const Chunk::Run& run : chunk.runs) {
     Stream* stream = store.streams().FindById(ownership.streams[run.stream].id());
     if (stream == nullptr) return Error(Reason::kDropped, "a stream of this writer was dropped");
     if (stream->owner.writer_id != ownership.writer_id) return Fenced(stream->name);
-    const bool is_repeat = chunk.sequence != 0 && chunk.sequence <= stream->owner.sequence;
-    if (!is_repeat && run.count > 0) placements.push_back({stream, row, run.count});
+    const Owner& owner = stream->owner;
+    int64_t stored = chunk.sequence != 0 && chunk.sequence <= owner.sequence
+                         ? run.count
+                         : chunk.stored_rows - row;
+    if (owner.partial_records > 0 && chunk.sequence == owner.sequence + 1) {
+      stored = owner.partial_records - passed[stream];
+      passed[stream] += run.count;
+    }
+    stored = std::max<int64_t>(stored, 0);
+    if (stored < run.count) placements.push_back({stream, row + stored, run.count - stored});
     row += run.count;
   }
   return placements;

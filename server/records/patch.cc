@@ -263,4 +263,26 @@ absl::StatusOr<Outcomes> Patch::ApplyTo(RecordStore& store, StepLock& lock) cons
   return outcomes;
 }
 
+absl::StatusOr<std::vector<PlacedRows>> Patch::ApplyWithin(std::span<const Slice> slices,
+                                                           RecordStore& store,
+                                                           StepLock& lock) const {
+  const auto is_outside = [&](const Hit& hit) {
+    const auto slice =
+        std::ranges::upper_bound(slices, std::pair(hit.stream->slot, hit.position), {},
+                                 [](const Slice& s) { return std::pair(s.slot, s.records.stop); });
+    return slice == slices.end() || slice->slot != hit.stream->slot ||
+           slice->records.start > hit.position;
+  };
+  std::vector<Hit> hits = FindHits(store, lock);
+  std::vector<Overwrite::Target> targets;
+  lock.Unlocked([&] {
+    std::erase_if(hits, is_outside);
+    Outcomes outcomes(handles_.size(), kSkipped);
+    KeepOneHitOfEachRecord(hits, outcomes);
+    targets = JoinHits(hits);
+  });
+  RR_RETURN_IF_ERROR(Overwrite(store, fields_, sources_, targets).Run(lock));
+  return targets;
+}
+
 }  // namespace replayring

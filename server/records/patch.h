@@ -51,6 +51,12 @@ class Patch {
   // If it fails, no record has changed. It works in steps, between which records may be read but
   // not written or evicted.
   absl::StatusOr<Outcomes> ApplyTo(RecordStore& store, StepLock& lock) const;
+  // The same for only the records of these slices, which are in order of slot and position. It
+  // needs no mask and no versions, and returns which rows went where.
+  absl::StatusOr<std::vector<PlacedRows>> ApplyWithin(std::span<const Slice> slices,
+                                                      RecordStore& store, StepLock& lock) const;
+  // As they are stored, one for each field.
+  const std::vector<ColumnSource>& sources() const { return sources_; }
 
  private:
   // A handle whose record is held.

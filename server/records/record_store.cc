@@ -15,6 +15,13 @@ void PassGaps(Stream& stream) {
   }
 }
 
+void NoteWritten(Owner& owner, const Chunk& chunk, int64_t records) {
+  if (chunk.sequence == 0) return;
+  const uint64_t whole = chunk.sequence - (chunk.is_partial ? 1 : 0);
+  if (std::exchange(owner.sequence, whole) != whole) owner.partial_records = 0;
+  if (chunk.is_partial) owner.partial_records += records;
+}
+
 }  // namespace
 
 RecordStore::RecordStore(std::shared_ptr<const Definition> definition, BlockPool& pool,
@@ -178,7 +185,7 @@ void RecordStore::CommitRows(const Chunk& chunk, const Placement& rows) {
     observer->OnAppend(stream->slot, chunk, first_row, count, arrivals_);
   }
   ring.Commit(count);
-  stream->owner.sequence = std::max(stream->owner.sequence, chunk.sequence);
+  NoteWritten(stream->owner, chunk, count);
   arrivals_ += count;
   size_ += count;
   text_bytes_ += chunk.TextBytes(first_row, count);
@@ -212,7 +219,18 @@ int64_t RecordStore::ExcessOver(const v1::TableOptions& limits, size_t added) co
   return excess;
 }
 
+void RecordStore::EvictAndNote(Stream& stream, int64_t position) {
+  if (position <= stream.ring.oldest()) return;
+  Evict(stream, position);
+  if (mode_ == Mode::kJournaled) unlogged_evictions_.insert(stream.slot);
+}
+
+Stream& RecordStore::StreamOfOldest() const {
+  return streams_.AtSlot(eviction_order_.Peek(1)[0].stream);
+}
+
 void RecordStore::Trim() {
+  if (definition_->blocks_writes) return;
   for (int64_t excess = ExcessOver(options()); excess > 0; excess = ExcessOver(options())) {
     for (const ArrivalQueue::Run& run : eviction_order_.Peek(excess)) {
       Evict(streams_.AtSlot(run.stream), run.position + run.count);
@@ -275,6 +293,7 @@ void RecordStore::Save(disk::Checkpoint::Table& table) const {
     saved.set_writer_id(stream->owner.writer_id);
     saved.set_epoch(stream->owner.epoch);
     saved.set_sequence(stream->owner.sequence);
+    saved.set_partial_records(stream->owner.partial_records);
     saved.set_closed(stream->owner.closed);
     const std::span<const int64_t> order = eviction_order_.Save(stream->slot);
     saved.mutable_ages()->Add(order.begin(), order.end());
@@ -304,7 +323,8 @@ absl::Status RecordStore::Restore(const disk::Checkpoint::Table& table) {
     if (saved.oldest_follows_gap()) stream.last_passed_gap = saved.oldest();
     size_ += stream.ring.size();
     for (const int64_t gap : saved.gaps()) stream.gaps.push_back(gap);
-    stream.owner = {saved.writer_id(), saved.epoch(), saved.sequence(), saved.closed()};
+    stream.owner = {saved.writer_id(),      saved.epoch(), saved.sequence(), saved.closed(), 0,
+                    saved.partial_records()};
     eviction_order_.Restore(stream.slot,
                             {saved.ages().data(), static_cast<size_t>(saved.ages_size())});
   }

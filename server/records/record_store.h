@@ -79,7 +79,11 @@ class RecordStore {
   void Abandon(std::span<const Placement> placements);
 
   void Evict(Stream& stream, int64_t position);
-  // Evicts the table's oldest records until it is within its limits.
+  // For an eviction that a replay of the events would not repeat. The journal has to be told.
+  void EvictAndNote(Stream& stream, int64_t position);
+  // For a table that has records, and a limit on all of them.
+  Stream& StreamOfOldest() const;
+  // Evicts the table's oldest records until it is within its limits, unless a view blocks writes.
   void Trim();
   // The streams that have lost records since the last time, in a way that a replay of the events
   // would not repeat.

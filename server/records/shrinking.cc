@@ -18,9 +18,7 @@ int64_t Shrinking::CountExcess() const {
 
 void Shrinking::Evict(Stream& stream, int64_t position) {
   if (guessed_order_) guessed_order_->DropBefore(stream.slot, position);
-  if (position <= stream.ring.oldest()) return;
-  store_.Evict(stream, position);
-  if (store_.mode_ == RecordStore::Mode::kJournaled) store_.unlogged_evictions_.insert(stream.slot);
+  store_.EvictAndNote(stream, position);
 }
 
 bool Shrinking::Step() {

@@ -22,6 +22,8 @@ struct Owner {
   bool closed = false;
   // The journal's number for its last open or write.
   uint64_t event = 0;
+  // The records that the stream has of the chunk after `sequence`, if a view has let in only some.
+  int64_t partial_records = 0;
 };
 
 struct Stream {

@@ -39,6 +39,7 @@ class FreshQueue {
   void EvictBefore(size_t slot, int64_t position);
 
   int64_t end(size_t slot) const { return streams_[slot].unfinished.stop; }
+  int64_t window_start(size_t slot) const { return streams_[slot].unfinished.start; }
   // The first position from which nothing has been served.
   int64_t FirstUnserved(size_t slot) const;
   // The records before `position` need no more serving.

@@ -173,16 +173,21 @@ void StreamingSliceSampler::SetWeights(std::span<const NewWeight> weights) {
   }
 }
 
-void StreamingSliceSampler::Choose(int64_t count, int64_t max_fresh, double beta, Random& random,
-                                   Choice& choice) {
+void StreamingSliceSampler::ChooseFresh(int64_t count, Choice& choice) {
   const int64_t before = choice.size();
-  fresh_.Take(has_fallback() ? std::min(count, max_fresh) : count, choice.slices, choice.taken);
+  fresh_.Take(count, choice.slices, choice.taken);
   choice.fresh += choice.size() - before;
   for (int64_t i = before; serves_episodes_ && i < choice.size(); ++i) {
     auto& [slot, records] = choice.slices[i];
     records = units_->At(slot, records.start);
     fresh_.NoteServed(slot, records.stop);
   }
+}
+
+void StreamingSliceSampler::Choose(int64_t count, int64_t max_fresh, double beta, Random& random,
+                                   Choice& choice) {
+  const int64_t before = choice.size();
+  ChooseFresh(has_fallback() ? std::min(count, max_fresh) : count, choice);
   while (epoch_ && choice.size() < before + count && !epoch_->IsOver(choice.epoch)) {
     choice.slices.push_back(epoch_->Draw(*units_, random));
   }
@@ -192,6 +197,16 @@ void StreamingSliceSampler::Choose(int64_t count, int64_t max_fresh, double beta
   if (priorities_ != nullptr) choice.weights.resize(choice.size(), 1);
   selector_->Draw(std::span(choice.slices).last(drawn),
                   std::span(choice.weights).last(priorities_ != nullptr ? drawn : 0), beta, random);
+}
+
+void StreamingSliceSampler::TakeFresh(absl::FunctionRef<void(const Slice&, int64_t)> take) {
+  if (fresh_.size() == 0) return;
+  Choice choice;
+  ChooseFresh(fresh_.size(), choice);
+  auto unit = choice.slices.begin();
+  for (const ArrivalQueue::Run& run : choice.taken) {
+    for (int64_t i = 0; i < run.count; ++i) take(*unit++, run.arrival + i * run.arrival_step);
+  }
 }
 
 void StreamingSliceSampler::PutBack(const Choice& choice) {

@@ -89,6 +89,13 @@ class StreamingSliceSampler {
   // Adds `count` slices: up to `max_fresh` windows, and then draws. Without a fallback all are
   // windows, of which there must be enough. It adds fewer if the choice's epoch ends.
   void Choose(int64_t count, int64_t max_fresh, double beta, Random& random, Choice& choice);
+  // Empties the fresh queue into `take`, which gets each unit and its place among the arrivals.
+  void TakeFresh(absl::FunctionRef<void(const Slice&, int64_t)> take);
+  // The records of the stream's unit that is not yet complete. Some may have been evicted.
+  Range Incomplete(size_t slot) const {
+    return serves_episodes_ ? units_->open(slot)
+                            : Range{fresh_.window_start(slot), fresh_.end(slot)};
+  }
   // Undoes the choice of a batch that will not be served.
   void PutBack(const Choice& choice);
 
@@ -113,6 +120,7 @@ class StreamingSliceSampler {
                        bool is_fresh);
   void FinishEpisode(size_t slot, int64_t rank, bool is_fresh);
   void CutOffEpisode(size_t slot);
+  void ChooseFresh(int64_t count, Choice& choice);
   void AddEpisode(size_t slot, Range episode);
 
   bool has_fresh_queue_;

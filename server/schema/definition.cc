@@ -7,6 +7,7 @@
 #include "server/schema/edits.h"
 #include "server/schema/option_text.h"
 #include "server/schema/options.h"
+#include "server/schema/queue_options.h"
 
 namespace replayring {
 namespace {
@@ -24,7 +25,8 @@ uint64_t FingerprintOfParts(v1::TableOptions options) {
 
 absl::StatusOr<ViewDefinition> DefineView(const disk::Definition::View& saved,
                                           const Definition& table) {
-  ViewDefinition view{saved.name(), WithoutStorage(saved.options()), saved.priority_set()};
+  ViewDefinition view{saved.name(), WithoutStorage(saved.options()), saved.priority_set(),
+                      saved.is_queue(), DepthOf(table.saved, saved)};
   RR_RETURN_IF_ERROR(NormalizeView(view.options, table.options()).status());
   view.fingerprint = FingerprintOfParts(view.options);
   if (table.schema == nullptr) return view;
@@ -52,12 +54,19 @@ std::string DifferenceFrom(const disk::Definition::View& view, const v1::TableOp
 
 }  // namespace
 
+bool CutAlike(const ViewDefinition& a, const ViewDefinition& b) {
+  return (!a.schema || !b.schema || a.schema->boundaries == b.schema->boundaries) &&
+         SliceLength(a.options) == SliceLength(b.options) &&
+         a.options.episodes() == b.options.episodes();
+}
+
 absl::Status InView(absl::string_view name, const absl::Status& status) {
   return IsDefaultView(name) ? status : WithContext(status, "view " + Quote(name));
 }
 
 absl::StatusOr<std::shared_ptr<const Definition>> Definition::Create(disk::Definition saved,
                                                                      const Schema* schema) {
+  RR_RETURN_IF_ERROR(LinkQueues(saved));
   auto definition = std::make_shared<Definition>(Definition{std::move(saved)});
   if (schema != nullptr) {
     RR_ASSIGN_OR_RETURN(definition->schema, TableSchema::Create(*schema, definition->options()));
@@ -65,6 +74,7 @@ absl::StatusOr<std::shared_ptr<const Definition>> Definition::Create(disk::Defin
   for (const disk::Definition::View& entry : definition->saved.views()) {
     absl::StatusOr<ViewDefinition> view = DefineView(entry, *definition);
     if (!view.ok()) return InView(entry.name(), view.status());
+    definition->blocks_writes = definition->blocks_writes || BlocksWrites(view->options);
     definition->views.push_back(std::make_shared<const ViewDefinition>(*std::move(view)));
   }
   return definition;
@@ -72,6 +82,14 @@ absl::StatusOr<std::shared_ptr<const Definition>> Definition::Create(disk::Defin
 
 absl::StatusOr<std::shared_ptr<const Definition>> Definition::Become(disk::Definition next) const {
   RR_RETURN_IF_ERROR(CheckSameStorage(options(), next.views(0).options()));
+  for (const disk::Definition::View& view : next.views()) {
+    const auto before = Find(view.name());
+    if (before == nullptr || !view.options().has_after() ||
+        view.options().after() == before->options.after())
+      continue;
+    return Error(Reason::kBadOptions, "view ", Quote(view.name()),
+                 " exists, so its after can only be removed: create another view");
+  }
   if (schema == nullptr) return Create(std::move(next), nullptr);
   for (const v1::TableOptions::Default& entry : next.views(0).options().defaults()) {
     if (const Key key = DecodeKey(entry.key()); schema->required.IndexOf(key)) {
@@ -79,6 +97,12 @@ absl::StatusOr<std::shared_ptr<const Definition>> Definition::Become(disk::Defin
     }
   }
   RR_ASSIGN_OR_RETURN(auto definition, Create(std::move(next), &schema->required));
+  const std::vector<Field>& fields = schema->declared.fields();
+  if (const auto changed = std::ranges::mismatch(fields, definition->schema->declared.fields()).in1;
+      changed != fields.end()) {
+    return Error(Reason::kBadOptions, "key ", KeyName(changed->key), " is ", changed->Type(),
+                 ", and cannot become ragged");
+  }
   for (const auto& view : definition->views) {
     const auto before = Find(view->name);
     if (before == nullptr || before->schema->boundaries == view->schema->boundaries) continue;
@@ -147,7 +171,7 @@ absl::Status CheckTable(const v1::CreateTableRequest& request) {
   for (const v1::ViewInfo& view : request.views()) {
     RR_RETURN_IF_ERROR(AddView(saved, view.name(), view.options()));
   }
-  if (!request.has_schema()) return absl::OkStatus();
+  if (!request.has_schema()) return LinkQueues(saved);
   RR_ASSIGN_OR_RETURN(const Schema schema, DecodeSchema(request.schema()));
   return Definition::Create(std::move(saved), &schema).status();
 }

@@ -25,11 +25,17 @@ struct ViewDefinition {
   // None about storage.
   v1::TableOptions options;
   uint64_t priority_set;
+  // It keeps track of each unit. `depth` views come before it in its chain.
+  bool is_queue;
+  int depth;
   // Of the options on which shards must agree for their parts to make one batch.
   uint64_t fingerprint;
   // Absent until the table has a schema.
   std::optional<ViewSchema> schema;
 };
+
+// Whether the two cut the same windows or episodes.
+bool CutAlike(const ViewDefinition& a, const ViewDefinition& b);
 
 // What a table is at one time: its options, its schema and its views. It never changes, so a call
 // can work with it outside the table's lock, and then see whether it is still the current one.
@@ -51,6 +57,8 @@ struct Definition {
   disk::Definition saved;
   // Null until one is proposed.
   std::shared_ptr<const TableSchema> schema;
+  // Whether a view does. Writes then make their own room: see room.h.
+  bool blocks_writes = false;
   // In the order of `saved`.
   std::vector<std::shared_ptr<const ViewDefinition>> views;
 };

@@ -10,6 +10,7 @@
 #include "server/schema/definition.h"
 #include "server/schema/option_text.h"
 #include "server/schema/options.h"
+#include "server/schema/queue_options.h"
 
 namespace replayring {
 namespace {
@@ -19,7 +20,9 @@ using Option = google::protobuf::FieldDescriptor;
 
 constexpr const char* kStorageOptions[] = {"stream_capacity", "max_records", "max_bytes",
                                            "compression",     "defaults",    "next_of",
-                                           "frame_stack"};
+                                           "frame_stack",     "ragged",      "json"};
+// Altering these adds to them.
+constexpr const char* kGrowingOptions[] = {"defaults", "ragged", "json"};
 
 // Null if there is none.
 const Option* OptionNamed(const std::string& name) {
@@ -69,6 +72,7 @@ void ClearLeftovers(v1::TableOptions& options, const std::vector<std::string>& c
     clear({"end_key", "end_keys", "traj_key"});
   if (is_changed("end_key") && options.has_end_key()) clear({"end_keys"});
   if (is_changed("end_keys") && !options.end_keys().empty()) clear({"end_key"});
+  if (!options.has_lease()) clear({"max_deliveries"});
   if (!options.has_samples_per_insert()) clear({"ratio_tolerance"});
   if (options.fallback() != v1::FALLBACK_PRIORITY) {
     clear({"priority_alpha", "priority_beta", "priority_key"});
@@ -264,6 +268,11 @@ absl::Status RemoveView(disk::Definition& table, const std::string& name) {
   }
   const auto found = std::ranges::find(table.views(), name, &SavedView::name);
   if (found == table.views().end()) return NoView(table, name);
+  for (const SavedView& other : table.views()) {
+    if (other.options().after() != name) continue;
+    return Error(Reason::kBadRequest, "view ", Quote(name), " cannot be dropped while view ",
+                 Quote(other.name()), " comes after it");
+  }
   table.mutable_views()->erase(found);
   if (std::cmp_greater_equal(table.dropped_size(), kMaxViews)) {
     table.mutable_dropped()->erase(table.dropped().begin());
@@ -285,10 +294,15 @@ absl::Status AlterView(disk::Definition& table, const std::string& name,
     if (!IsDefaultView(name) && std::ranges::count(kStorageOptions, option) > 0) {
       return InView(name, BelongsToTable(option));
     }
-    if (option != "defaults" && std::ranges::count(replaced, field) == 0) replaced.push_back(field);
+    if (std::ranges::count(kGrowingOptions, option) == 0 &&
+        std::ranges::count(replaced, field) == 0)
+      replaced.push_back(field);
   }
   if (std::ranges::count(changed, "defaults") > 0)
     RR_RETURN_IF_ERROR(AddDefaults(altered, options));
+  if (std::ranges::count(changed, "ragged") > 0)
+    altered.mutable_ragged()->MergeFrom(options.ragged());
+  if (std::ranges::count(changed, "json") > 0) altered.mutable_json()->MergeFrom(options.json());
   v1::TableOptions::GetReflection()->SwapFields(&altered, &source, replaced);
   ClearLeftovers(altered, changed);
   const auto is_boundary_key = [](const std::string& option) {

@@ -50,8 +50,8 @@ class GroupFinder {
   template <typename... Parts>
   absl::Status Refuse(size_t index, const Parts&... parts) const {
     const Field& field = schema_.fields()[index];
-    return Error(Reason::kSchemaMismatch, "key ", KeyName(field.key), ", which is ",
-                 TypeName(field.dtype, field.shape), ", ", parts...);
+    return Error(Reason::kSchemaMismatch, "key ", KeyName(field.key), ", which is ", field.Type(),
+                 ", ", parts...);
   }
 
   // A node may gain keys with defaults, so those are passed over.
@@ -72,9 +72,8 @@ class GroupFinder {
     }
     if (*index >= first_default_) return Refuse(*index, "must not have a default");
     const Field& field = schema_.fields()[*index];
-    if (field.dtype == twin.dtype && field.shape == twin.shape) return *index;
-    return Refuse(*index, "differs from its twin ", KeyName(twin.key), ", which is ",
-                  TypeName(twin.dtype, twin.shape));
+    if (field.Type() == twin.Type()) return *index;
+    return Refuse(*index, "differs from its twin ", KeyName(twin.key), ", which is ", twin.Type());
   }
 
   FrameGroup* GroupOf(size_t index) {

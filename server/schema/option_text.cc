@@ -79,7 +79,7 @@ std::string DescribeValue(const v1::TableOptions& options,
   }
   std::string text;
   google::protobuf::TextFormat::PrintFieldValueToString(options, &field, -1, &text);
-  return field.enum_type() != nullptr ? absl::AsciiStrToLower(text.substr(text.find('_') + 1))
+  return field.enum_type() != nullptr ? absl::AsciiStrToLower(text.substr(text.rfind('_') + 1))
                                       : text;
 }
 

@@ -12,6 +12,7 @@
 
 #include "common/base/limits.h"
 #include "common/wire/codec.h"
+#include "server/schema/queue_options.h"
 
 namespace replayring {
 namespace {
@@ -60,6 +61,7 @@ absl::Status CheckKeys(const v1::TableOptions& o) {
   RR_RETURN_IF_ERROR(CheckKeyOption("end_key", o.has_end_key(), o.end_key()));
   RR_RETURN_IF_ERROR(CheckKeyOption("traj_key", o.has_traj_key(), o.traj_key()));
   RR_RETURN_IF_ERROR(CheckKeyOption("priority_key", o.has_priority_key(), o.priority_key()));
+  RR_RETURN_IF_ERROR(CheckKeyOption("version_key", o.has_version_key(), o.version_key()));
   RR_RETURN_IF_ERROR(CheckKeyOption("init_key", !o.init_key().path().empty(), o.init_key()));
   return CheckKeyOption("truncated_key", !o.truncated_key().path().empty(), o.truncated_key());
 }
@@ -78,6 +80,18 @@ absl::Status SortByKey(const char* name, google::protobuf::RepeatedPtrField<Entr
   }
   entries.Clear();
   for (auto& [key, entry] : by_key) *entries.Add() = std::move(entry);
+  return absl::OkStatus();
+}
+
+absl::Status SortKeys(const char* name, google::protobuf::RepeatedPtrField<v1::Key>& keys) {
+  std::set<Key> sorted;
+  for (const v1::Key& key : keys) {
+    RR_RETURN_IF_ERROR(CheckKeyOption(name, true, key));
+    sorted.insert(DecodeKey(key));
+    if (sorted.size() > kMaxLeaves) return Refuse(name, " has more than ", kMaxLeaves, " keys");
+  }
+  keys.Clear();
+  for (const Key& key : sorted) *keys.Add() = EncodeKey(key);
   return absl::OkStatus();
 }
 
@@ -254,6 +268,8 @@ absl::StatusOr<v1::TableOptions> NormalizeOptions(v1::TableOptions options) {
   RR_RETURN_IF_ERROR(CheckKeys(options));
   RR_RETURN_IF_ERROR(NormalizeCompression(options));
   RR_RETURN_IF_ERROR(NormalizeFrames(options));
+  RR_RETURN_IF_ERROR(SortKeys("ragged", *options.mutable_ragged()));
+  RR_RETURN_IF_ERROR(SortKeys("json", *options.mutable_json()));
   RR_RETURN_IF_ERROR(CheckDefaults(options));
   if (options.episodes()) RR_RETURN_IF_ERROR(CheckEpisodes(options));
   if (ServesTransitions(options)) RR_RETURN_IF_ERROR(CheckTransitions(options));
@@ -268,6 +284,7 @@ absl::StatusOr<v1::TableOptions> NormalizeOptions(v1::TableOptions options) {
   RR_RETURN_IF_ERROR(CheckSizes(options));
   RR_RETURN_IF_ERROR(CheckPacing(options));
   RR_RETURN_IF_ERROR(CheckFallback(options));
+  RR_RETURN_IF_ERROR(CheckQueueOptions(options));
   return options;
 }
 

@@ -50,10 +50,22 @@ absl::Status Projection::CheckSize(int64_t records) const {
   return CheckBatchBytes("the reply", record_bytes * records);
 }
 
+absl::Status Projection::RefuseRagged() const {
+  for (const size_t index : fields_) {
+    if (!schema_->fields()[index].ragged) continue;
+    return Error(Reason::kBadRequest, "key ", KeyName(schema_->fields()[index].key),
+                 " is ragged, which needs a client of version 0.2 or later, or accepts_ragged in "
+                 "the request; `keys` can leave it out");
+  }
+  return absl::OkStatus();
+}
+
 TensorDict Projection::Assemble(std::vector<Tensor> columns, const Shape& leading) const {
   TensorDict records = structure_.MapLeading(0, leading, [](const Tensor& leaf) { return leaf; });
   for (size_t i = 0; i < fields_.size(); ++i) {
     const Field& field = schema_->fields()[fields_[i]];
+    // Only a forged data folder has elements that are not whole rows.
+    if (field.ragged) columns[i] = columns[i].AsRagged(*field.ragged).value_or(columns[i]);
     const bool is_compressed = columns[i].dtype() != field.dtype;
     RR_CHECK(
         records

@@ -20,6 +20,9 @@ class Projection {
   // Refuses a reply of this many records if it is past a limit.
   absl::Status CheckSize(int64_t records) const;
 
+  // For a caller that would take a ragged key for bytes.
+  absl::Status RefuseRagged() const;
+
   // Puts one column for each field into a TensorDict, with `leading` in place of their rows.
   TensorDict Assemble(std::vector<Tensor> columns, const Shape& leading) const;
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "common/base/limits.h"
+#include "common/tensor/ragged.h"
 #include "common/wire/codec.h"
 #include "common/wire/compression.h"
 #include "server/schema/options.h"
@@ -18,7 +19,7 @@ uint64_t Fingerprint(const Schema& schema) {
   std::string text;
   for (const size_t index : schema.FieldsAt({})) {
     const Field& field = schema.fields()[index];
-    absl::StrAppend(&text, KeyName(field.key), TypeName(field.dtype, field.shape));
+    absl::StrAppend(&text, KeyName(field.key), field.Type());
   }
   return XXH3_64bits(text.data(), text.size()) | 1;
 }
@@ -35,6 +36,44 @@ absl::StatusOr<Schema> WithoutKeysOf(const std::vector<Field>& optional, const S
 absl::Status CannotCompress(const Key& key) {
   return Error(Reason::kSchemaMismatch, "compression: key ", KeyName(key),
                " must be several numbers, and no boundary or mark");
+}
+
+bool Names(const google::protobuf::RepeatedPtrField<v1::Key>& keys, const Key& key) {
+  return std::ranges::find(keys, key, DecodeKey) != keys.end();
+}
+
+absl::StatusOr<Tensor> DefaultValue(const v1::TableOptions::Default& entry,
+                                    const v1::TableOptions& options) {
+  RR_ASSIGN_OR_RETURN(const Tensor value, ValueOf(entry));
+  const Key key = DecodeKey(entry.key());
+  if (!Names(options.ragged(), key)) return value;
+  absl::StatusOr<Tensor> packed = PackRagged({&value, 1}, {});
+  return packed.ok() ? packed : WithContext(packed.status(), "defaults: key " + KeyName(key));
+}
+
+absl::Status CheckRaggedAndJson(const Schema& schema, const v1::TableOptions& options) {
+  for (const v1::Key& key : options.ragged()) {
+    RR_ASSIGN_OR_RETURN(const size_t index, RequireKey(schema, "ragged", key));
+    if (const Field& field = schema.fields()[index]; !field.ragged) {
+      return Error(Reason::kSchemaMismatch, "key ", KeyName(field.key),
+                   " is ragged by the table's options, but ", field.Type(),
+                   " in its records; clients before version 0.2 cannot write ragged keys");
+    }
+  }
+  for (const Field& field : schema.fields()) {
+    if (!field.ragged || Names(options.ragged(), field.key)) continue;
+    return Error(Reason::kSchemaMismatch, "key ", KeyName(field.key), " is ", field.Type(),
+                 ", so the option ragged must name it");
+  }
+  for (const v1::Key& key : options.json()) {
+    RR_ASSIGN_OR_RETURN(const size_t index, RequireKey(schema, "json", key));
+    if (const Field& field = schema.fields()[index];
+        field.dtype != DType::kJson || !field.shape.empty()) {
+      return Error(Reason::kSchemaMismatch, "json: key ", KeyName(field.key),
+                   " must be one JSON document, not ", field.Type());
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::Status ChooseGroups(const v1::TableOptions& options, TableSchema& schema) {
@@ -56,7 +95,8 @@ absl::Status ChooseCodecs(const v1::TableOptions& options, TableSchema& schema) 
     RR_ASSIGN_OR_RETURN(const size_t index,
                         RequireKey(schema.declared, "compression", compression.key()));
     const Field& field = schema.declared.fields()[index];
-    if (IsText(field.dtype) || field.elements() <= 1) return CannotCompress(field.key);
+    if (!field.ragged && (IsText(field.dtype) || field.elements() <= 1))
+      return CannotCompress(field.key);
     const FrameGroup* group = schema.GroupOf(index);
     v1::Codec& codec =
         group != nullptr ? schema.shared[group - schema.shared.data()].codec : schema.codecs[index];
@@ -72,7 +112,8 @@ absl::Status ChooseCodecs(const v1::TableOptions& options, TableSchema& schema) 
 absl::StatusOr<Schema> StoredFields(const TableSchema& schema) {
   std::vector<Field> fields = schema.declared.fields();
   for (size_t i = 0; i < fields.size(); ++i) {
-    if (schema.codecs[i] != v1::CODEC_UNSPECIFIED) fields[i] = {fields[i].key, DType::kBytes, {}};
+    if (schema.codecs[i] != v1::CODEC_UNSPECIFIED || fields[i].ragged)
+      fields[i] = {fields[i].key, DType::kBytes, {}};
   }
   for (const FrameGroup& group : schema.shared) {
     fields[group.field] = {fields[group.field].key, DType::kBytes, {}};
@@ -96,8 +137,8 @@ absl::StatusOr<std::shared_ptr<const TableSchema>> TableSchema::Create(
   std::vector<Tensor> defaults;
   std::vector<Field> optional;
   for (const v1::TableOptions::Default& entry : options.defaults()) {
-    RR_ASSIGN_OR_RETURN(Tensor value, ValueOf(entry));
-    optional.push_back({DecodeKey(entry.key()), value.dtype(), value.shape()});
+    RR_ASSIGN_OR_RETURN(Tensor value, DefaultValue(entry, options));
+    optional.push_back({DecodeKey(entry.key()), value.dtype(), value.shape(), value.ragged_type()});
     defaults.push_back(std::move(value));
   }
   RR_ASSIGN_OR_RETURN(Schema required, WithoutKeysOf(optional, offered));
@@ -112,6 +153,7 @@ absl::StatusOr<std::shared_ptr<const TableSchema>> TableSchema::Create(
                      .stored = *declared,
                      .defaults = std::move(defaults),
                      .fingerprint = Fingerprint(*declared)};
+  RR_RETURN_IF_ERROR(CheckRaggedAndJson(schema.declared, options));
   RR_RETURN_IF_ERROR(ChooseGroups(options, schema));
   RR_RETURN_IF_ERROR(ChooseCodecs(options, schema));
   RR_ASSIGN_OR_RETURN(schema.stored, StoredFields(schema));
@@ -173,14 +215,20 @@ std::vector<Tensor> TableSchema::Compress(std::vector<Tensor> columns) const {
 }
 
 Tensor TableSchema::Compress(size_t field, Tensor column) const {
-  return codecs[field] == v1::CODEC_UNSPECIFIED ? std::move(column)
-                                                : CompressRows(column, codecs[field]);
+  if (codecs[field] == v1::CODEC_UNSPECIFIED) return column;
+  return (declared.fields()[field].ragged ? CompressElements : CompressRows)(column, codecs[field]);
 }
 
 absl::StatusOr<Tensor> TableSchema::Decompress(size_t field, Tensor column) const {
   if (codecs[field] == v1::CODEC_UNSPECIFIED) return column;
+  if (declared.fields()[field].ragged) return DecompressElements(column, codecs[field]);
   return DecompressRows(column, codecs[field], declared.fields()[field].dtype,
                         declared.fields()[field].shape);
+}
+
+bool TableSchema::MaySendCompressed(size_t field, std::span<const int> accepted_codecs) const {
+  return codecs[field] != v1::CODEC_UNSPECIFIED && !declared.fields()[field].ragged &&
+         std::ranges::count(accepted_codecs, codecs[field]) > 0;
 }
 
 size_t TableSchema::WorkFor(size_t bytes, int64_t records) const {

@@ -46,6 +46,8 @@ struct TableSchema {
   Tensor Compress(size_t field, Tensor column) const;
   absl::StatusOr<Tensor> Decompress(size_t field, Tensor column) const;
 
+  bool MaySendCompressed(size_t field, std::span<const int> accepted_codecs) const;
+
   // As WorkOfCopying, for bytes that may also have to be compressed or expanded.
   size_t WorkFor(size_t bytes, int64_t records) const;
 
@@ -53,8 +55,8 @@ struct TableSchema {
   Schema required;
   // Those, and then the ones with defaults.
   Schema declared;
-  // The same fields, but one that is compressed is a single element of bytes. So is the first of a
-  // group in `shared`, whose twin then has no bytes.
+  // The same fields, but one that is compressed or ragged is a single element of bytes. So is the
+  // first of a group in `shared`, whose twin then has no bytes.
   Schema stored;
   // Of whole values. A group in `shared` has its own.
   std::vector<v1::Codec> codecs;

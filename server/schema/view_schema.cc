@@ -92,13 +92,15 @@ absl::StatusOr<ViewSchema::Marks> FindMarks(const Schema& sampled,
   return marks;
 }
 
-absl::StatusOr<size_t> FindPriority(const Schema& schema, const v1::TableOptions& options) {
-  RR_ASSIGN_OR_RETURN(const size_t index,
-                      RequireKey(schema, "priority_key", options.priority_key()));
+// Nothing if the option is not given.
+absl::StatusOr<std::optional<size_t>> FindOneNumber(const Schema& schema, const char* option,
+                                                    const v1::Key& key) {
+  if (key.path().empty()) return std::nullopt;
+  RR_ASSIGN_OR_RETURN(const size_t index, RequireKey(schema, option, key));
   const Field& field = schema.fields()[index];
   if (IsOneNumber(field)) return index;
-  return Error(Reason::kSchemaMismatch, "priority_key: key ", KeyName(field.key),
-               " must be one real number, not ", TypeName(field.dtype, field.shape));
+  return Error(Reason::kSchemaMismatch, option, ": key ", KeyName(field.key),
+               " must be one real number, not ", field.Type());
 }
 
 }  // namespace
@@ -140,17 +142,18 @@ absl::StatusOr<ViewSchema> ViewSchema::Create(std::shared_ptr<const TableSchema>
                                               const v1::TableOptions& options) {
   const Schema& declared = table->declared;
   RR_ASSIGN_OR_RETURN(BoundaryColumns boundaries, FindBoundaries(*table, options));
-  std::optional<size_t> priority;
-  if (options.has_priority_key()) {
-    RR_ASSIGN_OR_RETURN(priority, FindPriority(declared, options));
-  }
+  RR_ASSIGN_OR_RETURN(const auto priority,
+                      FindOneNumber(declared, "priority_key", options.priority_key()));
+  RR_ASSIGN_OR_RETURN(const auto version,
+                      FindOneNumber(declared, "version_key", options.version_key()));
   RR_ASSIGN_OR_RETURN(Schema sampled, AddMarks(declared, options));
   RR_ASSIGN_OR_RETURN(const Marks marks, FindMarks(sampled, options));
   for (const std::optional<size_t> mark : {marks.truncated, marks.done, marks.init, marks.mask}) {
     const auto stored = mark ? declared.IndexOf(sampled.fields()[*mark].key) : std::nullopt;
     if (stored) RR_RETURN_IF_ERROR(table->CheckIsPlain(*stored));
   }
-  return ViewSchema{std::move(table), std::move(sampled), marks, std::move(boundaries), priority};
+  return ViewSchema{std::move(table),      std::move(sampled), marks,
+                    std::move(boundaries), priority,           version};
 }
 
 }  // namespace replayring

@@ -38,6 +38,7 @@ struct ViewSchema {
   // Indexes into the table's fields.
   BoundaryColumns boundaries;
   std::optional<size_t> priority;
+  std::optional<size_t> version;
 };
 
 }  // namespace replayring

@@ -153,7 +153,10 @@ Attempt<Answer> Serve(const v1::SampleRequest& request, CallContext& context) {
                        .fresh = !request.has_fresh() || request.fresh(),
                        .view = request.view(),
                        .spare_padding = request.spare_padding(),
-                       .packed_slices = request.packed_slices()};
+                       .packed_slices = request.packed_slices(),
+                       .accepts_ragged = request.accepts_ragged(),
+                       .accepts_lease = request.accepts_lease()};
+  if (request.has_min_version()) sample.min_version = request.min_version();
   if (request.has_at_least()) sample.at_least = request.at_least();
   if (request.has_epoch()) sample.epoch = request.epoch();
   if (request.has_n_step()) sample.n_step = DecodeNStep(request.n_step());
@@ -218,7 +221,8 @@ Attempt<Answer> Serve(const v1::ReadRequest& request, CallContext& context) {
       .priorities = request.priorities(),
       .accepted_codecs = {request.accepted_codecs().begin(), request.accepted_codecs().end()},
       .view = request.view(),
-      .positions_only = request.positions_only()};
+      .positions_only = request.positions_only(),
+      .accepts_ragged = request.accepts_ragged()};
   if (request.has_start()) read.start = request.start();
   if (request.has_stop()) read.stop = request.stop();
   RR_ASSIGN_OR_RETURN(read.keys, DecodeKeys(request.keys()));

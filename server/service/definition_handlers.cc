@@ -1,11 +1,13 @@
 // The RPCs that create and alter tables and views.
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <utility>
 
 #include "common/wire/codec.h"
 #include "common/wire/envelope.h"
+#include "server/persistence/persistence.h"
 #include "server/schema/edits.h"
 #include "server/service/handlers.h"
 #include "server/table/changing.h"
@@ -21,12 +23,20 @@ Reply DescribeInReply(Table& table, uint64_t event) {
 }
 
 template <typename Response>
-WaitingCall CallToChange(const std::shared_ptr<Table>& table, TableChange::Request request) {
+WaitingCall CallToChange(const CallContext& context, const std::shared_ptr<Table>& table,
+                         TableChange::Request request) {
   // The change may still need the table while it is destroyed.
   const std::shared_ptr<TableChange> change(new TableChange(*table, std::move(request)),
                                             [table](const TableChange* ended) { delete ended; });
-  auto attempt = [table, change](const Caller& caller) -> Attempt<Reply> {
+  auto attempt = [table, change, persistence = context.daemon.persistence,
+                  defined = table->defined()](const Caller& caller) -> Attempt<Reply> {
     RR_ASSIGN_OR_WAIT(const uint64_t event, change->Run(caller));
+    // Recovery cuts the units of a view that only the log has from the oldest record that is left,
+    // and they might then not be those that were acknowledged.
+    const auto definition = table->definition();
+    if (persistence != nullptr && event > defined && table->Stats().size() > 0 &&
+        std::ranges::any_of(definition->saved.views(), &disk::Definition::View::is_queue))
+      persistence->RequestCheckpoint();
     return DescribeInReply<Response>(*table, event);
   };
   return {std::move(attempt), std::bind_front(&Table::Unpark, table)};
@@ -41,7 +51,7 @@ Attempt<Answer> Serve(const v1::CreateTableRequest& request, CallContext& contex
     v1::CreateTableRequest only_views = request;
     only_views.clear_created_with();
     return CallToChange<v1::CreateTableResponse>(
-        table,
+        context, table,
         {.edit = [request](disk::Definition& saved) { return FollowCopy(saved, request); },
          .edit_without_evicting =
              [only_views](disk::Definition& saved) { return FollowCopy(saved, only_views); }});
@@ -62,14 +72,14 @@ Attempt<Answer> Serve(const v1::CreateViewRequest& request, CallContext& context
   const auto edit = [request](disk::Definition& saved) {
     return AddView(saved, request.view(), request.options());
   };
-  return CallToChange<v1::CreateViewResponse>(table,
+  return CallToChange<v1::CreateViewResponse>(context, table,
                                               {.edit = edit, .check_only = request.check_only()});
 }
 
 Attempt<Answer> Serve(const v1::DropViewRequest& request, CallContext& context) {
   RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
   return CallToChange<v1::DropViewResponse>(
-      table,
+      context, table,
       {[view = request.view()](disk::Definition& saved) { return RemoveView(saved, view); }});
 }
 
@@ -81,7 +91,8 @@ Attempt<Answer> Serve(const v1::AlterRequest& request, CallContext& context) {
     return AlterView(saved, request.view(), request.options(),
                      {request.changed().begin(), request.changed().end()});
   };
-  return CallToChange<v1::AlterResponse>(table, {edit, request.evict(), request.check_only()});
+  return CallToChange<v1::AlterResponse>(context, table,
+                                         {edit, request.evict(), request.check_only()});
 }
 
 }  // namespace replayring

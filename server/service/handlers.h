@@ -51,6 +51,9 @@ Attempt<Answer> Serve(const v1::ReadRequest& request, CallContext& context);
 Attempt<Answer> Serve(const v1::ListEpisodesRequest& request, CallContext& context);
 Attempt<Answer> Serve(const v1::UpdateRequest& request, CallContext& context);
 Attempt<Answer> Serve(const v1::UpdatePrioritiesRequest& request, CallContext& context);
+Attempt<Answer> Serve(const v1::AcknowledgeRequest& request, CallContext& context);
+Attempt<Answer> Serve(const v1::RenewRequest& request, CallContext& context);
+Attempt<Answer> Serve(const v1::ReleaseRequest& request, CallContext& context);
 Attempt<Answer> Serve(const v1::PublishRequest& request, CallContext& context);
 Attempt<Answer> Serve(const v1::FetchRequest& request, CallContext& context);
 

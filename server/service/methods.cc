@@ -24,8 +24,8 @@ absl::Status CheckScope(const Grant& grant, const Request& request) {
   }
 }
 
-// The calls that show a lack of memory, or end it. Others are refused while replies that nobody
-// reads have filled the limit.
+// The calls that show a lack of memory, or end it, and the one that keeps leases open. Others are
+// refused while replies that nobody reads have filled the limit.
 template <typename Request>
 constexpr bool MustAlwaysAnswer() {
   return std::is_same_v<Request, v1::StatsRequest> ||
@@ -33,7 +33,8 @@ constexpr bool MustAlwaysAnswer() {
          std::is_same_v<Request, v1::ClearTableRequest> ||
          std::is_same_v<Request, v1::DropTableRequest> ||
          std::is_same_v<Request, v1::DropViewRequest> ||
-         std::is_same_v<Request, v1::DropStreamRequest>;
+         std::is_same_v<Request, v1::DropStreamRequest> ||
+         std::is_same_v<Request, v1::RenewRequest>;
 }
 
 template <typename Request>
@@ -78,6 +79,9 @@ constexpr UnaryMethod kMethods[] = {
     {"DescribeShard", Role::kActor, ParseAndServe<v1::DescribeShardRequest>},
     {"DrainShard", Role::kAdmin, ParseAndServe<v1::DrainShardRequest>},
     {"Locate", Role::kActor, ParseAndServe<v1::LocateRequest>},
+    {"Acknowledge", Role::kLearner, ParseAndServe<v1::AcknowledgeRequest>},
+    {"Renew", Role::kLearner, ParseAndServe<v1::RenewRequest>},
+    {"Release", Role::kLearner, ParseAndServe<v1::ReleaseRequest>},
 };
 
 }  // namespace

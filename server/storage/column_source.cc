@@ -33,6 +33,13 @@ ColumnSource::ColumnSource(Tensor tensor)
   }
 }
 
+Rope ColumnSource::BytesOf(int64_t first, int64_t count) const {
+  Rope bytes = tensor_.bytes().Slice(first * row_bytes_, count * row_bytes_);
+  if (!text_offsets_.empty())
+    bytes.Append(tensor_.bytes().Slice(text_offsets_[first], TextBytes(first, count)));
+  return bytes;
+}
+
 void ColumnSource::CopyRows(int64_t first, int64_t count, char* out, DeferredCopies& copies) const {
   copies.Add(tensor_.bytes(), first * row_bytes_, count * row_bytes_, out);
   if (text_offsets_.empty()) return;

@@ -45,6 +45,8 @@ class ColumnSource {
     return text_offsets_.empty() ? 0 : text_offsets_[first + count] - text_offsets_[first];
   }
 
+  // Those of a tensor of only these rows.
+  Rope BytesOf(int64_t first, int64_t count) const;
   // A row of text is copied as its lengths and then its texts, so `count` must be 1 for text.
   void CopyRows(int64_t first, int64_t count, char* out, DeferredCopies& copies) const;
 

@@ -53,7 +53,9 @@ absl::StatusOr<BatchPlan> BatchPlan::Create(std::shared_ptr<const ViewDefinition
       Projection projection,
       returns ? Projection::Create(returns->sampled, ReturnPlan::WithAddedKeys(request.keys))
               : Projection::Create(schema.sampled, request.keys));
+  if (!request.accepts_ragged) RR_RETURN_IF_ERROR(projection.RefuseRagged());
   BatchPlan plan(std::move(view), std::move(projection));
+  plan.accepts_ragged_ = request.accepts_ragged;
   plan.returns_ = std::move(returns);
   plan.is_filled_ = request.pad_value && plan.padded();
   plan.keys_ = request.keys;
@@ -71,8 +73,8 @@ absl::StatusOr<BatchPlan> BatchPlan::Create(std::shared_ptr<const ViewDefinition
       codec = schema.table->codecs[*stored];
     }
     const bool is_compressed = codec != v1::CODEC_UNSPECIFIED;
-    if (is_compressed && !plan.is_filled_ &&
-        std::ranges::count(request.accepted_codecs, codec) > 0) {
+    if (stored && !plan.is_filled_ &&
+        schema.table->MaySendCompressed(*stored, request.accepted_codecs)) {
       plan.compressed_[field.key] = DescribeCompressed(field, codec);
     } else {
       plan.outputs_.push_back({field.bytes(), is_compressed, stored.has_value(), plan.IsMark(index),
@@ -93,7 +95,7 @@ absl::StatusOr<BatchPlan> BatchPlan::Create(std::shared_ptr<const ViewDefinition
 bool BatchPlan::Serves(const SampleRequest& request) const {
   return !is_filled_ && !request.pad_value && request.keys == keys_ &&
          request.accepted_codecs == accepted_codecs_ && request.is_copied == is_copied_ &&
-         request.spare_padding == spare_padding_ &&
+         request.spare_padding == spare_padding_ && request.accepts_ragged == accepts_ragged_ &&
          (returns_ ? request.n_step == returns_->request : !request.n_step);
 }
 
@@ -195,7 +197,7 @@ bool BatchPlan::IsMark(size_t field) const {
 }
 
 bool BatchPlan::TakesPadValue(size_t field) const {
-  const auto& [key, dtype, shape] = schema().sampled.fields()[field];
+  const auto& [key, dtype, shape, ragged] = schema().sampled.fields()[field];
   const std::optional<size_t> stored = table_schema()->stored.IndexOf(key);
   const bool is_mark = IsMark(field) || field == schema().marks.terminated;
   const bool is_id = key == Key{"collector", "traj_ids"} || key == Key{"episode"};

@@ -36,6 +36,9 @@ struct SampleRequest {
   bool spare_padding = false;
   bool packed_slices = false;
   std::optional<NStep> n_step;
+  bool accepts_ragged = true;
+  bool accepts_lease = true;
+  std::optional<double> min_version;
   // That memory, while this attempt has it. The batch's tensors may point into it.
   std::span<char> lent;
 };
@@ -139,6 +142,7 @@ class BatchPlan {
   bool is_filled_ = false;
   bool is_copied_ = false;
   bool spare_padding_ = false;
+  bool accepts_ragged_ = false;
   // For each field that takes the pad value, that value in its dtype.
   TensorDict pad_values_;
   // Whether each leaf's size follows from the batch's shape.

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "common/base/limits.h"
+#include "server/table/leasing.h"
 
 namespace replayring {
 namespace {
@@ -130,13 +131,14 @@ absl::StatusOr<bool> BatchInProgress::ChooseAll(StepLock& lock, int64_t slices_p
   return true;
 }
 
-absl::StatusOr<bool> BatchInProgress::Fill(StepLock& lock, int64_t slices_per_step) {
+absl::StatusOr<bool> BatchInProgress::Fill(Table::Lock& lock, int64_t slices_per_step) {
   absl::StatusOr<bool> is_full = ChooseAll(lock, slices_per_step);
   if (!is_full.value_or(false)) {
     view_.PutBack(choice_);
     return is_full;
   }
   if (request_.fresh) view_.CountServed(choice_, records_);
+  if (view_.queue() != nullptr) Deliver(lock, view_, choice_.slices, slices_);
   if (request_.max_fresh) offer_ = table_.Offer(view_);
   if (const Epoch* epoch = view_.sampler().epoch()) {
     slices_.set_epoch(choice_.epoch);

@@ -9,6 +9,7 @@
 #include "server/records/record_reader.h"
 #include "server/runtime/step_lock.h"
 #include "server/table/batch.h"
+#include "server/table/table.h"
 #include "server/table/table_state.h"
 
 namespace replayring {
@@ -22,7 +23,7 @@ class BatchInProgress {
 
   // Chooses the slices and pins their records, and lets others in after each step. Returns false if
   // the view ran out of slices meanwhile. Then, and after an error, nothing has been consumed.
-  absl::StatusOr<bool> Fill(StepLock& lock, int64_t slices_per_step);
+  absl::StatusOr<bool> Fill(Table::Lock& lock, int64_t slices_per_step);
   // It needs no lock.
   absl::StatusOr<Batch> Build() &&;
 

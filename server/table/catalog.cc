@@ -106,8 +106,8 @@ absl::StatusOr<std::shared_ptr<Table>> Catalog::CreateLocked(const std::string& 
   if (tables_.size() >= kMaxTables) {
     return Error(Reason::kTooMany, "the daemon has ", kMaxTables, " tables, which is the limit");
   }
-  if (schema)
-    RR_RETURN_IF_ERROR(Definition::Create(FirstDefinition(normalized), &*schema).status());
+  RR_RETURN_IF_ERROR(
+      Definition::Create(FirstDefinition(normalized), schema ? &*schema : nullptr).status());
   uint64_t id = 0;
   if (Journal* journal = environment_.journal) {
     RR_RETURN_IF_ERROR(journal->AdmitChange());

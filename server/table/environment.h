@@ -25,6 +25,10 @@ struct Environment {
   uint32_t shard_index = 0;
   // Whether tables note when records arrive, to tell how old the sampled ones are.
   bool tracks_ages = false;
+  // For leases, since setting the time must not end them.
+  std::function<int64_t()> steady_micros = now_micros;
+  // Has ExpireLeases called for a table after this many microseconds. It may be null.
+  std::function<void(const std::string& table, int64_t micros)> set_alarm = nullptr;
 };
 
 // For a new table, or after a crash: no handle from before matches the ids that follow it. One bit

@@ -25,7 +25,7 @@ absl::Status BuildRecords(const TableSchema& schema, const Projection& projectio
     if (group != nullptr && !FrameGather::CopiesNothing(*group))
       copied_bytes += rows * field.bytes();
     if (codec == v1::CODEC_UNSPECIFIED) continue;
-    if (std::ranges::count(request.accepted_codecs, codec) > 0) {
+    if (schema.MaySendCompressed(projection.fields()[i], request.accepted_codecs)) {
       result.compressed[field.key] = DescribeCompressed(field, codec);
     } else {
       to_expand.push_back(i);
@@ -48,6 +48,8 @@ Attempt<ReadResult> ReadStream(Table& table, const ReadRequest& request, const C
   std::optional<Projection> projection;
   if (schema != nullptr) {
     RR_ASSIGN_OR_RETURN(projection, Projection::Create(schema->declared, request.keys));
+    if (!request.accepts_ragged && !request.positions_only)
+      RR_RETURN_IF_ERROR(projection->RefuseRagged());
   }
   ReadResult result{TensorDict({0})};
   std::optional<RecordReader> reader;

@@ -19,6 +19,7 @@ struct ReadRequest {
   std::vector<int> accepted_codecs;
   std::string view;
   bool positions_only = false;
+  bool accepts_ragged = true;
 };
 
 struct ReadResult {

@@ -13,6 +13,7 @@
 #include "server/records/record_reader.h"
 #include "server/schema/options.h"
 #include "server/table/batch_in_progress.h"
+#include "server/table/leasing.h"
 
 namespace replayring {
 namespace {
@@ -43,6 +44,15 @@ absl::Status CheckRequest(const v1::TableOptions& options, const SampleRequest& 
   if (const uint64_t epoch = request.epoch.value_or(1); epoch < 1 || epoch > kMaxEpochNumber) {
     return Error(Reason::kBadRequest, "an epoch's number must be from 1 to ", kMaxEpochNumber,
                  ", but is ", epoch);
+  }
+  if (request.min_version && !options.has_version_key())
+    return Error(Reason::kBadRequest, "min_version needs a view with a version_key");
+  if (std::isnan(request.min_version.value_or(0)))
+    return Error(Reason::kBadRequest, "min_version must not be NaN");
+  if (options.has_lease() && !request.accepts_lease) {
+    return Error(Reason::kBadRequest,
+                 "batches have a lease and must be acknowledged, which needs a client of version "
+                 "0.2 or later, or accepts_lease in the request");
   }
   const double beta = request.priority_beta.value_or(0);
   if (!std::isfinite(beta) || beta < 0) {
@@ -117,6 +127,11 @@ Attempt<Batch> SampleBatch(Table& table, const SampleRequest& request, const Cal
       View* view = lock->views.Find(request.view);
       if (view == nullptr || view->definition() != definition) continue;
       view->last_plan() = plan;
+      if (view->queue() != nullptr) {
+        RR_ASSIGN_OR_RETURN(const bool is_ready,
+                            ReadyQueue(lock, *view, request.slices, request.min_version));
+        if (!is_ready) continue;
+      }
       // All shards begin an epoch together, also those that cannot serve yet.
       if (request.epoch && request.max_fresh) view->EnterEpoch(request.epoch);
       RR_ASSIGN_OR_WAIT(std::ignore, view->AdmitSample(NeedOf(request, /*takes=*/true), caller));
@@ -125,8 +140,9 @@ Attempt<Batch> SampleBatch(Table& table, const SampleRequest& request, const Cal
           has_steps && view->sampler().epoch() != nullptr ? std::span<char>() : request.lent;
       const absl::StatusOr<bool> filled =
           batch.emplace(request, plan, *lock, *view, lent)
-              .Fill(lock, has_steps ? static_cast<int64_t>(1 + StepLock::kStepCost / cost)
-                                    : request.slices);
+              .Fill(lock, has_steps && view->queue() == nullptr
+                              ? static_cast<int64_t>(1 + StepLock::kStepCost / cost)
+                              : request.slices);
       lock->views.WakeAdmitted(*view);
       RR_RETURN_IF_ERROR(filled.status());
       if (!*filled) continue;

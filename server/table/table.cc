@@ -24,18 +24,22 @@ std::optional<Rope> DescribeWrite(RecordStore& store, const StagedRows* rows,
   write.set_defaults(store.schema()->defaults.size());
   write.set_sequence(rows->chunk.sequence);
   write.set_imported(rows->chunk.imported);
-  write.set_rows(rows->chunk.rows());
+  write.set_is_partial(rows->chunk.is_partial);
+  const Range logged{rows->placements.front().first_row,
+                     rows->placements.back().first_row + rows->placements.back().count};
+  write.set_rows(logged.size());
   absl::flat_hash_map<const Stream*, int64_t> from_end;
   for (const Placement& placement : rows->placements) from_end[placement.stream] += placement.count;
   for (const auto& [stream, first_row, count] : rows->placements) {
     write.add_streams(stream->serial);
     write.add_positions(stream->ring.end() - from_end[stream]);
-    write.add_first_rows(first_row);
+    write.add_first_rows(first_row - logged.start);
     write.add_counts(count);
     from_end[stream] -= count;
   }
   Rope data;
-  for (const ColumnSource& source : rows->chunk.sources) data.Append(source.tensor().bytes());
+  for (const ColumnSource& source : rows->chunk.sources)
+    data.Append(source.BytesOf(logged.start, logged.size()));
   return data;
 }
 
@@ -47,7 +51,7 @@ absl::Status Table::Lock::AdmitChange() const {
   return journal != nullptr ? journal->AdmitChange() : absl::OkStatus();
 }
 
-uint64_t Table::Lock::Commit(disk::Event event, const StagedRows* rows) const {
+uint64_t Table::Lock::Commit(disk::Event event, const StagedRows* rows, Rope patch) const {
   TableState& state = *table_.state_;
   RR_CHECK(state.Apply(event, rows).ok());
   table_.forecast_.Update(state, event.has_drop_table());
@@ -59,8 +63,9 @@ uint64_t Table::Lock::Commit(disk::Event event, const StagedRows* rows) const {
   Journal* const journal = table_.environment_.journal;
   if (journal == nullptr) return 0;
   event.set_table(state.id);
-  std::optional<Rope> data =
-      event.has_write() ? DescribeWrite(state.store, rows, *event.mutable_write()) : Rope();
+  std::optional<Rope> data = event.has_write()
+                                 ? DescribeWrite(state.store, rows, *event.mutable_write())
+                                 : std::move(patch);
   const uint64_t number = data ? journal->Append(std::move(event), *std::move(data)) : 0;
   if (defines) table_.defined_ = number;
   return number;
@@ -152,6 +157,9 @@ v1::TableStats Table::Stats() {
     v1::TableStats& stats = is_default ? table : *table.add_views() = shared;
     stats.set_name(is_default ? name() : view->name());
     view->AddStats(stats);
+    if (stats.has_queue())
+      stats.mutable_queue()->set_blocked_writers(
+          lock->views.waiting_writes().CountBlocked(view->name()));
   }
   return table;
 }

@@ -15,7 +15,7 @@
 namespace replayring {
 
 // A TableState behind one lock. Thread-safe. The calls that move records have files of their own:
-// writing.h, sampling.h, reading.h and updating.h. So do changing.h and episodes.h.
+// writing.h, sampling.h, reading.h and updating.h. So do changing.h, episodes.h and leasing.h.
 //
 // A call that fails has changed nothing. One that returns a number is durable once the journal's
 // events up to that one are.
@@ -29,6 +29,7 @@ class Table {
     TableState& operator*() const { return *table_.state_; }
     TableState* operator->() const { return table_.state_.get(); }
 
+    const Environment& environment() const { return table_.environment_; }
     // Not OK once the table is dropped, or while the daemon does not serve.
     const absl::Status& retired() const { return table_.retired_; }
     // The same, and NO_ROOM if the journal takes no change.
@@ -47,7 +48,7 @@ class Table {
     }
 
     // Applies an event that has been checked, gives it to the journal, and returns its number.
-    uint64_t Commit(disk::Event event, const StagedRows* rows = nullptr) const;
+    uint64_t Commit(disk::Event event, const StagedRows* rows = nullptr, Rope patch = {}) const;
     // Evicts down to the table's limits, and logs the evictions that recovery would not repeat.
     uint64_t CommitEvictions() const;
     // The journal's number for its creation, its schema or its definition, whichever came last.

@@ -54,6 +54,7 @@ absl::Status TableState::Define(const disk::Definition& saved) {
 void TableState::ApplyWrite(const disk::Event::Write& write, const StagedRows* rows) {
   if (rows != nullptr) {
     store.Commit(rows->chunk, rows->placements);
+    views.FillQueues();
     int64_t records = 0;
     for (const Placement& placement : rows->placements) records += placement.count;
     for (const auto& view : views.all()) view->CountWritten(records, rows->is_paced);
@@ -64,6 +65,18 @@ void TableState::ApplyWrite(const disk::Event::Write& write, const StagedRows* r
       store.Evict(*stream,
                   std::clamp(write.evicted_before(i), stream->ring.oldest(), stream->ring.end()));
     }
+  }
+}
+
+// Its patch is not applied here. A call has done that, and recovery does it last.
+void TableState::ApplySettle(const disk::Event::Settle& settle) {
+  const View* view = views.Find(settle.view());
+  for (int i = 0; view != nullptr && view->queue() != nullptr && i < settle.streams_size(); ++i) {
+    const Stream* stream = store.streams().FindBySerial(settle.streams(i));
+    const Range unit{settle.positions(i), settle.positions(i) + settle.counts(i)};
+    const bool is_unit = view->options().episodes() || unit.size() == view->options().slice_len();
+    if (is_unit && stream != nullptr && unit.Within(stream->held()) == unit)
+      view->queue()->units.Settle({stream->slot, unit}, settle.state());
   }
 }
 
@@ -79,6 +92,9 @@ absl::Status TableState::Apply(const disk::Event& event, const StagedRows* rows)
       break;
     case disk::Event::kWrite:
       ApplyWrite(event.write(), rows);
+      break;
+    case disk::Event::kSettle:
+      ApplySettle(event.settle());
       break;
     case disk::Event::kClose:
       for (const uint64_t serial : event.close().streams()) {

@@ -80,6 +80,8 @@ class TableState {
   absl::Status Define(const disk::Definition& saved);
   void ApplyWrite(const disk::Event::Write& write, const StagedRows* rows);
 
+  void ApplySettle(const disk::Event::Settle& settle);
+
   uint64_t clears_ = 0;
 };
 

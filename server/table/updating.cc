@@ -67,12 +67,17 @@ std::optional<Outcomes> SetWeights(Table& table,
 
 }  // namespace
 
+absl::Status CheckPatchable(const Table::Lock& lock, const Patch& patch) {
+  RR_RETURN_IF_ERROR(CheckNoBoundaries(patch, *lock->definition()));
+  const auto& next = lock->views.next();
+  return next != nullptr ? CheckNoBoundaries(patch, *next) : absl::OkStatus();
+}
+
 Attempt<Outcomes> ApplyPatch(Table& table, const Patch& patch, const Caller& caller) {
   Table::Lock lock(table);
   RR_ASSIGN_OR_WAIT(const Turns::Turn turn, lock.TakeTurn(Turns::Kind::kExclusive, caller));
   RR_RETURN_IF_ERROR(lock.retired());
-  RR_RETURN_IF_ERROR(CheckNoBoundaries(patch, *lock->definition()));
-  if (const auto& next = lock->views.next()) RR_RETURN_IF_ERROR(CheckNoBoundaries(patch, *next));
+  RR_RETURN_IF_ERROR(CheckPatchable(lock, patch));
   RR_ASSIGN_OR_RETURN(Outcomes outcomes, patch.ApplyTo(lock->store, lock));
   // Longer values may have taken the table past that limit.
   if (lock->store.options().has_max_bytes()) lock.CommitEvictions();

@@ -1,6 +1,7 @@
 #include "server/table/view.h"
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 #include <sstream>
 #include <utility>
@@ -26,11 +27,13 @@ View::View(std::shared_ptr<const ViewDefinition> definition, RecordStore& store,
       environment_(environment),
       index_(definition_, store),
       pacer_(options()),
-      waiting_(index_.sampler(), pacer_, environment.now_micros, [this] { return MaxWindows(); }),
+      waiting_(index_.sampler(), queue_, pacer_, environment.now_micros,
+               [this] { return MaxWindows(); }),
       random_(SeedOf(options(), environment)) {}
 
 void View::OnReset(size_t slot, int64_t end) {
   index_.OnReset(slot, end);
+  if (queue_) queue_->units.Reset(slot);
   if (next_) next_->OnReset(slot, end);
 }
 
@@ -42,16 +45,19 @@ void View::OnAppend(size_t slot, const Chunk& chunk, int64_t first_row, int64_t 
 
 void View::OnGap(size_t slot) {
   index_.OnGap(slot);
+  ++gaps_;
   if (next_) next_->OnGap(slot);
 }
 
 void View::OnEvict(size_t slot, int64_t position) {
   index_.OnEvict(slot, position);
+  if (queue_) queue_->units.EvictBefore(slot, position);
   if (next_) next_->OnEvict(slot, position);
 }
 
 size_t View::index_bytes() const {
-  return index_.index_bytes() + (next_ ? next_->index_bytes() : 0);
+  return index_.index_bytes() + (next_ ? next_->index_bytes() : 0) +
+         (queue_ ? queue_->units.index_bytes() + queue_->leases.index_bytes() : 0);
 }
 
 void View::Prepare(const std::shared_ptr<const ViewDefinition>& next) {
@@ -72,7 +78,11 @@ void View::Redefine(std::shared_ptr<const ViewDefinition> next, OldIndexes& old)
       next->options.seed() != options().seed()) {
     random_.seed(SeedOf(next->options, environment_));
   }
+  if (queue_ && !CutAlike(*definition_, *next)) queue_->units.ForgetUnits();
   definition_ = std::move(next);
+  if (definition_->is_queue != (queue_ != nullptr))
+    queue_ = definition_->is_queue ? std::make_unique<Queue>(environment_.entropy()) : nullptr;
+  if (options().has_lease()) queue_->lease_micros = std::llround(options().lease() * 1e6);
   last_plan_ = nullptr;
   pacer_.Alter(options());
   if (next_) SwitchToNext(old);
@@ -90,10 +100,69 @@ void View::Settle(OldIndexes& old) {
 void View::Clear(OldIndexes& old) {
   pacer_.Restore({});
   fresh_served_ = fallback_served_ = 0;
+  if (queue_) {
+    queue_->units.ForgetUnits();
+    queue_->units.ForgetCounts();
+  }
   ViewIndex empty(definition_, store_);
   empty.StartOver(index_);
   old.push_back(std::exchange(index_, std::move(empty)));
   if (next_) old.push_back(std::exchange(*next_, ViewIndex(next_->shared_definition(), store_)));
+}
+
+void View::Follow(View* before) {
+  before_ = before;
+  if (queue_) queue_->units.Follow(before != nullptr ? &before->queue_->units : nullptr);
+}
+
+bool View::CutsUnits() const {
+  return index_.is_complete() && index_.Serves(*definition_) &&
+         (before_ == nullptr || before_->CutsUnits());
+}
+
+void View::FillQueue() {
+  if (sampler().fresh().size() == 0 || !CutsUnits()) return;
+  index_.sampler().TakeFresh([&](const Slice& unit, int64_t rank) {
+    // A follower gets its units from the view before it, apart from those which that one had served
+    // before it kept track of them.
+    const bool is_passed_on =
+        before_ != nullptr &&
+        (before_->queue_->units.Overlaps(unit) ||
+         unit.records.stop > before_->sampler().fresh().FirstUnserved(unit.slot));
+    if (!is_passed_on) queue_->units.Add(unit, rank);
+  });
+}
+
+int64_t View::FirstIncomplete(const Stream& stream) const {
+  if (before_ != nullptr) return before_->FirstIncomplete(stream);
+  const int64_t start = sampler().Incomplete(stream.slot).start;
+  return start >= stream.ring.oldest() ? start : stream.ring.end();
+}
+
+std::string View::DescribeBlocking() const {
+  const UnitQueue& units = queue_->units;
+  std::string text = absl::StrCat(
+      "view ", Quote(name()),
+      " to finish records that the write would evict: ", units.count(disk::UNIT_STATE_QUEUED),
+      " of its units are queued and ", units.count(disk::UNIT_STATE_LEASED), " leased");
+  if (before_ != nullptr)
+    absl::StrAppend(&text, ", and ", units.count(disk::UNIT_STATE_AWAITED), " wait for view ",
+                    Quote(before_->name()));
+  return text;
+}
+
+void View::ResumeLeases(bool was_clean) {
+  if (!queue_) return;
+  was_clean ? queue_->ReopenLeases(environment_.steady_micros() + queue_->lease_micros)
+            : queue_->ForgetLeases(environment_.entropy());
+}
+
+void View::Choose(int64_t count, int64_t max_fresh, double beta, Choice& choice) {
+  if (!queue_) return index_.sampler().Choose(count, max_fresh, beta, random_, choice);
+  queue_->units.VisitQueued([&](const Slice& unit) {
+    choice.slices.push_back(unit);
+    return ++choice.fresh < count;
+  });
 }
 
 std::string View::Place() const { return IsDefaultView(name()) ? "" : " in view " + Quote(name()); }
@@ -121,8 +190,15 @@ void View::Promise(int64_t windows, int64_t slices) {
 std::string View::DescribeLack(int64_t slices) const {
   const char* const units = options().episodes() ? "episodes" : "windows";
   if (options().fallback() == v1::FALLBACK_NONE) {
-    std::string lack = absl::StrCat(slices, " fresh ", units, Place(), "; ",
-                                    sampler().fresh().size(), " are queued");
+    std::string lack =
+        absl::StrCat(slices, " fresh ", units, Place(), "; ", waiting_.queued(), " are queued");
+    if (queue_ && queue_->leases.size() > 0)
+      absl::StrAppend(&lack, ", ", queue_->units.count(disk::UNIT_STATE_LEASED), " are leased");
+    if (before_ != nullptr)
+      absl::StrAppend(&lack, ", ", queue_->units.count(disk::UNIT_STATE_AWAITED), " wait for view ",
+                      Quote(before_->name()));
+    if (store_.definition()->blocks_writes)
+      lack += ". If the table cannot hold that many, ask for fewer with at_least";
     if (options().strict_length()) return lack;
     return absl::StrCat(lack, ". Only full windows of ", options().slice_len(),
                         " records are queued, even with strict_length=False; episodes=True queues "
@@ -147,7 +223,7 @@ Attempt<Done> View::AdmitSample(const SampleNeed& need, const Caller& caller) {
       return Waiting::For(DescribeLack(need.slices));
     case WaitingSamples::Obstacle::kEarlierCall:
       return Waiting::For("an earlier call", Place(), ", which needs more than the ",
-                          sampler().fresh().size(), " fresh windows that are queued");
+                          waiting_.queued(), " fresh windows that are queued");
     default:
       return Waiting::ForTurn();
   }
@@ -201,8 +277,9 @@ void View::AddStats(v1::TableStats& stats) const {
   stats.set_sampled(pacer_.counts().sampled);
   stats.set_fresh_served(fresh_served_);
   stats.set_fallback_served(fallback_served_);
-  stats.set_fresh_queued(sampler().fresh().size());
-  stats.set_fresh_dropped(sampler().fresh().dropped());
+  stats.set_fresh_queued(waiting_.queued());
+  stats.set_fresh_dropped(waiting_.dropped());
+  if (queue_) queue_->AddStats(*stats.mutable_queue());
   waiting_.AddStats(stats);
   if (const Epoch* epoch = sampler().epoch()) {
     stats.set_epoch(epoch->number());
@@ -211,7 +288,7 @@ void View::AddStats(v1::TableStats& stats) const {
 }
 
 void View::AddOffer(v1::Offer& offer) const {
-  offer.set_fresh_queued(sampler().fresh().size());
+  offer.set_fresh_queued(waiting_.queued());
   offer.set_fallback_weight(sampler().fallback_weight());
   if (sampler().priorities() != nullptr && sampler().has_fallback()) {
     offer.set_smallest_weight(sampler().priorities()->smallest_by_stream.smallest());
@@ -234,6 +311,19 @@ void View::Save(disk::Checkpoint::Table& table) const {
   table.set_fallback_served(fallback_served_);
   if (options().has_seed()) table.set_random((std::ostringstream() << random_).str());
   sampler().SaveTotals(table);
+  if (!queue_) return;
+  queue_->units.SaveTotals(*table.mutable_queue());
+  queue_->leases.Save(*table.mutable_queue());
+}
+
+void View::Save(size_t slot, disk::Checkpoint::Stream& saved) const {
+  sampler().Save(slot, saved);
+  if (queue_) queue_->units.Save(slot, saved);
+}
+
+absl::Status View::Restore(const Stream& stream, const disk::Checkpoint::Stream& saved) {
+  if (queue_) queue_->units.Restore(stream.slot, saved);
+  return index_.Restore(stream, saved);
 }
 
 void View::Restore(const disk::Checkpoint::Table& table) {
@@ -242,6 +332,9 @@ void View::Restore(const disk::Checkpoint::Table& table) {
   fallback_served_ = table.fallback_served();
   if (!table.random().empty()) std::istringstream(table.random()) >> random_;
   index_.sampler().RestoreTotals(table);
+  if (!queue_) return;
+  queue_->units.RestoreTotals(table.queue());
+  queue_->leases.Restore(table.queue());
 }
 
 }  // namespace replayring

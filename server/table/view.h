@@ -48,6 +48,19 @@ class View final : public RecordObserver {
   const StreamingSliceSampler& sampler() const { return index_.sampler(); }
   WaitingSamples& waiting() { return waiting_; }
 
+  // Null unless it keeps track of each unit. Its fresh queue then only cuts them.
+  Queue* queue() const { return queue_.get(); }
+  // For queues. `before` is the view in `after`, or null.
+  void Follow(View* before);
+  // Moves the units that have been cut into the queue. The view before it has done so already.
+  void FillQueue();
+  // Where the stream's next unit starts, unless it has lost a record.
+  int64_t FirstIncomplete(const Stream& stream) const;
+  // It rises whenever the queue needs fewer records.
+  uint64_t progress() const { return gaps_ + (queue_ ? queue_->units.progress() : 0); }
+  std::string DescribeBlocking() const;
+  // Once recovery is done. Leases outlast a clean stop.
+  void ResumeLeases(bool was_clean);
   // That of the last sample, which most of the next ones can use too. It may be null.
   std::shared_ptr<const BatchPlan>& last_plan() { return last_plan_; }
 
@@ -72,9 +85,8 @@ class View final : public RecordObserver {
 
   void EnterEpoch(std::optional<uint64_t> number);
   // As the sampler's. A choice ends with PutBack, or if it is served, with CountServed.
-  void Choose(int64_t count, int64_t max_fresh, double beta, Choice& choice) {
-    index_.sampler().Choose(count, max_fresh, beta, random_, choice);
-  }
+  // A queue's units are only looked at, and all in one call.
+  void Choose(int64_t count, int64_t max_fresh, double beta, Choice& choice);
   void PutBack(const Choice& choice) { index_.sampler().PutBack(choice); }
   void CountServed(const Choice& choice, int64_t records);
   // While a sample of `slices` lets other calls in, it keeps the windows that it has yet to take,
@@ -95,9 +107,11 @@ class View final : public RecordObserver {
   // Empty unless the environment tracks ages.
   const AgeHistogram& sampled_ages() const { return sampled_ages_; }
 
-  // Its part of a checkpoint, but for that of each stream, which its index has.
+  // Its part of a checkpoint, and of each stream there.
   void Save(disk::Checkpoint::Table& table) const;
   void Restore(const disk::Checkpoint::Table& table);
+  void Save(size_t slot, disk::Checkpoint::Stream& saved) const;
+  absl::Status Restore(const Stream& stream, const disk::Checkpoint::Stream& saved);
 
  private:
   // Such as ` in view "eval"`, and empty for the default one.
@@ -106,12 +120,17 @@ class View final : public RecordObserver {
   std::string DescribeLack(int64_t slices) const;
   void ObserveAges(const Choice& choice);
   void SwitchToNext(OldIndexes& old);
+  // In recovery, the index may be behind the definition.
+  bool CutsUnits() const;
 
   std::shared_ptr<const ViewDefinition> definition_;
   RecordStore& store_;
   const Environment& environment_;
   ViewIndex index_;
   std::optional<ViewIndex> next_;
+  std::unique_ptr<Queue> queue_;
+  View* before_ = nullptr;
+  uint64_t gaps_ = 0;
   Pacer pacer_;
   WaitingSamples waiting_;
   Random random_;

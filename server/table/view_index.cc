@@ -151,11 +151,7 @@ size_t ViewIndex::CatchUp(const ViewIndex* earlier) {
 }
 
 void ViewIndex::Succeed(ViewIndex& earlier) {
-  const v1::TableOptions& before = earlier.definition().options;
-  const v1::TableOptions& now = definition_->options;
-  sampler_.Succeed(earlier.sampler_, HasSameBoundaries(earlier.definition()) &&
-                                         SliceLength(before) == SliceLength(now) &&
-                                         before.episodes() == now.episodes());
+  sampler_.Succeed(earlier.sampler_, CutAlike(earlier.definition(), *definition_));
 }
 
 void ViewIndex::StartOver(const ViewIndex& earlier) {

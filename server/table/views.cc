@@ -73,12 +73,25 @@ absl::Status Views::Fault() const {
   for (const auto& view : views_) {
     if (const ViewIndex* next = view->next_index())
       fault.Update(InView(view->name(), next->fault()));
+    const auto next =
+        next_ != nullptr && view->queue() != nullptr ? next_->Find(view->name()) : nullptr;
+    if (next == nullptr || !view->queue()->units.has_unsettled() ||
+        (next->is_queue && CutAlike(*view->definition(), *next)))
+      continue;
+    fault.Update(
+        Error(Reason::kBadOptions, "view ", Quote(view->name()),
+              " has units that are not finished, so it can neither cut others nor get a fallback"));
   }
   return fault;
 }
 
 void Views::Redefine() {
   if (next_ != store_.definition()) CancelPreparation();
+  // The one before may be about to lose its queue.
+  for (View* view : std::exchange(queues_, {})) {
+    const auto next = store_.definition()->Find(view->name());
+    if (next == nullptr || !next->options.has_after()) view->Follow(nullptr);
+  }
   std::vector<std::unique_ptr<View>> before = std::exchange(views_, {});
   for (const auto& definition : store_.definition()->views) {
     std::unique_ptr<View> view = TakeOut(before, definition->name);
@@ -87,15 +100,38 @@ void Views::Redefine() {
       view->CountHeld();
     }
     view->Redefine(definition, discarded_.indexes);
+    if (definition->is_queue) queues_.push_back(view.get());
     views_.push_back(std::move(view));
   }
   next_ = nullptr;
+  std::ranges::stable_sort(queues_, {}, [](const View* view) { return view->definition()->depth; });
+  for (View* view : queues_) {
+    if (view->options().has_after()) view->Follow(Find(view->options().after()));
+  }
+  FillQueues();
   Discard(std::move(before));
 }
 
 void Views::Settle() {
   for (const auto& view : views_) view->Settle(discarded_.indexes);
+  FillQueues();
   store_.ChargeIndexes();
+}
+
+void Views::FillQueues() {
+  for (View* view : queues_) view->FillQueue();
+  if (!queues_.empty()) store_.ChargeIndexes();
+}
+
+uint64_t Views::QueueProgress() const {
+  uint64_t progress = 0;
+  for (const View* view : queues_) progress += view->progress();
+  return progress;
+}
+
+Waiting Views::Block(const View& view, const Caller& caller) {
+  writes_.Block(view.name(), QueueProgress(), caller.waiter);
+  return Waiting::For(view.DescribeBlocking());
 }
 
 void Views::Clear() {
@@ -112,13 +148,16 @@ const View* Views::FindHoldingBack() const {
 
 Attempt<Done> Views::AdmitWrite(const Caller& caller) {
   const View* holding_back = FindHoldingBack();
+  writes_.Unblock(caller.waiter.get());
   if (writes_.Admit(holding_back, caller.waiter)) return Done();
   return holding_back != nullptr ? Waiting::For(holding_back->DescribeWriteWait())
                                  : Waiting::ForTurn();
 }
 
 void Views::WakeAdmittedWrites() {
-  if (!writes_.empty()) writes_.WakeAdmitted(FindHoldingBack());
+  if (writes_.empty()) return;
+  writes_.WakeAdmitted(FindHoldingBack());
+  writes_.WakeBlocked(QueueProgress());
 }
 
 void Views::WakeAdmitted() {
@@ -148,7 +187,7 @@ void Views::Save(disk::Checkpoint::Table& table) const {
     views_[i]->Save(i == 0 ? table : *table.add_views());
     for (disk::Checkpoint::Stream& saved : *table.mutable_streams()) {
       const size_t slot = store_.streams().FindBySerial(saved.serial())->slot;
-      views_[i]->sampler().Save(slot, i == 0 ? saved : *saved.add_views());
+      views_[i]->Save(slot, i == 0 ? saved : *saved.add_views());
     }
   }
 }
@@ -158,7 +197,7 @@ absl::Status Views::Restore(const disk::Checkpoint::Table& table) {
     views_[i]->Restore(i == 0 ? table : table.views(i - 1));
     for (const disk::Checkpoint::Stream& saved : table.streams()) {
       const Stream& stream = *store_.streams().FindBySerial(saved.serial());
-      RR_RETURN_IF_ERROR(views_[i]->index().Restore(stream, i == 0 ? saved : saved.views(i - 1)));
+      RR_RETURN_IF_ERROR(views_[i]->Restore(stream, i == 0 ? saved : saved.views(i - 1)));
     }
   }
   store_.ChargeIndexes();

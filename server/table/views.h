@@ -34,7 +34,7 @@ class Views {
   const std::shared_ptr<const Definition>& next() const { return next_; }
   // Null if all are built.
   View* FindUnbuilt() const;
-  // Not OK if the records do not suit an index that has been prepared.
+  // Not OK if the records do not suit an index that has been prepared, or a queue would lose units.
   absl::Status Fault() const;
   // Follows the store's definition.
   void Redefine();
@@ -43,6 +43,10 @@ class Views {
   void Clear();
   Discarded TakeDiscarded() { return std::exchange(discarded_, {}); }
 
+  // Call it after records have come.
+  void FillQueues();
+  // Parks a write for which this queue has left no room.
+  Waiting Block(const View& view, const Caller& caller);
   // A write waits for every paced view.
   Attempt<Done> AdmitWrite(const Caller& caller);
   WaitingWrites& waiting_writes() { return writes_; }
@@ -61,10 +65,13 @@ class Views {
   void Discard(std::vector<std::unique_ptr<View>> views);
   const View* FindHoldingBack() const;
   void WakeAdmittedWrites();
+  uint64_t QueueProgress() const;
 
   RecordStore& store_;
   const Environment& environment_;
   std::vector<std::unique_ptr<View>> views_;
+  // Those that are queues, each after the one that it follows.
+  std::vector<View*> queues_;
   std::shared_ptr<const Definition> next_;
   // Those that only `next_` has.
   std::vector<std::unique_ptr<View>> unpublished_;

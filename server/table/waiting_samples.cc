@@ -13,9 +13,8 @@ WaitingSamples::Obstacle WaitingSamples::ObstacleInView(const SampleNeed& need) 
 const WaitingSamples::SampleEntry* WaitingSamples::FirstInLine() const {
   for (const SampleEntry& entry : samples_.entries()) {
     const auto& [need, dropped_before, obstacle] = entry.need;
-    const bool may_never_be_served =
-        ObstacleInView(need) == Obstacle::kTooFewSlices &&
-        (need.slices > max_windows_() || sampler_.fresh().dropped() > dropped_before);
+    const bool may_never_be_served = ObstacleInView(need) == Obstacle::kTooFewSlices &&
+                                     (need.slices > max_windows_() || dropped() > dropped_before);
     if (need.fresh && need.takes && !may_never_be_served) return &entry;
   }
   return nullptr;
@@ -41,8 +40,7 @@ WaitingSamples::Obstacle WaitingSamples::Admit(const SampleNeed& need,
   } else {
     const auto parked = std::ranges::find(samples_.entries(), waiter, &SampleEntry::waiter);
     const bool is_new = parked == samples_.entries().end();
-    samples_.Park(waiter, {need, is_new ? sampler_.fresh().dropped() : parked->need.dropped_before,
-                           obstacle});
+    samples_.Park(waiter, {need, is_new ? dropped() : parked->need.dropped_before, obstacle});
   }
   time_.SetRunning(!samples_.empty());
   return obstacle;

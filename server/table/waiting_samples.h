@@ -10,6 +10,7 @@
 #include "server/runtime/wait_list.h"
 #include "server/sampling/pacer.h"
 #include "server/sampling/streaming_slice_sampler.h"
+#include "server/table/queue.h"
 #include "server/table/stopwatch.h"
 
 namespace replayring {
@@ -30,10 +31,15 @@ struct SampleNeed {
 // the table can hold, or during whose wait windows have been overwritten.
 class WaitingSamples {
  public:
-  // The first three must outlive it. `max_windows` gives the most that the table can hold now.
-  WaitingSamples(const StreamingSliceSampler& sampler, const Pacer& pacer,
-                 const std::function<int64_t()>& now_micros, std::function<int64_t()> max_windows)
-      : sampler_(sampler), pacer_(pacer), max_windows_(std::move(max_windows)), time_(now_micros) {}
+  // The first four must outlive it. `max_windows` gives the most that the table can hold now.
+  WaitingSamples(const StreamingSliceSampler& sampler, const std::unique_ptr<Queue>& queue,
+                 const Pacer& pacer, const std::function<int64_t()>& now_micros,
+                 std::function<int64_t()> max_windows)
+      : sampler_(sampler),
+        queue_(queue),
+        pacer_(pacer),
+        max_windows_(std::move(max_windows)),
+        time_(now_micros) {}
 
   enum class Obstacle : uint8_t {
     kNone,
@@ -51,7 +57,12 @@ class WaitingSamples {
   // Sets aside windows that an admitted sample has yet to take, or with a negative count frees
   // them.
   void Promise(int64_t windows) { promised_ += windows; }
-  int64_t unpromised() const { return sampler_.fresh().size() - promised_; }
+  int64_t unpromised() const { return queued() - promised_; }
+  // The view's fresh units, and those that it has lost.
+  int64_t queued() const { return sampler_.fresh().size() + CountInQueue(disk::UNIT_STATE_QUEUED); }
+  int64_t dropped() const {
+    return sampler_.fresh().dropped() + CountInQueue(disk::UNIT_STATE_DROPPED);
+  }
 
   // Call it after a change to the sampler or the pacer.
   void WakeAdmitted();
@@ -71,12 +82,16 @@ class WaitingSamples {
   };
   using SampleEntry = WaitList<ParkedSample>::Entry;
 
+  int64_t CountInQueue(disk::UnitState state) const {
+    return queue_ ? queue_->units.count(state) : 0;
+  }
   Obstacle ObstacleInView(const SampleNeed& need) const;
   // `first` is the first in line, or null.
   Obstacle ObstacleTo(const SampleNeed& need, const Waiter* waiter, const SampleEntry* first) const;
   const SampleEntry* FirstInLine() const;
 
   const StreamingSliceSampler& sampler_;
+  const std::unique_ptr<Queue>& queue_;
   const Pacer& pacer_;
   const std::function<int64_t()> max_windows_;
   WaitList<ParkedSample> samples_;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "server/records/frame_sharing.h"
+#include "server/table/room.h"
 
 namespace replayring {
 namespace {
@@ -39,17 +40,27 @@ Attempt<Done> AwaitPacingAndDisk(const Table& table, const Table::Lock& lock, co
   return journal != nullptr ? journal->AdmitRecords(chunk.bytes(), caller) : Done();
 }
 
-Attempt<Done> Stage(const Table& table, const Table::Lock& lock, const StagedRows& rows,
-                    const Caller& caller, DeferredCopies& copies) {
-  Attempt<Done> admitted = AwaitPacingAndDisk(table, lock, rows.chunk, caller);
+// Returns the rows that may be written now: all, or in a table that blocks, the first ones.
+Attempt<std::vector<Placement>> Admit(const Table& table, const Table::Lock& lock,
+                                      const Chunk& chunk, const std::vector<Placement>& placements,
+                                      const Caller& caller) {
+  RR_ASSIGN_OR_WAIT(std::ignore, AwaitPacingAndDisk(table, lock, chunk, caller));
+  if (!lock->definition()->blocks_writes) return placements;
+  return MakeRoom(lock, chunk, placements, caller);
+}
+
+Attempt<std::vector<Placement>> Stage(const Table& table, const Table::Lock& lock,
+                                      const Chunk& chunk, const std::vector<Placement>& placements,
+                                      const Caller& caller, DeferredCopies& copies) {
+  Attempt<std::vector<Placement>> admitted = Admit(table, lock, chunk, placements, caller);
   const Waiting* waiting = admitted.waiting();
   if (waiting != nullptr && waiting->kind == Waiting::Kind::kCondition) {
-    RR_RETURN_IF_ERROR(WithContext(lock->store.budget().AdmitWaitingWrite(rows.chunk.bytes()),
+    RR_RETURN_IF_ERROR(WithContext(lock->store.budget().AdmitWaitingWrite(chunk.bytes()),
                                    "the write cannot wait for " + waiting->what));
   }
-  if (admitted.is_done())
-    RR_RETURN_IF_ERROR(lock->store.Stage(rows.chunk, rows.placements, copies));
-  return admitted;
+  RR_ASSIGN_OR_WAIT(std::vector<Placement> rows, std::move(admitted));
+  RR_RETURN_IF_ERROR(lock->store.Stage(chunk, rows, copies));
+  return rows;
 }
 
 bool HasCurrentLinks(const RecordStore& store, const Chunk& chunk,
@@ -145,22 +156,31 @@ Attempt<uint64_t> WriteChunk(Table& table, const Ownership& ownership, Chunk& ch
     if (placements.empty()) return EventOfRepeat(lock->store, ownership, chunk);
 
     // Two calls write to one stream only when one resends, or with Insert.
-    const bool overlaps = std::ranges::any_of(placements, IsBeingWritten, &Placement::stream);
+    const bool must_be_alone = lock->definition()->blocks_writes ||
+                               std::ranges::any_of(placements, IsBeingWritten, &Placement::stream);
     RR_ASSIGN_OR_WAIT(
         const Turns::Turn turn,
-        lock.TakeTurn(overlaps ? Turns::Kind::kExclusive : Turns::Kind::kShared, caller));
-    const StagedRows rows{chunk, placements, /*is_paced=*/!chunk.imported};
+        lock.TakeTurn(must_be_alone ? Turns::Kind::kExclusive : Turns::Kind::kShared, caller));
     DeferredCopies copies;
-    if (Attempt<Done> staged = Stage(table, lock, rows, caller, copies); !staged.is_done()) {
+    Attempt<std::vector<Placement>> staged = Stage(table, lock, chunk, placements, caller, copies);
+    if (!staged.is_done()) {
       if (staged.waiting() == nullptr) lock.CountRefusedWrite();
       // It may have left its place in line.
       lock->views.WakeAdmitted();
       return std::move(staged).unfinished();
     }
+    const std::vector<Placement> rows = std::move(staged).value();
     if (!copies.empty()) lock.Unlocked([&] { copies.Run(); });
-    if (HasCurrentLinks(lock->store, chunk, placements)) return CommitRows(table, lock, rows);
-    // Meanwhile a stream has lost all of its records, or has got a gap.
-    lock->store.Abandon(placements);
+    if (!HasCurrentLinks(lock->store, chunk, placements)) {
+      // Meanwhile a stream has lost all of its records, or has got a gap.
+      lock->store.Abandon(rows);
+      continue;
+    }
+    chunk.is_partial =
+        rows.size() < placements.size() || rows.back().count < placements.back().count;
+    const uint64_t event = CommitRows(table, lock, {chunk, rows, /*is_paced=*/!chunk.imported});
+    if (!chunk.is_partial) return event;
+    chunk.stored_rows = rows.back().first_row + rows.back().count;
   }
 }
 
