@@ -178,7 +178,7 @@ def test_large_integers_in_a_list_are_not_rounded(make_table):
         ({"text": b"bytes"}, r"key 'text': expected string\[\], got bytes\[\]"),
         ({"text": "\ud800"}, "key 'text'.*Unicode"),
         ({("x",): np.zeros(2)}, "key 'x' appears twice"),
-        ({3: 1}, "must be a string"),
+        ({3.5: 1}, "must be a string"),
     ],
 )
 def test_a_refused_record_stores_nothing_and_the_writer_goes_on(make_table, change, message):

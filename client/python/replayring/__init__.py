@@ -20,6 +20,7 @@ from replayring._moved import register_old_paths as _register_old_paths
 from replayring._records.batch import Batch
 from replayring._records.handles import HANDLE
 from replayring._records.key_info import KeyInfo
+from replayring._records.ragged import Ragged
 from replayring._sample.prefetch import Batches
 from replayring._table import Table
 from replayring._transport.credentials import Tls
@@ -43,6 +44,7 @@ __all__ = [
     "LocalServer",
     "NotFound",
     "PermissionDenied",
+    "Ragged",
     "ResourceExhausted",
     "ShardInfo",
     "StreamInfo",

@@ -14,10 +14,12 @@ from replayring._cluster.placement import check_table, create_table, describe_ta
 from replayring._cluster.remote_table import RemoteTable
 from replayring._cluster.session import Session
 from replayring._cluster.shards import Need, ShardInfo, Shards, as_addresses
-from replayring._records.options import encode_options
+from replayring._records.like import shaped_like
+from replayring._records.options import encode_options, forms_of
 from replayring._records.parameters import encode_publish
 from replayring._records.schema import Schema, infer_schema, leading_shape
-from replayring._records.tree import flatten
+from replayring._records.sequence_types import TYPES, with_types
+from replayring._records.sequences import flatten_example
 from replayring._records.wire import open_reply, parse_reply
 from replayring._table import Table
 from replayring._transport.credentials import Credentials, Tls
@@ -169,7 +171,7 @@ class Client:
         self._shards.command("Checkpoint", b"", self._session.deadline(timeout), field)
 
     def publish(self, name: str, parameters: Any, timeout: float | None = None) -> int:
-        """Replaces a named TensorDict or nested dict, and returns its new, higher version."""
+        """Replaces a named TensorDict or pytree, and returns its new, higher version."""
         message = encode_publish(as_name("parameter name", name), parameters)
         reply = self._shards.call(0, "Publish", message, self._session.deadline(timeout))
         return parse_reply(pb.PublishResponse, reply).version
@@ -181,8 +183,14 @@ class Client:
         timeout: float | None = None,
         *,
         as_tensordict: bool = False,
+        like: Any = None,
     ) -> tuple[int, Any]:
-        """Returns the newest version and its parameters, waiting if there is none new enough."""
+        """Returns the newest version and its parameters, waiting if there is none new enough.
+
+        With `like`, a tree that has the same keys, they come in its types and on its devices.
+        """
+        if as_tensordict and like is not None:
+            raise InvalidArgument("fetch takes either as_tensordict or like, not both")
         request = pb.FetchRequest(
             name=as_name("parameter name", name),
             newer_than=None if newer_than is None else as_int("newer_than", newer_than),
@@ -196,14 +204,19 @@ class Client:
         )
         parameters, plan, header = open_reply(reply)
         version = parse_reply(pb.FetchResponse, header).version
-        return version, plan.to_tensordict(parameters) if as_tensordict else parameters
+        if as_tensordict:
+            parameters.pop(TYPES, None)
+            return version, plan.to_tensordict(parameters)
+        tree = with_types(parameters)
+        return version, tree if like is None else shaped_like(tree, like)
 
 
 def _creation(name: str, schema: Any, options: dict[str, Any]) -> pb.CreateTableRequest:
     name, inferred = as_name("table name", name), None
     if schema is not None:
-        example = flatten(schema)
-        inferred = infer_schema(example, leading_shape(example, 0))
+        forms = forms_of(options)
+        example = flatten_example(schema, forms)
+        inferred = infer_schema(example, leading_shape(example, 0), forms)
     request = pb.CreateTableRequest(
         table=name,
         options=encode_options(options, inferred),

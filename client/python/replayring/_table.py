@@ -19,6 +19,7 @@ from replayring._cluster.stats import StreamInfo
 from replayring._records.dtypes import Array
 from replayring._records.handles import make_handles
 from replayring._records.key_info import KeyInfo, describe_keys
+from replayring._records.options import forms_of
 from replayring._records.table_info import DEFAULT_VIEW, options_by_view
 from replayring._records.tree import flatten
 from replayring._records.wire import open_reply, parse_reply
@@ -124,14 +125,25 @@ class Table(_Sampling):
         """The records stay. Learners that wait on the view get NotFound."""
         RemoteView(self._remote, as_name("view name", name)).drop(self._session.deadline())
 
-    def add_keys(self, values: Any, evict: bool = False, timeout: float | None = None) -> None:
+    def add_keys(
+        self,
+        values: Any,
+        evict: bool = False,
+        timeout: float | None = None,
+        *,
+        ragged: Iterable[KeyLike] | None = None,
+        json: Iterable[KeyLike] | None = None,
+    ) -> None:
         """Gives `values` to the records that are held, and to later writes that lack the keys.
 
         `values` is like one record. If the larger records would pass `max_bytes`, it needs `evict`.
+        `ragged` and `json` name those of the new keys that are so.
         """
-        if not flatten(values).leaves:
+        given = {"ragged": ragged, "json": json}
+        forms = {name: as_keys(name, keys) for name, keys in given.items() if keys}
+        if not flatten(values, forms_of(forms)).leaves:
             raise InvalidArgument("add_keys needs at least one key and its value")
-        self.alter(defaults=values, evict=evict, timeout=timeout)
+        self.alter(defaults=values, evict=evict, timeout=timeout, **forms)
 
     def read(
         self,
@@ -162,6 +174,7 @@ class Table(_Sampling):
             stream=as_name("stream name", stream),
             start=None if start is None else as_int("start", start),
             stop=None if stop is None else as_int("stop", stop),
+            accepts_ragged=True,
             **fields,
         )
         return next(iter(self._remote.ask("Read", request, Need.ONE).any().values()))

@@ -8,6 +8,7 @@ import numpy as np
 
 from replayring._records.batch import Batch, join_ranges
 from replayring._records.dtypes import Array
+from replayring._records.ragged import Ragged, join_records, split_records
 from replayring._records.slices import Header, pack
 from replayring._records.tree import Records
 from replayring._records.wire import Plan, malformed, open_with_data
@@ -148,9 +149,15 @@ def _with_width(data: Any, width: int) -> Any:
     """Cuts padded episodes to `width` columns, or repeats their last, which is all padding."""
     if isinstance(data, dict):
         return {name: _with_width(child, width) for name, child in data.items()}
+    if isinstance(data, Ragged):
+        return join_records(_with_width(split_records(data), width), data.values)
     if width <= data.shape[1]:
         return data[:, :width]
     return data.take(np.arange(width), axis=1, mode="clip")
+
+
+def _row_type(leaf: Any) -> tuple[Any, ...] | None:
+    return (leaf.values.dtype, leaf.values.shape[1:]) if isinstance(leaf, Ragged) else None
 
 
 def _scatter(copies: list[tuple[Any, slice, Array]], rows: int) -> Any:
@@ -161,6 +168,11 @@ def _scatter(copies: list[tuple[Any, slice, Array]], rows: int) -> Any:
             name: _scatter([(data.get(name, {}), *where) for data, *where in copies], rows)  # type: ignore[misc]
             for name in model
         }
+    if len({_row_type(data) for data, _, _ in copies}) > 1:
+        raise malformed("the shards' parts of a batch have different leaves")
+    if isinstance(model, Ragged):
+        records = [(split_records(data), source, targets) for data, source, targets in copies]
+        return join_records(_scatter(records, rows), model.values)
     joined = np.empty((rows, *model.shape[1:]), model.dtype)
     for data, source, targets in copies:
         if (data.dtype, data.shape[1:]) != (model.dtype, model.shape[1:]):

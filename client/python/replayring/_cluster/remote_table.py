@@ -10,7 +10,7 @@ from replayring._cluster.placement import describe_table
 from replayring._cluster.session import Session
 from replayring._cluster.shards import Need, Replies
 from replayring._cluster.stats import TableStats, table_stats
-from replayring._records.defaults import decode_defaults, whole_schema
+from replayring._records.defaults import whole_schema, with_options
 from replayring._records.schema import Schema
 from replayring._records.wire import parse_reply
 from replayring.v1 import service_pb2 as pb
@@ -53,8 +53,8 @@ class RemoteTable:
         """Returns the schema that holds. Shard 0 decides, and writers tell the other shards."""
         request = pb.ProposeSchemaRequest(table=self.name, schema=schema.layout)
         reply = self.session.shards.call(0, "ProposeSchema", request.SerializeToString(), deadline)
-        answer = Schema(parse_reply(pb.ProposeSchemaResponse, reply).schema)
-        self.known_schema = whole = answer.with_defaults(decode_defaults(self.info.options))
+        answer = parse_reply(pb.ProposeSchemaResponse, reply).schema
+        self.known_schema = whole = with_options(answer, self.info.options)
         return whole
 
     def note_change(self) -> None:

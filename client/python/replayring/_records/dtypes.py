@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import json
+import math
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -37,6 +39,36 @@ class DType:
     def describe(self, shape: Shape) -> str:
         return f"{self.name}{list(shape)}"
 
+    def set_in(self, tensor: tensor_pb2.Tensor) -> None:
+        tensor.dtype = self.wire
+
+
+@dataclass(frozen=True)
+class RaggedType(DType):
+    """Bytes on the wire. Each element is an array of `element`, shaped [any, *inner]."""
+
+    element: DType
+    inner: Shape
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.inner) * self.element.numpy.itemsize
+
+    def describe(self, shape: Shape) -> str:
+        return self.name
+
+    def set_in(self, tensor: tensor_pb2.Tensor) -> None:
+        tensor.dtype, tensor.ragged.dtype = self.wire, self.element.wire
+        tensor.ragged.shape[:] = self.inner
+
+
+@functools.lru_cache(maxsize=256)
+def ragged_type(element: DType, inner: Shape) -> RaggedType:
+    if element.is_text or min(inner, default=1) < 1:
+        raise ValueError(f"a ragged leaf cannot have rows of {element.describe(inner)}")
+    name = f"ragged {element.name}[{', '.join(['*', *map(str, inner)])}]"
+    return RaggedType(name, tensor_pb2.D_TYPE_BYTES, True, element, inner)
+
 
 def _define(name: str, is_text: bool = False) -> DType:
     return DType(name, getattr(tensor_pb2, f"D_TYPE_{name.upper()}"), is_text)
@@ -53,6 +85,14 @@ _NUMBERS = [BFLOAT16] + [
 ]
 BY_WIRE = {dtype.wire: dtype for dtype in (*_NUMBERS, STRING, BYTES, JSON)}
 BY_NAME = {dtype.name: dtype for dtype in _NUMBERS}
+
+
+def dtype_of(tensor: tensor_pb2.Tensor) -> DType:
+    if not tensor.HasField("ragged"):
+        return BY_WIRE[tensor.dtype]
+    if tensor.dtype != BYTES.wire:
+        raise ValueError("a ragged leaf must be laid out as bytes")
+    return ragged_type(BY_WIRE[tensor.ragged.dtype], tuple(tensor.ragged.shape))
 
 
 def dump_json(value: object) -> str:
@@ -84,8 +124,15 @@ def load_json(text: str) -> Any:
         return text
 
 
+def byte_counts(records: Array) -> Array:
+    """For a ragged column, whose objects are contiguous arrays."""
+    return np.fromiter((record.nbytes for record in records.flat), np.int64, records.size)
+
+
 def encode_texts(dtype: DType, values: Array) -> list[bytes]:
     """The elements' lengths, and then the elements."""
+    if isinstance(dtype, RaggedType):
+        return [byte_counts(values).astype("<u4").tobytes(), b"".join(values.flat)]
     if dtype is BYTES:
         texts = [bytes(value) for value in values.flat]
     else:

@@ -32,6 +32,8 @@ def as_array(value: Any) -> Array:
     torch = sys.modules.get("torch")
     try:
         if torch is not None and isinstance(value, torch.Tensor):
+            if value.is_nested:
+                raise ValueError("a nested tensor needs its key to be named in ragged=")
             if value.dtype == torch.bfloat16:
                 bits: Array = value.detach().view(torch.int16).numpy(force=True)
                 return bits.view(BFLOAT16.numpy)
@@ -118,6 +120,11 @@ def fit(value: Any, dtype: DType) -> Array:
     if source.dtype == dtype.numpy:
         return source
     to_integer = dtype.numpy.kind in "biu"
+    if to_integer and source.dtype.kind in "iu":
+        # Long lists of tokens are spared the exact comparison below, which is slow.
+        narrowed = source.astype(dtype.numpy)
+        if (narrowed == source).all():
+            return narrowed
     if source.dtype.name not in BY_NAME and not all(
         isinstance(e, int | float) for e in source.flat
     ):

@@ -19,9 +19,15 @@ from replayring._base.arguments import (
     key_name,
 )
 from replayring._base.errors import InvalidArgument
-from replayring._records.defaults import decode_defaults, encode_defaults, plain_value
+from replayring._records.defaults import (
+    declared_forms,
+    decode_defaults,
+    encode_defaults,
+    plain_value,
+)
 from replayring._records.dtypes import Shape
 from replayring._records.schema import Schema
+from replayring._records.tree import Forms
 from replayring.v1 import table_pb2, tensor_pb2
 
 _WHEN_FULL = ("evict", "block")
@@ -43,9 +49,21 @@ _MARKS = ("truncated_key", "init_key")
 _FALLBACKS = ("trajectory", "window", "priority", "none", "epoch")
 _CODECS = ("lz4", "zstd")
 _BY_KEY = ("compression", "defaults", "next_of", "frame_stack")
-_NAMES = (*_CONVERTERS, *_KEYS, *_MARKS, *_BY_KEY, "end_keys", "span", "fallback")
+_FORMS = ("ragged", "json")
+_NAMES = (*_FORMS, *_CONVERTERS, *_KEYS, *_MARKS, *_BY_KEY, "end_keys", "span", "fallback")
 # What `next_of=True` stands for. Without a twin, the leaves are paired with those at the root.
 ALL_NEXT = {("next",): None}
+
+
+def forms_of(options: Mapping[str, Any]) -> Forms:
+    keys = {name: _listed_keys(name, options.get(name)) for name in _FORMS}
+    return declared_forms(table_pb2.TableOptions(ragged=keys["ragged"], json=keys["json"]))
+
+
+def _listed_keys(name: str, keys: Any) -> list[tensor_pb2.Key]:
+    if keys is None or (isinstance(keys, list | tuple) and not keys):
+        return []
+    return [tensor_pb2.Key(path=key) for key in as_keys(name, keys)]
 
 
 def encode_options(
@@ -64,6 +82,8 @@ def encode_options(
             fields[name] = _CONVERTERS[name](name, value)
         elif name == "end_keys":
             fields[name] = [tensor_pb2.Key(path=key) for key in as_keys(name, value)]
+        elif name in _FORMS:
+            fields[name] = _listed_keys(name, value)
         elif name == "span":
             fields["span_left"], fields["span_right"] = _span(value, options.get("slice_len"))
         elif name == "compression":
@@ -73,7 +93,7 @@ def encode_options(
         elif name == "frame_stack":
             fields[name] = list(_frame_stack(value))
         elif name == "defaults":
-            fields[name] = list(encode_defaults(value, schema))
+            fields[name] = list(encode_defaults(value, schema, forms_of(options)))
         elif name == "fallback":
             fields[name] = f"FALLBACK_{_as_choice(name, value, _FALLBACKS).upper()}"
         else:
@@ -163,7 +183,7 @@ def decode_options(message: table_pb2.TableOptions) -> dict[str, Any]:
     for field, value in message.ListFields():
         if field.name in (*_KEYS, *_MARKS):
             options[field.name] = tuple(value.path) or None
-        elif field.name == "end_keys":
+        elif field.name in ("end_keys", *_FORMS):
             options[field.name] = [tuple(key.path) for key in value]
         elif field.name == "compression":
             options[field.name] = {tuple(e.key.path): _CODECS[e.codec - 1] for e in value}

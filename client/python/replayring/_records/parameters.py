@@ -11,6 +11,7 @@ from replayring._base.limits import MAX_BATCH_BYTES, check_size
 from replayring._records.dtypes import dump_json
 from replayring._records.leaves import infer, is_array
 from replayring._records.schema import blaming
+from replayring._records.sequence_types import without_types
 from replayring._records.tree import Node, NonTensor, flatten
 from replayring._records.wire import Payload, add_node
 from replayring.v1 import service_pb2
@@ -30,7 +31,7 @@ def _as_json(value: Any) -> str | None:
 
 def encode_publish(name: str, parameters: Any) -> bytes:
     request = service_pb2.PublishRequest(name=name)
-    layout, payload, tree = request.parameters, Payload(), flatten(parameters)
+    layout, payload, tree = request.parameters, Payload(), flatten(without_types(parameters))
     for key, node in tree.nodes.items():
         add_node(layout, key, node or Node())
     for key, value in tree.leaves.items():

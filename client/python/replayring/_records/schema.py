@@ -11,10 +11,13 @@ from typing import Any
 import numpy as np
 
 from replayring._base.arguments import Key, key_name
+from replayring._base.cached import cached_property
 from replayring._base.errors import InvalidArgument
 from replayring._records import leaves
-from replayring._records.dtypes import BY_WIRE, JSON, Array, DType, Shape
-from replayring._records.tree import Node, NonTensor, Tree
+from replayring._records.dtypes import JSON, Array, DType, RaggedType, Shape, dtype_of
+from replayring._records.ragged import Ragged
+from replayring._records.ragged_columns import as_column, by_record, infer_column_type
+from replayring._records.tree import NO_FORMS, Forms, Node, NonTensor, Tree
 from replayring._records.wire import add_node
 from replayring.v1 import tensor_pb2
 
@@ -47,6 +50,8 @@ class Field:
             return self._convert(value, leading)
 
     def _convert(self, value: Any, leading: Shape) -> Array:
+        if isinstance(self.dtype, RaggedType):
+            return as_column(value, self.dtype, leading)
         shape = leading + self.shape
         loose = leaves.is_loose(value)
         if self.dtype.is_text:
@@ -83,12 +88,16 @@ class Default:
 
 class Schema:
     def __init__(
-        self, layout: tensor_pb2.Layout, defaults: Mapping[Key, Default] | None = None
+        self,
+        layout: tensor_pb2.Layout,
+        defaults: Mapping[Key, Default] | None = None,
+        declared: Forms = NO_FORMS,
     ) -> None:
-        self.layout = layout
+        """`declared` has the keys that the table's options name as ragged or JSON."""
+        self.layout, self._declared = layout, declared
         self.defaults = defaults or {}
         self.fields = [
-            Field(tuple(leaf.key.path), BY_WIRE[leaf.tensor.dtype], tuple(leaf.tensor.shape))
+            Field(tuple(leaf.key.path), dtype_of(leaf.tensor), tuple(leaf.tensor.shape))
             for leaf in layout.leaves
         ]
         self._by_key = {field.key: field for field in self.fields}
@@ -97,6 +106,11 @@ class Schema:
 
     def __contains__(self, key: Key) -> bool:
         return key in self._by_key
+
+    @cached_property
+    def forms(self) -> Forms:
+        nodes = (tuple(node.key.path) for node in self.layout.nodes)
+        return self._declared.with_keys(self._by_key, nodes)
 
     def field(self, key: Key) -> Field:
         if key not in self._by_key:
@@ -112,13 +126,13 @@ class Schema:
         fields = self._by_key | {key: default.field for key, default in defaults.items()}
         layout = tensor_pb2.Layout(nodes=self.layout.nodes)
         for key in sorted(fields):
-            tensor = {"dtype": fields[key].dtype.wire, "shape": fields[key].shape}
-            layout.leaves.add(key={"path": key}, tensor=tensor)
+            leaf = layout.leaves.add(key={"path": key}, tensor={"shape": fields[key].shape})
+            fields[key].dtype.set_in(leaf.tensor)
         for parent in sorted({key[:depth] for key in defaults for depth in range(1, len(key))}):
             if parent not in nodes:
                 size = nodes[parent[:-1]].batch_size if parent[:-1] in nodes else ()
                 nodes[parent] = layout.nodes.add(key={"path": parent}, batch_size=size)
-        return Schema(layout, {**self.defaults, **defaults})
+        return Schema(layout, {**self.defaults, **defaults}, self._declared)
 
     def columns(self, tree: Tree, leading: Shape) -> list[Array]:
         """Whole records, with one array for each field."""
@@ -141,7 +155,7 @@ class Schema:
         return np.broadcast_to(self.defaults[field.key].value, leading + field.shape)
 
 
-def leading_shape(tree: Tree, rank: int) -> Shape:
+def leading_shape(tree: Tree, rank: int, forms: Forms = NO_FORMS) -> Shape:
     """The first `rank` dimensions, which count records."""
     root = tree.nodes[()]
     if root is not None and len(root.batch_size) > rank:
@@ -153,10 +167,13 @@ def leading_shape(tree: Tree, rank: int) -> Shape:
         return root.batch_size
     if rank == 0:
         return ()
-    for key, value in tree.leaves.items():
-        if isinstance(value, NonTensor):
+    # Ragged keys come last, since they may number the records of two dimensions in one.
+    for key in sorted(tree.leaves, key=forms.ragged.__contains__):
+        if isinstance(value := tree.leaves[key], NonTensor):
             continue
         with blaming(key):
+            if key in forms.ragged or isinstance(value, Ragged):
+                value = by_record(value, rank)
             is_array = leaves.is_array(value)
             shape = tuple((value if is_array else leaves.as_objects(value, rank, ())).shape)
             if len(shape) < rank:
@@ -167,7 +184,17 @@ def leading_shape(tree: Tree, rank: int) -> Shape:
     raise InvalidArgument("a record needs at least one leaf")
 
 
-def infer_schema(tree: Tree, leading: Shape) -> Schema:
+def infer_field(key: Key, value: Any, leading: Shape, forms: Forms) -> Field:
+    with blaming(key):
+        if key in forms.ragged:
+            return Field(key, infer_column_type(value, len(leading)), ())
+        if key in forms.json:
+            return Field(key, JSON, ())
+        dtype, array = leaves.infer(value, leading)
+    return Field(key, dtype, array.shape[len(leading) :])
+
+
+def infer_schema(tree: Tree, leading: Shape, forms: Forms = NO_FORMS) -> Schema:
     rank = len(leading)
     layout = tensor_pb2.Layout()
     for key, node in tree.nodes.items():
@@ -176,10 +203,7 @@ def infer_schema(tree: Tree, leading: Shape) -> Schema:
         elif key:
             add_node(layout, key, Node())
     for key, value in tree.leaves.items():
-        with blaming(key):
-            dtype, array = leaves.infer(value, leading)
-        leaf = layout.leaves.add()
-        leaf.key.path.extend(key)
-        leaf.tensor.dtype = dtype.wire
-        leaf.tensor.shape.extend(array.shape[rank:])
-    return Schema(layout)
+        field = infer_field(key, value, leading, forms)
+        leaf = layout.leaves.add(key={"path": key}, tensor={"shape": field.shape})
+        field.dtype.set_in(leaf.tensor)
+    return Schema(layout, declared=forms)

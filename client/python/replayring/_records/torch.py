@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,15 +10,10 @@ import torch
 from tensordict import NonTensorData, NonTensorStack, TensorDict
 
 from replayring._base.arguments import Key
-from replayring._records.dtypes import BFLOAT16, Array, Shape
+from replayring._records.dtypes import Shape
+from replayring._records.ragged import Ragged
+from replayring._records.tensors import to_jagged, to_tensor
 from replayring._records.tree import Node, Records
-
-
-def to_tensor(array: Array) -> Any:
-    # Comparing with BFLOAT16.numpy would import ml_dtypes.
-    if array.dtype.type.__name__ == BFLOAT16.name:
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
 
 
 def to_non_tensor(values: Any, batch_size: Shape) -> Any:
@@ -37,14 +33,43 @@ def _usable(device: str) -> str | None:
     return device
 
 
-def to_tensordict(records: Records, nodes: dict[Key, Node], key: Key = ()) -> Any:
+def to_tensordict(records: Records, nodes: dict[Key, Node]) -> Any:
+    leading = nodes[()].batch_size
+    if len(leading) == 2 and _has_ragged(records):
+        # A jagged tensor has only one batch dimension.
+        count = math.prod(leading)
+        records = _flat(records, count)
+        nodes = {
+            key: Node(
+                (count, *node.batch_size[2:]), node.names and ("", *node.names[2:]), node.device
+            )
+            for key, node in nodes.items()
+        }
+    return _build(records, nodes, (), {})
+
+
+def _has_ragged(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(map(_has_ragged, value.values()))
+    return isinstance(value, Ragged)
+
+
+def _flat(value: Any, count: int) -> Any:
+    if isinstance(value, dict):
+        return {name: _flat(child, count) for name, child in value.items()}
+    return value.reshape(count, *value.shape[2:]) if isinstance(value, np.ndarray) else value
+
+
+def _build(records: Records, nodes: dict[Key, Node], key: Key, offsets: dict[bytes, Any]) -> Any:
     node = nodes[key]
     entries = {}
     for name, value in records.items():
         if isinstance(value, np.ndarray) and value.dtype != object:
             entries[name] = to_tensor(value)
         elif isinstance(value, dict) and (*key, name) in nodes:
-            entries[name] = to_tensordict(value, nodes, (*key, name))
+            entries[name] = _build(value, nodes, (*key, name), offsets)
+        elif isinstance(value, Ragged):
+            entries[name] = to_jagged(value, offsets)
         else:
             entries[name] = to_non_tensor(value, node.batch_size)
     return TensorDict(

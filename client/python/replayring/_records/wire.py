@@ -17,11 +17,14 @@ from replayring._records.dtypes import (
     BY_WIRE,
     Array,
     DType,
+    RaggedType,
     Shape,
     decode_texts,
+    dtype_of,
     encode_texts,
     load_json,
 )
+from replayring._records.ragged import decode_ragged
 from replayring._records.tree import Node, Records
 from replayring.v1 import tensor_pb2
 
@@ -63,7 +66,7 @@ class Payload:
         self.size = 0
 
     def add(self, tensor: tensor_pb2.Tensor, dtype: DType, array: Array) -> None:
-        tensor.dtype = dtype.wire
+        dtype.set_in(tensor)
         tensor.shape.extend(array.shape)
         tensor.offset = self.size
         if dtype.is_text:
@@ -109,6 +112,7 @@ class Plan:
                 min(shape, default=0) < 0
                 or shape[: len(leading)] != leading
                 or leaf.tensor.size < least
+                or (leaf.tensor.HasField("ragged") and shape != leading)
             ):
                 raise ValueError(f"a leaf of {leaf.tensor.size} bytes has the shape {shape}")
         numbers = {key: number for number, key in enumerate(self.nodes)}
@@ -117,7 +121,7 @@ class Plan:
             (
                 numbers[tuple(leaf.key.path[:-1])],
                 leaf.key.path[-1],
-                BY_WIRE[leaf.tensor.dtype],
+                dtype_of(leaf.tensor),
                 tuple(leaf.tensor.shape),
                 leaf.tensor.offset,
                 leaf.tensor.size,
@@ -175,6 +179,8 @@ class Plan:
         for parent, name, dtype, shape, offset, size in self._leaves:
             if not dtype.is_text:
                 dicts[parent][name] = np.ndarray(shape, dtype.numpy, data, offset)
+            elif isinstance(dtype, RaggedType):
+                dicts[parent][name] = decode_ragged(dtype, shape, data[offset : offset + size])
             elif (parent, name) in self._compressed:
                 form = tensor_pb2.Layout.Compressed.FromString(self._compressed[parent, name])
                 dicts[parent][name] = decompress(form, shape, data[offset : offset + size])

@@ -10,10 +10,11 @@ import numpy as np
 from replayring._base.arguments import Deadline, Key, key_name
 from replayring._base.errors import InvalidArgument, Timeout
 from replayring._records.batch import Batch
-from replayring._records.dtypes import BY_NAME, Array, Shape
+from replayring._records.dtypes import BY_NAME, Array, RaggedType, Shape
 from replayring._records.leaves import as_array
 from replayring._records.n_step import ADDED_FIELDS
 from replayring._records.options import largest_batch_size
+from replayring._records.ragged import Ragged
 from replayring._records.schema import Field, Schema, blaming
 from replayring._records.tree import Records, flatten
 from replayring._sample.sampler import Sampler
@@ -60,7 +61,7 @@ class OutArrays:
         return batch
 
     def _check(self, schema: Schema, options: TableOptions, sampler: Sampler) -> None:
-        leading = self._leading(options, sampler.slices)
+        leading = self._leading(schema, options, sampler.slices)
         for key, array in self._arrays.items():
             # The daemon refuses any key but a mark that the schema lacks.
             mark = Field(key, BY_NAME["bool"], () if key == ("collector", "mask") else (1,))
@@ -68,38 +69,54 @@ class OutArrays:
                 field = ADDED_FIELDS[key]
             else:
                 field = schema.field(key) if key in schema or array.dtype != bool else mark
-            if (array.dtype, array.shape) != (field.dtype.numpy, leading + field.shape):
+            if isinstance(field.dtype, RaggedType):
+                _check_room_for_rows(key, field.dtype, array)
+            elif (array.dtype, array.shape) != (field.dtype.numpy, leading + field.shape):
                 with blaming(key):
                     expected = field.dtype.describe(leading + field.shape)
                     raise InvalidArgument(
                         f"out must be {expected}, not {array.dtype}{list(array.shape)}"
                     )
 
-    def _leading(self, options: TableOptions, slices: int) -> Shape:
+    def _leading(self, schema: Schema, options: TableOptions, slices: int) -> Shape:
         """Episodes have any length, so there the first array says how much room they get."""
         if not options.episodes:
             return largest_batch_size(options, slices)
-        shape = (*next(iter(self._arrays.values())).shape, 1, 1)
+        dense = (array for key, array in self._arrays.items() if key not in schema.forms.ragged)
+        shape = (*next((array.shape for array in dense), ()), 1, 1)
         return (slices, shape[1]) if options.pad_output else (max(shape[0], slices),)
 
     def _fill(self, records: Records, parent: Key, free_rank: int) -> None:
         """The batch may be smaller than the arrays in its first `free_rank` dimensions."""
-        for name, value in records.items():
-            key = (*parent, name)
+        for name in records:
+            key, value = (*parent, name), records[name]
             if isinstance(value, dict):
                 self._fill(value, key, free_rank)
                 continue
             if key in ADDED_FIELDS and key not in self._arrays:
                 continue
-            room = self._arrays[key]
-            target = room[tuple(slice(size) for size in value.shape[:free_rank])]
+            room, ragged = self._arrays[key], value if isinstance(value, Ragged) else None
+            value, rank = (value, free_rank) if ragged is None else (ragged.values, 1)
+            target = room[tuple(slice(size) for size in value.shape[:rank])]
             if (target.dtype, target.shape) != (value.dtype, value.shape):
                 raise InvalidArgument(
                     f"key {key_name(key)}: the batch has {value.dtype}{list(value.shape)}, which "
                     f"does not fit into out's {room.dtype}{list(room.shape)}; that batch is lost"
                 )
             target[...] = value
-            records[name] = target
+            if ragged is None:
+                records[name] = target
+            else:
+                ragged.values = target
+
+
+def _check_room_for_rows(key: Key, kind: RaggedType, array: Array) -> None:
+    if not array.ndim or (array.dtype, array.shape[1:]) != (kind.element.numpy, kind.inner):
+        with blaming(key):
+            raise InvalidArgument(
+                f"out must have room for the values of {kind.name}, one record after the other, "
+                f"and cannot be {array.dtype}{list(array.shape)}"
+            )
 
 
 def _is_view_of(array: Array, leaf: Any) -> bool:

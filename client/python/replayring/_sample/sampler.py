@@ -47,6 +47,7 @@ class Sampler:
             slices=as_int("the number of slices", slices),
             fresh=as_bool("fresh", fresh),
             packed_slices=True,
+            accepts_ragged=True,
             accepts_lease=view.lease_holder is not None,
         )
         selected = [] if keys is None else as_keys("keys", keys)

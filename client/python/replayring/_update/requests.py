@@ -118,8 +118,9 @@ def _one_for_each(what: str, values: Array, shape: Shape) -> Array:
 
 def _patch_leaves(schema: Schema, handles: Array, patch: Any) -> list[tuple[Field, Array]]:
     """Each key's values, with one row for each handle."""
-    leaves = []
-    for key, value in flatten(patch).leaves.items():
+    leaves, tree = [], flatten(patch, schema.forms)
+    tree.check_lists(handles.shape)
+    for key, value in tree.leaves.items():
         field = schema.field(key)
         leaves.append(
             (field, field.convert(value, handles.shape).reshape(handles.size, *field.shape))

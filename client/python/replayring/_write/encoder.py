@@ -10,7 +10,7 @@ import numpy as np
 
 from replayring._base.errors import InvalidArgument
 from replayring._base.limits import MAX_RECORD_BYTES, check_size
-from replayring._records.dtypes import Array, Shape, encode_texts
+from replayring._records.dtypes import Array, RaggedType, Shape, byte_counts, encode_texts
 from replayring._records.schema import Field, Schema, blaming
 from replayring._records.table_info import options_by_view
 from replayring.v1 import table_pb2
@@ -52,19 +52,20 @@ class Encoder:
         except (KeyError, OverflowError, struct.error):
             return None
 
-    def encode(self, columns: list[Array]) -> tuple[list[Array | _Texts], Array | None]:
+    def encode(self, columns: list[Array]) -> tuple[list[_Encoded], Array | None]:
         """Checks all that the daemon would refuse, since its refusal would end the writer.
 
         Returns what `pack` needs, and if records vary in size, the size of each.
         """
-        encoded: list[Array | _Texts] = []
+        encoded: list[_Encoded] = []
         sizes = None
         for field, column in zip(self.schema.fields, columns, strict=True):
             if (alpha := self._priority_alphas.get(field.key)) is not None:
                 with blaming(field.key):
                     self._check_priorities(column.astype(np.float64), alpha)
             if field.dtype.is_text:
-                texts = _Texts(field, column)
+                is_ragged = isinstance(field.dtype, RaggedType)
+                texts = _Rows(column) if is_ragged else _Texts(field, column)
                 sizes = (self.schema.record_bytes if sizes is None else sizes) + texts.row_sizes()
                 encoded.append(texts)
             else:
@@ -84,10 +85,10 @@ class Encoder:
             )
 
     @staticmethod
-    def pack(encoded: list[Array | _Texts], start: int, stop: int) -> list[bytes]:
+    def pack(encoded: list[_Encoded], start: int, stop: int) -> list[bytes]:
         parts: list[bytes] = []
         for column in encoded:
-            if isinstance(column, _Texts):
+            if isinstance(column, _Texts | _Rows):
                 parts += column.rows(start, stop)
             else:
                 parts.append(column[start:stop].tobytes())
@@ -108,6 +109,23 @@ class _Texts:
     def rows(self, start: int, stop: int) -> list[bytes]:
         texts = self._texts[self._offsets[start] : self._offsets[stop]]
         return [self._lengths[start:stop].tobytes(), texts]
+
+
+class _Rows:
+    """A ragged column. Its records are copied once, straight into their piece."""
+
+    def __init__(self, column: Array) -> None:
+        self._records, self._sizes = column, byte_counts(column)
+
+    def row_sizes(self) -> Array:
+        return self._sizes
+
+    def rows(self, start: int, stop: int) -> list[bytes]:
+        sizes = self._sizes[start:stop].astype("<u4")
+        return [sizes.tobytes(), b"".join(self._records[start:stop])]
+
+
+_Encoded: TypeAlias = Array | _Texts | _Rows
 
 
 def _branch(fields: list[Field], depth: int, leading: Shape) -> _Branch:

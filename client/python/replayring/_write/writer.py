@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import contextlib
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from types import TracebackType
 from typing import Any, TypeVar
 
 import numpy as np
 
-from replayring._base.arguments import Deadline, Key, as_bool, as_int, as_name, as_seconds
+from replayring._base.arguments import Deadline, Key, as_bool, as_int, as_name, as_seconds, key_name
 from replayring._base.errors import Error, InvalidArgument
 from replayring._base.fork import check_not_forked
 from replayring._base.shelter import sheltered
 from replayring._cluster.remote_table import RemoteTable
-from replayring._records.defaults import decode_defaults
+from replayring._records.defaults import declared_forms, decode_defaults, whole_schema
 from replayring._records.dtypes import Array, Shape
 from replayring._records.handles import make_handles
 from replayring._records.leaves import as_array
 from replayring._records.schema import Default, Schema, infer_schema, leading_shape
+from replayring._records.sequences import reads_both_ways, split_sequences
 from replayring._records.tree import Tree, flatten
 from replayring._write.encoder import Encoder
 from replayring._write.lanes import HURRIED_SECONDS, Lanes
@@ -61,12 +63,17 @@ class _BaseWriter:
         self._lanes = Lanes(table.session.shards, claim, *limits, self._timeout)
         self._only_sender = None if self._lanes.senders[1:] else self._lanes.senders[0]
         self._announced = 0
+        self._has_warned = False
         self._learn(self._lanes.info)
         if self._info.HasField("schema"):
             self._use_schema(Schema(self._info.schema))
 
     def _learn(self, info: table_pb2.TableInfo) -> None:
         self._info, self._defaults = info, decode_defaults(info.options)
+        schema = whole_schema(info)
+        forms = declared_forms(info.options) if schema is None else schema.forms
+        own = self._encoder.schema.fields if self._encoder else ()
+        self._forms = forms.with_keys([*self._defaults, *(field.key for field in own)])
 
     @sheltered
     def _use_schema(self, schema: Schema) -> Encoder:
@@ -100,19 +107,53 @@ class _BaseWriter:
         parts = encoder.pack_plain(record)
         return parts is not None and outbox.try_put(parts, size, runs)
 
+    def _take_apart(
+        self, records: Any, rank: int, deadline: Deadline, known: Shape = ()
+    ) -> tuple[Tree, Shape]:
+        """Also returns the `rank` dimensions that count records. They start with `known`."""
+        self._check_open()
+        tree, forms = flatten(records, self._forms), self._forms
+        if not (
+            self._encoder
+            and tree.leaves.keys() <= forms.leaves
+            and tree.nodes.keys() <= forms.nodes
+        ):
+            # The table may have gained a schema or keys, which decide how the records are read.
+            self._learn(self._table.refresh(deadline))
+            tree = flatten(records, self._forms)
+            if self._encoder is None and not self._info.HasField("schema"):
+                tree = split_sequences(tree, self._forms, rank, known)
+            else:
+                # Empty dicts are passed over, and are no reason to ask again.
+                self._forms = self._forms.with_keys((), _empty_nodes(tree))
+        leading = leading_shape(tree, rank, self._forms)
+        tree.check_lists(leading)
+        if leading and not self._has_warned:
+            self._warn_of_tuples(tree, leading)
+        return tree, leading
+
+    def _warn_of_tuples(self, tree: Tree, leading: Shape) -> None:
+        for key, value in tree.leaves.items():
+            if isinstance(value, tuple) and reads_both_ways(key, value, self._forms, leading):
+                self._has_warned = True
+                warnings.warn(
+                    f"key {key_name(key)}: its tuple is stored as one array, whose {len(value)} "
+                    "entries are the streams or steps. If they are the parts of a Tuple space, "
+                    "pass dict(enumerate(value)), or give a new table such a dict in its schema. "
+                    "If this is right, pass np.stack(value)",
+                    stacklevel=5,
+                )
+                return
+
     def _says_nothing(self, leading: Shape) -> bool:
         """Empty lists have no dtype or shape, so a write of no records gives no schema."""
-        self._check_open()
         return self._encoder is None and 0 in leading
 
     def _columns(
         self, tree: Tree, leading: Shape, deadline: Deadline
     ) -> tuple[Encoder, list[Array]]:
-        self._check_open()
         encoder = self._encoder or self._first_encoder(tree, leading, deadline)
         if new_keys := [key for key in tree.leaves if key not in encoder.schema]:
-            if any(key not in self._defaults for key in new_keys):
-                self._learn(self._table.refresh(deadline))
             schema = encoder.schema.with_defaults(self._defaults_among(new_keys))
             # A write that is refused must not make later ones carry its keys.
             columns = schema.columns(tree, leading)
@@ -123,12 +164,13 @@ class _BaseWriter:
         return {key: self._defaults[key] for key in keys if key in self._defaults}
 
     def _first_encoder(self, tree: Tree, leading: Shape, deadline: Deadline) -> Encoder:
-        self._learn(self._table.refresh(deadline))
         if self._info.HasField("schema"):
             return self._use_schema(Schema(self._info.schema))
         defaults = self._defaults_among(tree.leaves)
         others = {key: value for key, value in tree.leaves.items() if key not in defaults}
-        proposed = infer_schema(Tree(others, tree.nodes), leading).with_defaults(defaults)
+        proposed = infer_schema(Tree(others, tree.nodes), leading, self._forms).with_defaults(
+            defaults
+        )
         # Records that are refused must not give the table its schema.
         Encoder(proposed, self._info, ()).encode(_as_rows(proposed.columns(tree, leading), leading))
         whole = self._table.propose_schema(proposed, deadline)
@@ -193,6 +235,10 @@ class _BaseWriter:
         raise TypeError("a writer cannot be pickled; pass its table, and open the writer there")
 
 
+def _empty_nodes(tree: Tree) -> set[Key]:
+    return tree.nodes.keys() - {key[:depth] for key in tree.leaves for depth in range(1, len(key))}
+
+
 def _as_rows(columns: list[Array], leading: Shape) -> list[Array]:
     count = int(np.prod(leading))
     return [column.reshape(count, *column.shape[len(leading) :]) for column in columns]
@@ -228,8 +274,7 @@ class Writer(_BaseWriter):
         return parts is not None and sender.outbox.try_put(parts, size, one_stream(steps))
 
     def _write(self, records: Any, rank: int, deadline: Deadline) -> None:
-        tree = flatten(records)
-        leading = leading_shape(tree, rank)
+        tree, leading = self._take_apart(records, rank, deadline)
         if self._says_nothing(leading):
             return
         encoder, columns = self._columns(tree, leading, deadline)
@@ -253,8 +298,7 @@ class VectorWriter(_BaseWriter):
         self._write(records, mask, 2, self._deadline(timeout))
 
     def _write(self, records: Any, mask: Any, rank: int, deadline: Deadline) -> None:
-        tree = flatten(records)
-        leading = leading_shape(tree, rank)
+        tree, leading = self._take_apart(records, rank, deadline, self._step_shape)
         if leading[0] != len(self._all_streams):
             raise InvalidArgument(
                 f"the writer has {len(self._all_streams)} streams, "
@@ -276,8 +320,8 @@ class VectorWriter(_BaseWriter):
 
         Returns the records' handles.
         """
-        tree, numbers, deadline = flatten(records), as_array(streams), self._deadline(timeout)
-        leading = leading_shape(tree, 1)
+        numbers, deadline = as_array(streams), self._deadline(timeout)
+        tree, leading = self._take_apart(records, 1, deadline, numbers.shape[:1])
         count = len(self._all_streams)
         if numbers.shape != leading or not np.isin(numbers, self._all_streams).all():
             raise InvalidArgument(

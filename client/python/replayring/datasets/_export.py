@@ -33,6 +33,7 @@ def export_table(table: RemoteTable, path: Path, progress: bool, compressed: boo
     request = service_pb2.ReadRequest(
         table=table.name,
         priorities=table.has_priorities,
+        accepts_ragged=True,
         accepted_codecs=[tensor_pb2.CODEC_LZ4, tensor_pb2.CODEC_ZSTD] if compressed else [],
     )
     reader = TableReader(table, schema, request)
@@ -110,7 +111,7 @@ def _surprises(index: Index, listed: int, wanted_priorities: bool) -> Iterator[s
         )
     if index.unlisted:
         yield (
-            "TensorDict.load_memmap cannot stack the lists in "
+            "TensorDict.load_memmap cannot stack the lists or ragged values in "
             f"{', '.join(key_name(tuple(key)) for key in index.unlisted)} and will not show them; "
             "import_memmap reads them"
         )

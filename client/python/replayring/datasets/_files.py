@@ -8,6 +8,7 @@ import zlib
 from pathlib import Path
 
 from replayring._base.arguments import Key
+from replayring._records.dtypes import RaggedType
 from replayring._records.schema import Field, Schema
 from replayring.datasets._index import INDEX_FILE, Index
 
@@ -27,13 +28,20 @@ def file_name(name: str) -> str:
     return re.sub(r'[\x00-\x20\x7f/<>:"|?*\\%]', lambda match: f"%{ord(match[0]):02X}", name)
 
 
+def shapes_file(values: Path) -> Path:
+    """That of a ragged leaf."""
+    return values.with_suffix(".shape.memmap")
+
+
 class Files:
     """A leaf of numbers is a file. A node, or a leaf of text, is a folder with a meta.json."""
 
     def __init__(self, root: Path, schema: Schema, renamed: dict[Key, str]) -> None:
         self.root, self.renamed = root, renamed
         self.fields = schema.fields
-        self._numbers = {field.key for field in self.fields if not field.dtype.is_text}
+        self._ragged = {field.key for field in self.fields if isinstance(field.dtype, RaggedType)}
+        self._numbers = self._ragged | {f.key for f in self.fields if not f.dtype.is_text}
+        self.texts = [field for field in self.fields if field.key not in self._numbers]
         keys = [tuple(node.key.path) for node in schema.layout.nodes]
         keys += [field.key[:-1] for field in self.fields]
         # Parents come first.
@@ -53,7 +61,8 @@ class Files:
         return self.path(key[:-1]) / (file_name(self.name(key)) + suffix)
 
     def data(self, field: Field) -> Path:
-        return self.path(field.key) / META_FILE if field.dtype.is_text else self.path(field.key)
+        path = self.path(field.key)
+        return path if field.key in self._numbers else path / META_FILE
 
     def create(self) -> None:
         """Makes every folder and file, and renames the keys that cannot keep their names."""
@@ -70,9 +79,10 @@ class Files:
 
     def _claim(self, key: Key) -> bool:
         path = self.path(key)
+        last = shapes_file(path) if key in self._ragged else path
         is_too_long = (
-            len(path.name.encode()) > _LONGEST_NAME
-            or len(bytes(path.relative_to(self.root))) > _LONGEST_PATH
+            len(last.name.encode()) > _LONGEST_NAME
+            or len(bytes(last.relative_to(self.root))) > _LONGEST_PATH
         )
         if key not in self.renamed and (key[-1] in RESERVED_NAMES or is_too_long):
             return False
@@ -80,6 +90,7 @@ class Files:
             # Only the file system knows which names it takes for the same.
             if key in self._numbers:
                 path.touch(exist_ok=False)
+                last.touch(exist_ok=last is path)
             else:
                 path.mkdir()
                 (path / META_FILE).touch()
@@ -89,7 +100,7 @@ class Files:
 
     def checksum(self) -> int:
         checksum = 0
-        for key in (*self.nodes, *(field.key for field in self.fields if field.dtype.is_text)):
+        for key in (*self.nodes, *(field.key for field in self.texts)):
             with (self.path(key) / META_FILE).open("rb") as file:
                 while block := file.read(1 << 20):
                     checksum = zlib.crc32(block, checksum)

@@ -10,10 +10,11 @@ from pathlib import Path
 import numpy as np
 from google.protobuf.json_format import ParseError
 
-from replayring._base.arguments import as_name
+from replayring._base.arguments import as_name, key_name
 from replayring._base.errors import Error, InvalidArgument, NotFound, PermissionDenied, Unavailable
 from replayring._cluster.remote_table import RemoteTable
-from replayring._records.dtypes import Array
+from replayring._records.defaults import declared_forms
+from replayring._records.dtypes import Array, RaggedType
 from replayring._records.schema import Schema
 from replayring._update.updater import Updater
 from replayring._write.writer import VectorWriter
@@ -38,6 +39,7 @@ def import_table(
         raise InvalidArgument(
             f"the table has a stream {min(taken)!r} already; give a prefix=, or drop the stream"
         )
+    _check_ragged(table, source.schema)
     pieces = _pieces(source, path)
     first = next(pieces)
     schema = known or table.propose_schema(source.schema, deadline())
@@ -60,6 +62,17 @@ def import_table(
         )
     warn(*losses)
     return total
+
+
+def _check_ragged(table: RemoteTable, schema: Schema) -> None:
+    ragged = {field.key for field in schema.fields if isinstance(field.dtype, RaggedType)}
+    if unnamed := ragged - declared_forms(table.info.options).ragged:
+        raise InvalidArgument(
+            f"the records have ragged keys, so table {table.name!r} must be created with "
+            f"ragged=[{', '.join(map(key_name, sorted(ragged)))}]; it lacks "
+            f"{key_name(min(unnamed))}",
+            "SCHEMA_MISMATCH",
+        )
 
 
 @contextlib.contextmanager

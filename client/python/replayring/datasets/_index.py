@@ -101,6 +101,11 @@ def append(path: Path, *parts: bytes) -> None:
         file.writelines(parts)
 
 
+def check_size(path: Path, expected: int) -> None:
+    if (size := path.stat().st_size) != expected:
+        raise ValueError(f"{path.name!r} has {size} bytes, but the index counts {expected}")
+
+
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDWR)
     try:

@@ -15,12 +15,13 @@ from typing import Any
 import numpy as np
 
 from replayring._base.arguments import Key
-from replayring._records.dtypes import BYTES, Array
+from replayring._records.dtypes import BYTES, Array, RaggedType
 from replayring._records.schema import Field, Schema
 from replayring._records.tree import Node, Tree
 from replayring._records.wire import open_reply, parse_reply
 from replayring.datasets._files import META_FILE, PRIORITIES_FILE, Files
-from replayring.datasets._index import Index, Piece, Source, append
+from replayring.datasets._index import Index, Piece, Source, append, check_size
+from replayring.datasets._nested import NestedReader, NestedWriter
 from replayring.datasets._texts import TextReader, TextWriter
 from replayring.v1 import service_pb2
 
@@ -32,9 +33,12 @@ class PlainExport:
         self._files = Files(folder, schema, {})
         self._files.create()
         self._texts = {
-            field: TextWriter(self._files.data(field), field)
+            field: TextWriter(self._files.data(field), field) for field in self._files.texts
+        }
+        self._nested = {
+            field: NestedWriter(self._files.data(field), field.dtype)
             for field in schema.fields
-            if field.dtype.is_text
+            if isinstance(field.dtype, RaggedType)
         }
         self._nodes: dict[Key, Node] = {}
 
@@ -43,8 +47,8 @@ class PlainExport:
         self._nodes = plan.nodes
         for field in self._files.fields:
             values: Any = functools.reduce(operator.getitem, field.key, records)
-            if field in self._texts:
-                self._texts[field].add(values)
+            if writer := self._texts.get(field) or self._nested.get(field):
+                writer.add(values)
             else:
                 append(self._files.data(field), values.tobytes())
         priorities = np.array(parse_reply(service_pb2.ReadResponse, header).priorities, _PRIORITY)
@@ -61,8 +65,11 @@ class PlainExport:
             elif field.nbytes == 0:
                 # TensorDict cannot map an empty file, and needs none.
                 files.data(field).unlink()
-            if field in self._texts and not self._texts[field].is_loadable:
+            writer = self._texts.get(field) or self._nested.get(field)
+            if writer and not writer.is_loadable:
                 index.unlisted.append(list(field.key))
+            elif isinstance(writer, NestedWriter):
+                entries[field.key[:-1]][files.name(field.key)] = writer.entry(total)
             else:
                 entries[field.key[:-1]][files.name(field.key)] = _leaf_entry(field, total)
         for key, own in entries.items():
@@ -96,29 +103,29 @@ def _node_entries(node: Node, total: int) -> dict[str, Any]:
 def open_plain(files: Files, index: Index) -> Source:
     for field in files.fields:
         if not field.dtype.is_text and field.nbytes:
-            _check_size(files.data(field), index.total * field.nbytes)
+            check_size(files.data(field), index.total * field.nbytes)
     return Source(index.kept_schema(), index.runs, _pieces(files, index))
 
 
 def load_priorities(folder: Path, index: Index) -> Array | None:
     if not index.priorities:
         return None
-    _check_size(folder / PRIORITIES_FILE, index.total * _PRIORITY.itemsize)
+    check_size(folder / PRIORITIES_FILE, index.total * _PRIORITY.itemsize)
     return np.memmap(folder / PRIORITIES_FILE, _PRIORITY, "r")
 
 
-def _check_size(path: Path, expected: int) -> None:
-    if (size := path.stat().st_size) != expected:
-        raise ValueError(f"{path.name!r} has {size} bytes, but the index counts {expected}")
-
-
 def _pieces(files: Files, index: Index) -> Iterator[Piece]:
-    texts = {f: TextReader(files.data(f), f) for f in files.fields if f.dtype.is_text}
+    readers: dict[Field, TextReader | NestedReader] = {}
+    for field in files.fields:
+        if isinstance(field.dtype, RaggedType):
+            readers[field] = NestedReader(files.data(field), field.dtype, index.total)
+        elif field.dtype.is_text:
+            readers[field] = TextReader(files.data(field), field)
     priorities, row = load_priorities(files.root, index), 0
     for run in index.runs:
         for count in run.pieces:
             leaves = {
-                f.key: texts[f].take(count) if f in texts else _numbers(files, f, row, count)
+                f.key: readers[f].take(count) if f in readers else _numbers(files, f, row, count)
                 for f in files.fields
             }
             own = None if priorities is None else priorities[row : row + count]

@@ -9,12 +9,13 @@ from typing import Any
 
 from tensordict import TensorDict
 
-from replayring._base.arguments import Key, key_name
+from replayring._base.arguments import Key, as_key, key_name
 from replayring._base.errors import InvalidArgument
 from replayring._records.dtypes import JSON, Array
 from replayring._records.leaves import as_objects, text_dtype
+from replayring._records.ragged_columns import by_record
 from replayring._records.schema import Schema, infer_schema
-from replayring._records.tree import NonTensor, Tree, flatten
+from replayring._records.tree import Forms, NonTensor, Tree, flatten
 from replayring.datasets._files import META_FILE, RESERVED_NAMES, file_name
 from replayring.datasets._index import INDEX_FILE, PIECE_BYTES, Index, Piece, Run, Source
 from replayring.datasets._plain import load_priorities
@@ -36,6 +37,10 @@ def open_tensordict(
             f"TensorDict did not save {', '.join(map(key_name, lost))} so that it can be read, "
             "and the records were imported without that"
         )
+    # A nested tensor can be neither reshaped nor sliced.
+    nested = {as_key(k): v for k, v in records.items(True, True) if getattr(v, "is_nested", False)}
+    ragged = {key: by_record(tensor, 1) for key, tensor in nested.items()}
+    records = records.exclude(*ragged)
     if index is None:
         length = records.batch_size[-1]
         count = records.numel() // max(length, 1)
@@ -53,8 +58,8 @@ def open_tensordict(
     }
     texts |= {tuple(key): from_base64(texts[tuple(key)]) for key in index.base64}
     numbers = records.exclude(*texts)
-    pieces = _pieces(numbers, texts, index.runs, load_priorities(path, index), first)
-    return Source(_infer(first, texts), index.runs, pieces)
+    pieces = _pieces(numbers, texts | ragged, index.runs, load_priorities(path, index), first)
+    return Source(_infer(first, texts, ragged), index.runs, pieces)
 
 
 def _lost_keys(node: Any, folder: Path, key: Key) -> Iterator[Key]:
@@ -86,10 +91,10 @@ def _texts(records: Any, key: Key, first: Tree, known: Schema | None) -> Array:
     return values
 
 
-def _infer(first: Tree, texts: dict[Key, Array]) -> Schema:
+def _infer(first: Tree, texts: dict[Key, Array], ragged: dict[Key, Array]) -> Schema:
     """A leaf of JSON may start with a string, so its dtype comes from all of its values."""
-    leaves = first.leaves | {key: values[:1] for key, values in texts.items()}
-    layout = infer_schema(Tree(leaves, first.nodes), (1,)).layout
+    leaves = first.leaves | {key: values[:1] for key, values in (texts | ragged).items()}
+    layout = infer_schema(Tree(leaves, first.nodes), (1,), Forms(frozenset(ragged))).layout
     for leaf in layout.leaves:
         if (key := tuple(leaf.key.path)) in texts:
             leaf.tensor.dtype = text_dtype(texts[key]).wire

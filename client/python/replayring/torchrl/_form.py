@@ -22,7 +22,8 @@ from replayring._base.arguments import Key, key_name
 from replayring._base.errors import InvalidArgument
 from replayring._records.dtypes import Array, Shape
 from replayring._records.leaves import as_array
-from replayring._records.torch import to_non_tensor, to_tensor
+from replayring._records.tensors import to_tensor
+from replayring._records.torch import to_non_tensor
 from replayring._records.tree import NonTensor, Records
 from replayring.torchrl._internals import as_tensorclass, fields_of, unchecked_tensordict
 

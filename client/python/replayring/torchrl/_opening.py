@@ -18,11 +18,21 @@ def check_choices(if_exists: str, checkpoint: str) -> None:
         raise InvalidArgument(f'checkpoint must be "records" or "reference", not {checkpoint!r}')
 
 
+def _refuse_ragged(options: dict[str, Any]) -> None:
+    if options.get("ragged"):
+        raise InvalidArgument(
+            "a TorchRL buffer cannot have ragged keys, since its storage has fixed shapes; use "
+            "the table's own writers, and table.sample(n).to_tensordict()"
+        )
+
+
 def open_table(client: Client, name: str, schema: Any, options: dict[str, Any]) -> Table:
+    _refuse_ragged(options)
     if schema is not None and is_tensor_collection(schema) and schema.ndim:
         schema = schema.reshape(-1)[0]
     if options.get("stream_capacity") is not None:
         return refuse_leases(client._join_table(name, schema, options))
     # The table exists already. Creating it again compares it with what was asked for.
     table = client.table(name)
+    _refuse_ragged(table.options)
     return refuse_leases(client._join_table(name, schema, {**table.options, **options}))
