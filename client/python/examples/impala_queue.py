@@ -1,6 +1,7 @@
 """An IMPALA-style queue: each unroll is learned from once, in the order in which it was finished.
 
-Nothing paces a queue: if the learner falls behind, the oldest unrolls are dropped and counted.
+None is lost. Actors wait if the learner falls behind, and an unroll goes back to the queue if its
+learner dies before acknowledging it.
 """
 
 from __future__ import annotations
@@ -37,15 +38,19 @@ def act(table: replayring.Table, number: int) -> None:
                     }
                 )
                 observation = env.reset()[0] if done else following
+            # It waits here while its stream is full, so the next unroll has a recent policy.
+            writer.flush()
 
 
 def run(client: replayring.Client) -> list[replayring.Batch]:
     table = client.create_table(
         "unrolls",
-        stream_capacity=50 * UNROLL,
+        stream_capacity=BATCH * UNROLL,
         slice_len=UNROLL,
         cross_episodes=True,
         fallback="none",
+        lease=30,
+        when_full="block",
     )
     policy = {"weights": np.array([0, 0, 10, 2], np.float32)}
     client.publish("policy", policy)
@@ -53,9 +58,11 @@ def run(client: replayring.Client) -> list[replayring.Batch]:
     with ThreadPoolExecutor(ACTORS) as pool:
         actors = pool.map(act, [table] * ACTORS, range(ACTORS))
         for _ in range(ACTORS * UNROLLS_EACH // BATCH):
+            batch = table.sample(BATCH)
             # A V-trace step on the batch would change the policy here.
-            batches.append(table.sample(BATCH))
             client.publish("policy", policy)
+            batch.ack()
+            batches.append(batch)
         list(actors)
     return batches
 
