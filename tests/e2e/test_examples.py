@@ -46,6 +46,17 @@ def test_a_short_ppo_run_learns():
     assert returns[0] < 30 < 60 < returns[-1]
 
 
+def test_a_short_grpo_run_learns_and_outlives_a_rank(client):
+    output = example("grpo", "--address", client.address, "--steps", "40")
+    rewards = [float(score) for score in re.findall(r"mean reward ([\d.]+)", output)]
+    assert len(rewards) == 4
+    assert rewards[-1] > rewards[0] + 0.15
+    assert "rank 1 has ended with status -9" in output
+    stats = client.table("rollouts").view("train").stats()
+    assert (stats.finished, stats.fresh_dropped) == (40 * 2 * 16, 0)
+    assert stats.redelivered >= 16
+
+
 def test_sac_runs_on_both_buffers(client, monkeypatch, capsys):
     flags = f"--address {client.address} --steps 110 --episodes 1"
     monkeypatch.setattr(sys, "argv", ["pendulum_sac", *flags.split()])
@@ -86,3 +97,6 @@ def test_the_impala_queue_serves_each_unroll_once_and_in_order(client):
         for stream, start in zip(batch.streams, batch.starts, strict=True):
             served.setdefault(stream, []).append(start)
     assert list(served.values()) == [list(range(0, 600, 20))] * 4
+    stats = client.table("unrolls").stats()
+    assert (stats.finished, stats.fresh_dropped) == (120, 0)
+    assert stats.size < stats.inserted / 3
