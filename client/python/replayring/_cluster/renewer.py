@@ -143,9 +143,10 @@ class Renewer:
     def _live_tickets(self) -> list[bytes]:
         held = self.held
         for ticket, owner in held.copy().items():
+            is_orphan = owner is not None and owner() is None
             # It may have been kept, or have got a new owner, since the copy.
-            if owner is not None and owner() is None and held.get(ticket) is owner:
-                held.pop(ticket, None)
+            if is_orphan and (now := held.pop(ticket, owner)) is not owner:
+                held.setdefault(ticket, now)
         return list(held.copy())
 
     def _renew(self, tickets: list[bytes]) -> bool:

@@ -204,7 +204,7 @@ class Batch:
             self._holder.keep(self._header().slices.receipt)
 
     def _discard(self) -> None:
-        """For a prefetched batch that nobody will take."""
+        """For a batch that nobody will get."""
         if self._holder is not None:
             self._holder.discard(self._header().slices.receipt)
 

@@ -55,6 +55,7 @@ class OutArrays:
                 batch.data, (), free_rank=2 if options.episodes and options.pad_output else 1
             )
         except InvalidArgument:
+            batch._discard()
             # So that the next call is refused before it samples, if the view has been altered.
             table.refresh(deadline)
             raise
