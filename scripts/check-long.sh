@@ -22,6 +22,11 @@ check_soak() {
   REPLAYRING_LONG_TESTS=1 python -m pytest -rP tests/e2e/test_soak.py
 }
 
+check_pipeline() {
+  build_daemon
+  REPLAYRING_LONG_TESTS=1 python -m pytest -rP tests/e2e/test_killed_pipeline.py --timeout 1800
+}
+
 check_tsan() {
   build_preset tsan unit_tests
   ctest --preset tsan
@@ -80,7 +85,7 @@ check_current_grpc() {
   test_programs_in build/current
 }
 
-(($# > 0)) || set -- seeded grpc_only tsan asan fuzz decoders soak current_grpc
+(($# > 0)) || set -- seeded grpc_only tsan asan fuzz decoders soak pipeline current_grpc
 for part in "$@"; do
   "check_$part"
 done
