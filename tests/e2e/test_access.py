@@ -29,6 +29,7 @@ RULES = {
     **dict.fromkeys(["Sample", "CanSample", "Read", "Update", "UpdatePriorities"], "learner"),
     **dict.fromkeys(["Publish", "CreateTable", "EndStreams", "ShareMemory"], "learner"),
     **dict.fromkeys(["CreateView", "Alter", "ListEpisodes"], "learner"),
+    **dict.fromkeys(["Acknowledge", "Renew", "Release"], "learner"),
     **dict.fromkeys(["ClearTable", "DropTable", "DropStream", "Checkpoint", "DrainShard"], "admin"),
     "DropView": "admin",
 }

@@ -18,6 +18,7 @@ import replayring
 from tests.support.cluster import Cluster, names_on
 from tests.support.interrupts import interrupt_everywhere
 from tests.support.processes import IS_LONG, eventually, paused, script
+from tests.support.queues import BRIEF, counts
 from tests.support.records import step, steps, stored, write
 
 
@@ -293,6 +294,59 @@ def test_at_every_line_of_a_prefetcher(scene):
     before = prefetchers()
     scene.interrupt(prefetch)
     eventually(lambda: prefetchers() <= before)
+
+
+def take_prefetched(queue, _):
+    with queue.batches(1, prefetch=1) as batches:
+        next(batches).ack()
+
+
+LEASE_CALLS = {
+    "sample": lambda queue, _: queue.sample(1).ack(),
+    "ack with a patch": lambda _, batch: batch.ack({"reward": batch.data["value"]}),
+    "ack by receipt": lambda queue, batch: queue.ack(batch.receipt),
+    "release": lambda _, batch: batch.release(),
+    "prefetch": take_prefetched,
+    "close": lambda queue, _: queue.client.close(),
+}
+
+
+def lease_with_interrupts(scene, name):
+    """What an interrupt leaves behind comes back, and what the user holds is still renewed."""
+    queue = scene.make_table(
+        5000, slice_len=1, fallback="none", lease=BRIEF, defaults={"reward": -1}
+    )
+    held = []
+
+    def prepare():
+        # The user, who has the batch, repeats the call.
+        while held:
+            held.pop().ack()
+        held.append(queue.sample(1))
+        return queue, held[0]
+
+    write(queue, steps(5000))
+    scene.interrupt(LEASE_CALLS[name], prepare)
+    held.pop().ack()
+    witness = queue.sample(1)
+    eventually(lambda: counts(queue)["leased"] == 1)
+    if name == "close":
+        time.sleep(BRIEF)
+    assert witness.ack()
+    assert queue.sample(5000, at_least=1).ack()
+    assert counts(queue) == {"finished": 5000}
+    records = queue.read("env")
+    assert ((records["reward"] == -1) | (records["reward"] == records["value"])).all()
+
+
+@pytest.mark.parametrize("name", LEASE_CALLS)
+def test_at_every_line_of_a_call_with_leases(scene, name):
+    lease_with_interrupts(scene, name)
+
+
+@pytest.mark.parametrize("name", LEASE_CALLS if IS_LONG else ["sample"])
+def test_at_every_line_of_a_call_with_leases_on_shards(sharded_scene, name):
+    lease_with_interrupts(sharded_scene, name)
 
 
 def test_real_signals_in_a_busy_learner(make_table):

@@ -4,6 +4,7 @@ import math
 import os
 import pickle
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from replayring.v1 import service_pb2 as pb
 from tests.support.cluster import names_on
 from tests.support.grpc_calls import grpc_calls
 from tests.support.processes import eventually, paused, replace_file, script
+from tests.support.queues import BRIEF
 from tests.support.records import assert_same_bits, episodes, steps, stored, write
 
 pytestmark = pytest.mark.local_channel
@@ -62,6 +64,18 @@ def test_frequent_calls_leave_grpc_alone_unless_told_otherwise(start_shards, sha
         use(cluster.client(shared_memory=False).table("t"), names[0])
     assert {"Sample", "Update", "UpdatePriorities", "CanSample", "Read", "Fetch"} <= set(calls)
     assert not {"OpenLocalChannel", "ShareMemory"} & set(calls)
+
+
+def test_leases_leave_grpc_alone(make_table):
+    table = write(make_table(slice_len=1, fallback="none", lease=BRIEF), wide(40))
+    eventually(lambda: table.sample(40).release() or table.client._shards.connections[0].is_local)
+    with grpc_calls() as calls:
+        table.sample(40).release()
+        batch = table.sample(40)
+        time.sleep(1.2 * BRIEF)
+        assert batch.ack({"wide": -batch.data["wide"]})
+    assert calls == []
+    assert (table.read("env")["wide"] == -wide(40)["wide"]).all()
 
 
 def elsewhere(invitation):

@@ -36,7 +36,7 @@ def request_type(method):
     return GetMessageClass(SERVICE.methods_by_name[method].input_type)
 
 
-def messages_of_each_rpc():
+def messages_of_each_rpc(ticket=b""):
     """Those that can be large, are. The table "paced" holds back all writes."""
     frame = leaf("frame", "UINT8", [8, MIB], 0, 8 * MIB)
     step = leaf("step", "INT64", [8], 8 * MIB, 64)
@@ -52,6 +52,8 @@ def messages_of_each_rpc():
         "shape": [MIB // 2],
         "value": bytes(MIB // 2),
     }
+    leases = {"table": "t", "view": "queue", "receipt": ticket * 65_536}
+    patch = {"handles": handles, "patch": {"leaves": [frame]}, "data": data}
     fields = {
         "CreateTable": {"table": "small", "options": {"stream_capacity": 1}},
         "DescribeTable": {"table": "wide", "list_streams": True},
@@ -73,13 +75,16 @@ def messages_of_each_rpc():
         "ShareMemory": {},
         "OpenLocalChannel": {},
         "Read": {"table": "t", "stream": "env"},
-        "Update": {"table": "t", "handles": handles, "patch": {"leaves": [frame]}, "data": data},
+        "Update": {"table": "t", **patch},
         "UpdatePriorities": {
             "table": "t",
             "handles": many_handles,
             "priorities": priorities,
             "data": data,
         },
+        "Renew": leases,
+        "Acknowledge": leases | patch,
+        "Release": leases,
         "Publish": {"name": "policy", "parameters": {"leaves": [frame]}, "data": data},
         "Fetch": {"name": "policy"},
         "DescribeShard": {},
@@ -136,11 +141,12 @@ def crowd(server, method, requests, is_paused):
 @pytest.mark.parametrize("has_folder", [False, True], ids=["memory", "folder"])
 @pytest.mark.parametrize("compression", [None, {"frame": "lz4"}], ids=["plain", "lz4"])
 def test_every_rpc_with_slow_and_paused_callers(tmp_path, compression, has_folder):
-    messages = messages_of_each_rpc()
-    assert set(messages) == set(SERVICE.methods_by_name)
     with limited_daemon(LIMIT, has_folder and tmp_path) as (server, client):
         options = {"stream_capacity": 32, "compression": compression}
         table = write(client.create_table("t", fallback="priority", **options), frames(32))
+        queue = table.view("queue", slice_len=1, cross_episodes=True, fallback="none", lease=600)
+        messages = messages_of_each_rpc(queue.sample(8, keys=["step"]).receipt)
+        assert set(messages) == set(SERVICE.methods_by_name)
         paced = client.create_table("paced", samples_per_insert=1, ratio_tolerance=1, **options)
         write(paced, frames(1))
         wide = client.create_table("wide", stream_capacity=1)

@@ -52,6 +52,17 @@ def test_a_table_with_records_is_an_error_or_cleared_or_joined(client):
     assert (len(cleared), cleared.write_count) == (0, 0)
 
 
+def test_a_table_with_a_lease_is_refused_and_loses_nothing(client):
+    rb = remote(buffer(), client)
+    rb.extend(first(3))
+    rb.table.alter(slice_len=1, fallback="none", fresh=True, lease=600)
+    with pytest.raises(replayring.InvalidArgument, match="must be acknowledged"):
+        rb.sample(1)
+    with pytest.raises(replayring.InvalidArgument, match="would never acknowledge"):
+        remote(buffer(), client, if_exists="join")
+    assert rb.table.stats().leased == 0
+
+
 def test_copies_write_streams_of_their_own_and_share_the_counts(client):
     rb = remote(buffer(8, sampler=rl.PrioritizedSampler(8, 1, 1)), client)
     worker = pickle.loads(pickle.dumps(rb))
