@@ -197,8 +197,8 @@ def test_each_record_of_a_batch_has_its_own_tokens(make_anywhere, options):
 def test_a_vector_writer_takes_a_record_for_each_stream_and_step(make_anywhere):
     table = make_anywhere(ragged=["tokens"], schema=EXAMPLE)
     with table.vector_writer(SPREAD[:2]) as writer:
-        writer.append({"tokens": [[7], []]})
-        writer.append({"tokens": [[8], [9, 9]]}, mask=[False, True])
+        writer.append({"tokens": Ragged.from_list([[7], []], np.int32)})
+        writer.append({"tokens": Ragged.from_list([[8], [9, 9]], np.int32)}, mask=[False, True])
         writer.extend({"tokens": [LISTS[:2], LISTS[2:]]})
         writer.extend({"tokens": Ragged(np.concatenate(ARRAYS), [0, 3, 3, 4, 6], (2, 2))})
         writer.route({"tokens": np.array([[1, 1], [2, 2]], np.int32)}, [1, 0])
@@ -226,6 +226,27 @@ def test_defaults_added_keys_updates_and_acknowledgements(make_anywhere):
         back = table.read(stream)
         assert lists(back["logp"]) == [[0.5], [1, 1], [3], []]
         assert lists(back["tokens"]) == [[number] * 50, [2, 2], [], [1]]
+
+
+def test_an_open_writer_learns_of_a_ragged_key_that_was_added(make_table):
+    table = make_table()
+    with table.writer("env") as writer:
+        writer.append({"x": 0})
+        table.add_keys(EXAMPLE, ragged=["tokens"])
+        writer.extend(LazyStackedTensorDict(*(TensorDict(x=1, tokens=t) for t in TENSORS)))
+    assert lists(table.read("env")["tokens"]) == [[], *LISTS]
+
+
+def test_a_large_ragged_is_copied_and_sent_in_pieces(make_table):
+    offsets = np.cumsum([0, *np.random.default_rng(0).integers(0, 30_000, 50)])
+    sent = Ragged(np.arange(2 * offsets[-1]).reshape(-1, 2), offsets)
+    table, expected = make_table(ragged=["rows"]), sent.values.copy()
+    with table.writer("env") as writer:
+        writer.extend({"rows": sent})
+        sent.values[:] = 0
+    back = table.read("env")["rows"]
+    np.testing.assert_array_equal(back.offsets, offsets)
+    np.testing.assert_array_equal(back.values, expected)
 
 
 def test_out_takes_the_values_at_its_front(make_table):

@@ -94,10 +94,14 @@ def _as_offsets(offsets: Any, rows: int) -> Array:
     return array.astype(np.int64, copy=False)
 
 
+def check_offsets(ragged: Ragged) -> None:
+    """The caller may have changed them since the Ragged was made."""
+    _as_offsets(ragged.offsets, len(ragged.values))
+
+
 def split_records(ragged: Ragged) -> Array:
     """An array of objects shaped like the batch, each of which is a view of one record."""
-    # The caller may have changed the offsets since they were checked.
-    _as_offsets(ragged.offsets, len(ragged.values))
+    check_offsets(ragged)
     return np.fromiter(ragged, object, len(ragged)).reshape(ragged.batch_shape)
 
 

@@ -6,16 +6,19 @@ Writers and updates select, order and route its records as they do those of any 
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from replayring._base.errors import InvalidArgument
 from replayring._records import leaves
 from replayring._records.dtypes import Array, RaggedType, Shape
-from replayring._records.ragged import Ragged, split_records
+from replayring._records.ragged import Ragged, check_offsets, split_records
 from replayring._records.rows import as_rows, infer_row_type
 from replayring._records.tree import NonTensor
+
+# A key's values in a write. A Ragged stays whole if it can, which spares all work for each record.
+Column: TypeAlias = Array | Ragged
 
 
 def by_record(value: Any, rank: int) -> Array:
@@ -62,15 +65,22 @@ def as_column(value: Any, kind: RaggedType, leading: Shape) -> Array:
     # A Ragged or a nested tensor may number the records of several dimensions in one.
     if records.shape not in (leading, (math.prod(leading),)) and (records.size or 0 not in leading):
         raise InvalidArgument(f"expected {list(leading)} records, got {list(records.shape)}")
-    if isinstance(value, Ragged) and leading and _has_rows_of(value.values, kind):
-        return records.reshape(leading)
     rows = (as_rows(record, kind) for record in records.flat)
     return np.fromiter(rows, object, records.size).reshape(leading)
 
 
-def _has_rows_of(values: Array, kind: RaggedType) -> bool:
+def as_whole(value: Any, kind: RaggedType, count: int) -> Ragged | None:
+    """None unless `value` is `count` records that are joined already, as they are sent."""
+    if (ragged := _as_ragged(value)) is None or ragged.batch_shape != (count,):
+        return None
+    check_offsets(ragged)
+    values = ragged.values
     is_alike = values.dtype == kind.element.numpy and values.shape[1:] == kind.inner
-    return is_alike and values.flags.c_contiguous
+    return ragged if is_alike and values.flags.c_contiguous and len(ragged) == count else None
+
+
+def as_indexable(column: Column) -> Array:
+    return split_records(column) if isinstance(column, Ragged) else column
 
 
 def infer_column_type(value: Any, rank: int) -> RaggedType:

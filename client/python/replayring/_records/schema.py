@@ -16,7 +16,13 @@ from replayring._base.errors import InvalidArgument
 from replayring._records import leaves
 from replayring._records.dtypes import JSON, Array, DType, RaggedType, Shape, dtype_of
 from replayring._records.ragged import Ragged
-from replayring._records.ragged_columns import as_column, by_record, infer_column_type
+from replayring._records.ragged_columns import (
+    Column,
+    as_column,
+    as_whole,
+    by_record,
+    infer_column_type,
+)
 from replayring._records.tree import NO_FORMS, Forms, Node, NonTensor, Tree
 from replayring._records.wire import add_node
 from replayring.v1 import tensor_pb2
@@ -47,6 +53,15 @@ class Field:
     def convert(self, value: Any, leading: Shape = ()) -> Array:
         """`value` as an array of this dtype, shaped `leading` and then like the field."""
         with blaming(self.key):
+            return self._convert(value, leading)
+
+    def column(self, value: Any, leading: Shape) -> Column:
+        """Like `convert`, but a Ragged may stay one."""
+        with blaming(self.key):
+            if isinstance(self.dtype, RaggedType) and len(leading) == 1:
+                whole = as_whole(value, self.dtype, leading[0])
+                if whole is not None:
+                    return whole
             return self._convert(value, leading)
 
     def _convert(self, value: Any, leading: Shape) -> Array:
@@ -134,15 +149,15 @@ class Schema:
                 nodes[parent] = layout.nodes.add(key={"path": parent}, batch_size=size)
         return Schema(layout, {**self.defaults, **defaults}, self._declared)
 
-    def columns(self, tree: Tree, leading: Shape) -> list[Array]:
-        """Whole records, with one array for each field."""
+    def columns(self, tree: Tree, leading: Shape) -> list[Column]:
+        """Whole records, with one column for each field."""
         if tree.leaves.keys() == self._by_key.keys():
-            return [field.convert(tree.leaves[field.key], leading) for field in self.fields]
+            return [field.column(tree.leaves[field.key], leading) for field in self.fields]
         for key in tree.leaves:
             self.field(key)
         absent = {f.key: self._filler(f, leading) for f in self.fields if f.key not in tree.leaves}
         return [
-            absent[f.key] if f.key in absent else f.convert(tree.leaves[f.key], leading)
+            absent[f.key] if f.key in absent else f.column(tree.leaves[f.key], leading)
             for f in self.fields
         ]
 

@@ -118,7 +118,7 @@ def _add(tree: Tree, key: Key, value: Any, forms: Forms) -> None:
             for depth in range(len(key) + 1, len(path)):
                 tree.nodes.setdefault(path[:depth], None)
             _add(tree, path, child, forms)
-    elif _has_parts(key, value, forms):
+    elif key not in forms.leaves and _has_parts(key, value, forms):
         _add_parts(tree, key, value, forms)
     else:
         _add_leaf(tree, key, value)
@@ -127,11 +127,7 @@ def _add(tree: Tree, key: Key, value: Any, forms: Forms) -> None:
 def _has_parts(key: Key, value: Any, forms: Forms) -> bool:
     if not isinstance(value, list | tuple):
         return is_dataclass(value)
-    if not key:
-        return is_named_tuple(value)
-    if key in forms.leaves or key in forms.nodes:
-        return key in forms.nodes
-    return is_named_tuple(value)
+    return is_named_tuple(value) or (key != () and key in forms.nodes)
 
 
 def _add_parts(tree: Tree, key: Key, value: Any, forms: Forms) -> None:
@@ -190,7 +186,8 @@ def _stacked_items(key: Key, stack: Any, forms: Forms) -> list[tuple[str, Any]]:
         except RuntimeError:
             raise InvalidArgument(
                 f"key {key_name((*key, name))} has different shapes in the members of a lazy stack"
-                ", and is not named in ragged="
+                ", and is not named in ragged=",
+                "SCHEMA_MISMATCH",
             ) from None
     return items
 

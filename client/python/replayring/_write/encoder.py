@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -11,6 +12,8 @@ import numpy as np
 from replayring._base.errors import InvalidArgument
 from replayring._base.limits import MAX_RECORD_BYTES, check_size
 from replayring._records.dtypes import Array, RaggedType, Shape, byte_counts, encode_texts
+from replayring._records.ragged import Ragged
+from replayring._records.ragged_columns import Column
 from replayring._records.schema import Field, Schema, blaming
 from replayring._records.table_info import options_by_view
 from replayring.v1 import table_pb2
@@ -52,7 +55,7 @@ class Encoder:
         except (KeyError, OverflowError, struct.error):
             return None
 
-    def encode(self, columns: list[Array]) -> tuple[list[_Encoded], Array | None]:
+    def encode(self, columns: list[Column]) -> tuple[list[_Encoded], Array | None]:
         """Checks all that the daemon would refuse, since its refusal would end the writer.
 
         Returns what `pack` needs, and if records vary in size, the size of each.
@@ -60,16 +63,15 @@ class Encoder:
         encoded: list[_Encoded] = []
         sizes = None
         for field, column in zip(self.schema.fields, columns, strict=True):
-            if (alpha := self._priority_alphas.get(field.key)) is not None:
-                with blaming(field.key):
-                    self._check_priorities(column.astype(np.float64), alpha)
-            if field.dtype.is_text:
-                is_ragged = isinstance(field.dtype, RaggedType)
-                texts = _Rows(column) if is_ragged else _Texts(field, column)
-                sizes = (self.schema.record_bytes if sizes is None else sizes) + texts.row_sizes()
-                encoded.append(texts)
+            if isinstance(column, Ragged) or isinstance(field.dtype, RaggedType):
+                encoded.append(_Rows(column))
             else:
-                encoded.append(column)
+                if (alpha := self._priority_alphas.get(field.key)) is not None:
+                    with blaming(field.key):
+                        self._check_priorities(column.astype(np.float64), alpha)
+                encoded.append(_Texts(field, column) if field.dtype.is_text else column)
+            if isinstance(texts := encoded[-1], _VARYING):
+                sizes = (self.schema.record_bytes if sizes is None else sizes) + texts.row_sizes()
         if sizes is not None and sizes.size:
             check_size("a record", int(sizes.max()), self._max_record_bytes)
         return encoded, sizes
@@ -88,7 +90,7 @@ class Encoder:
     def pack(encoded: list[_Encoded], start: int, stop: int) -> list[bytes]:
         parts: list[bytes] = []
         for column in encoded:
-            if isinstance(column, _Texts | _Rows):
+            if isinstance(column, _VARYING):
                 parts += column.rows(start, stop)
             else:
                 parts.append(column[start:stop].tobytes())
@@ -114,17 +116,25 @@ class _Texts:
 class _Rows:
     """A ragged column. Its records are copied once, straight into their piece."""
 
-    def __init__(self, column: Array) -> None:
-        self._records, self._sizes = column, byte_counts(column)
+    def __init__(self, column: Column) -> None:
+        self._records = column
+        if isinstance(column, Ragged):
+            row_bytes = math.prod(column.values.shape[1:]) * column.values.itemsize
+            self._sizes: Array = (column.offsets[1:] - column.offsets[:-1]) * row_bytes
+        else:
+            self._sizes = byte_counts(column)
 
     def row_sizes(self) -> Array:
         return self._sizes
 
     def rows(self, start: int, stop: int) -> list[bytes]:
-        sizes = self._sizes[start:stop].astype("<u4")
-        return [sizes.tobytes(), b"".join(self._records[start:stop])]
+        sizes, records = self._sizes[start:stop].astype("<u4").tobytes(), self._records
+        if isinstance(records, Ragged):
+            return [sizes, records.values[records.offsets[start] : records.offsets[stop]].tobytes()]
+        return [sizes, b"".join(records[start:stop])]
 
 
+_VARYING = (_Texts, _Rows)
 _Encoded: TypeAlias = Array | _Texts | _Rows
 
 

@@ -16,6 +16,7 @@ from replayring._base.shelter import sheltered, wind_down
 from replayring._cluster.placement import describe_table, locate
 from replayring._cluster.shards import CHANGED, Shards
 from replayring._records.dtypes import Array
+from replayring._records.ragged_columns import Column, as_indexable
 from replayring._write.encoder import Encoder
 from replayring._write.outbox import CHUNK_BYTES, CHUNK_RECORDS, Outbox
 from replayring._write.runs import Runs, one_stream
@@ -33,7 +34,7 @@ class _Load:
         self,
         outbox: Outbox,
         encoder: Encoder,
-        columns: list[Array],
+        columns: list[Column],
         streams: Array | None,
         rows: Array | None,
     ) -> None:
@@ -151,18 +152,18 @@ class Lanes:
         """It rises whenever a shard accepts records."""
         return sum(sender.outbox.accepted.sequence for sender in self.senders)
 
-    def _loads(self, encoder: Encoder, columns: list[Array], streams: Array | None) -> list[_Load]:
+    def _loads(self, encoder: Encoder, columns: list[Column], streams: Array | None) -> list[_Load]:
         if streams is None or len(self.senders) == 1:
             return [_Load(self.senders[0].outbox, encoder, columns, streams, None)]
         loads, lanes, numbers = [], self._lane_of[streams], self._numbers[streams]
         for lane, sender in enumerate(self.senders):
             if (rows := np.flatnonzero(lanes == lane)).size:
-                own = [column[rows] for column in columns]
+                own: list[Column] = [as_indexable(column)[rows] for column in columns]
                 loads.append(_Load(sender.outbox, encoder, own, numbers[rows], rows))
         return loads
 
     def put(
-        self, encoder: Encoder, columns: list[Array], streams: Array | None, deadline: Deadline
+        self, encoder: Encoder, columns: list[Column], streams: Array | None, deadline: Deadline
     ) -> None:
         """Row i goes to the stream number `streams[i]`, or to the only stream."""
         loads, count = self._loads(encoder, columns, streams), len(columns[0])

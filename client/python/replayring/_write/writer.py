@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from types import TracebackType
@@ -19,6 +20,7 @@ from replayring._records.defaults import declared_forms, decode_defaults, whole_
 from replayring._records.dtypes import Array, Shape
 from replayring._records.handles import make_handles
 from replayring._records.leaves import as_array
+from replayring._records.ragged_columns import Column, as_indexable
 from replayring._records.schema import Default, Schema, infer_schema, leading_shape
 from replayring._records.sequences import reads_both_ways, split_sequences
 from replayring._records.tree import Tree, flatten
@@ -112,12 +114,7 @@ class _BaseWriter:
     ) -> tuple[Tree, Shape]:
         """Also returns the `rank` dimensions that count records. They start with `known`."""
         self._check_open()
-        tree, forms = flatten(records, self._forms), self._forms
-        if not (
-            self._encoder
-            and tree.leaves.keys() <= forms.leaves
-            and tree.nodes.keys() <= forms.nodes
-        ):
+        if (tree := self._flatten_if_known(records)) is None:
             # The table may have gained a schema or keys, which decide how the records are read.
             self._learn(self._table.refresh(deadline))
             tree = flatten(records, self._forms)
@@ -131,6 +128,17 @@ class _BaseWriter:
         if leading and not self._has_warned:
             self._warn_of_tuples(tree, leading)
         return tree, leading
+
+    def _flatten_if_known(self, records: Any) -> Tree | None:
+        forms = self._forms
+        try:
+            tree = flatten(records, forms)
+        except InvalidArgument as error:
+            if error.reason != "SCHEMA_MISMATCH":
+                raise
+            return None
+        is_known = tree.leaves.keys() <= forms.leaves and tree.nodes.keys() <= forms.nodes
+        return tree if self._encoder and is_known else None
 
     def _warn_of_tuples(self, tree: Tree, leading: Shape) -> None:
         for key, value in tree.leaves.items():
@@ -151,7 +159,7 @@ class _BaseWriter:
 
     def _columns(
         self, tree: Tree, leading: Shape, deadline: Deadline
-    ) -> tuple[Encoder, list[Array]]:
+    ) -> tuple[Encoder, list[Column]]:
         encoder = self._encoder or self._first_encoder(tree, leading, deadline)
         if new_keys := [key for key in tree.leaves if key not in encoder.schema]:
             schema = encoder.schema.with_defaults(self._defaults_among(new_keys))
@@ -239,9 +247,11 @@ def _empty_nodes(tree: Tree) -> set[Key]:
     return tree.nodes.keys() - {key[:depth] for key in tree.leaves for depth in range(1, len(key))}
 
 
-def _as_rows(columns: list[Array], leading: Shape) -> list[Array]:
-    count = int(np.prod(leading))
-    return [column.reshape(count, *column.shape[len(leading) :]) for column in columns]
+def _as_rows(columns: list[Column], leading: Shape) -> list[Column]:
+    if len(leading) == 1:
+        return columns
+    count, arrays = math.prod(leading), map(as_indexable, columns)
+    return [array.reshape(count, *array.shape[len(leading) :]) for array in arrays]
 
 
 class Writer(_BaseWriter):
@@ -313,7 +323,7 @@ class VectorWriter(_BaseWriter):
             return
         # Step by step, so that windows queue up in the same order as after single appends.
         where = np.nonzero((np.ones(leading, bool) if kept is None else kept).T)[::-1]
-        self._lanes.put(encoder, [column[where] for column in columns], where[0], deadline)
+        self._lanes.put(encoder, [as_indexable(c)[where] for c in columns], where[0], deadline)
 
     def route(self, records: Any, streams: Any, timeout: float | None = None) -> Array:
         """Gives record i to the stream number `streams[i]`, for environments that are out of step.
