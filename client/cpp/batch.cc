@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "client/cpp/receipt.h"
 #include "client/cpp/reply.h"
 #include "common/base/limits.h"
 #include "common/wire/codec.h"
@@ -50,6 +51,20 @@ bool Describes(const v1::Slices& slices, const Shape& size) {
   return rows == size[0];
 }
 
+// `batch` has its slices.
+absl::Status AdoptLease(const v1::Slices& slices, Batch& batch) {
+  if (slices.receipt().empty()) return absl::OkStatus();
+  const bool is_sound = slices.receipt().size() % kTicketSize == 0 && slices.lease_seconds() > 0 &&
+                        !batch.slices.empty() && slices.deliveries_size() == slices.starts_size() &&
+                        std::ranges::min(slices.deliveries()) >= 1;
+  if (!is_sound) return MalformedReply("its lease does not match its slices");
+  batch.receipt = slices.receipt();
+  batch.lease = absl::Seconds(slices.lease_seconds());
+  for (int i = 0; i < slices.deliveries_size(); ++i)
+    batch.slices[i].deliveries = slices.deliveries(i);
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<Batch> Batch::Decode(const v1::SampleResponse& response, const Rope& data) {
@@ -68,6 +83,7 @@ absl::StatusOr<Batch> Batch::Decode(const v1::SampleResponse& response, const Ro
                             slices.starts(i), slices.lengths(i), i < slices.fresh_count(),
                             slices.weights().empty() ? 1 : slices.weights(i)});
   }
+  RR_RETURN_IF_ERROR(AdoptLease(slices, batch));
   if (slices.epoch() != 0) batch.epoch = slices.epoch();
   batch.ends_epoch = slices.ends_epoch();
   return batch;

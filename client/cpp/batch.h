@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "common/tensor/ragged.h"
 #include "common/tensor/tensordict.h"
 #include "replayring/v1/service.pb.h"
 
@@ -22,6 +24,8 @@ struct Batch {
     bool fresh;
     // The importance weight: 1 for a fresh slice, and in a view without priorities.
     float weight;
+    // How often it has been served, this time included. 1 without a lease.
+    int64_t deliveries = 1;
   };
 
   static absl::StatusOr<Batch> Decode(const v1::SampleResponse& response, const Rope& data);
@@ -41,6 +45,11 @@ struct Batch {
   // With FALLBACK_EPOCH: the epoch that it belongs to, counted from 1, and whether that is over.
   std::optional<uint64_t> epoch;
   bool ends_epoch = false;
+  // Empty unless the view has a lease, of this length. The client then renews it, whatever becomes
+  // of the batch, until View::Ack or View::Release is called. Any process may use a receipt, and
+  // those of one view may be joined.
+  std::string receipt;
+  absl::Duration lease;
 };
 
 // What became of each handle of an update, in row-major order. One whose shard is away counts as

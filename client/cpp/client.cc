@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "client/cpp/agreement.h"
+#include "client/cpp/ragged_keys.h"
 #include "client/cpp/session.h"
 #include "common/base/limits.h"
 #include "common/wire/codec.h"
@@ -26,7 +27,8 @@ absl::StatusOr<Table> Client::CreateTable(const std::string& name, const v1::Tab
                  ShapeName(example->batch_size()));
   }
   if (example) {
-    RR_ASSIGN_OR_RETURN(const Schema schema, Schema::Of(*example, 0));
+    RR_ASSIGN_OR_RETURN(const auto packed, PackPlainLeaves(*example, options));
+    RR_ASSIGN_OR_RETURN(const Schema schema, Schema::Of(packed ? *packed : *example, 0));
     *request.mutable_schema() = EncodeSchema(schema);
   }
   return CreateTable(request);

@@ -28,7 +28,7 @@ struct Parameters {
 };
 
 // It connects on first use, and reconnects by itself. It is thread-safe, and cheap to copy. Its
-// tables and writers may outlive it.
+// tables and writers may outlive it. When the last of them goes, open leases are released.
 class Client {
  public:
   // `address` is HOST:PORT or unix:PATH: a daemon, or any one of several shards.

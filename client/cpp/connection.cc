@@ -23,7 +23,7 @@ constexpr absl::Duration kForEver = absl::Seconds(100'000'000);
 // The calls of a learner's loop. Others are too rare to gain from the local channel.
 bool IsFrequent(absl::string_view method) {
   return method == "Sample" || method == "CanSample" || method == "Update" ||
-         method == "UpdatePriorities";
+         method == "UpdatePriorities" || method == "Acknowledge";
 }
 
 Bytes EncodeTimeout(int field, absl::Duration timeout) {

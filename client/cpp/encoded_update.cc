@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "client/cpp/agreement.h"
+#include "client/cpp/ragged_keys.h"
 #include "client/cpp/session.h"
 #include "common/base/limits.h"
 #include "common/wire/codec.h"
@@ -41,7 +42,7 @@ Tensor SelectRows(const Tensor& tensor, const std::vector<int64_t>& rows) {
     std::vector<Bytes> texts;
     for (const int64_t row : rows)
       texts.insert(texts.end(), all.begin() + row * per_row, all.begin() + (row + 1) * per_row);
-    return Tensor::OfText(texts, shape, tensor.dtype());
+    return TextLike(tensor, texts, shape);
   }
   Rope bytes;
   const size_t row_bytes = per_row * ItemSize(tensor.dtype());
@@ -78,17 +79,24 @@ absl::Status CheckVersions(const std::optional<Tensor>& versions) {
   return Error(Reason::kBadRequest, "a version must not be NaN");
 }
 
-absl::StatusOr<Rope> EncodePatch(const std::string& table, const Tensor& handles,
-                                 const TensorDict& patch, const UpdateOptions& options,
-                                 Encoder encoder) {
-  v1::UpdateRequest request;
-  request.set_table(table);
+template <typename Request>
+absl::Status AddPatch(const Tensor& handles, const TensorDict& patch, Encoder& encoder,
+                      Request& request) {
   RR_RETURN_IF_ERROR(encoder.Add("handles", handles, *request.mutable_handles()));
   for (const auto& [key, values] : patch.Leaves()) {
     v1::Layout::Leaf& leaf = *request.mutable_patch()->add_leaves();
     *leaf.mutable_key() = EncodeKey(key);
     RR_RETURN_IF_ERROR(encoder.Add("key " + KeyName(key), values, *leaf.mutable_tensor()));
   }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Rope> EncodePatch(const std::string& table, const Tensor& handles,
+                                 const TensorDict& patch, const UpdateOptions& options,
+                                 Encoder encoder) {
+  v1::UpdateRequest request;
+  request.set_table(table);
+  RR_RETURN_IF_ERROR(AddPatch(handles, patch, encoder, request));
   if (options.mask)
     RR_RETURN_IF_ERROR(encoder.Add("the mask", *options.mask, *request.mutable_mask()));
   if (options.versions) {
@@ -100,6 +108,14 @@ absl::StatusOr<Rope> EncodePatch(const std::string& table, const Tensor& handles
 }
 
 }  // namespace
+
+absl::StatusOr<Rope> EncodeAckPatch(const Batch& batch, const TensorDict& patch,
+                                    v1::AcknowledgeRequest& request) {
+  Encoder encoder{.leading = batch.data.batch_size()};
+  if (!patch.Leaves().empty())
+    RR_RETURN_IF_ERROR(AddPatch(batch.Handles(), patch, encoder, request));
+  return std::move(encoder.data);
+}
 
 absl::StatusOr<EncodedUpdate> EncodedUpdate::OfPatch(const std::string& table,
                                                      const Tensor& handles, const TensorDict& patch,

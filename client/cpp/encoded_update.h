@@ -11,6 +11,10 @@
 
 namespace replayring::client {
 
+// Describes a patch of the batch's records in `request`, and returns its bytes.
+absl::StatusOr<Rope> EncodeAckPatch(const Batch& batch, const TensorDict& patch,
+                                    v1::AcknowledgeRequest& request);
+
 // The messages of an update, for each shard that has a part in it.
 class EncodedUpdate {
  public:

@@ -4,6 +4,8 @@
 #include <tuple>
 #include <utility>
 
+#include "client/cpp/leased_parts.h"
+
 namespace replayring::client {
 namespace {
 
@@ -25,17 +27,26 @@ FanOut::Call OfferCall(const v1::SampleRequest& sample, const ExchangeOptions& o
 }
 
 FanOut::Call PartCall(v1::SampleRequest request, const Share& share,
+                      const std::shared_ptr<Connection>& connection,
                       const ExchangeOptions& options) {
   request.set_slices(share.slices);
   request.set_max_fresh(share.max_fresh);
   request.set_timeout_seconds(0);
   request.set_spare_padding(true);
   request.clear_at_least();
+  // Its offer counts the stale units too.
+  if (request.has_min_version()) request.set_at_least(1);
   if (options.epoch != 0) request.set_epoch(options.epoch);
   Rope sealed = Seal(request);
-  auto take_late = [request = std::move(request),
+  auto take_late = [request = std::move(request), connection,
                     keep = options.keep_late_part](const Rope& reply) {
-    if (absl::StatusOr<Part> part = Part::Decode(request, reply); part.ok()) keep(*std::move(part));
+    absl::StatusOr<Part> part = Part::Decode(request, reply);
+    if (!part.ok()) return;
+    if (part->is_leased()) {
+      ReleaseLatePart(*connection, {request.table(), request.view()}, *part);
+    } else {
+      keep(*std::move(part));
+    }
   };
   return {
       .method = "Sample", .request = std::move(sealed), .take_late_reply = std::move(take_late)};
@@ -69,8 +80,9 @@ std::vector<absl::Status> ExchangeWith(Shards& shards, const Plan& plan,
     reasons.push_back(Silence(connections[shard]->address()));
     if (connections[shard]->presence().overdue > 0) continue;
     fan_out.Start(shard, connections[shard],
-                  plan.contains(shard) ? PartCall(supply.request(), plan.at(shard), options)
-                                       : OfferCall(supply.request(), options));
+                  plan.contains(shard)
+                      ? PartCall(supply.request(), plan.at(shard), connections[shard], options)
+                      : OfferCall(supply.request(), options));
   }
   while (const std::optional<FanOut::Outcome> outcome = fan_out.Next())
     reasons[outcome->shard] = Receive(*outcome, plan.contains(outcome->shard), supply);

@@ -14,7 +14,7 @@ struct ExchangeOptions {
   // Every call names it, so that all shards begin it together. 0 names none.
   uint64_t epoch;
   Canceller* canceller;
-  // Gets a part that comes after the exchange has ended, maybe on another thread.
+  // Gets a part without a lease that comes after the exchange has ended, maybe on another thread.
   std::function<void(Part)> keep_late_part;
 };
 

@@ -7,6 +7,7 @@
 #include "absl/time/clock.h"
 #include "client/cpp/agreement.h"
 #include "client/cpp/exchange.h"
+#include "client/cpp/leased_parts.h"
 #include "common/base/limits.h"
 
 namespace replayring::client {
@@ -36,10 +37,11 @@ absl::Status CheckCounts(const v1::SampleRequest& request) {
 
 }  // namespace
 
-// One call of a Gatherer. The parts that it does not use are kept for the next.
+// One call of a Gatherer. The parts that it does not use are kept for the next, unless they
+// have leases.
 class Gatherer::Attempt {
  public:
-  Attempt(Gatherer& owner, Shards& shards, const v1::SampleRequest& request,
+  Attempt(Gatherer& owner, Shards& shards, Leases& leases, const v1::SampleRequest& request,
           const CallOptions& options, bool begins_epochs)
       : owner_(owner),
         shards_(shards),
@@ -47,13 +49,17 @@ class Gatherer::Attempt {
         options_(options),
         begins_epochs_(begins_epochs),
         kind_(KindOf(request)),
-        supply_(request) {
+        supply_(request),
+        leased_(leases, {request.table(), request.view()}) {
     const MutexLock lock(owner_.mutex_);
     has_offers_ = absl::Now() < owner_.offered_at_ + kOfferLifetime;
     if (has_offers_) supply_.offers() = owner_.offers_;
     known_ = owner_.known_;
   }
-  ~Attempt() { owner_.Keep(kind_, std::move(supply_.parts())); }
+  ~Attempt() {
+    GiveBack();
+    owner_.Keep(kind_, std::move(supply_.parts()));
+  }
   Attempt(const Attempt&) = delete;
   Attempt& operator=(const Attempt&) = delete;
 
@@ -95,6 +101,10 @@ class Gatherer::Attempt {
  private:
   bool IsEpochOver() const { return has_all_offers_ && supply_.IsEpochOver(); }
 
+  void GiveBack() {
+    if (leased_.GiveBack(supply_.parts())) owner_.Expire();
+  }
+
   // Parts that came late may be the last of their epoch, so each exchange looks for them.
   void TakeKeptParts() {
     for (Part& part : owner_.TakeKept(kind_)) supply_.Add(std::move(part));
@@ -129,6 +139,7 @@ class Gatherer::Attempt {
     };
     const uint64_t epoch = begins_epochs_ && names_epoch ? supply_.epoch().value_or(0) : 0;
     reasons_ = ExchangeWith(shards_, plan, {epoch, options_.canceller, keep}, supply_);
+    leased_.Hold(supply_.parts());
     if (options_.canceller != nullptr && options_.canceller->cancelled())
       return absl::CancelledError();
     // The epoch may come from offers that were made before the view lost its epochs.
@@ -204,6 +215,8 @@ class Gatherer::Attempt {
 
   // Until a shard has more to offer, or for a while.
   void Wait(absl::Duration pause) {
+    // Or two learners could each hold what the other lacks.
+    GiveBack();
     const absl::Duration left = std::max(options_.deadline - absl::Now(), absl::ZeroDuration());
     if (MakePlan() || !AwaitOffers(shards_, supply_, left, options_.canceller))
       absl::SleepFor(std::min(pause, left));
@@ -224,6 +237,7 @@ class Gatherer::Attempt {
       return owner_.random_();
     }());
     RR_ASSIGN_OR_RETURN(Batch batch, Join(parts, join, random));
+    leased_.HandOver(batch);
     batch.epoch = supply_.epoch();
     batch.ends_epoch = supply_.held() == 0 && IsEpochOver();
     const Shards::Connections connections = shards_.connections();
@@ -240,6 +254,7 @@ class Gatherer::Attempt {
   const bool begins_epochs_;
   const std::string kind_;
   Supply supply_;
+  LeasedParts leased_;
   Known known_;
   // Whether it began with the offers of an earlier call.
   bool has_offers_;
@@ -253,14 +268,15 @@ class Gatherer::Attempt {
 Gatherer::Gatherer(const v1::TableOptions& options)
     : random_(options.has_seed() ? options.seed() : std::random_device()()) {}
 
-absl::StatusOr<Batch> Gatherer::Sample(Shards& shards, const v1::SampleRequest& request,
-                                       const CallOptions& options, RecycledBuffers* buffers) {
-  return Attempt(*this, shards, request, options, /*begins_epochs=*/true).Sample(buffers);
+absl::StatusOr<Batch> Gatherer::Sample(Shards& shards, Leases& leases,
+                                       const v1::SampleRequest& request, const CallOptions& options,
+                                       RecycledBuffers* buffers) {
+  return Attempt(*this, shards, leases, request, options, /*begins_epochs=*/true).Sample(buffers);
 }
 
-absl::StatusOr<bool> Gatherer::CanSample(Shards& shards, const v1::SampleRequest& request,
-                                         absl::Time deadline) {
-  return Attempt(*this, shards, request, {deadline}, /*begins_epochs=*/false).CanSample();
+absl::StatusOr<bool> Gatherer::CanSample(Shards& shards, Leases& leases,
+                                         const v1::SampleRequest& request, absl::Time deadline) {
+  return Attempt(*this, shards, leases, request, {deadline}, /*begins_epochs=*/false).CanSample();
 }
 
 void Gatherer::Expire() {
@@ -289,7 +305,7 @@ std::vector<Part> Gatherer::TakeKept(const std::string& kind) {
 }
 
 void Gatherer::Keep(const std::string& kind, std::vector<Part> parts) {
-  std::erase_if(parts, [](const Part& part) { return part.left() == 0; });
+  std::erase_if(parts, [](const Part& part) { return part.left() == 0 || part.is_leased(); });
   if (parts.empty()) return;
   const MutexLock lock(mutex_);
   auto kept = std::ranges::find(kept_, kind, &Kept::kind);

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "client/cpp/leases.h"
 #include "client/cpp/shards.h"
 #include "client/cpp/supply.h"
 
@@ -18,9 +19,9 @@ class Gatherer : public std::enable_shared_from_this<Gatherer> {
  public:
   explicit Gatherer(const v1::TableOptions& options);
 
-  absl::StatusOr<Batch> Sample(Shards& shards, const v1::SampleRequest& request,
+  absl::StatusOr<Batch> Sample(Shards& shards, Leases& leases, const v1::SampleRequest& request,
                                const CallOptions& options, RecycledBuffers* buffers);
-  absl::StatusOr<bool> CanSample(Shards& shards, const v1::SampleRequest& request,
+  absl::StatusOr<bool> CanSample(Shards& shards, Leases& leases, const v1::SampleRequest& request,
                                  absl::Time deadline);
 
   // For when this process has changed the table: the next sample asks first.

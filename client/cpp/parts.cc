@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
-#include <tuple>
 #include <utility>
 
 #include "client/cpp/n_step.h"
+#include "client/cpp/ragged_keys.h"
 #include "client/cpp/reply.h"
 #include "common/base/limits.h"
+#include "common/tensor/schema.h"
 
 namespace replayring::client {
 namespace {
@@ -89,15 +90,17 @@ Tensor JoinLeaf(const Key& key, const std::vector<Part>& parts, const std::vecto
     for (int64_t i = 0; i < piece.times; ++i)
       joined.insert(joined.end(), first, first + piece.rows * per_row);
   }
-  return Tensor::OfText(joined, shape, dtype).Contiguous();
+  return TextLike(leaves[0], joined, shape).Contiguous();
 }
 
 // What batches must share to be joined: the shape of a row, and each leaf's key, dtype and shape.
-std::vector<std::tuple<Key, DType, Shape>> RowLayoutOf(const TensorDict& data, size_t leading) {
-  std::vector<std::tuple<Key, DType, Shape>> layout = {
+std::vector<Field> RowLayoutOf(const TensorDict& data, size_t leading) {
+  std::vector<Field> layout = {
       {Key(), DType::kBool, ReplaceLeading(data.batch_size(), leading, {})}};
-  for (const auto& [key, leaf] : data.Leaves())
-    layout.emplace_back(key, leaf.dtype(), ReplaceLeading(leaf.shape(), leading, {}));
+  for (const auto& [key, leaf] : data.Leaves()) {
+    layout.push_back({key, leaf.dtype(), ReplaceLeading(leaf.shape(), leading, {})});
+    if (leaf.ragged() != nullptr) layout.back().ragged = *leaf.ragged();
+  }
   return layout;
 }
 
@@ -156,6 +159,12 @@ absl::StatusOr<Batch> Join(std::vector<Part>& parts, const JoinOptions& options,
   std::shuffle(picks.begin() + fresh, picks.end(), random);
 
   Batch batch;
+  for (const Part& part : parts) {
+    if (part.is_leased() && part.left() > 0)
+      return MalformedReply("a shard has leased more than it was asked for");
+    batch.receipt += part.batch.receipt;
+    batch.lease = std::max(batch.lease, part.batch.lease);
+  }
   int64_t rows = 0;
   for (const Pick& pick : picks) {
     const Part& part = parts[pick.part];

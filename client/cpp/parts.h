@@ -15,6 +15,7 @@ namespace replayring::client {
 struct Part {
   static absl::StatusOr<Part> Decode(const v1::SampleRequest& request, const Rope& reply);
   size_t left() const { return batch.slices.size() - taken; }
+  bool is_leased() const { return !batch.receipt.empty(); }
 
   Batch batch;
   v1::Offer offer;

@@ -13,9 +13,10 @@ constexpr size_t kMaxRequests = 64;
 }  // namespace
 
 Prefetcher::Prefetcher(Fetch fetch, std::function<bool()> may_pipeline, size_t ahead,
-                       absl::Duration timeout)
+                       absl::Duration timeout, Release release)
     : fetch_(std::move(fetch)),
       may_pipeline_(std::move(may_pipeline)),
+      release_(std::move(release)),
       ahead_(std::max<size_t>(ahead, 1)),
       timeout_(timeout),
       cancellers_(std::min(ahead_, kMaxRequests)),
@@ -29,6 +30,9 @@ Prefetcher::~Prefetcher() {
     room_.NotifyAll();
   }
   thread_.join();
+  std::string unused;
+  for (const Batch& batch : ready_) unused += batch.receipt;
+  if (release_) release_(unused);
 }
 
 void Prefetcher::Lead() {

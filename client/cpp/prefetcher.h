@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <deque>
 #include <functional>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -19,8 +20,12 @@ class Prefetcher {
  public:
   using Fetch = std::function<absl::StatusOr<Batch>(absl::Time deadline, Canceller* canceller)>;
 
+  using Release = std::function<void(const std::string& receipt)>;
+
   // After the first batch, `may_pipeline` says whether to have several on their way at once.
-  Prefetcher(Fetch fetch, std::function<bool()> may_pipeline, size_t ahead, absl::Duration timeout);
+  // `release` gets the leases of the batches that it discards.
+  Prefetcher(Fetch fetch, std::function<bool()> may_pipeline, size_t ahead, absl::Duration timeout,
+             Release release = {});
   ~Prefetcher();
   Prefetcher(const Prefetcher&) = delete;
   Prefetcher& operator=(const Prefetcher&) = delete;
@@ -36,6 +41,7 @@ class Prefetcher {
 
   const Fetch fetch_;
   const std::function<bool()> may_pipeline_;
+  const Release release_;
   const size_t ahead_;
   const absl::Duration timeout_;
   // One for each thread.

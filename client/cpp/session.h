@@ -7,6 +7,7 @@
 
 #include "absl/time/clock.h"
 #include "client/cpp/gatherer.h"
+#include "client/cpp/leases.h"
 #include "client/cpp/recycled_buffers.h"
 #include "client/cpp/shards.h"
 #include "client/cpp/timeout.h"
@@ -22,6 +23,7 @@ class Session {
 
   Shards& shards() { return shards_; }
   RecycledBuffers& buffers() { return buffers_; }
+  Leases& leases() { return leases_; }
   UpdateQueue& updates() { return updates_; }
   absl::Duration timeout() const { return timeout_; }
   absl::Time DeadlineOf(Timeout given) const { return absl::Now() + given.value_or(timeout_); }
@@ -55,6 +57,7 @@ class Session {
   // By table and view.
   std::map<std::string, std::map<std::string, std::shared_ptr<Gatherer>>> gatherers_
       ABSL_GUARDED_BY(mutex_);
+  Leases leases_{shards_};
   // Last, so that its thread ends before the rest does.
   UpdateQueue updates_;
 };

@@ -5,6 +5,7 @@
 
 #include "client/cpp/agreement.h"
 #include "client/cpp/encoded_update.h"
+#include "client/cpp/ragged_keys.h"
 #include "client/cpp/session.h"
 #include "client/cpp/table_info.h"
 #include "common/base/limits.h"
@@ -34,11 +35,20 @@ absl::Status AddDefaults(const TensorDict& values, v1::TableOptions& options) {
     const Field& field = schema.fields()[i];
     v1::TableOptions::Default& entry = *options.add_defaults();
     *entry.mutable_key() = EncodeKey(field.key);
-    entry.set_dtype(static_cast<v1::DType>(field.dtype));
-    entry.mutable_shape()->Add(field.shape.begin(), field.shape.end());
-    entry.set_value(std::string(columns[i].bytes().Flatten().view()));
+    Tensor value = columns[i].Reshape(field.shape);
+    if (field.ragged) {
+      value = Ragged::Of(value).values;
+      AddRagged(field.key, options);
+    }
+    entry.set_dtype(static_cast<v1::DType>(value.dtype()));
+    entry.mutable_shape()->Add(value.shape().begin(), value.shape().end());
+    entry.set_value(std::string(value.bytes().Flatten().view()));
   }
   return absl::OkStatus();
+}
+
+void AddRagged(const Key& key, v1::TableOptions& options) {
+  if (!IsRaggedKey(options, key)) *options.add_ragged() = EncodeKey(key);
 }
 
 void AddNextOf(const Key& key, const Key& of, v1::TableOptions& options) {
@@ -57,7 +67,8 @@ void AddFrameStack(const Key& key, int64_t count, int64_t axis, v1::TableOptions
 absl::Status Table::AddKeys(const TensorDict& values, const AlterOptions& how) {
   v1::TableOptions added;
   RR_RETURN_IF_ERROR(AddDefaults(values, added));
-  return Alter(added, {"defaults"}, how);
+  if (added.ragged().empty()) return Alter(added, {"defaults"}, how);
+  return Alter(added, {"defaults", "ragged"}, how);
 }
 
 absl::StatusOr<View> Table::CreateView(const std::string& view, const v1::TableOptions& options,
@@ -114,6 +125,7 @@ absl::StatusOr<Rope> Table::ReadStream(const std::string& stream, const ReadOpti
   auto request = NewRequest<v1::ReadRequest>();
   request.set_stream(stream);
   request.set_positions_only(positions_only);
+  request.set_accepts_ragged(true);
   if (options.start) request.set_start(*options.start);
   if (options.stop) request.set_stop(*options.stop);
   for (const Key& key : options.keys) *request.add_keys() = EncodeKey(key);

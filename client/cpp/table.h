@@ -93,7 +93,12 @@ class Table : public View {
 };
 
 // Adds the leaves of one record to the option `defaults`, so that writes may lack those keys.
+// A ragged tensor is added to the option `ragged` too.
 absl::Status AddDefaults(const TensorDict& values, v1::TableOptions& options);
+
+// `key` differs in its first dimension from record to record. Writers take a ragged tensor for it,
+// or a plain one if the records of a call agree.
+void AddRagged(const Key& key, v1::TableOptions& options);
 
 // These two add to the options that store each frame once, and that change no result.
 //

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "client/cpp/ragged_keys.h"
 #include "client/cpp/reply.h"
 #include "common/wire/codec.h"
 
@@ -23,10 +24,10 @@ const v1::TableOptions& OptionsAtCreation(const v1::TableInfo& info) {
 }
 
 bool IsPaced(const v1::TableInfo& info) {
-  return info.options().has_samples_per_insert() ||
-         std::ranges::any_of(info.views(), [](const v1::ViewInfo& view) {
-           return view.options().has_samples_per_insert();
-         });
+  const auto paces = [](const v1::TableOptions& options) {
+    return options.has_samples_per_insert() || options.when_full() == v1::WHEN_FULL_BLOCK;
+  };
+  return paces(info.options()) || std::ranges::any_of(info.views(), paces, &v1::ViewInfo::options);
 }
 
 absl::StatusOr<Schema> FullSchema(const v1::Layout& schema, const v1::TableOptions& options) {
@@ -37,8 +38,15 @@ absl::StatusOr<Schema> FullSchema(const v1::Layout& schema, const v1::TableOptio
     if (listed.contains(DecodeKey(entry.key()))) continue;
     v1::Layout::Leaf& leaf = *full.add_leaves();
     *leaf.mutable_key() = entry.key();
-    leaf.mutable_tensor()->set_dtype(entry.dtype());
-    *leaf.mutable_tensor()->mutable_shape() = entry.shape();
+    v1::Tensor& type = *leaf.mutable_tensor();
+    if (!entry.shape().empty() && IsRaggedKey(options, DecodeKey(entry.key()))) {
+      type.set_dtype(v1::D_TYPE_BYTES);
+      type.mutable_ragged()->set_dtype(entry.dtype());
+      type.mutable_ragged()->mutable_shape()->Add(entry.shape().begin() + 1, entry.shape().end());
+    } else {
+      type.set_dtype(entry.dtype());
+      *type.mutable_shape() = entry.shape();
+    }
   }
   return FromReply(DecodeSchema(full));
 }

@@ -7,6 +7,7 @@
 #include "client/cpp/encoded_update.h"
 #include "client/cpp/episode_list.h"
 #include "client/cpp/n_step.h"
+#include "client/cpp/receipt.h"
 #include "client/cpp/session.h"
 #include "client/cpp/table_info.h"
 #include "common/wire/codec.h"
@@ -24,6 +25,21 @@ absl::Status CheckNamed(const v1::TableOptions& options, const std::vector<std::
                  " is set, but not named among those that change");
   }
   return absl::OkStatus();
+}
+
+// Counts add up, and of two times the longer stays.
+void AddFigures(const google::protobuf::Message& shard, google::protobuf::Message& sum) {
+  using google::protobuf::FieldDescriptor;
+  const google::protobuf::Reflection& access = *sum.GetReflection();
+  for (int i = 0; i < sum.GetDescriptor()->field_count(); ++i) {
+    const FieldDescriptor* field = sum.GetDescriptor()->field(i);
+    if (field->type() == FieldDescriptor::TYPE_INT64) {
+      access.SetInt64(&sum, field, access.GetInt64(sum, field) + access.GetInt64(shard, field));
+    } else if (field->type() == FieldDescriptor::TYPE_DOUBLE) {
+      access.SetDouble(&sum, field,
+                       std::max(access.GetDouble(sum, field), access.GetDouble(shard, field)));
+    }
+  }
 }
 
 }  // namespace
@@ -80,6 +96,9 @@ v1::SampleRequest View::SampleRequestOf(int64_t slices, const SampleOptions& opt
     n_step.set_gamma(options.n_step->gamma);
     *n_step.mutable_reward_key() = EncodeKey(options.n_step->reward_key);
   }
+  if (options.min_version) request.set_min_version(*options.min_version);
+  request.set_accepts_ragged(true);
+  request.set_accepts_lease(true);
   request.add_accepted_codecs(v1::CODEC_LZ4);
   request.add_accepted_codecs(v1::CODEC_ZSTD);
   return request;
@@ -92,17 +111,32 @@ absl::StatusOr<Batch> View::Draw(const v1::SampleRequest& request, bool contiguo
                       session_->SampleOnly(Seal(request), call, contiguous));
   if (!batch) {
     RecycledBuffers* buffers = contiguous ? &session_->buffers() : nullptr;
-    RR_ASSIGN_OR_RETURN(batch, session_->GathererOf(table_name(), view_, options())
-                                   ->Sample(session_->shards(), request, call, buffers));
+    RR_ASSIGN_OR_RETURN(
+        batch, session_->GathererOf(table_name(), view_, options())
+                   ->Sample(session_->shards(), session_->leases(), request, call, buffers));
   }
-  RR_RETURN_IF_ERROR(CheckNStep(request, *batch));
-  if (MayGetStoredSteps(request) && !batch->slices.empty() && !*stores_no_steps_) {
+  const absl::Status status = CheckSteps(request, *batch);
+  if (!batch->receipt.empty()) {
+    const ViewName own{table_name(), view_};
+    if (status.ok()) {
+      session_->leases().Hold(own, batch->receipt, batch->lease);
+    } else {
+      session_->leases().Discard(own, batch->receipt, /*unseen=*/true);
+    }
+  }
+  RR_RETURN_IF_ERROR(status);
+  return *std::move(batch);
+}
+
+absl::Status View::CheckSteps(const v1::SampleRequest& request, const Batch& batch) const {
+  RR_RETURN_IF_ERROR(CheckNStep(request, batch));
+  if (MayGetStoredSteps(request) && !batch.slices.empty() && !*stores_no_steps_) {
     RR_ASSIGN_OR_RETURN(const v1::TableInfo info,
                         DescribeTable(session_->shards(), table_name(), session_->DeadlineOf({})));
     RR_RETURN_IF_ERROR(CheckStepsAreNotStored(info));
     *stores_no_steps_ = true;
   }
-  return *std::move(batch);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Batch> View::Sample(int64_t slices, const SampleOptions& options) const {
@@ -120,8 +154,13 @@ std::unique_ptr<Prefetcher> View::Batches(int64_t slices, size_t prefetch,
   const bool is_ordered =
       this->options().has_seed() || this->options().fallback() == v1::FALLBACK_EPOCH;
   auto may_pipeline = [session = session_, is_ordered] { return !is_ordered && session->IsFar(); };
+  auto release = [session = session_,
+                  own = ViewName{table_name(), view_}](const std::string& receipt) {
+    session->leases().Discard(own, receipt, /*unseen=*/false);
+  };
   return std::make_unique<Prefetcher>(std::move(fetch), std::move(may_pipeline), prefetch,
-                                      options.timeout.value_or(session_->timeout()));
+                                      options.timeout.value_or(session_->timeout()),
+                                      std::move(release));
 }
 
 absl::StatusOr<bool> View::CanSample(int64_t slices, bool fresh) const {
@@ -136,7 +175,8 @@ absl::StatusOr<bool> View::CanSample(int64_t slices, bool fresh) const {
     return response.can_sample();
   }
   return session_->GathererOf(table_name(), view_, options())
-      ->CanSample(session_->shards(), SampleRequestOf(slices, {.fresh = fresh}), deadline);
+      ->CanSample(session_->shards(), session_->leases(), SampleRequestOf(slices, {.fresh = fresh}),
+                  deadline);
 }
 
 absl::StatusOr<EpochReader> View::Epoch(int64_t slices, std::optional<uint64_t> number,
@@ -162,6 +202,29 @@ absl::StatusOr<std::vector<Episode>> View::ListEpisodes(const Key& total) const 
   auto request = NewRequest<v1::ListEpisodesRequest>();
   if (!total.empty()) *request.mutable_total() = EncodeKey(total);
   return FetchEpisodes(*session_, request);
+}
+
+absl::StatusOr<bool> View::Ack(const std::string& receipt, Timeout timeout) const {
+  // It joins the receipts of no batches.
+  if (receipt.empty()) return true;
+  return Ack(Batch{.receipt = receipt}, TensorDict(), timeout);
+}
+
+absl::StatusOr<bool> View::Ack(const Batch& batch, const TensorDict& patch, Timeout timeout) const {
+  if (batch.receipt.empty())
+    return Error(Reason::kBadRequest, "there is nothing to ack: the batch's view has no lease");
+  auto request = NewRequest<v1::AcknowledgeRequest>();
+  request.set_receipt(batch.receipt);
+  RR_ASSIGN_OR_RETURN(const Rope data, EncodeAckPatch(batch, patch, request));
+  const absl::Time deadline = session_->DeadlineOf(timeout);
+  RR_RETURN_IF_ERROR(session_->updates().Flush(deadline));
+  return SendAcknowledge(*session_, std::move(request), data, deadline);
+}
+
+absl::Status View::Release(const std::string& receipt, Timeout timeout) const {
+  auto request = NewRequest<v1::ReleaseRequest>();
+  request.set_receipt(receipt);
+  return SendRelease(*session_, std::move(request), session_->DeadlineOf(timeout));
 }
 
 absl::StatusOr<Outcomes> View::SendUpdate(const absl::StatusOr<EncodedUpdate>& update,
@@ -216,18 +279,9 @@ absl::StatusOr<v1::TableStats> View::Stats(std::vector<size_t>* missing_shards) 
 }
 
 void AddStats(const v1::TableStats& shard, v1::TableStats& sum) {
-  using google::protobuf::FieldDescriptor;
-  const google::protobuf::Reflection& access = *v1::TableStats::GetReflection();
   sum.set_name(shard.name());
-  for (int i = 0; i < v1::TableStats::descriptor()->field_count(); ++i) {
-    const FieldDescriptor* field = v1::TableStats::descriptor()->field(i);
-    if (field->type() == FieldDescriptor::TYPE_INT64) {
-      access.SetInt64(&sum, field, access.GetInt64(sum, field) + access.GetInt64(shard, field));
-    } else if (field->type() == FieldDescriptor::TYPE_DOUBLE) {
-      access.SetDouble(&sum, field,
-                       std::max(access.GetDouble(sum, field), access.GetDouble(shard, field)));
-    }
-  }
+  AddFigures(shard, sum);
+  if (shard.has_queue()) AddFigures(shard.queue(), *sum.mutable_queue());
   if (shard.has_epoch()) sum.set_epoch(std::max(sum.epoch(), shard.epoch()));
   auto& views = *sum.mutable_views();
   for (const v1::TableStats& view : shard.views()) {

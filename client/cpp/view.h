@@ -46,6 +46,8 @@ struct SampleOptions {
   std::optional<int64_t> at_least;
   // For a view of transitions.
   std::optional<NStep> n_step;
+  // For a view with a version_key. Units with a record below it are dropped as stale.
+  std::optional<double> min_version;
 };
 
 struct AlterOptions {
@@ -98,6 +100,17 @@ class View {
   // In order of stream name and position, unfinished ones too. `total` is a key to sum over each.
   absl::StatusOr<std::vector<Episode>> ListEpisodes(const Key& total = {}) const;
 
+  // With a lease: finishes the units of a receipt, durably, and may be repeated. It is false if a
+  // lease has run out, was released, or is from before a crash of the daemon: those units are
+  // served again.
+  absl::StatusOr<bool> Ack(const std::string& receipt, Timeout timeout = {}) const;
+  // The same, with a patch that is applied in the same event. Each of its leaves starts with the
+  // batch's size. Both wait for the client's earlier updates.
+  absl::StatusOr<bool> Ack(const Batch& batch, const TensorDict& patch = TensorDict(),
+                           Timeout timeout = {}) const;
+  // Puts the units back at the front of the queue. Even if it fails, they are no longer renewed.
+  absl::Status Release(const std::string& receipt, Timeout timeout = {}) const;
+
   // `handles` is int64 [..., 2], as a batch of any view of the table gives it.
   absl::StatusOr<Outcomes> UpdatePriorities(const Tensor& handles, const Tensor& priorities,
                                             Timeout timeout = {}) const;
@@ -121,6 +134,7 @@ class View {
   v1::SampleRequest SampleRequestOf(int64_t slices, const SampleOptions& options) const;
   absl::StatusOr<Batch> Draw(const v1::SampleRequest& request, bool contiguous, absl::Time deadline,
                              Canceller* canceller = nullptr) const;
+  absl::Status CheckSteps(const v1::SampleRequest& request, const Batch& batch) const;
   absl::StatusOr<Outcomes> SendUpdate(const absl::StatusOr<EncodedUpdate>& update,
                                       Timeout timeout) const;
   absl::StatusOr<FutureOutcomes> QueueUpdate(absl::StatusOr<EncodedUpdate> update,

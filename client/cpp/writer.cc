@@ -7,6 +7,7 @@
 
 #include "client/cpp/agreement.h"
 #include "client/cpp/placement.h"
+#include "client/cpp/ragged_keys.h"
 #include "client/cpp/sender.h"
 #include "client/cpp/write_rules.h"
 #include "common/wire/codec.h"
@@ -107,10 +108,12 @@ absl::Status WriterBase::LookAgain(absl::Time deadline) {
   return Learn(std::move(info));
 }
 
-absl::Status WriterBase::AgreeOnSchema(const TensorDict& records, const Shape& leading,
+absl::Status WriterBase::AgreeOnSchema(const TensorDict& given, const Shape& leading,
                                        absl::Time deadline) {
   RR_RETURN_IF_ERROR(LookAgain(deadline));
   if (rules_->info().has_schema()) return absl::OkStatus();
+  RR_ASSIGN_OR_RETURN(const auto packed, PackPlainLeaves(given, rules_->info().options()));
+  const TensorDict& records = packed ? *packed : given;
   RR_ASSIGN_OR_RETURN(const Schema proposed, Schema::Of(records, leading.size()));
   // Records that are refused must not give the table its schema.
   RR_RETURN_IF_ERROR(rules_->Columns(proposed, records, leading).status());
@@ -126,8 +129,10 @@ absl::Status WriterBase::AgreeOnSchema(const TensorDict& records, const Shape& l
   return Learn(std::move(info));
 }
 
-absl::StatusOr<std::vector<Tensor>> WriterBase::ColumnsOf(const TensorDict& records,
+absl::StatusOr<std::vector<Tensor>> WriterBase::ColumnsOf(const TensorDict& given,
                                                           const Shape& leading) {
+  RR_ASSIGN_OR_RETURN(const auto packed, PackPlainLeaves(given, rules_->info().options()));
+  const TensorDict& records = packed ? *packed : given;
   if (schema_) {
     absl::StatusOr<std::vector<Tensor>> columns = rules_->Columns(*schema_, records, leading);
     if (columns.ok()) return columns;

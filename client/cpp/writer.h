@@ -66,11 +66,11 @@ class WriterBase {
   // Starts `finish` on every sender before it waits for any.
   template <typename Finish>
   absl::Status FinishAll(Timeout timeout, Finish finish);
-  absl::Status AgreeOnSchema(const TensorDict& records, const Shape& leading, absl::Time deadline);
+  absl::Status AgreeOnSchema(const TensorDict& given, const Shape& leading, absl::Time deadline);
   // These also give the senders the records' schema, if it is not that of the last ones.
   absl::StatusOr<std::vector<Tensor>> Admit(const TensorDict& records, const Shape& leading,
                                             absl::Time deadline);
-  absl::StatusOr<std::vector<Tensor>> ColumnsOf(const TensorDict& records, const Shape& leading);
+  absl::StatusOr<std::vector<Tensor>> ColumnsOf(const TensorDict& given, const Shape& leading);
 
   std::shared_ptr<Session> session_;
   std::string table_;
