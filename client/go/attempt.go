@@ -24,9 +24,14 @@ type attempt struct {
 	// In the last exchange, each shard made an offer, was away, or lacked the view.
 	hasAllOffers     bool
 	hasDoubtedEpochs bool
+	// The parts whose leases it holds, with those that it has dropped.
+	leased []*part
 }
 
-func (a *attempt) end() { a.owner.keep(a.kind, a.parts...) }
+func (a *attempt) end() {
+	a.giveBack()
+	a.owner.keep(a.kind, a.parts...)
+}
 
 // takeKeptParts also follows each exchange, since parts that came late may be the last of their epoch.
 func (a *attempt) takeKeptParts() {
@@ -62,7 +67,8 @@ func (a *attempt) exchangeIn(ctx context.Context, plan map[int]share, epoch *uin
 	g, kind, started := a.owner, a.kind, time.Now()
 	var changes uint64
 	g.locked(func() { changes = g.changes })
-	a.reasons = a.exchangeWith(ctx, g.shards, plan, epoch, func(late *part) { g.keep(kind, late) })
+	a.reasons = a.exchangeWith(ctx, g.shards, plan, epoch, func(late *part) { g.takeLate(kind, late) })
+	a.holdLeases()
 	if isCancelled(ctx) {
 		return context.Canceled
 	}
@@ -167,6 +173,7 @@ func (a *attempt) finish() (*Batch, error) {
 		a.parts = nil
 		return nil, err
 	}
+	a.handOver(batch)
 	batch.Epoch, _ = a.epoch()
 	batch.EndsEpoch = a.held() == 0 && a.hasAllOffers && a.isEpochOver()
 	for shard, c := range a.owner.shards.connections() {

@@ -2,6 +2,7 @@ package replayring
 
 import (
 	"errors"
+	"time"
 
 	pb "replayring/v1"
 )
@@ -22,6 +23,8 @@ type Slice struct {
 	Fresh  bool
 	// Weight is the importance weight: 1 for a fresh slice, and in a view without priorities.
 	Weight float32
+	// Deliveries counts how often it has been served, this time included. It is 1 without a lease.
+	Deliveries int64
 }
 
 // Batch is sampled slices, fresh ones first.
@@ -37,6 +40,13 @@ type Batch struct {
 	// With the fallback EPOCH: the epoch that it belongs to, counted from 1, and whether that is over.
 	Epoch     uint64
 	EndsEpoch bool
+	// Receipt is empty unless the view has a lease. The client then renews that, whatever becomes of the
+	// batch, until it is acknowledged or released.
+	Receipt Receipt
+
+	lease time.Duration
+	// Nil without a lease.
+	source *view
 }
 
 // Handles returns one for each record, in row-major order.
@@ -81,7 +91,7 @@ func decodePart(reply []byte) (*part, error) {
 		if int(stream) >= min(len(s.StreamNames), len(s.StreamIds)) || s.Lengths[i] < 1 || s.Lengths[i] > longest || longest > maxRecords {
 			return nil, inconsistent
 		}
-		slice := Slice{s.StreamNames[stream], Handle{s.StreamIds[stream], s.Starts[i]}, s.Lengths[i], int64(i) < s.FreshCount, 1}
+		slice := Slice{s.StreamNames[stream], Handle{s.StreamIds[stream], s.Starts[i]}, s.Lengths[i], int64(i) < s.FreshCount, 1, 1}
 		if len(s.Weights) > 0 {
 			slice.Weight = s.Weights[i]
 		}
@@ -89,6 +99,9 @@ func decodePart(reply []byte) (*part, error) {
 	}
 	if total != batch.Size[0] || count(batch.Size) > maxRecords {
 		return nil, inconsistent
+	}
+	if err := batch.adoptLease(s); err != nil {
+		return nil, err
 	}
 	batch.Epoch, batch.EndsEpoch = s.Epoch, s.EndsEpoch
 	return &part{Batch: batch, offer: response.Offer, hasSparePadding: s.SparePadding}, nil

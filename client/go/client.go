@@ -42,6 +42,7 @@ type FrameStack = pb.TableOptions_FrameStack
 type Client struct {
 	shards  *shards
 	timeout time.Duration
+	leases  *leases
 	// For each view that has been sampled from shards.
 	gatherers sync.Map
 }
@@ -57,11 +58,12 @@ func NewClient(options Options, addresses ...string) (*Client, error) {
 	}
 	all := &shards{given: slices.Clone(addresses), tls: options.TLS, token: token}
 	all.adopt(addresses)
-	return &Client{shards: all, timeout: cmp.Or(options.Timeout, time.Minute)}, nil
+	return &Client{shards: all, timeout: cmp.Or(options.Timeout, time.Minute), leases: &leases{shards: all, held: map[lessor]*holding{}}}, nil
 }
 
-// Close disconnects. Close the writers first.
+// Close releases the batches that have not been acknowledged, and disconnects. Close the writers first.
 func (c *Client) Close() {
+	c.leases.discardAll()
 	for _, connection := range c.shards.connections() {
 		connection.close()
 	}
@@ -99,6 +101,9 @@ func (c *Client) CreateTable(ctx context.Context, name string, options *TableOpt
 	create := &pb.CreateTableRequest{Table: name, Options: options}
 	if example != nil {
 		leaves, err := example.leaves(nil)
+		if err == nil {
+			err = packPlainLeaves(leaves, nil, options)
+		}
 		if err != nil {
 			return nil, err
 		}

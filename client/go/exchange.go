@@ -33,6 +33,10 @@ func (s *supply) callFor(own share, epoch *uint64) (request, error) {
 	sample := proto.CloneOf(s.request)
 	sample.Slices, sample.MaxFresh, sample.TimeoutSeconds = own.slices, &own.maxFresh, new(0.0)
 	sample.Epoch, sample.AtLeast, sample.SparePadding = epoch, nil, true
+	if sample.MinVersion != nil {
+		// Its offer counts the stale units too.
+		sample.AtLeast = new(int64(1))
+	}
 	return requestOf("Sample", sample)
 }
 

@@ -27,6 +27,8 @@ type kept struct {
 
 type viewKey struct{ table, view string }
 
+func (v *view) key() viewKey { return viewKey{v.table, v.name} }
+
 // known is what the table was last described for. Offers that differ from it call for another look.
 type known struct {
 	fingerprint *uint64
@@ -37,13 +39,15 @@ type known struct {
 // gatherer samples one view from several shards, as docs/shards.md describes.
 type gatherer struct {
 	shards *shards
+	leases *leases
+	view   viewKey
 
 	mutex               sync.Mutex
 	random              *rand.Rand
 	offers              map[int]*pb.Offer
 	offeredAt, mendedAt time.Time
 	known               known
-	// Counts calls of noteChange. Offers that were asked for before the last one are out of date.
+	// Counts calls of expire. Offers that were asked for before the last one are out of date.
 	changes uint64
 	// The oldest kind is first.
 	kept []kept
@@ -54,8 +58,8 @@ func (v *view) gatherer() *gatherer {
 	if own := v.options.Load().Seed; own != nil {
 		seed = *own
 	}
-	g, _ := v.client.gatherers.LoadOrStore(viewKey{v.table, v.name}, &gatherer{
-		shards: v.client.shards, random: rand.New(rand.NewPCG(seed, 0))})
+	g, _ := v.client.gatherers.LoadOrStore(v.key(), &gatherer{
+		shards: v.client.shards, leases: v.client.leases, view: v.key(), random: rand.New(rand.NewPCG(seed, 0))})
 	return g.(*gatherer)
 }
 
@@ -70,10 +74,14 @@ func (c *Client) forgetGatherers(table string) {
 // noteChange is for when this process has changed the table: the next sample of each view asks first.
 func (v *view) noteChange() {
 	for key, value := range v.client.gatherers.Range {
-		if g := value.(*gatherer); key.(viewKey).table == v.table {
-			g.locked(func() { g.offeredAt, g.changes = time.Time{}, g.changes+1 })
+		if key.(viewKey).table == v.table {
+			value.(*gatherer).expire()
 		}
 	}
+}
+
+func (g *gatherer) expire() {
+	g.locked(func() { g.offeredAt, g.changes = time.Time{}, g.changes+1 })
 }
 
 func (g *gatherer) locked(do func()) {
@@ -91,7 +99,7 @@ func (g *gatherer) note(shard int, offer *pb.Offer) {
 }
 
 func (g *gatherer) keep(kind string, parts ...*part) {
-	if parts = slices.DeleteFunc(parts, func(p *part) bool { return p.left() == 0 }); len(parts) == 0 {
+	if parts = slices.DeleteFunc(parts, func(p *part) bool { return p.left() == 0 || p.isLeased() }); len(parts) == 0 {
 		return
 	}
 	g.locked(func() {
@@ -167,6 +175,9 @@ func (g *gatherer) sample(ctx context.Context, sample *pb.SampleRequest) (*Batch
 		}
 		if waits && ctx.Err() != nil {
 			return nil, a.obstacle(a.reasons)
+		}
+		if waits {
+			a.giveBack()
 		}
 		if waits && (a.plan(a.random.Float64) != nil || !a.awaitOffers(ctx, g.shards)) {
 			pause.wait(ctx)

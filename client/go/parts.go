@@ -29,7 +29,7 @@ func (p *part) rowLayout(leading int) []any {
 	layout := []any{p.Size[leading:]}
 	_ = p.Data.visit(nil, func(key []string, entry Entry) error {
 		if tensor, isLeaf := entry.(Tensor); isLeaf {
-			layout = append(layout, key, tensor.DType, tensor.Shape[leading:])
+			layout = append(layout, key, tensor.DType, tensor.Shape[leading:], tensor.Ragged)
 		}
 		return nil
 	})
@@ -120,6 +120,12 @@ func join(parts []*part, how joinOptions, random *rand.Rand) (*Batch, error) {
 	for _, p := range take(parts, how, random) {
 		spans, batch.Slices = append(spans, p.span), append(batch.Slices, p.slice)
 		batch.Size[0], longest = batch.Size[0]+p.n, max(longest, p.slice.Length)
+	}
+	for _, p := range parts {
+		if p.isLeased() && p.left() > 0 {
+			return nil, malformed(errors.New("a shard has leased more than it was asked for"))
+		}
+		batch.Receipt, batch.lease = append(batch.Receipt, p.Receipt...), max(batch.lease, p.lease)
 	}
 	if padsEpisodes {
 		batch.Size[1] = longest

@@ -13,7 +13,8 @@ import (
 const maxRequests = 64
 
 // Batches samples without end, up to prefetch batches ahead of the loop that ranges over it. It
-// waits for data for as long as the context lasts, and an error is its last value.
+// waits for data for as long as the context lasts, and an error is its last value. Leased batches that
+// the loop has not taken when it ends are released.
 func (v *view) Batches(ctx context.Context, slices, prefetch int, options SampleOptions) iter.Seq2[*Batch, error] {
 	prefetch = max(prefetch, 1)
 	return func(yield func(*Batch, error) bool) {
@@ -59,8 +60,11 @@ func (v *view) Batches(ctx context.Context, slices, prefetch int, options Sample
 		}()
 		defer func() {
 			cancel()
-			for range ready {
+			var unused Receipt
+			for batch := range ready {
+				unused = append(unused, batch.Receipt...)
 			}
+			v.client.leases.discard(v.key(), unused, false)
 		}()
 		for batch := range ready {
 			<-room

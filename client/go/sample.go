@@ -22,6 +22,8 @@ type SampleOptions struct {
 	AtLeast int
 	// NStep is for a view of transitions.
 	NStep *NStep
+	// MinVersion needs a view with a VersionKey. Units with a record below it are dropped as stale.
+	MinVersion *float64
 }
 
 // NStep turns each transition into one of up to N steps, which stop at a boundary, a gap or the
@@ -31,7 +33,8 @@ type SampleOptions struct {
 type NStep = pb.NStep
 
 func (v *view) sampleRequest(slices int, options SampleOptions) *pb.SampleRequest {
-	sample := &pb.SampleRequest{Table: v.table, View: v.name, Slices: int64(slices), Keys: options.Keys, Fresh: new(!options.Peek), PriorityBeta: options.Beta, NStep: options.NStep}
+	sample := &pb.SampleRequest{Table: v.table, View: v.name, Slices: int64(slices), Keys: options.Keys, Fresh: new(!options.Peek), PriorityBeta: options.Beta, NStep: options.NStep,
+		MinVersion: options.MinVersion, AcceptsRagged: true, AcceptsLease: true}
 	if options.AtLeast != 0 {
 		sample.AtLeast = new(int64(options.AtLeast))
 	}
@@ -50,11 +53,18 @@ func (v *view) Sample(ctx context.Context, slices int, options SampleOptions) (*
 
 func (v *view) draw(ctx context.Context, sample *pb.SampleRequest) (*Batch, error) {
 	batch, err := v.fetch(ctx, sample)
-	if err == nil && sample.NStep != nil && len(batch.Slices) > 0 {
-		err = v.checkStepsAreNotStored(ctx, sample)
-	}
 	if err != nil {
 		return nil, err
+	}
+	if len(batch.Receipt) > 0 {
+		batch.source = v
+		v.client.leases.hold(v.key(), batch.Receipt, batch.lease)
+	}
+	if sample.NStep != nil && len(batch.Slices) > 0 {
+		if err = v.checkStepsAreNotStored(ctx, sample); err != nil {
+			v.client.leases.discard(v.key(), batch.Receipt, true)
+			return nil, err
+		}
 	}
 	return batch, nil
 }

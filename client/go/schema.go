@@ -10,7 +10,7 @@ import (
 func schemaOf(leaves []leaf, leading int) *pb.Layout {
 	schema := &pb.Layout{}
 	for _, l := range leaves {
-		schema.Leaves = append(schema.Leaves, &pb.Layout_Leaf{Key: Key(l.key...), Tensor: &pb.Tensor{Dtype: l.tensor.DType, Shape: l.tensor.Shape[leading:]}})
+		schema.Leaves = append(schema.Leaves, &pb.Layout_Leaf{Key: Key(l.key...), Tensor: &pb.Tensor{Dtype: l.tensor.DType, Shape: l.tensor.Shape[leading:], Ragged: l.tensor.Ragged.encode()}})
 	}
 	return schema
 }
@@ -58,8 +58,8 @@ func checkColumn(l leaf, leading []int64, field *pb.Tensor, info *pb.TableInfo) 
 	shape := l.tensor.Shape[len(leading):]
 	// A flag may come as [] or [1].
 	isFlag := field.GetDtype() == pb.DType_D_TYPE_BOOL && len(shape)+len(field.GetShape()) == 1 && count(shape)*count(field.GetShape()) == 1
-	if l.tensor.DType != field.GetDtype() || (!isFlag && !slices.Equal(shape, field.GetShape())) {
-		return invalid("expected %s, got %s", Tensor{DType: field.GetDtype(), Shape: slices.Concat(leading, field.GetShape())}, l.tensor)
+	if l.tensor.DType != field.GetDtype() || !l.tensor.Ragged.equal(raggedTypeOf(field)) || (!isFlag && !slices.Equal(shape, field.GetShape())) {
+		return invalid("expected %s, got %s", Tensor{DType: field.GetDtype(), Shape: slices.Concat(leading, field.GetShape()), Ragged: raggedTypeOf(field)}, l.tensor)
 	}
 	for _, v := range info.GetViews() {
 		if err := checkPriorities(l, v.Options); err != nil {

@@ -232,8 +232,10 @@ func (s *sender) note(response *pb.WriteResponse) error {
 
 // isPaced says whether any view makes writes wait for its samplers.
 func isPaced(info *pb.TableInfo) bool {
-	return info.GetOptions().GetSamplesPerInsert() > 0 ||
-		slices.ContainsFunc(info.GetViews(), func(v *pb.ViewInfo) bool { return v.GetOptions().GetSamplesPerInsert() > 0 })
+	paces := func(options *TableOptions) bool {
+		return options.GetSamplesPerInsert() > 0 || options.GetWhenFull() == pb.WhenFull_WHEN_FULL_BLOCK
+	}
+	return paces(info.GetOptions()) || slices.ContainsFunc(info.GetViews(), func(v *pb.ViewInfo) bool { return paces(v.GetOptions()) })
 }
 
 // sent is what a call has sent so far: chunks, and requests to sync them.

@@ -30,7 +30,7 @@ type ReadOptions struct {
 
 // Read returns those of a stream's records that are held, without marks.
 func (t *Table) Read(ctx context.Context, stream string, options ReadOptions) (TensorDict, error) {
-	response, data, err := t.read(ctx, &pb.ReadRequest{Table: t.Name(), Stream: stream, Start: options.Start, Stop: options.Stop, Keys: options.Keys})
+	response, data, err := t.read(ctx, &pb.ReadRequest{Table: t.Name(), Stream: stream, Start: options.Start, Stop: options.Stop, Keys: options.Keys, AcceptsRagged: true})
 	if err != nil {
 		return nil, err
 	}
@@ -40,7 +40,7 @@ func (t *Table) Read(ctx context.Context, stream string, options ReadOptions) (T
 
 // Handles returns those of the records that Read would return.
 func (t *Table) Handles(ctx context.Context, stream string, options ReadOptions) ([]Handle, error) {
-	held, _, err := t.read(ctx, &pb.ReadRequest{Table: t.Name(), Stream: stream, Start: options.Start, Stop: options.Stop, PositionsOnly: true})
+	held, _, err := t.read(ctx, &pb.ReadRequest{Table: t.Name(), Stream: stream, Start: options.Start, Stop: options.Stop, PositionsOnly: true, AcceptsRagged: true})
 	switch {
 	case err != nil:
 		return nil, err

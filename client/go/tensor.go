@@ -31,6 +31,8 @@ type Tensor struct {
 	DType DType
 	Shape []int64
 	Data  []byte
+	// Ragged is nil unless each element is a tensor of its own. DType is then BYTES; see RaggedOf.
+	Ragged *RaggedType
 }
 
 // In the order of DType.
@@ -52,7 +54,7 @@ func Of[T Element](values []T, shape ...int64) Tensor {
 	}
 	dtype := dtypeOf[T]()
 	data := unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), int64(len(values))*itemSizes[dtype])
-	return Tensor{dtype, shape, data}
+	return Tensor{dtype, shape, data, nil}
 }
 
 // Scalar returns a tensor without dimensions.
@@ -68,6 +70,11 @@ func OfBytes(values [][]byte, shape ...int64) Tensor {
 	return ofTexts(pb.DType_D_TYPE_BYTES, values, shape)
 }
 
+// OfJSON is like OfStrings, for JSON documents.
+func OfJSON(documents []string, shape ...int64) Tensor {
+	return ofTexts(pb.DType_D_TYPE_JSON, documents, shape)
+}
+
 func ofTexts[T string | []byte](dtype DType, values []T, shape []int64) Tensor {
 	if shape == nil {
 		shape = []int64{int64(len(values))}
@@ -79,7 +86,7 @@ func ofTexts[T string | []byte](dtype DType, values []T, shape []int64) Tensor {
 	for _, value := range values {
 		data = append(data, value...)
 	}
-	return Tensor{dtype, shape, data}
+	return Tensor{dtype, shape, data, nil}
 }
 
 // Values returns the elements of a tensor of T's dtype. They share its memory if that is aligned.
@@ -101,7 +108,7 @@ func Values[T Element](t Tensor) ([]T, error) {
 
 // Strings returns the elements of a tensor of strings, bytes or JSON documents.
 func (t Tensor) Strings() ([]string, error) {
-	if !t.isText() {
+	if !t.isText() || t.Ragged != nil {
 		return nil, invalid("the tensor is %s, not text", t)
 	}
 	if err := t.check(); err != nil {
@@ -118,6 +125,9 @@ func (t Tensor) Strings() ([]string, error) {
 
 // String returns its dtype and shape, such as "float32[3 4]".
 func (t Tensor) String() string {
+	if t.Ragged != nil {
+		return fmt.Sprint(t.Shape, " of ", t.Ragged)
+	}
 	return fmt.Sprint(strings.ToLower(strings.TrimPrefix(t.DType.String(), "D_TYPE_")), t.Shape)
 }
 
@@ -152,12 +162,16 @@ func (t Tensor) check() error {
 	if size != int64(len(t.Data)) {
 		return invalid("%s needs %d bytes, but has %d", t, size, len(t.Data))
 	}
+	if t.Ragged != nil {
+		return t.checkRagged()
+	}
 	return nil
 }
 
 // rows gives the bytes of any rows of a tensor that has been checked.
 type rows struct {
-	dtype DType
+	dtype  DType
+	ragged *RaggedType
 	// Of one row.
 	shape []int64
 	width int64
@@ -169,7 +183,7 @@ type rows struct {
 // rowsOf takes the first `leading` dimensions as one that counts rows.
 func rowsOf(t Tensor, leading int) rows {
 	total := count(t.Shape[:leading])
-	r := rows{dtype: t.DType, shape: t.Shape[leading:], width: count(t.Shape[leading:]) * itemSizes[t.DType]}
+	r := rows{dtype: t.DType, ragged: t.Ragged, shape: t.Shape[leading:], width: count(t.Shape[leading:]) * itemSizes[t.DType]}
 	r.fixed, r.texts = t.Data[:total*r.width], t.Data[total*r.width:]
 	if len(r.texts) > 0 {
 		r.offsets = make([]int64, total+1)
@@ -206,5 +220,5 @@ func gather(sources []rows, spans []span) Tensor {
 		fixed, texts := sources[s.source].cut(s.first, s.n)
 		data, tail = append(data, fixed...), append(tail, texts...)
 	}
-	return Tensor{sources[0].dtype, append([]int64{total}, sources[0].shape...), append(data, tail...)}
+	return Tensor{sources[0].dtype, append([]int64{total}, sources[0].shape...), append(data, tail...), sources[0].ragged}
 }

@@ -136,15 +136,22 @@ func findStats(views []*pb.TableStats, name string) (int, bool) {
 	return slices.BinarySearchFunc(views, name, func(stats *pb.TableStats, name string) int { return cmp.Compare(stats.Name, name) })
 }
 
-func addStats(shard, sum *pb.TableStats) {
-	total := sum.ProtoReflect()
-	for field, value := range shard.ProtoReflect().Range {
+func addFigures(shard, total protoreflect.Message) {
+	for field, value := range shard.Range {
 		switch field.Kind() {
 		case protoreflect.Int64Kind:
 			total.Set(field, protoreflect.ValueOf(total.Get(field).Int()+value.Int()))
 		case protoreflect.DoubleKind:
 			total.Set(field, protoreflect.ValueOf(max(total.Get(field).Float(), value.Float())))
 		}
+	}
+}
+
+func addStats(shard, sum *pb.TableStats) {
+	addFigures(shard.ProtoReflect(), sum.ProtoReflect())
+	if shard.Queue != nil {
+		sum.Queue = cmp.Or(sum.Queue, &pb.TableStats_Queue{})
+		addFigures(shard.Queue.ProtoReflect(), sum.Queue.ProtoReflect())
 	}
 	if shard.Epoch != nil {
 		sum.Epoch = new(max(sum.GetEpoch(), *shard.Epoch))

@@ -46,7 +46,7 @@ func TestALoopThatLeavesAnEpochEarlyLosesNothing(t *testing.T) {
 func TestDefaultsOfTextAndNestedKeysReachTheSchemaAndTheRecords(t *testing.T) {
 	table := startCluster(t, 1).filled(&TableOptions{}, 2)
 	check(table.AddKeys(background, TensorDict{"next": TensorDict{"note": OfStrings([]string{"none", ""})}}))
-	equal(t, must(table.Schema(background))[1], Field{[]string{"next", "note"}, pb.DType_D_TYPE_STRING, []int64{2}})
+	equal(t, must(table.Schema(background))[1], Field{[]string{"next", "note"}, pb.DType_D_TYPE_STRING, []int64{2}, nil})
 	equal(t, must(must(table.Read(background, names[0], ReadOptions{})).At("next", "note").Strings()), []string{"none", "", "none", ""})
 	fails(t, table.AddKeys(background, nil), ErrInvalidArgument, "no key")
 }

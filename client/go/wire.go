@@ -87,7 +87,7 @@ func (rawCodec) Unmarshal(pieces mem.BufferSlice, value any) error {
 type payload []byte
 
 func (p *payload) add(t Tensor) *pb.Tensor {
-	described := &pb.Tensor{Dtype: t.DType, Shape: t.Shape, Offset: uint64(len(*p)), Size: uint64(len(t.Data))}
+	described := &pb.Tensor{Dtype: t.DType, Shape: t.Shape, Ragged: t.Ragged.encode(), Offset: uint64(len(*p)), Size: uint64(len(t.Data))}
 	*p = append(*p, t.Data...)
 	return described
 }
@@ -125,7 +125,7 @@ func decodeDict(layout *pb.Layout, data []byte) (d TensorDict, batchSize []int64
 		if start > uint64(len(data)) || size > uint64(len(data))-start {
 			return nil, nil, malformed(invalid("a tensor lies outside the data"))
 		}
-		tensor := Tensor{leaf.GetTensor().GetDtype(), leaf.GetTensor().GetShape(), data[start : start+size : start+size]}
+		tensor := Tensor{leaf.GetTensor().GetDtype(), leaf.GetTensor().GetShape(), data[start : start+size : start+size], raggedTypeOf(leaf.GetTensor())}
 		if err = checkLeading(tensor, batchSize); err == nil {
 			err = d.set(leaf.GetKey().GetPath(), tensor)
 		}

@@ -76,6 +76,9 @@ func (w *writer) admit(ctx context.Context, leaves []leaf, leading []int64) (col
 
 func (w *writer) columnsOf(leaves []leaf, leading []int64) (columns, error) {
 	info := w.rules.info
+	if err := packPlainLeaves(leaves, leading, info.GetOptions()); err != nil {
+		return nil, err
+	}
 	if w.schema != nil {
 		if checked, err := columnsOf(leaves, leading, w.schema, info); err == nil {
 			return checked, nil
@@ -103,6 +106,9 @@ func (w *writer) lookAgain(ctx context.Context) error {
 
 func (w *writer) agreeOnSchema(ctx context.Context, leaves []leaf, leading []int64) error {
 	if err := w.lookAgain(ctx); err != nil || w.rules.layout != nil {
+		return err
+	}
+	if err := packPlainLeaves(leaves, leading, w.rules.info.GetOptions()); err != nil {
 		return err
 	}
 	// Records that are refused must not give the table its schema. Shard 0 decides.
