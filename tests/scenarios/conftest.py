@@ -87,3 +87,13 @@ def three_shards(shared_cluster):
     with shared_cluster.client() as client:
         for name in client.list_tables():
             client.drop_table(name)
+
+
+@pytest.fixture(params=["one daemon", "three shards"])
+def table(request):
+    """Of transitions, and empty."""
+    if request.param == "one daemon":
+        client = request.getfixturevalue("client")
+    else:
+        client = request.getfixturevalue("three_shards").client()
+    return client.create_table("t", stream_capacity=100)

@@ -9,6 +9,7 @@
 #include <set>
 #include <thread>
 
+#include "absl/strings/escaping.h"
 #include "tests/scenarios/peer_data.h"
 
 namespace replayring::client {
@@ -47,7 +48,8 @@ SampleOptions SampleOptionsOf(const Json& command) {
                         .keys = command.value("keys", std::vector<Key>()),
                         .fresh = !command.value("peek", false),
                         .pad_value = OptionalOf<int64_t>(command, "pad_value"),
-                        .at_least = OptionalOf<int64_t>(command, "at_least")};
+                        .at_least = OptionalOf<int64_t>(command, "at_least"),
+                        .min_version = OptionalOf<double>(command, "min_version")};
   if (command.contains("n_step")) {
     NStep& n_step = options.n_step.emplace(NStep{.n = command["n_step"]});
     n_step.gamma = command.value("gamma", n_step.gamma);
@@ -76,15 +78,23 @@ Result RunEpoch(const View& view, const Json& command) {
   }
 }
 
+std::string ReceiptOf(const Json& command) {
+  std::string receipt;
+  RR_CHECK(absl::Base64Unescape(command["receipt"].get<std::string>(), &receipt));
+  return receipt;
+}
+
+Result Answer(const absl::StatusOr<bool>& answer) {
+  return answer.ok() ? Result(Json(*answer)) : Result(answer.status());
+}
+
 // Nothing if the command is not one of a view.
 std::optional<Result> RunOnView(View view, const Json& command) {
   const std::string name = command["do"];
-  if (name == "sample") return Describe(view.Sample(command["slices"], SampleOptionsOf(command)));
+  if (name == "ack") return Answer(view.Ack(ReceiptOf(command)));
+  if (name == "release") return Done(view.Release(ReceiptOf(command)));
   if (name == "epoch") return RunEpoch(view, command);
-  if (name == "can_sample") {
-    RR_ASSIGN_OR_RETURN(const bool can_sample, view.CanSample(command["slices"]));
-    return Json(can_sample);
-  }
+  if (name == "can_sample") return Answer(view.CanSample(command["slices"]));
   if (name == "prioritize") {
     const std::vector<double> values = command["values"];
     return Applied(view.UpdatePriorities(HandlesOf(command["handles"]),
@@ -106,10 +116,13 @@ std::optional<Result> RunOnView(View view, const Json& command) {
   if (name != "stats") return std::nullopt;
   std::vector<size_t> missing;
   RR_ASSIGN_OR_RETURN(const v1::TableStats stats, view.Stats(&missing));
-  return Json{{"size", stats.size()},
-              {"queued", stats.fresh_queued()},
-              {"epoch", stats.epoch()},
-              {"missing", missing}};
+  const v1::TableStats::Queue& queue = stats.queue();
+  return Json{
+      {"size", stats.size()},
+      {"units", {queue.leased(), queue.finished(), queue.given_up(), queue.stale_dropped()}},
+      {"queued", stats.fresh_queued()},
+      {"epoch", stats.epoch()},
+      {"missing", missing}};
 }
 
 struct AnyWriter {
@@ -155,13 +168,21 @@ class Peer {
       return Json(names);
     }
     if (const std::optional<View> known = FindView(view)) {
+      if (name == "sample") return Sample(*known, command);
+      if (name == "ack" && command.contains("values")) return AckWithPatch(*known, command);
       if (std::optional<Result> result = RunOnView(*known, command)) return *std::move(result);
     }
     if (name == "add_key") return AddKey(command["name"], command["value"]);
+    if (name == "add_ragged_key") return AddRaggedKey(command["name"], command["values"]);
+    if (name == "disconnect") return Disconnect();
     if (name == "keys") return Keys();
     if (name == "open") return Open(command);
     if (name == "prefetch") {
       batches_ = table_->Batches(slices, command["ahead"], SampleOptionsOf(command));
+      return Json();
+    }
+    if (name == "stop_prefetch") {
+      batches_.reset();
       return Json();
     }
     if (name == "next") return Describe(batches_->Next());
@@ -176,6 +197,10 @@ class Peer {
       return PairsOf(handles);
     }
     if (name == "update") return Update(command["handles"], key, command["values"]);
+    if (name == "update_leaves") {
+      RR_ASSIGN_OR_RETURN(const TensorDict patch, RecordsOf(command["leaves"]));
+      return Applied(table_->Update(HandlesOf(command["handles"]), patch));
+    }
     if (name == "clear") return Done(table_->Clear());
     if (name == "drop_stream") return Done(table_->DropStream(stream));
     if (name == "drop_table") return Done(client_->DropTable("t"));
@@ -208,6 +233,33 @@ class Peer {
     return Json();
   }
 
+  Result Disconnect() {
+    const MutexLock lock(mutex_);
+    views_.clear();
+    table_.reset();
+    client_.reset();
+    return Json();
+  }
+
+  Result Sample(const View& view, const Json& command) {
+    RR_ASSIGN_OR_RETURN(const Batch batch,
+                        view.Sample(command["slices"], SampleOptionsOf(command)));
+    const MutexLock lock(mutex_);
+    if (!batch.receipt.empty()) leased_.emplace(batch.receipt, batch);
+    return Describe(batch);
+  }
+
+  Result AckWithPatch(const View& view, const Json& command) {
+    const Batch batch = [&] {
+      const MutexLock lock(mutex_);
+      return leased_.at(ReceiptOf(command));
+    }();
+    const std::vector<int64_t> values = command["values"];
+    TensorDict patch(batch.data.batch_size());
+    RR_RETURN_IF_ERROR(patch.Set({"value"}, Tensor::Of<int64_t>(values, patch.batch_size())));
+    return Answer(view.Ack(batch, patch));
+  }
+
   Result Open(const Json& command) {
     const std::vector<std::string> streams = command["streams"];
     WriterOptions options{.resume = command.value("resume", false)};
@@ -238,6 +290,14 @@ class Peer {
   Result AddKey(const std::string& name, int64_t value) {
     TensorDict values;
     RR_RETURN_IF_ERROR(values.Set({name}, Tensor::Full(DType::kInt64, {}, value)));
+    return Done(Table(*table_).AddKeys(values));
+  }
+
+  Result AddRaggedKey(const std::string& name, const std::vector<int64_t>& numbers) {
+    const Tensor element = Tensor::Of<int64_t>(numbers, {std::ssize(numbers)});
+    RR_ASSIGN_OR_RETURN(const Tensor ragged, PackRagged({&element, 1}, {}));
+    TensorDict values;
+    RR_RETURN_IF_ERROR(values.Set({name}, ragged));
     return Done(Table(*table_).AddKeys(values));
   }
 
@@ -287,6 +347,7 @@ class Peer {
   std::unique_ptr<Prefetcher> batches_;
   Mutex mutex_;
   std::map<std::string, View> views_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, Batch> leased_ ABSL_GUARDED_BY(mutex_);
   std::map<int, AnyWriter> writers_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -6,6 +6,7 @@ or an `error`, which is the name of a Python exception, and a `message`. The tab
 A command with `view` goes to the view that `create_view` or `join_view` has given that name.
 """
 
+import base64
 import gc
 import json
 import os
@@ -71,13 +72,15 @@ def describe(batch):
         "epoch": batch.epoch or 0,
         "ends_epoch": batch.ends_epoch,
         "leaves": to_json(batch.data) if "obs" in batch.data else [],
+        "receipt": base64.b64encode(batch.receipt or b"").decode(),
+        "deliveries": batch.deliveries.tolist(),
     }
 
 
 class Peer:
     def __init__(self):
         self.writers, self.stream_counts, self.records_taken = [], [], []
-        self.views = {}
+        self.views, self.leased = {}, {}
 
     def connect(self, address, ca=None, **options):
         self.client = replayring.Client(address, tls=ca and replayring.Tls(ca), **options)
@@ -86,8 +89,9 @@ class Peer:
         self.t = self.views["default"] = self.client.table("t")
 
     def create_table(self, options, next_of=(), frame_stack=()):
-        """Options must be spelt as in table.proto, but for the value of `fallback`.
+        """Options must be spelt as in table.proto, but for the values of enums and keys.
 
+        Those are as in Python, and a key is one name.
         The entries of the other two are as there too, with lists of names for keys.
         """
         if next_of:
@@ -114,6 +118,9 @@ class Peer:
 
     def add_key(self, name, value):
         self.t.add_keys({name: np.int64(value)})
+
+    def add_ragged_key(self, name, values):
+        self.t.add_keys({name: np.array(values, np.int64)}, ragged=[name])
 
     def open(self, streams, **options):
         """Returns a number for the writer."""
@@ -150,7 +157,24 @@ class Peer:
         self.writers[writer].close(**options)
 
     def sample(self, slices, peek=False, timeout=None, view="default", **options):
-        return describe(self.views[view].sample(slices, timeout, fresh=not peek, **options))
+        batch = self.views[view].sample(slices, timeout, fresh=not peek, **options)
+        described = describe(batch)
+        if batch.receipt:
+            self.leased[described["receipt"]] = batch
+        return described
+
+    def ack(self, receipt, view="default", values=None):
+        """A receipt is in base64. `values` patch the key "value" of its batch, from `sample`."""
+        if values is None:
+            return self.views[view].ack(base64.b64decode(receipt))
+        batch = self.leased[receipt]
+        return batch.ack({"value": np.reshape(values, batch.handles.shape)})
+
+    def release(self, receipt, view="default"):
+        self.views[view].release(base64.b64decode(receipt))
+
+    def disconnect(self):
+        self.client.close()
 
     def epoch(self, slices, number=None, view="default", **n_step):
         return [describe(batch) for batch in self.views[view].epoch(slices, number, **n_step)]
@@ -168,6 +192,9 @@ class Peer:
     def next(self):
         return describe(next(self.batches))
 
+    def stop_prefetch(self):
+        self.batches.close()
+
     def can_sample(self, slices, view="default"):
         return self.views[view].can_sample(slices)
 
@@ -181,6 +208,9 @@ class Peer:
         """Returns which handles were applied."""
         return self.t.update(as_handles(handles), {key: values}).updated.tolist()
 
+    def update_leaves(self, handles, leaves):
+        return self.t.update(as_handles(handles), from_json(leaves)).updated.tolist()
+
     def keys(self):
         """The last name of each key in the schema."""
         return sorted(key if isinstance(key, str) else key[-1] for key in self.t.schema)
@@ -192,6 +222,7 @@ class Peer:
             "queued": stats.fresh_queued,
             "epoch": stats.epoch or 0,
             "missing": stats.missing_shards,
+            "units": [stats.leased, stats.finished, stats.given_up, stats.stale_dropped],
         }
 
     def clear(self):

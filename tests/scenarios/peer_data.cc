@@ -49,6 +49,12 @@ v1::TableOptions OptionsOf(Json options) {
   if (options.contains("fallback") && !options["fallback"].is_null())
     options["fallback"] =
         "FALLBACK_" + absl::AsciiStrToUpper(options["fallback"].get<std::string>());
+  const auto key_of = [](const Json& name) { return Json{{"path", Json::array({name})}}; };
+  if (options.value("when_full", Json()) == "block") options["when_full"] = "WHEN_FULL_BLOCK";
+  if (options.contains("version_key")) options["version_key"] = key_of(options["version_key"]);
+  if (options.contains("ragged")) {
+    for (Json& key : options["ragged"]) key = key_of(key);
+  }
   v1::TableOptions parsed;
   RR_CHECK(google::protobuf::util::JsonStringToMessage(options.dump(), &parsed).ok());
   return parsed;
@@ -69,20 +75,30 @@ absl::StatusOr<TensorDict> RecordsOf(const Json& leaves) {
                              &dtype));
     RR_CHECK(absl::Base64Unescape(leaf["data"].get<std::string>(), &data));
     const std::vector<int64_t> shape = leaf["shape"];
-    RR_RETURN_IF_ERROR(records.Set(
-        leaf["key"].get<Key>(), Tensor(static_cast<DType>(dtype), Shape(shape.begin(), shape.end()),
-                                       Bytes::Own(std::move(data)))));
+    Tensor values(static_cast<DType>(dtype), Shape(shape.begin(), shape.end()),
+                  Bytes::Own(std::move(data)));
+    if (leaf.contains("offsets")) {
+      const Ragged ragged{values, leaf["offsets"].get<std::vector<int64_t>>()};
+      std::vector<Tensor> elements;
+      elements.reserve(ragged.size());
+      for (int64_t i = 0; i < ragged.size(); ++i) elements.push_back(ragged[i]);
+      RR_ASSIGN_OR_RETURN(values, PackRagged(elements, {ragged.size()}));
+    }
+    RR_RETURN_IF_ERROR(records.Set(leaf["key"].get<Key>(), std::move(values)));
   }
   return records;
 }
 
 Json LeavesOf(const TensorDict& records) {
   Json leaves = Json::array();
-  for (const auto& [key, leaf] : records.Leaves()) {
+  for (const auto& [key, whole] : records.Leaves()) {
+    const Ragged ragged = whole.ragged() != nullptr ? Ragged::Of(whole) : Ragged{whole};
+    const Tensor& leaf = ragged.values;
     leaves.push_back({{"key", key},
                       {"dtype", std::string(DTypeName(leaf.dtype()))},
                       {"shape", std::vector(leaf.shape().begin(), leaf.shape().end())},
                       {"data", absl::Base64Escape(leaf.bytes().Flatten().view())}});
+    if (whole.ragged() != nullptr) leaves.back()["offsets"] = ragged.offsets;
   }
   return leaves;
 }
@@ -108,7 +124,8 @@ Result Describe(const absl::StatusOr<Batch>& batch) {
                  {"handles", PairsOf(batch->Handles())},
                  {"missing", batch->missing_shards},
                  {"epoch", batch->epoch.value_or(0)},
-                 {"ends_epoch", batch->ends_epoch}};
+                 {"ends_epoch", batch->ends_epoch},
+                 {"receipt", absl::Base64Escape(batch->receipt)}};
   result["leaves"] =
       batch->data.FindTensor({"obs"}) != nullptr ? LeavesOf(batch->data) : Json::array();
   for (const Batch::Slice& slice : batch->slices) {
@@ -116,6 +133,7 @@ Result Describe(const absl::StatusOr<Batch>& batch) {
     result["starts"].push_back(slice.start);
     result["lengths"].push_back(slice.length);
     result["fresh"].push_back(slice.fresh);
+    result["deliveries"].push_back(slice.deliveries);
   }
   return result;
 }

@@ -1,7 +1,6 @@
 """Views, episodes and epochs, on one daemon and over shards."""
 
 import numpy as np
-import pytest
 
 from replayring.v1 import service_pb2 as pb
 from tests.scenarios.driver import batches_of, fails
@@ -11,16 +10,6 @@ from tests.support.records import episodes, steps, write
 
 # The stream that each of three shards gets.
 NAMES = ["env-2", "env-6", "env-0"]
-
-
-@pytest.fixture(params=["one daemon", "three shards"])
-def table(request):
-    """Of transitions, and empty."""
-    if request.param == "one daemon":
-        client = request.getfixturevalue("client")
-    else:
-        client = request.getfixturevalue("three_shards").client()
-    return client.create_table("t", stream_capacity=100)
 
 
 def fill(table, *counts):

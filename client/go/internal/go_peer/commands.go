@@ -49,6 +49,9 @@ type command struct {
 	Start    *int64
 	Key      string
 
+	Receipt    []byte
+	MinVersion *float64 `json:"min_version"`
+
 	View    string
 	Options map[string]any
 	Evict   bool
@@ -85,6 +88,9 @@ type peer struct {
 	table          *replayring.Table
 	writers, views sync.Map
 	next           func() (*replayring.Batch, error, bool)
+	stopPrefetch   func()
+	// Batches by their receipts.
+	leased sync.Map
 }
 
 func (p *peer) run(c command) (any, error) {
@@ -114,11 +120,17 @@ func (p *peer) run(c command) (any, error) {
 	case "open":
 		return c.ID, p.open(ctx, c)
 	case "prefetch":
-		p.next, _ = iter.Pull2(p.table.Batches(context.Background(), c.Slices, c.Ahead, c.sampleOptions()))
+		p.next, p.stopPrefetch = iter.Pull2(p.table.Batches(context.Background(), c.Slices, c.Ahead, c.sampleOptions()))
 		return nil, nil
 	case "next":
 		batch, err, _ := p.next()
 		return describe(batch, err)
+	case "stop_prefetch":
+		p.stopPrefetch()
+		return nil, nil
+	case "disconnect":
+		p.client.Close()
+		return nil, nil
 	case "read":
 		records, err := p.table.Read(ctx, c.Stream, replayring.ReadOptions{Start: c.Start})
 		if err != nil {
@@ -132,6 +144,10 @@ func (p *peer) run(c command) (any, error) {
 		return applied(p.table.Update(ctx, c.handles(), replayring.TensorDict{c.Key: replayring.Of(c.Values)}, replayring.UpdateOptions{}))
 	case "add_key":
 		return nil, p.table.AddKeys(ctx, replayring.TensorDict{c.Name: replayring.Scalar(c.Value)})
+	case "add_ragged_key":
+		return nil, p.table.AddKeys(ctx, replayring.TensorDict{c.Name: must(replayring.PackRagged([]replayring.Tensor{replayring.Of(c.Values)}, []int64{}...))})
+	case "update_leaves":
+		return applied(p.table.Update(ctx, c.handles(), recordsOf(c.Leaves), replayring.UpdateOptions{}))
 	case "keys":
 		fields, err := p.table.Schema(ctx)
 		var names []string

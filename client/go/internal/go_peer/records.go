@@ -55,17 +55,22 @@ func dtypeName(tensor replayring.Tensor) string { return strings.Split(tensor.St
 
 // leaf is as tests/scenarios/leaves.py describes.
 type leaf struct {
-	Key   []string `json:"key"`
-	DType string   `json:"dtype"`
-	Shape []int64  `json:"shape"`
-	Data  []byte   `json:"data"`
+	Key     []string `json:"key"`
+	DType   string   `json:"dtype"`
+	Shape   []int64  `json:"shape"`
+	Data    []byte   `json:"data"`
+	Offsets []int64  `json:"offsets,omitempty"`
 }
 
 func leavesOf(tree replayring.TensorDict, parent ...string) (leaves []leaf) {
 	for name, entry := range tree {
 		key := append(slices.Clone(parent), name)
 		if tensor, ok := entry.(replayring.Tensor); ok {
-			leaves = append(leaves, leaf{key, dtypeName(tensor), tensor.Shape, tensor.Data})
+			whole := replayring.Ragged{Values: tensor}
+			if tensor.Ragged != nil {
+				whole = must(replayring.RaggedOf(tensor))
+			}
+			leaves = append(leaves, leaf{key, dtypeName(whole.Values), whole.Values.Shape, whole.Values.Data, whole.Offsets})
 		} else {
 			leaves = append(leaves, leavesOf(entry.(replayring.TensorDict), key...)...)
 		}
@@ -84,7 +89,15 @@ func recordsOf(leaves []leaf) replayring.TensorDict {
 			node = node[name].(replayring.TensorDict)
 		}
 		dtype := pb.DType(pb.DType_value["D_TYPE_"+strings.ToUpper(l.DType)])
-		node[l.Key[last]] = replayring.Tensor{DType: dtype, Shape: l.Shape, Data: l.Data}
+		values := replayring.Tensor{DType: dtype, Shape: l.Shape, Data: l.Data}
+		if ragged := (replayring.Ragged{Values: values, Offsets: l.Offsets}); l.Offsets != nil {
+			var elements []replayring.Tensor
+			for i := range ragged.Len() {
+				elements = append(elements, ragged.At(i))
+			}
+			values = must(replayring.PackRagged(elements))
+		}
+		node[l.Key[last]] = values
 	}
 	return records
 }

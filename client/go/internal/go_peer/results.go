@@ -31,6 +31,16 @@ func (c command) options() *replayring.TableOptions {
 	if name, isGiven := c.Options["fallback"].(string); isGiven {
 		c.Options["fallback"] = "FALLBACK_" + strings.ToUpper(name)
 	}
+	if c.Options["when_full"] == "block" {
+		c.Options["when_full"] = "WHEN_FULL_BLOCK"
+	}
+	if name := c.Options["version_key"]; name != nil {
+		c.Options["version_key"] = map[string]any{"path": []any{name}}
+	}
+	ragged, _ := c.Options["ragged"].([]any)
+	for i, name := range ragged {
+		ragged[i] = map[string]any{"path": []any{name}}
+	}
 	options := &replayring.TableOptions{}
 	check(protojson.Unmarshal(must(json.Marshal(c.Options)), options))
 	for _, entry := range c.NextOf {
@@ -43,7 +53,7 @@ func (c command) options() *replayring.TableOptions {
 }
 
 func (c command) sampleOptions() replayring.SampleOptions {
-	options := replayring.SampleOptions{Peek: c.Peek, PadValue: c.PadValue, AtLeast: c.AtLeast}
+	options := replayring.SampleOptions{Peek: c.Peek, PadValue: c.PadValue, AtLeast: c.AtLeast, MinVersion: c.MinVersion}
 	for _, path := range c.Keys {
 		options.Keys = append(options.Keys, keyOf(path))
 	}
@@ -95,10 +105,11 @@ func describe(batch *replayring.Batch, err error) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	var starts, lengths []int64
+	var starts, lengths, deliveries []int64
 	var fresh []bool
 	for _, slice := range batch.Slices {
 		starts, lengths, fresh = append(starts, slice.First.Position), append(lengths, slice.Length), append(fresh, slice.Fresh)
+		deliveries = append(deliveries, slice.Deliveries)
 	}
 	leaves := []leaf{}
 	if batch.Data["obs"] != nil {
@@ -108,6 +119,6 @@ func describe(batch *replayring.Batch, err error) (any, error) {
 		"streams": streamsOf(batch), "starts": starts, "lengths": lengths, "fresh": fresh, "handles": pairsOf(batch.Handles()),
 		"values": listOf[int64](batch.Data, "value"), "extras": listOf[int64](batch.Data, "extra"), "mask": listOf[bool](batch.Data, "collector", "mask"),
 		"shape": batch.Data.At("value").Shape, "missing": append([]int{}, batch.MissingShards...), "epoch": batch.Epoch, "ends_epoch": batch.EndsEpoch,
-		"leaves": leaves,
+		"leaves": leaves, "receipt": append([]byte{}, batch.Receipt...), "deliveries": deliveries,
 	}, nil
 }

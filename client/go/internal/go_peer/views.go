@@ -17,6 +17,8 @@ type anyView interface {
 	Epoch(context.Context, int, uint64, replayring.SampleOptions) iter.Seq2[*replayring.Batch, error]
 	ListEpisodes(context.Context, *pb.Key) ([]replayring.Episode, error)
 	UpdatePriorities(context.Context, []replayring.Handle, []float64) ([]replayring.Outcome, error)
+	Ack(context.Context, replayring.Receipt) (bool, error)
+	Release(context.Context, replayring.Receipt) error
 	Alter(context.Context, replayring.Change) error
 	Stats(context.Context) (*pb.TableStats, []int, error)
 }
@@ -40,14 +42,27 @@ func (p *peer) runOnViews(ctx context.Context, c command) (any, error) {
 		return nil, p.table.DropView(ctx, c.View)
 	}
 	view, _ := p.views.Load(c.View)
-	return runOnView(ctx, view.(anyView), c)
+	return p.runOnView(ctx, view.(anyView), c)
 }
 
-func runOnView(ctx context.Context, view anyView, c command) (any, error) {
+func (p *peer) runOnView(ctx context.Context, view anyView, c command) (any, error) {
 	options, listed := c.sampleOptions(), []any{}
 	switch c.Do {
 	case "sample":
-		return describe(view.Sample(ctx, c.Slices, options))
+		batch, err := view.Sample(ctx, c.Slices, options)
+		if err == nil && len(batch.Receipt) > 0 {
+			p.leased.Store(string(batch.Receipt), batch)
+		}
+		return describe(batch, err)
+	case "ack":
+		if c.Values == nil {
+			return view.Ack(ctx, c.Receipt)
+		}
+		kept, _ := p.leased.Load(string(c.Receipt))
+		batch := kept.(*replayring.Batch)
+		return batch.Ack(ctx, replayring.TensorDict{"value": replayring.Of(c.Values, batch.Size...)})
+	case "release":
+		return nil, view.Release(ctx, c.Receipt)
 	case "can_sample":
 		return view.CanSample(ctx, c.Slices, options)
 	case "epoch":
@@ -74,7 +89,9 @@ func runOnView(ctx context.Context, view anyView, c command) (any, error) {
 		return nil, view.Alter(ctx, replayring.Change{Fields: slices.Sorted(maps.Keys(c.Options)), Options: c.options(), Evict: c.Evict})
 	case "stats":
 		stats, missing, err := view.Stats(ctx)
-		return map[string]any{"size": stats.GetSize(), "queued": stats.GetFreshQueued(), "epoch": stats.GetEpoch(), "missing": append([]int{}, missing...)}, err
+		queue := stats.GetQueue()
+		units := []int64{queue.GetLeased(), queue.GetFinished(), queue.GetGivenUp(), queue.GetStaleDropped()}
+		return map[string]any{"size": stats.GetSize(), "units": units, "queued": stats.GetFreshQueued(), "epoch": stats.GetEpoch(), "missing": append([]int{}, missing...)}, err
 	}
 	panic("there is no command " + c.Do)
 }

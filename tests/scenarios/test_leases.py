@@ -1,0 +1,144 @@
+"""A queue that loses nothing, on one daemon and over shards."""
+
+import base64
+import time
+
+import pytest
+
+from tests.scenarios.driver import fails
+from tests.scenarios.test_views import NAMES, fill, units_in
+from tests.support.processes import eventually
+from tests.support.records import steps, stored, write
+
+QUEUE = {"slice_len": 2, "fallback": "none", "lease": 600}
+
+
+@pytest.fixture
+def worker(peer, table):
+    """Its view "q" has six windows, from every shard."""
+    fill(table, 2, 4, 6)
+    peer.connect(table.client.address).create_view(view="q", options=QUEUE)
+    return peer
+
+
+def test_an_acknowledgement_patches_and_hands_over_to_the_next_view(worker, table):
+    worker.create_view(view="next", options=QUEUE | {"after": "q"})
+    batch = worker.sample(view="q", slices=6)
+    assert batch.deliveries == [1] * 6
+    assert worker.stats(view="q").units == [6, 0, 0, 0]
+    assert not worker.can_sample(view="next", slices=1)
+    patch = [100 + value for value in batch.values]
+    assert worker.ack(view="q", receipt=batch.receipt, values=patch) is True
+    # Only the call that finishes the units patches them.
+    assert worker.ack(view="q", receipt=batch.receipt, values=[0] * 12) is True
+    worker.release(view="q", receipt=batch.receipt)
+    assert worker.stats(view="q").units == [0, 6, 0, 0]
+    assert stored(table, NAMES[1]) == [100, 101, 102, 103]
+
+    halves = [worker.sample(view="next", slices=3) for _ in range(2)]
+    assert units_in(*halves) == units_in(batch)
+    assert sorted(halves[0].values + halves[1].values) == sorted(patch)
+    joined = b"".join(base64.b64decode(half.receipt) for half in halves)
+    assert table.view("next").ack(joined)
+    assert worker.stats(view="next").units == [0, 6, 0, 0]
+
+
+def test_released_units_return_until_they_are_given_up(worker):
+    worker.alter(view="q", options={"max_deliveries": 2})
+    for deliveries in (1, 2):
+        batch = worker.sample(view="q", slices=6)
+        assert batch.deliveries == [deliveries] * 6
+        worker.release(view="q", receipt=batch.receipt)
+        assert worker.ack(view="q", receipt=batch.receipt) is False
+    assert worker.stats(view="q").units == [0, 0, 6, 0]
+
+
+def test_a_receipt_that_is_not_the_views_is_refused(worker):
+    worker.create_view(view="other", options=QUEUE)
+    receipt = worker.sample(view="q", slices=1).receipt
+    raw = base64.b64decode(receipt)
+    for call in (worker.ack, worker.release):
+        for damaged in (raw[:-1], raw[:-1] + bytes([raw[-1] ^ 1]), b"\x09\0" + raw[2:]):
+            with fails("InvalidArgument", "receipt"):
+                call(view="q", receipt=base64.b64encode(damaged).decode())
+        with fails("InvalidArgument", "receipt"):
+            call(view="other", receipt=receipt)
+    # It joins the receipts of no batches.
+    assert worker.ack(view="q", receipt="") is True
+    assert worker.ack(view="q", receipt=receipt) is True
+
+
+def test_leases_last_while_their_client_runs_and_no_longer(peer, three_shards):
+    queue = three_shards.client().create_table("t", stream_capacity=9, **QUEUE | {"lease": 1})
+    fill(queue, 2, 2, 2)
+    batch = peer.connect(three_shards.listed[0]).sample(slices=3)
+    time.sleep(1.2)
+    assert queue.stats().leased == 3
+    with peer.frozen():
+        again = queue.sample(3)
+    assert again.deliveries.tolist() == [2] * 3
+    assert peer.ack(receipt=batch.receipt) is False
+    assert again.ack()
+
+
+def test_a_discarded_prefetch_and_a_closed_client_give_their_units_back(peer, table):
+    table.alter(**QUEUE)
+    fill(table, 2, 4, 6)
+    peer.connect(table.client.address).prefetch(slices=2, ahead=3)
+    peer.next()
+    eventually(lambda: table.stats().leased == 6)
+    # It has had its last reply, which it could not release if that were still on its way.
+    eventually(lambda: table.stats().waiting_samplers > 0)
+    peer.stop_prefetch()
+    eventually(lambda: table.stats().leased == 2)
+    peer.disconnect()
+    eventually(lambda: table.stats().fresh_queued == 6)
+
+
+def test_a_sample_that_times_out_holds_nothing_and_delivers_nothing(worker, table):
+    # With shards, the client now has offers of five windows, which go out of date.
+    worker.sample(view="q", slices=1)
+    taken = table.view("q").sample(1)
+    with fails("Timeout"):
+        worker.sample(view="q", slices=5, timeout=0.1)
+    eventually(lambda: worker.stats(view="q").units == [2, 0, 0, 0])
+    assert worker.sample(view="q", slices=4).deliveries == [1] * 4
+    assert taken.ack()
+
+
+def test_stale_units_are_dropped_and_counted(worker):
+    worker.alter(view="q", options={"version_key": "value"})
+    batch = worker.sample(view="q", slices=6, at_least=3, min_version=2)
+    assert units_in(batch) == sorted([(NAMES[1], 2), (NAMES[2], 2), (NAMES[2], 4)])
+    assert batch.deliveries == [1] * 3
+    assert worker.stats(view="q").units == [3, 0, 0, 3]
+    with fails("InvalidArgument", "version_key"):
+        worker.sample(slices=1, min_version=2)
+
+
+def test_a_write_larger_than_the_table_waits_for_a_blocking_view(peer, table):
+    peer.connect(table.client.address)
+    peer.create_view(view="slow", options=QUEUE | {"slice_len": 50, "when_full": "block"})
+    writer = peer.writer("env").extend(0, 300)
+    eventually(lambda: table.view("slow").stats().blocked_writers == 1)
+    with fails("Timeout", "slow"):
+        writer.flush(timeout=0.3)
+    for first in range(0, 300, 50):
+        batch = peer.sample(view="slow", slices=1)
+        assert batch.values == list(range(first, first + 50))
+        assert peer.ack(view="slow", receipt=batch.receipt) is True
+    writer.close()
+
+
+def test_a_receipt_outlives_a_restart_but_not_a_crash(peer, start_shards, tmp_path):
+    cluster = start_shards(1, folder=tmp_path)
+    queue = cluster.client().create_table("t", stream_capacity=9, **QUEUE)
+    write(queue, steps(4))
+    peer.connect(cluster.listed[0])
+    first, second = (peer.sample(slices=1) for _ in range(2))
+    cluster.restart(0)
+    assert peer.ack(receipt=first.receipt) is True
+    cluster.kill(0)
+    cluster.start(0)
+    assert peer.ack(receipt=second.receipt) is False
+    assert peer.sample(slices=2, at_least=1).values == [2, 3]
