@@ -1,21 +1,9 @@
 // Writes six steps and samples them as two windows, with stock gRPC alone.
 // npm install --no-package-lock && node quickstart.js 127.0.0.1:50151
 
-import { fileURLToPath } from "node:url";
-import { promisify } from "node:util";
-import grpc from "@grpc/grpc-js";
-import protoLoader from "@grpc/proto-loader";
+import { connect } from "./connect.js";
 
-const definition = protoLoader.loadSync("replayring/v1/service.proto", {
-  includeDirs: [fileURLToPath(new URL("../../proto", import.meta.url))],
-  longs: Number,
-  defaults: true,
-});
-const { ReplayService } = grpc.loadPackageDefinition(definition).replayring.v1;
-const stub = new ReplayService(process.argv[2], grpc.credentials.createInsecure(), {
-  "grpc.max_receive_message_length": -1,
-});
-const call = (method, request) => promisify(stub[method]).call(stub, request);
+const { call, close } = connect(process.argv[2]);
 
 await call("CreateTable", { table: "quickstart", options: { streamCapacity: 1000, sliceLen: 3 } });
 
@@ -40,7 +28,8 @@ await call("Insert", {
 });
 
 const { batch, data } = await call("Sample", { table: "quickstart", slices: 2, timeoutSeconds: 10 });
-const { offset, size } = batch.leaves.find(({ key }) => key.path[0] === "observation").tensor;
+const { tensor } = batch.leaves.find(({ key }) => key.path[0] === "observation");
+const [offset, size] = [tensor.offset, tensor.size].map(Number);
 // A copy, since a typed array must be aligned.
 console.log(...new Float32Array(Uint8Array.from(data.subarray(offset, offset + size)).buffer));
-stub.close();
+close();

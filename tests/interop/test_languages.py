@@ -45,6 +45,13 @@ def test_node_with_stock_stubs(server, client, examples):
         numbers_in(output_of("node", "quickstart.js", server.address, cwd=examples / "node"))
         == OBSERVATIONS
     )
+    served = output_of("node", "rollouts.js", server.address, cwd=examples / "node").splitlines()
+    assert served == ["[[5,6,7],[],[8,9]] delivery 1", "finished true"]
+    rollouts = client.table("rollouts")
+    records = rollouts.read("generator-0")
+    assert [records["tokens"][i].tolist() for i in range(3)] == [[5, 6, 7], [], [8, 9]]
+    assert records["reward"].tolist() == [3, 0, 2]
+    assert (rollouts.stats().finished, rollouts.stats().leased) == (1, 0)
 
 
 @needs("mvn")
