@@ -169,12 +169,29 @@ absl::StatusOr<v1::Tensor> ParseType(const std::string& text) {
   bool is_valid = v1::DType_Parse(
       "D_TYPE_" + absl::AsciiStrToUpper(absl::StripAsciiWhitespace(parts.first)), &dtype);
   tensor.set_dtype(dtype);
-  for (const absl::string_view size :
-       absl::StrSplit(absl::StripSuffix(parts.second, "]"), ',', absl::SkipWhitespace())) {
-    is_valid = absl::SimpleAtoi(size, tensor.mutable_shape()->Add()) && is_valid;
+  const std::vector<absl::string_view> sizes =
+      absl::StrSplit(absl::StripSuffix(parts.second, "]"), ',', absl::SkipWhitespace());
+  const bool is_ragged = !sizes.empty() && absl::StripAsciiWhitespace(sizes[0]) == "*";
+  if (is_ragged) {
+    tensor.set_dtype(v1::D_TYPE_BYTES);
+    tensor.mutable_ragged()->set_dtype(dtype);
   }
+  auto& shape = is_ragged ? *tensor.mutable_ragged()->mutable_shape() : *tensor.mutable_shape();
+  for (const absl::string_view size : std::span(sizes).subspan(is_ragged ? 1 : 0))
+    is_valid = absl::SimpleAtoi(size, shape.Add()) && is_valid;
   if (is_valid) return tensor;
+  if (absl::StrContains(text, '*') && !is_ragged)
+    return Expected("a type with * only as its first dimension, such as float32[*, 4]", text);
   return Expected("a dtype and a shape, such as float32[3, 4]", text);
+}
+
+std::string WriteType(const v1::Tensor& type) {
+  if (!type.has_ragged())
+    return TypeName(static_cast<DType>(type.dtype()),
+                    Shape(type.shape().begin(), type.shape().end()));
+  std::string text = absl::StrCat(DTypeName(static_cast<DType>(type.ragged().dtype())), "[*");
+  for (const int64_t size : type.ragged().shape()) absl::StrAppend(&text, ", ", size);
+  return text + "]";
 }
 
 absl::StatusOr<v1::TableOptions::Default> ParseDefault(const std::string& text, size_t max_bytes) {
@@ -188,6 +205,10 @@ absl::StatusOr<v1::TableOptions::Default> ParseDefault(const std::string& text, 
   RR_ASSIGN_OR_RETURN(const v1::Tensor type,
                       ParseType(std::string(absl::StripAsciiWhitespace(parts.first))));
   if (type.dtype() == v1::D_TYPE_UNSPECIFIED) return Expected("a dtype", parts.first);
+  if (type.has_ragged()) {
+    return absl::InvalidArgumentError(
+        "a default has a whole shape, as in float32[0] = []; name the key in the option ragged");
+  }
   const Shape shape(type.shape().begin(), type.shape().end());
   if (shape.size() > kMaxRank)
     return Error(Reason::kTooLarge, "the limit is ", kMaxRank, " dimensions");

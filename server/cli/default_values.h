@@ -9,8 +9,10 @@
 
 namespace replayring {
 
-// Such as float32[3, 4], or bool for a single element.
+// Such as float32[3, 4], bool for a single element, or int32[*, 4] for a ragged key.
+// WriteType is its inverse.
 absl::StatusOr<v1::Tensor> ParseType(const std::string& text);
+std::string WriteType(const v1::Tensor& type);
 
 // The result has no key. A value of more than `max_bytes` is refused before it is built.
 absl::StatusOr<v1::TableOptions::Default> ParseDefault(const std::string& text, size_t max_bytes);

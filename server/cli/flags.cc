@@ -109,14 +109,16 @@ void DefineDuration(CLI::App& command, const std::string& flag, absl::Duration& 
   command.add_option_function<std::string>(flag, set, help)->type_name("TIME")->default_str(preset);
 }
 
+void DefineOption(CLI::App& command, const TableSetting& setting, OptionFlags& options) {
+  const auto set = [&options, name = setting.name](const std::string& text) {
+    options[name] = text;
+  };
+  const std::string flag = "--" + absl::StrReplaceAll(setting.name, {{"_", "-"}});
+  command.add_option_function<std::string>(flag, set, setting.help)->type_name(setting.kind);
+}
+
 void DefineOptions(CLI::App& command, SettingScope scope, OptionFlags& options) {
-  for (const TableSetting& setting : TableSettings(scope)) {
-    const auto set = [&options, name = setting.name](const std::string& text) {
-      options[name] = text;
-    };
-    const std::string flag = "--" + absl::StrReplaceAll(setting.name, {{"_", "-"}});
-    command.add_option_function<std::string>(flag, set, setting.help)->type_name(setting.kind);
-  }
+  for (const TableSetting& setting : TableSettings(scope)) DefineOption(command, setting, options);
   command.footer("A KEY is a name, or a list such as '[next, done]' for a nested one.");
 }
 

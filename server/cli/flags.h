@@ -19,7 +19,9 @@ void DefineDuration(CLI::App& command, const std::string& flag, absl::Duration& 
                     const std::string& preset, const std::string& help);
 // A flag for each option of a table or a view.
 void DefineOptions(CLI::App& command, SettingScope scope, OptionFlags& options);
-// The same, and --reset.
+// One of them.
+void DefineOption(CLI::App& command, const TableSetting& setting, OptionFlags& options);
+// Those of a scope, and --reset.
 void DefineChanges(CLI::App& command, SettingScope scope, OptionFlags& options,
                    std::vector<std::string>& resets);
 void DefineRemote(CLI::App& command, RemoteOptions& options);

@@ -14,19 +14,24 @@ std::string Dump(const Json& json, bool ascii) {
 }
 
 // Protobuf's own JSON would turn each count into a string.
+void AddNumbers(const google::protobuf::Message& figures, Json& json) {
+  const google::protobuf::Reflection& access = *figures.GetReflection();
+  for (int i = 0; i < figures.GetDescriptor()->field_count(); ++i) {
+    const FieldDescriptor* field = figures.GetDescriptor()->field(i);
+    const std::string name(field->name());
+    if (field->type() == FieldDescriptor::TYPE_INT64) json[name] = access.GetInt64(figures, field);
+    if (field->type() == FieldDescriptor::TYPE_DOUBLE)
+      json[name] = access.GetDouble(figures, field);
+  }
+}
+
 template <typename Tables>
 Json ToJson(const Tables& tables, bool are_views = false) {
-  const google::protobuf::Reflection& access = *v1::TableStats::GetReflection();
   Json list = Json::array();
   for (const v1::TableStats& stats : tables) {
     Json& table = list.emplace_back(Json{{"name", stats.name()}});
-    for (int i = 0; i < v1::TableStats::descriptor()->field_count(); ++i) {
-      const FieldDescriptor* field = v1::TableStats::descriptor()->field(i);
-      const std::string name(field->name());
-      if (field->type() == FieldDescriptor::TYPE_INT64) table[name] = access.GetInt64(stats, field);
-      if (field->type() == FieldDescriptor::TYPE_DOUBLE)
-        table[name] = access.GetDouble(stats, field);
-    }
+    AddNumbers(stats, table);
+    AddNumbers(stats.queue(), table);
     table["epoch"] = stats.has_epoch() ? Json(stats.epoch()) : Json();
     if (!are_views) table["views"] = ToJson(stats.views(), /*are_views=*/true);
   }

@@ -134,8 +134,10 @@ class CommandLine {
               .add_option("KEYS", keys_,
                           "Such as 'logp: float32 = 0' 'next: {cost: float32 = nan}'.")
               ->required();
+          DefineOption(command, {"ragged", "KEYS", "Those of them that are ragged."}, options_);
+          DefineOption(command, {"json", "KEYS", "Those that are one JSON document."}, options_);
         },
-        [this](const Client& client) { return AddKeys(client, name_, keys_); });
+        [this](const Client& client) { return AddKeys(client, name_, keys_, options_); });
     AddRemote(
         table, "episodes", "List the episodes that a table holds.",
         [&](CLI::App& command) {

@@ -38,8 +38,18 @@ absl::Status SetScalar(const FieldDescriptor& field, const std::string& text,
     }
     access.SetUInt64(&options, &field, seed);
   } else if (double value = 0; field.type() == FieldDescriptor::TYPE_DOUBLE) {
-    if (!absl::SimpleAtod(digits, &value)) return Expected("a number such as 0.5", text);
+    if (!absl::SimpleAtod(digits, &value)) {
+      if (field.name() != "lease") return Expected("a number such as 0.5", text);
+      RR_ASSIGN_OR_RETURN(const absl::Duration time, ParseDuration(text));
+      value = absl::ToDoubleSeconds(time);
+    }
     access.SetDouble(&options, &field, value);
+  } else if (field.number() == v1::TableOptions::kAfterFieldNumber) {
+    RR_RETURN_IF_ERROR(CheckName("view name", text));
+    options.set_after(text);
+  } else if (field.number() == v1::TableOptions::kWhenFullFieldNumber) {
+    if (absl::AsciiStrToLower(text) != "block") return Expected("block", text);
+    options.set_when_full(v1::WHEN_FULL_BLOCK);
   } else {
     v1::Fallback fallback{};
     if (!v1::Fallback_Parse("FALLBACK_" + absl::AsciiStrToUpper(text), &fallback)) {
@@ -67,6 +77,22 @@ absl::Status SetSpan(const YAML::Node& node, v1::TableOptions& options) {
   return absl::OkStatus();
 }
 
+absl::Status SetKeys(const FieldDescriptor& field, const YAML::Node& list,
+                     v1::TableOptions& options) {
+  if (!list.IsSequence() || list.size() > kMaxLeaves)
+    return absl::InvalidArgumentError("expected a list of keys, such as [a, [next, b]]");
+  for (const YAML::Node& node : list) {
+    RR_ASSIGN_OR_RETURN(const v1::Key key, ReadKey(node));
+    v1::TableOptions::GetReflection()->AddMessage(&options, &field)->CopyFrom(key);
+  }
+  return absl::OkStatus();
+}
+
+std::string WriteKeys(const google::protobuf::RepeatedPtrField<v1::Key>& keys) {
+  const auto write = [](std::string* out, const v1::Key& key) { *out += WriteKey(key); };
+  return keys.empty() ? "" : absl::StrCat("[", absl::StrJoin(keys, ", ", write), "]");
+}
+
 // Helm drops a null on its way to the file, so `false` does the same. In quotes it is a key's name.
 bool TurnsMarkOff(const YAML::Node& value) { return value.IsNull() || IsPlainWord(value, "false"); }
 
@@ -89,15 +115,8 @@ absl::Status SetOption(const std::string& name, const YAML::Node& value,
   const bool is_mark = name == "truncated_key" || name == "init_key";
   if (value.IsNull() && !is_mark) return absl::OkStatus();
   if (name == "span") return SetSpan(value, options);
-  if (name == "end_keys") {
-    if (!value.IsSequence() || value.size() > kMaxLeaves)
-      return absl::InvalidArgumentError("expected a list of keys");
-    for (const YAML::Node& key : value) {
-      RR_ASSIGN_OR_RETURN(*options.add_end_keys(), ReadKey(key));
-    }
-    return absl::OkStatus();
-  }
   const FieldDescriptor& field = *v1::TableOptions::descriptor()->FindFieldByName(name);
+  if (field.is_repeated()) return SetKeys(field, value, options);
   if (field.message_type() != nullptr) {
     RR_ASSIGN_OR_RETURN(const v1::Key key,
                         is_mark&& TurnsMarkOff(value) ? v1::Key() : ReadKey(value));
@@ -112,10 +131,11 @@ std::string WriteOption(const std::string& name, const v1::TableOptions& options
   if (name == "span" && options.span_left() + options.span_right() > 0) {
     return absl::StrCat("[", options.span_left(), ", ", options.span_right(), "]");
   }
-  if (name == "end_keys" && !options.end_keys().empty()) {
-    const auto write = [](std::string* out, const v1::Key& key) { *out += WriteKey(key); };
-    return absl::StrCat("[", absl::StrJoin(options.end_keys(), ", ", write), "]");
-  }
+  if (name == "end_keys") return WriteKeys(options.end_keys());
+  if (name == "ragged") return WriteKeys(options.ragged());
+  if (name == "json") return WriteKeys(options.json());
+  if (name == "after") return options.has_after() ? JsonString(options.after()) : "";
+  if (name == "when_full") return options.when_full() == v1::WHEN_FULL_BLOCK ? "block" : "";
   const google::protobuf::Reflection& access = *v1::TableOptions::GetReflection();
   const FieldDescriptor* field = v1::TableOptions::descriptor()->FindFieldByName(name);
   if (field == nullptr || field->is_repeated() || !access.HasField(options, field)) return "";

@@ -6,6 +6,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "client/cpp/table.h"
 #include "common/base/limits.h"
 #include "common/wire/codec.h"
 #include "server/cli/default_values.h"
@@ -104,6 +105,7 @@ absl::Status ReadSchema(const YAML::Node& node, v1::CreateTableRequest& request)
     v1::Layout::Leaf& leaf = *request.mutable_schema()->add_leaves();
     *leaf.mutable_key() = EncodeKey(key);
     RR_ASSIGN_OR_RETURN(*leaf.mutable_tensor(), ParseType(type.Scalar()));
+    if (leaf.tensor().has_ragged()) client::AddRagged(key, *request.mutable_options());
     return absl::OkStatus();
   });
 }
@@ -162,10 +164,8 @@ absl::Status ReadFrameStack(const YamlEntry& setting, v1::TableOptions& options)
 
 std::string WriteSchema(const v1::Layout& schema) {
   std::map<Key, std::string> types;
-  for (const v1::Layout::Leaf& leaf : schema.leaves()) {
-    const Shape shape(leaf.tensor().shape().begin(), leaf.tensor().shape().end());
-    types[DecodeKey(leaf.key())] = TypeName(static_cast<DType>(leaf.tensor().dtype()), shape);
-  }
+  for (const v1::Layout::Leaf& leaf : schema.leaves())
+    types[DecodeKey(leaf.key())] = WriteType(leaf.tensor());
   return WriteLeaves("schema", types);
 }
 

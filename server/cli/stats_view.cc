@@ -4,6 +4,7 @@
 #include <map>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "common/base/units.h"
 #include "server/cli/columns.h"
 
@@ -36,6 +37,9 @@ struct Flow {
     fallback += rise(&v1::TableStats::fallback_served);
     dropped += rise(&v1::TableStats::fresh_dropped);
     refused += rise(&v1::TableStats::writes_refused);
+    const int64_t earlier = before.queue().finished();
+    const int64_t latest = after.queue().finished();
+    finished += static_cast<double>(latest >= earlier ? latest - earlier : latest);
     sampler_wait = std::max(sampler_wait, rise(&v1::TableStats::sampler_wait_seconds));
     writer_wait = std::max(writer_wait, rise(&v1::TableStats::writer_wait_seconds));
   }
@@ -64,6 +68,7 @@ struct Flow {
   double fallback = 0;
   double dropped = 0;
   double refused = 0;
+  double finished = 0;
   double sampler_wait = 0;
   double writer_wait = 0;
 };
@@ -83,6 +88,41 @@ bool HasViewRows(const v1::TableStats& table) {
 std::string ShowEpoch(const v1::TableStats& view) {
   if (view.epoch() == 0) return "-";
   return absl::StrCat(view.epoch(), " (", Count(view.epoch_left()), " left)");
+}
+
+// Such as ", by view train", for a table whose writes wait for a queue.
+std::string ShowBlockers(const v1::TableStats& table) {
+  std::vector<std::string> names;
+  ForEachView(table, [&](const std::string& name, const v1::TableStats& view) {
+    if (view.queue().blocked_writers() > 0) names.push_back(ShowName(name));
+  });
+  if (names.empty()) return "";
+  return absl::StrCat(names.size() == 1 ? ", by view " : ", by views ", absl::StrJoin(names, ", "));
+}
+
+Row QueueHeadings(const char* finished) {
+  return {"TABLE",       "QUEUE",    "AWAITED", "QUEUED",  "LEASED", finished,
+          "REDELIVERED", "GIVEN UP", "STALE",   "DROPPED", "STATE"};
+}
+
+// Mishaps are totals even among rates, where a rare one would pass unseen.
+Row QueueRow(const std::string& table, const std::string& name, const v1::TableStats& view,
+             double finished) {
+  const v1::TableStats::Queue& queue = view.queue();
+  const int64_t blocked = queue.blocked_writers();
+  return {ShowName(table),
+          ShowName(name),
+          Count(queue.awaited()),
+          Count(view.fresh_queued()),
+          Count(queue.leased()),
+          Count(finished),
+          Count(queue.redelivered()),
+          Count(queue.given_up()),
+          Count(queue.stale_dropped()),
+          Count(view.fresh_dropped()),
+          blocked == 0
+              ? "-"
+              : absl::StrCat("BLOCKS ", Count(blocked), blocked == 1 ? " writer" : " writers")};
 }
 
 // Empty figures if there is none of that name.
@@ -111,7 +151,11 @@ Flows MeasureFlows(const ShardInfos& before, const ShardInfos& after) {
 }
 
 // A table whose learners all use other views is not one that nobody samples.
-std::string TableVerdict(Flow table, const std::map<std::string, Flow>& views, double seconds) {
+std::string TableVerdict(const v1::TableStats& stats, Flow table,
+                         const std::map<std::string, Flow>& views, double seconds) {
+  if (const std::string blockers = ShowBlockers(stats); !blockers.empty() && table.refused == 0)
+    return absl::StrCat("ACTORS BLOCKED ", Percent(table.writer_wait, seconds), " of the time",
+                        blockers);
   for (const auto& [name, view] : views) {
     table.sampled = std::max(table.sampled, view.sampled);
     table.sampler_wait = std::max(table.sampler_wait, view.sampler_wait);
@@ -142,9 +186,10 @@ std::string ShowShards(const ShardInfos& shards) {
 }
 
 std::string ShowAll(const std::vector<Row>& tables, const std::vector<Row>& views,
-                    const ShardInfos& shards) {
+                    const std::vector<Row>& queues, const ShardInfos& shards) {
   return absl::StrCat(tables.size() > 1 ? Align(tables) : "There are no tables.\n", "\n",
-                      views.size() > 1 ? Align(views, 2) + "\n" : "", ShowShards(shards));
+                      views.size() > 1 ? Align(views, 2) + "\n" : "",
+                      queues.size() > 1 ? Align(queues, 2) + "\n" : "", ShowShards(shards));
 }
 
 }  // namespace
@@ -167,7 +212,13 @@ std::string ShowTotals(const ShardInfos& shards) {
                             "RATIO", "FRESH", "DROPPED", "WAITING"}};
   std::vector<Row> views = {
       {"TABLE", "VIEW", "SAMPLED", "RATIO", "FRESH", "QUEUED", "DROPPED", "EPOCH", "WAITING"}};
+  std::vector<Row> queues = {QueueHeadings("FINISHED")};
   for (const v1::TableStats& table : SumTables(shards)) {
+    ForEachView(table, [&](const std::string& name, const v1::TableStats& view) {
+      if (view.has_queue())
+        queues.push_back(
+            QueueRow(table.name(), name, view, static_cast<double>(view.queue().finished())));
+    });
     rows.push_back({ShowName(table.name()), Count(table.streams()), Count(table.size()),
                     Percent(table.size(), table.capacity()), FormatBytes(table.bytes()),
                     Count(table.inserted()), Count(table.sampled()),
@@ -185,7 +236,7 @@ std::string ShowTotals(const ShardInfos& shards) {
                        absl::StrCat(view.waiting_samplers(), " samplers")});
     });
   }
-  return ShowAll(rows, views, shards);
+  return ShowAll(rows, views, queues, shards);
 }
 
 std::string ShowRates(const ShardInfos& before, const ShardInfos& after, double seconds) {
@@ -194,13 +245,19 @@ std::string ShowRates(const ShardInfos& before, const ShardInfos& after, double 
       {"TABLE", "RECORDS", "FILL", "IN/S", "OUT/S", "RATIO", "FRESH", "DROPPED/S", "STATE"}};
   std::vector<Row> views = {
       {"TABLE", "VIEW", "OUT/S", "RATIO", "FRESH", "QUEUED", "DROPPED/S", "EPOCH", "STATE"}};
+  std::vector<Row> queues = {QueueHeadings("FINISHED/S")};
   for (const v1::TableStats& table : SumTables(after)) {
+    ForEachView(table, [&](const std::string& name, const v1::TableStats& view) {
+      if (view.has_queue())
+        queues.push_back(
+            QueueRow(table.name(), name, view, flows[table.name()][name].finished / seconds));
+    });
     const Flow& flow = flows[table.name()]["default"];
     rows.push_back({ShowName(table.name()), Count(table.size()),
                     Percent(table.size(), table.capacity()), Count(flow.inserted / seconds),
                     Count(flow.sampled / seconds), Ratio(flow.sampled, flow.inserted),
                     Percent(flow.fresh, flow.fresh + flow.fallback), Count(flow.dropped / seconds),
-                    TableVerdict(flow, flows[table.name()], seconds)});
+                    TableVerdict(table, flow, flows[table.name()], seconds)});
     if (!HasViewRows(table)) continue;
     ForEachView(table, [&](const std::string& name, const v1::TableStats& view) {
       const Flow& own = flows[table.name()][name];
@@ -210,7 +267,7 @@ std::string ShowRates(const ShardInfos& before, const ShardInfos& after, double 
                        Count(own.dropped / seconds), ShowEpoch(view), own.ViewVerdict(seconds)});
     });
   }
-  return ShowAll(rows, views, after);
+  return ShowAll(rows, views, queues, after);
 }
 
 }  // namespace replayring

@@ -140,13 +140,20 @@ absl::Status AlterTable(const client::Client& client, const std::string& name,
 }
 
 absl::Status AddKeys(const client::Client& client, const std::string& name,
-                     const std::vector<std::string>& keys) {
+                     const std::vector<std::string>& keys, const OptionFlags& kinds) {
   v1::TableOptions options;
+  std::vector<std::string> changed = {"defaults"};
+  for (const auto& [kind, text] : kinds) {
+    const absl::StatusOr<YAML::Node> list = ToYaml(text);
+    RR_RETURN_IF_ERROR(
+        WithContext(list.ok() ? SetOption(kind, *list, options) : list.status(), kind));
+    changed.push_back(kind);
+  }
   for (const std::string& text : keys)
     RR_RETURN_IF_ERROR(WithContext(ReadNewKeys(text, options), Quote(text)));
   RR_ASSIGN_OR_RETURN(client::Table table, client.GetTable(name));
   RR_RETURN_IF_ERROR(CheckShardsAreUp(client));
-  RR_RETURN_IF_ERROR(table.Alter(options, {"defaults"}, {.timeout = kChangeTime}));
+  RR_RETURN_IF_ERROR(table.Alter(options, changed, {.timeout = kChangeTime}));
   std::cout << WriteTable(table.info());
   return absl::OkStatus();
 }

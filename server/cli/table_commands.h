@@ -29,7 +29,7 @@ absl::Status AlterTable(const client::Client& client, const std::string& name,
                         bool evict);
 // Each of `keys` is YAML, as under `defaults` in a configuration file.
 absl::Status AddKeys(const client::Client& client, const std::string& name,
-                     const std::vector<std::string>& keys);
+                     const std::vector<std::string>& keys, const OptionFlags& kinds);
 // `total` is a key to sum over each episode.
 absl::Status ListEpisodes(const client::Client& client, const std::string& name,
                           const std::string& view, const std::optional<std::string>& total,

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "absl/strings/str_replace.h"
+#include "common/base/limits.h"
 #include "server/cli/json.h"
 #include "server/cli/option_values.h"
 #include "server/cli/record_keys.h"
@@ -40,6 +41,15 @@ constexpr TableSetting kSettings[] = {
     {"priority_alpha", "X", "The exponent of priorities. Default: 0.6."},
     {"priority_beta", "X", "The exponent of importance weights. Default: 0.4."},
     {"priority_key", "KEY", "A record's first priority. Default: the largest so far."},
+    {"lease", "TIME", "A unit that is served comes back unless it is acknowledged, such as 30s."},
+    {"max_deliveries", "N", "A unit that comes back this many times is given up."},
+    {"after", "VIEW", "A unit is queued only once that view has finished it."},
+    {"when_full", "NAME", "block: a write waits rather than evict a record that this view needs."},
+    {"version_key", "KEY", "The number in each record that a sample's min_version goes by."},
+    {"ragged", "KEYS",
+     "Keys whose first dimension differs by record, such as [tokens, [next, logp]].",
+     SettingScope::kNewTable},
+    {"json", "KEYS", "Keys whose whole value is one JSON document.", SettingScope::kNewTable},
     {"compression", "MAP", "lz4 or zstd for some keys, such as {next: {pixels: lz4}}.",
      SettingScope::kNewTable},
     {"next_of", "MAP", "Next values to store once: {next_obs: obs}, or true for all under next.",
@@ -108,10 +118,27 @@ absl::Status CheckAt(const YAML::Node& node, const v1::CreateTableRequest& reque
   return AtLine(node, WithContext(status, "table " + Quote(request.table())));
 }
 
+// Each comes after the view that it follows, unless there is none or they form a cycle.
+std::vector<const YamlEntry*> LeadersFirst(const std::vector<YamlEntry>& views) {
+  std::vector<const YamlEntry*> ordered;
+  std::set<std::string> placed;
+  const auto place = [&](const auto& self, const YamlEntry& view) -> void {
+    if (!placed.insert(view.name).second) return;
+    const v1::TableOptions options = ReadViewOptions(view.value).value_or(v1::TableOptions());
+    const auto leader = std::ranges::find(views, options.after(), &YamlEntry::name);
+    if (options.has_after() && leader != views.end() && placed.size() <= kMaxViews)
+      self(self, *leader);
+    ordered.push_back(&view);
+  };
+  for (const YamlEntry& view : views) place(place, view);
+  return ordered;
+}
+
 // The table is checked again with each view, so that an error has the line of its cause.
 absl::Status AddViews(const YAML::Node& node, v1::CreateTableRequest& request) {
   RR_ASSIGN_OR_RETURN(const std::vector<YamlEntry> views, EntriesOf(node, "views"));
-  for (const YamlEntry& entry : views) {
+  for (const YamlEntry* next : LeadersFirst(views)) {
+    const YamlEntry& entry = *next;
     // More often than not, its options are there but not indented, and the table would get them.
     if (entry.value.IsNull()) {
       return AtLine(entry.key, absl::InvalidArgumentError(absl::StrCat(

@@ -112,6 +112,9 @@ def test_a_broken_chart_fails(namespace, tmp_path, file, right, wrong, complaint
         {"tables": {"t": {"stream_capacity": 3, "defaults": {"next": {"cost": 0}}}}},
         {"tables": {"t": {"stream_capacity": 3, "next_of": "obs"}}},
         {"tables": {"t": {"stream_capacity": 3, "frame_stack": {"obs": [4, 84, 84]}}}},
+        {"tables": {"t": {"stream_capacity": 3, "lease": 0}}},
+        {"tables": {"t": {"stream_capacity": 3, "when_full": "wait"}}},
+        {"tables": {"t": {"stream_capacity": 3, "views": {"v": {"ragged": ["x"]}}}}},
         {"tables": {"t": {"stream_capacity": 3, "views": {"v": {"max_records": 3}}}}},
         {"tables": {"t": {"stream_capacity": 3, "views": {"v": {"slice_length": 3}}}}},
         {"tables": {"t": {"stream_capacity": 3, "views": {"default": {"slice_len": 3}}}}},
@@ -136,6 +139,8 @@ def test_the_memory_limit_leaves_room_for_the_program(memory, limit):
 def test_views_frames_and_defaults_reach_the_daemon(tmp_path):
     note = "long enough for Helm to fold it over two lines, " * 3 + "with: a # in it"
     views = {"ppo": {"fallback": "epoch"}, "whole": {"episodes": True}, "no": {}}
+    views["train"] = {"fallback": "none", "lease": 30, "max_deliveries": 3, "when_full": "block"}
+    views["audit"] = {"fallback": "none", "after": "train"}
     defaults = {"note": f'string = "{note}"', "next": {"goal": "float32[2] = [0, 0.5]"}}
     frames = {"next_of": {"next": {"y": ["y"]}}, "frame_stack": {"y": [4, -1], "a": {"b": 2}}}
     values = {
