@@ -107,3 +107,33 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Actors of {{ $labels.table }} wait, and nobody samples its paced view {{ $labels.view }}."
+      - alert: ReplayringQueueBlocksActors
+        # Blocking is what such a view is for. It is a fault only while nothing is finished.
+        expr: |
+          sum by (job, table, view) (replayring_view_blocked_writers) > 0
+          and sum by (job, table, view) (rate(replayring_view_finished_units_total[5m])) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Actors of {{ $labels.table }} wait for view {{ $labels.view }}, which finishes nothing."
+      - alert: ReplayringUnitsGivenUp
+        expr: sum by (job, table, view) (increase(replayring_view_given_up_units_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "View {{ $labels.view }} of {{ $labels.table }} has dropped units that kept coming back."
+      - alert: ReplayringUnitsRedelivered
+        expr: |
+          sum by (job, table, view) (rate(replayring_view_redelivered_units_total[5m]))
+          > 0.1 * sum by (job, table, view) (rate(replayring_view_finished_units_total[5m]))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Consumers of view {{ $labels.view }} of {{ $labels.table }} keep dying or losing their leases."
+      - alert: ReplayringUnitsStale
+        expr: |
+          sum by (job, table, view) (rate(replayring_view_stale_units_total[5m]))
+          > sum by (job, table, view) (rate(replayring_view_finished_units_total[5m]))
+        for: 10m
+        labels: {severity: info}
+        annotations:
+          summary: "View {{ $labels.view }} of {{ $labels.table }} drops most of its units as stale."

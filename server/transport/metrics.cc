@@ -97,6 +97,18 @@ void AddView(const v1::TableStats& stats, const v1::TableOptions& options, const
     add("view_epoch", "The number of the last epoch that has begun.", stats.epoch());
     add("view_epoch_left", "The slices that it has yet to serve.", stats.epoch_left());
   }
+  if (stats.has_queue()) {
+    const v1::TableStats::Queue& queue = stats.queue();
+    add("view_awaited_units", "Units that wait for the view that this one follows.",
+        queue.awaited());
+    add("view_leased_units", "Units that are served and not yet acknowledged.", queue.leased());
+    add("view_finished_units_total", "Units finished.", queue.finished());
+    add("view_redelivered_units_total", "Times that a unit was served again.", queue.redelivered());
+    add("view_given_up_units_total", "Units dropped after max_deliveries.", queue.given_up());
+    add("view_stale_units_total", "Units dropped for a sample's min_version.",
+        queue.stale_dropped());
+    add("view_blocked_writers", "Writes that wait for this view now.", queue.blocked_writers());
+  }
   figures.AddAges("view_sampled_age_seconds",
                   "Time since the last record of a sampled slice arrived.", ages, labels);
 }

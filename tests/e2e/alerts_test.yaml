@@ -217,3 +217,46 @@ tests:
           - exp_labels: {table: t, view: forgotten, severity: warning}
             exp_annotations:
               summary: "Actors of t wait, and nobody samples its paced view forgotten."
+  - name: a queue that is stuck has alerts, and one that is only slow or had a mishap has none
+    interval: 1m
+    input_series:
+      - {series: 'replayring_view_blocked_writers{table="t",view="stuck"}', values: 2x30}
+      - {series: 'replayring_view_finished_units_total{table="t",view="stuck"}', values: 7x30}
+      - {series: 'replayring_view_redelivered_units_total{table="t",view="stuck"}', values: 0+2x30}
+      - {series: 'replayring_view_given_up_units_total{table="t",view="stuck"}', values: 0x20 1x10}
+      - {series: 'replayring_view_stale_units_total{table="t",view="stuck"}', values: 0+3x30}
+      - {series: 'replayring_view_blocked_writers{table="t",view="slow",instance="a"}', values: 2x30}
+      - {series: 'replayring_view_finished_units_total{table="t",view="slow",instance="a"}', values: 0x30}
+      - {series: 'replayring_view_finished_units_total{table="t",view="slow",instance="b"}', values: 0+50x30}
+      - {series: 'replayring_view_redelivered_units_total{table="t",view="slow"}', values: 0+2x30}
+      - {series: 'replayring_view_given_up_units_total{table="t",view="slow"}', values: 0x3 1x27}
+      - {series: 'replayring_view_stale_units_total{table="t",view="slow"}', values: 0+3x30}
+      - {series: 'replayring_view_blocked_writers{table="t",view="idle"}', values: 0x30}
+      - {series: 'replayring_view_finished_units_total{table="t",view="idle"}', values: 7x30}
+      - {series: 'replayring_view_redelivered_units_total{table="t",view="idle"}', values: 7x30}
+      - {series: 'replayring_view_stale_units_total{table="t",view="idle"}', values: 7x30}
+    alert_rule_test:
+      - alertname: ReplayringQueueBlocksActors
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {table: t, view: stuck, severity: warning}
+            exp_annotations:
+              summary: "Actors of t wait for view stuck, which finishes nothing."
+      - alertname: ReplayringUnitsGivenUp
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {table: t, view: stuck, severity: warning}
+            exp_annotations:
+              summary: "View stuck of t has dropped units that kept coming back."
+      - alertname: ReplayringUnitsRedelivered
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {table: t, view: stuck, severity: warning}
+            exp_annotations:
+              summary: "Consumers of view stuck of t keep dying or losing their leases."
+      - alertname: ReplayringUnitsStale
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {table: t, view: stuck, severity: info}
+            exp_annotations:
+              summary: "View stuck of t drops most of its units as stale."

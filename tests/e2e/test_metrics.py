@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 import replayring
-from tests.support.monitoring import figures, scrape
+from tests.support.monitoring import figures, scrape, stuck_queue
 from tests.support.processes import ROOT, announced, eventually
 from tests.support.records import steps, write
 
@@ -112,6 +112,25 @@ def test_each_view_has_series_of_its_own_and_a_table_keeps_one_of_each(busy):
     ]
 
 
+def test_a_queue_has_a_series_for_each_fate_of_its_units(busy):
+    address, table = busy
+    with stuck_queue(table.client):
+        found = figures(address)
+    for name, value in {
+        "leased_units": 1,
+        "finished_units_total": 2,
+        "given_up_units_total": 3,
+        "stale_units_total": 4,
+        "redelivered_units_total": 5,
+        "queued_windows": 10,
+        "blocked_writers": 1,
+    }.items():
+        assert found[f"view_{name}", "rollouts", "train"] == value, name
+    assert found["view_awaited_units", "rollouts", "audit"] == 11
+    assert found["view_blocked_writers", "rollouts", "audit"] == 0
+    assert ("view_leased_units", "rollouts", "default") not in found
+
+
 def test_labels_do_not_grow_with_streams_errors_or_dropped_tables_and_views(busy):
     address, table = busy
 
@@ -138,6 +157,7 @@ def expressions():
 
 
 def test_the_dashboard_the_alerts_and_the_docs_name_live_metrics(busy):
+    busy[1].view("queue", slice_len=1, fallback="none", lease=60)
     exposed = scrape(busy[0])
     promtool("check", "metrics", text=exposed)
     live = set(re.findall(r"^replayring_\w+", exposed, re.MULTILINE))
