@@ -84,5 +84,4 @@ def test_the_memory_of_big_batches_returns(make_table, mebibytes, then, arenas):
     """
     table = write(make_table(1), {"x": np.ones((1, 1 << 20), np.uint8)})
     with script(table, code, "env", f"MALLOC_ARENA_MAX={arenas}") as learner:
-        # glibc keeps up to 64 MiB at the top of each arena but the main one.
-        assert int(learner.communicate()[0]) < 20 + 64 * (arenas - 1)
+        assert int(learner.communicate()[0]) < 20

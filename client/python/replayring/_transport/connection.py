@@ -229,12 +229,13 @@ class Connection:
 
     def note_reply(self, size: int) -> None:
         self._has_answered = True
-        if size > self._largest_reply:
-            self._largest_reply = size
+        self._largest_reply = max(self._largest_reply, size)
+        if size >= _HUGE_REPLY_BYTES:
+            # No room is kept for it, since a trim cannot free that at the top of a thread's heap.
+            release_free_memory()
+        elif size > _SMALL_REPLY_BYTES:
             # grpcio needs three times a reply's size.
             expect_in_use(3 * size)
-        if size >= _HUGE_REPLY_BYTES:
-            release_free_memory()
 
     def grace(self, request_bytes: int) -> float:
         """Seconds to add to a call's timeout, for the request and the reply to travel."""
