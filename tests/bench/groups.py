@@ -27,6 +27,11 @@ USUAL = {
     "writing": {"writing.append": (), "writing.extend": (), "writing.vector_append": (MASSIVE,)},
     "views": {"views.eight_views": (LATENT,), "views.epochs": (VECTOR, SAC, MASSIVE)},
     "frames": {"frames.memory": (), "frames.returns": (), "frames.writing": ()},
+    "rollouts": {
+        "rollouts.transfer_queue": (),
+        "rollouts.memory": (),
+        "acknowledgements.durable": (),
+    },
     "stalls": {"stalls.stalls": ()},
     "recovery": {"durability.recovery": (), "durability.small_records": ()},
     "scale": {"scale.scale": (), "distance.distance": ()},

@@ -57,7 +57,7 @@ class LanguageModel(nn.Module):  # type: ignore[misc]
         return self.head(self.layer(hidden, causal, is_causal=True)).log_softmax(-1)
 
     def complete(self, prompts: Any) -> tuple[list[Any], list[Any]]:
-        """Samples a completion of each prompt. Returns their tokens, and those tokens' log-probs."""
+        """Samples a completion of each prompt. Returns their tokens and the tokens' log-probs."""
         text, steps = prompts, []
         with torch.no_grad():
             for _ in range(LONGEST_COMPLETION):

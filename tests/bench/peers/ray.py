@@ -1,5 +1,6 @@
 """TorchRL's buffer as a Ray service, as a worker in a network with only loopback."""
 
+import contextlib
 import os
 import tempfile
 
@@ -39,21 +40,26 @@ class Service:
             self._buffer = None
 
 
-def main():
+@contextlib.contextmanager
+def private_ray(**options):
     require_isolation()
-    answers = take_output()
     # Ray reads these when it is imported. By default it reports usage and seeks an outside address.
     os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     import ray
 
-    service = Service()
     with tempfile.TemporaryDirectory() as folder:
-        ray.init("local", include_dashboard=False, object_store_memory=1 << 30, _temp_dir=folder)
+        options |= {"include_dashboard": False, "object_store_memory": 1 << 30}
+        ray.init("local", _temp_dir=folder, **options)
         try:
-            serve(answers, load=service.load, sample=service.sample)
+            yield
         finally:
-            service.close()
             ray.shutdown()
+
+
+def main():
+    answers = take_output()
+    with private_ray(), contextlib.closing(Service()) as service:
+        serve(answers, load=service.load, sample=service.sample)
 
 
 if __name__ == "__main__":
