@@ -70,6 +70,19 @@ def test_a_reply_that_contradicts_itself_fails_its_call_and_the_client_goes_on(p
     assert peer.sample(slices=1).values == [0, 1]
 
 
+def test_a_lease_that_does_not_fit_its_batch_fails_the_sample(peer, relay, table):
+    table.alter(fallback="none", lease=600)
+    write(table, steps(6))
+    for edit in (
+        lambda reply: reply.slices.deliveries.append(1),
+        lambda reply: setattr(reply.slices, "receipt", reply.slices.receipt[1:]),
+        lambda reply: reply.slices.ClearField("lease_seconds"),
+    ):
+        relay.rewrites = {"Sample": editing(pb.SampleResponse, edit)}
+        with malformed():
+            peer.sample(slices=1)
+
+
 def test_a_writer_fails_and_does_not_take_its_records_for_stored(peer, relay):
     for rewrite in (garbage, editing(pb.WriteResponse, lambda r: r.opened.ClearField("streams"))):
         relay.rewrites = {"Write": rewrite}

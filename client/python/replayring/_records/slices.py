@@ -9,6 +9,7 @@ import numpy as np
 
 from replayring._base.limits import MAX_BATCH_RECORDS
 from replayring._records.dtypes import BY_NAME, Array, DType, Shape
+from replayring._records.receipts import TICKET_BYTES
 from replayring._records.wire import Plan, malformed, parse_reply
 from replayring.v1 import service_pb2 as pb
 from replayring.v1.tensor_pb2 import Tensor
@@ -64,6 +65,8 @@ class Header:
         self._end = 0
         if len(slices.stream_names) != len(slices.stream_ids):
             raise _mismatch()
+        if slices.receipt and (len(slices.receipt) % TICKET_BYTES or not slices.lease_seconds > 0):
+            raise malformed("its lease is damaged")
         if slices.HasField("packed"):
             if slices.streams or slices.starts or slices.lengths:
                 raise _mismatch()
