@@ -48,8 +48,9 @@ absl::Status SetScalar(const FieldDescriptor& field, const std::string& text,
     RR_RETURN_IF_ERROR(CheckName("view name", text));
     options.set_after(text);
   } else if (field.number() == v1::TableOptions::kWhenFullFieldNumber) {
-    if (absl::AsciiStrToLower(text) != "block") return Expected("block", text);
-    options.set_when_full(v1::WHEN_FULL_BLOCK);
+    const std::string policy = absl::AsciiStrToLower(text);
+    if (policy != "block" && policy != "evict") return Expected("block or evict", text);
+    options.set_when_full(policy == "block" ? v1::WHEN_FULL_BLOCK : v1::WHEN_FULL_UNSPECIFIED);
   } else {
     v1::Fallback fallback{};
     if (!v1::Fallback_Parse("FALLBACK_" + absl::AsciiStrToUpper(text), &fallback)) {

@@ -44,7 +44,7 @@ constexpr TableSetting kSettings[] = {
     {"lease", "TIME", "A unit that is served comes back unless it is acknowledged, such as 30s."},
     {"max_deliveries", "N", "A unit that comes back this many times is given up."},
     {"after", "VIEW", "A unit is queued only once that view has finished it."},
-    {"when_full", "NAME", "block: a write waits rather than evict a record that this view needs."},
+    {"when_full", "NAME", "block makes a write wait for room from this view. Default: evict."},
     {"version_key", "KEY", "The number in each record that a sample's min_version goes by."},
     {"ragged", "KEYS",
      "Keys whose first dimension differs by record, such as [tokens, [next, logp]].",

@@ -139,8 +139,9 @@ def test_the_memory_limit_leaves_room_for_the_program(memory, limit):
 def test_views_frames_and_defaults_reach_the_daemon(tmp_path):
     note = "long enough for Helm to fold it over two lines, " * 3 + "with: a # in it"
     views = {"ppo": {"fallback": "epoch"}, "whole": {"episodes": True}, "no": {}}
-    views["train"] = {"fallback": "none", "lease": 30, "max_deliveries": 3, "when_full": "block"}
-    views["audit"] = {"fallback": "none", "after": "train"}
+    queue = {"episodes": True, "fallback": "none"}
+    views["train"] = queue | {"lease": 30, "max_deliveries": 3, "when_full": "block"}
+    views["audit"] = queue | {"after": "train"}
     defaults = {"note": f'string = "{note}"', "next": {"goal": "float32[2] = [0, 0.5]"}}
     frames = {"next_of": {"next": {"y": ["y"]}}, "frame_stack": {"y": [4, -1], "a": {"b": 2}}}
     values = {

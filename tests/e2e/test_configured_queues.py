@@ -45,12 +45,14 @@ def test_the_flags_give_what_python_gives(server, client):
     run("table", "add-keys", "t", "d: float32[0] = []", "e: json = 1", "--ragged=[d]", "--json=[e]")
     run("view", "create", "t", "v", *queue, "--after", "default", "--when-full", "block")
     run("view", "alter", "t", "v", "--max-deliveries", 2, "--version-key", "x", "--reset", "after")
+    assert "when_full: block" in describe(server)
+    run("view", "alter", "t", "v", "--when-full", "evict")
     expected = describe(server)
     client.drop_table("t")
     same = {"episodes": True, "fallback": "none", "lease": 60}
     table = client.create_table("t", stream_capacity=9, ragged=["a", ("b", "c")], **same)
     table.add_keys({"d": np.zeros(0, np.float32), "e": 1}, ragged=["d"], json=["e"])
-    table.view("v", **same, when_full="block", max_deliveries=2, version_key="x")
+    table.view("v", **same, max_deliveries=2, version_key="x")
     assert describe(server) == expected
 
 
@@ -59,7 +61,7 @@ def test_the_flags_give_what_python_gives(server, client):
     [
         ("lease: soon", "line 4: lease: .* not a duration"),
         ("lease: 30s", 'lease needs fallback="none"'),
-        ("when_full: wait", "line 4: when_full: expected block"),
+        ("when_full: wait", "line 4: when_full: expected block or evict"),
         ("ragged: tokens", "line 4: ragged: expected a list of keys"),
         ("schema: {x: 'int32[2, *]'}", "line 4: .*only as its first dimension"),
         ("defaults: {x: 'int32[*] = []'}", "line 4: .*a default has a whole shape"),
