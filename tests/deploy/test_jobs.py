@@ -32,7 +32,8 @@ def start_jobs(kubelet, stack):
         for index in range(min(job["spec"].get("completions", 1), 2)):
             args = [word.replace("$(JOB_COMPLETION_INDEX)", str(index)) for word in words]
             process = subprocess.Popen(
-                [sys.executable, *args, "--updates", "4000"],
+                # It must not stop early, before the restarts are over.
+                [sys.executable, *args, "--updates", "4000", "--goal", "inf"],
                 cwd=ROOT / "client/python/examples",
                 stdout=subprocess.PIPE,
                 text=True,

@@ -1,4 +1,4 @@
-"""Trains an n-step double DQN on CartPole-v1.
+"""Trains a dueling n-step double DQN on CartPole-v1.
 
 Actor processes and the learner talk only through the daemon: steps one way, weights the other.
 """
@@ -24,24 +24,35 @@ from learning_curve import Curve, save_curves
 ACTORS, STEPS_AHEAD, BATCH, DISCOUNT = 2, 5, 128, 0.99
 WARM_UP, CAPACITY, SAMPLES_PER_STEP = 2000, 100_000, 32
 GOAL, EVALUATE_EVERY, PUBLISH_EVERY = 475, 500, 10
+# This brings the four numbers of an observation to about the same range.
+SCALE = np.array([2, 2, 10, 2], np.float32)
 
 Weights = dict[str, Any]
 Records = dict[str, Any]
 
 
 def make_network() -> Any:
+    """Its outputs are a state's value, and the advantage of pushing right.
+
+    The two actions' values differ too little for it to learn them reliably as separate outputs.
+    """
     nn = torch.nn
     return nn.Sequential(
         nn.Linear(4, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 2)
     )
 
 
+def action_values(network: Any, observations: Any) -> Any:
+    value, advantage = network(observations * torch.from_numpy(SCALE)).unbind(1)
+    return torch.stack([value - advantage, value + advantage], 1)
+
+
 def best_action(weights: Weights, observation: Any) -> Any:
     """The network in NumPy, which is quicker than torch for one observation."""
-    hidden = observation
+    hidden = observation * SCALE
     for layer in "02":
         hidden = np.maximum(hidden @ weights[f"{layer}.weight"].T + weights[f"{layer}.bias"], 0)
-    return (hidden @ weights["4.weight"].T + weights["4.bias"]).argmax(-1)
+    return (hidden @ weights["4.weight"][1] + weights["4.bias"][1] > 0).astype(np.int64)
 
 
 def play(seed: int, latest: Callable[[], Weights]) -> Iterator[Records]:
@@ -82,22 +93,26 @@ def td_loss(network: Any, target: Any, batch: Any) -> Any:
     """A transition spans up to STEPS_AHEAD steps, and "gamma" is the discount over all of them."""
     outcome = batch["next"]
     with torch.no_grad():
-        choice = network(outcome["observation"]).argmax(1, keepdim=True)
-        value = target(outcome["observation"]).gather(1, choice)[:, 0]
+        choice = action_values(network, outcome["observation"]).argmax(1, keepdim=True)
+        value = action_values(target, outcome["observation"]).gather(1, choice)[:, 0]
         goal = outcome["reward"] + batch["gamma"] * ~outcome["terminated"] * value
-    estimate = network(batch["observation"]).gather(1, batch["action"][:, None])[:, 0]
-    return torch.nn.functional.smooth_l1_loss(estimate, goal)
+    estimate = action_values(network, batch["observation"]).gather(1, batch["action"][:, None])
+    return torch.nn.functional.mse_loss(estimate[:, 0], goal)
 
 
 def learn(
-    sample: Callable[[], Any], publish: Callable[[Weights], object], seed: int, updates: int
+    sample: Callable[[], Any],
+    publish: Callable[[Weights], object],
+    seed: int,
+    updates: int,
+    goal: float = GOAL,
 ) -> Curve:
-    """Stops once 100 episodes that it has not seen have a mean return of GOAL."""
+    """Stops once 100 episodes that it has not seen have a mean return of `goal`."""
     torch.set_num_threads(1)
     torch.manual_seed(seed)
     network = make_network()
     target = copy.deepcopy(network)
-    optimizer = torch.optim.Adam(network.parameters(), 5e-4, fused=True)
+    optimizer = torch.optim.Adam(network.parameters(), 1e-3, fused=True)
     curve: Curve = []
     with tqdm(range(updates + 1), unit=" updates", mininterval=1) as progress:
         for update in progress:
@@ -107,7 +122,7 @@ def learn(
             if update % EVALUATE_EVERY == 0:
                 curve.append((update, evaluate(weights, 100, seed=10**6 + update)))
                 progress.set_postfix(mean_return=curve[-1][1], refresh=False)
-                if curve[-1][1] >= GOAL:
+                if curve[-1][1] >= goal:
                     break
             if update % 100 == 0:
                 target.load_state_dict(network.state_dict())

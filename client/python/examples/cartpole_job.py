@@ -10,10 +10,10 @@ import contextlib
 import os
 
 import replayring
-from cartpole_dqn import BATCH, DISCOUNT, STEPS_AHEAD, Weights, create_table, learn, play
+from cartpole_dqn import BATCH, DISCOUNT, GOAL, STEPS_AHEAD, Weights, create_table, learn, play
 
 
-def run_learner(client: replayring.Client, run: str, updates: int) -> None:
+def run_learner(client: replayring.Client, run: str, updates: int, goal: float) -> None:
     table = create_table(client, run)
     with table.batches(BATCH, n_step=STEPS_AHEAD, gamma=DISCOUNT) as batches:
         curve = learn(
@@ -21,6 +21,7 @@ def run_learner(client: replayring.Client, run: str, updates: int) -> None:
             lambda weights: client.publish(run, {"weights": weights, "finished": False}),
             0,
             updates,
+            goal,
         )
     client.publish(run, client.fetch(run)[1] | {"finished": True})
     # Pacing holds back the actors' last records until they are sampled.
@@ -56,6 +57,7 @@ def main() -> None:
     parser.add_argument("--run", default="cartpole", help="a new name for the table and weights")
     parser.add_argument("--number", type=int, default=0, help="of the actor")
     parser.add_argument("--updates", type=int, default=100_000, help="at most")
+    parser.add_argument("--goal", type=float, default=GOAL, help="the mean return to stop at")
     arguments = parser.parse_args()
     token = None if arguments.token_file else os.environ.get("REPLAYRING_TOKEN")
     # Long enough for a pod to be moved.
@@ -63,7 +65,7 @@ def main() -> None:
         arguments.address, token, token_file=arguments.token_file, timeout=600
     )
     if arguments.role == "learner":
-        run_learner(client, arguments.run, arguments.updates)
+        run_learner(client, arguments.run, arguments.updates, arguments.goal)
     else:
         run_actor(client, arguments.run, arguments.number)
 
