@@ -14,8 +14,8 @@ target_compile_options(fixtures PRIVATE $<$<CXX_COMPILER_ID:GNU>:-O0>)
 file(GLOB unit_test_sources CONFIGURE_DEPENDS */*_test.cc)
 list(FILTER unit_test_sources EXCLUDE REGEX "/client/[a-z_]+.cc$")
 add_executable(unit_tests
-  table/film.cc table/model.cc table/model_checks.cc table/random_changes.cc table/view_model.cc
-  ${unit_test_sources})
+  table/film.cc table/model.cc table/model_checks.cc table/queue_model.cc table/random_changes.cc
+  table/view_model.cc ${unit_test_sources})
 target_link_libraries(unit_tests PRIVATE fixtures test_support)
 target_compile_definitions(unit_tests PRIVATE SOURCE_PATH="${PROJECT_SOURCE_DIR}")
 add_test(NAME unit COMMAND unit_tests --gtest_brief=1)

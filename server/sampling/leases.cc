@@ -12,23 +12,27 @@ size_t Leases::index_bytes() const {
 }
 
 uint64_t Leases::Open(std::vector<Slice> units, int64_t deadline) {
-  Reopen(next_, std::move(units), deadline);
+  const size_t served = units.size();
+  Put(next_, {std::move(units), served, deadline});
   return next_++;
 }
 
-void Leases::Reopen(uint64_t number, std::vector<Slice> units, int64_t deadline) {
+void Leases::Put(uint64_t number, Lease lease) {
   Close(number);
-  units_ += units.size();
-  open_[number] = {std::move(units), deadline};
+  units_ += lease.units.size();
+  due_.insert({lease.deadline, number});
+  open_[number] = std::move(lease);
+}
+
+const Leases::Lease* Leases::Find(uint64_t number) const {
+  const auto found = open_.find(number);
+  return found != open_.end() ? &found->second : nullptr;
+}
+
+void Leases::Renew(uint64_t number, int64_t deadline) {
+  due_.erase({std::exchange(open_.at(number).deadline, deadline), number});
   due_.insert({deadline, number});
 }
-
-const std::vector<Slice>* Leases::Find(uint64_t number) const {
-  const auto found = open_.find(number);
-  return found != open_.end() ? &found->second.units : nullptr;
-}
-
-void Leases::Renew(uint64_t number, int64_t deadline) { Reopen(number, Close(number), deadline); }
 
 std::vector<Slice> Leases::Close(uint64_t number) {
   auto closed = open_.extract(number);
@@ -60,6 +64,10 @@ void Leases::Save(disk::Checkpoint::Queue& saved) const {
     saved.add_acknowledged(start);
     saved.add_acknowledged(stop);
   }
+  for (const auto& [number, lease] : open_) {
+    saved.add_open(number);
+    saved.add_open(lease.served);
+  }
 }
 
 void Leases::Restore(const disk::Checkpoint::Queue& saved) {
@@ -67,6 +75,16 @@ void Leases::Restore(const disk::Checkpoint::Queue& saved) {
   next_ = saved.next_lease();
   for (int i = 0; i + 1 < saved.acknowledged_size(); i += 2)
     acknowledged_[saved.acknowledged(i)] = saved.acknowledged(i + 1);
+  for (int i = 0; i + 1 < saved.open_size(); i += 2)
+    Put(saved.open(i), {.served = saved.open(i + 1)});
+}
+
+void Leases::Resume(absl::btree_map<uint64_t, std::vector<Slice>> units, int64_t deadline) {
+  for (const auto& [number, lease] : open_) units.try_emplace(number);
+  for (auto& [number, slices] : units) {
+    const Lease* restored = Find(number);
+    Put(number, {std::move(slices), restored != nullptr ? restored->served : 0, deadline});
+  }
 }
 
 }  // namespace replayring

@@ -17,6 +17,13 @@ namespace replayring {
 // gets the same answer.
 class Leases {
  public:
+  struct Lease {
+    // Some may have been evicted since, and after a restart those are no longer listed.
+    std::vector<Slice> units;
+    size_t served = 0;
+    int64_t deadline = 0;
+  };
+
   // Numbers are good only with their `series`, which is random.
   explicit Leases(uint64_t series) : series_(series) {}
 
@@ -25,8 +32,8 @@ class Leases {
   size_t index_bytes() const;
 
   uint64_t Open(std::vector<Slice> units, int64_t deadline);
-  // Its units as they were served, or null if it is not open.
-  const std::vector<Slice>* Find(uint64_t number) const;
+  // Null if it is not open.
+  const Lease* Find(uint64_t number) const;
   // For one that is open.
   void Renew(uint64_t number, int64_t deadline);
   // Returns its units, or none if it was not open.
@@ -44,16 +51,13 @@ class Leases {
   void NoteAcknowledged(uint64_t number);
   bool WasAcknowledged(uint64_t number) const;
 
-  // The open ones are saved with their units, and come back through Reopen.
   void Save(disk::Checkpoint::Queue& saved) const;
   void Restore(const disk::Checkpoint::Queue& saved);
-  void Reopen(uint64_t number, std::vector<Slice> units, int64_t deadline);
+  // Gives those that were restored their units, which are saved with the streams.
+  void Resume(absl::btree_map<uint64_t, std::vector<Slice>> units, int64_t deadline);
 
  private:
-  struct Lease {
-    std::vector<Slice> units;
-    int64_t deadline;
-  };
+  void Put(uint64_t number, Lease lease);
 
   uint64_t series_;
   uint64_t next_ = 1;

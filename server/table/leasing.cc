@@ -67,7 +67,7 @@ void EndOldLeases(const Table::Lock& lock, View& view) {
 // A view, and the tickets that a receipt has of it.
 struct Presented {
   // Null unless the ticket's lease is open.
-  const std::vector<Slice>* UnitsOf(const Ticket& ticket) const {
+  const Leases::Lease* LeaseOf(const Ticket& ticket) const {
     return IsKnown(ticket) ? queue->leases.Find(ticket.lease) : nullptr;
   }
   bool IsKnown(const Ticket& ticket) const {
@@ -136,16 +136,16 @@ Attempt<Acknowledgement> Acknowledge(Table& table, const ReceiptRequest& request
   // Each open lease, and whether it has all its units.
   std::vector<std::pair<uint64_t, bool>> ending;
   for (const Ticket& ticket : presented.tickets) {
-    const std::vector<Slice>* served = presented.UnitsOf(ticket);
-    if (served == nullptr) {
+    const Leases::Lease* lease = presented.LeaseOf(ticket);
+    if (lease == nullptr) {
       is_finished =
           is_finished && presented.IsKnown(ticket) && queue->leases.WasAcknowledged(ticket.lease);
       continue;
     }
-    const std::vector<Slice> leased = queue->StillLeased(ticket.lease, *served);
+    const std::vector<Slice> leased = queue->StillLeased(ticket.lease, lease->units);
     units.insert(units.end(), leased.begin(), leased.end());
     is_finished =
-        ending.emplace_back(ticket.lease, leased.size() == served->size()).second && is_finished;
+        ending.emplace_back(ticket.lease, leased.size() == lease->served).second && is_finished;
     // Other calls come in while the patch is applied.
     queue->leases.Renew(ticket.lease, NextDeadline(lock, *queue));
   }
@@ -172,7 +172,7 @@ absl::StatusOr<v1::RenewResponse> RenewLeases(Table& table, const ReceiptRequest
   RR_ASSIGN_OR_RETURN(const Presented presented, Present(lock, request));
   v1::RenewResponse response;
   for (const Ticket& ticket : presented.tickets) {
-    if (presented.UnitsOf(ticket) == nullptr) {
+    if (presented.LeaseOf(ticket) == nullptr) {
       response.mutable_ended()->append(IssuerOf(lock, *presented.view).Write(ticket));
     } else {
       presented.queue->leases.Renew(ticket.lease, NextDeadline(lock, *presented.queue));

@@ -12,10 +12,6 @@ std::vector<Slice> Queue::StillLeased(uint64_t number, std::span<const Slice> se
   return leased;
 }
 
-void Queue::ReopenLeases(int64_t deadline) {
-  for (auto& [number, slices] : units.Leased()) leases.Reopen(number, std::move(slices), deadline);
-}
-
 void Queue::ForgetLeases(uint64_t series) {
   for (const auto& [number, slices] : units.Leased()) {
     for (const Slice& slice : slices) units.PutBack(slice, /*was_seen=*/true);

@@ -17,8 +17,7 @@ struct Queue {
 
   // Those of a lease's units that it still has. Others have been evicted.
   std::vector<Slice> StillLeased(uint64_t number, std::span<const Slice> served) const;
-  // Once its units are restored after a clean stop, and after a crash.
-  void ReopenLeases(int64_t deadline);
+  // After a crash.
   void ForgetLeases(uint64_t series);
   void AddStats(v1::TableStats::Queue& stats) const;
 

@@ -153,7 +153,8 @@ std::string View::DescribeBlocking() const {
 
 void View::ResumeLeases(bool was_clean) {
   if (!queue_) return;
-  was_clean ? queue_->ReopenLeases(environment_.steady_micros() + queue_->lease_micros)
+  was_clean ? queue_->leases.Resume(queue_->units.Leased(),
+                                    environment_.steady_micros() + queue_->lease_micros)
             : queue_->ForgetLeases(environment_.entropy());
 }
 

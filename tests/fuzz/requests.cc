@@ -3,6 +3,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "client/cpp/batch.h"
+#include "common/tensor/ragged.h"
 #include "common/wire/codec.h"
 #include "common/wire/envelope.h"
 #include "server/service/methods.h"
@@ -122,6 +123,54 @@ std::vector<std::string> Redefinitions() {
       Part("DropView", Parse<v1::DropViewRequest>("table: 't' view: 'r'"))};
 }
 
+// Ragged records go through two leased views, with receipts that the daemon will really give.
+std::string QueueSeed() {
+  const std::vector<Tensor> tokens = {Tensor::Of<int16_t>({1, 2, 3}), Tensor::Of<int16_t>({}, {0})};
+  TensorDict records({2});
+  Ok(records.Set({"tokens"}, Ok(PackRagged(tokens, {2}))));
+  Ok(records.Set({"version"}, Tensor::Of<int8_t>({1, 2})));
+  Rope data;
+  auto insert = Parse<v1::InsertRequest>("table: 't' stream: 'a'");
+  EncodeTensorDict(records, *insert.mutable_records(), data);
+  const std::string sample = "table: 't' slices: 1 accepts_ragged: true accepts_lease: true ";
+  std::vector<std::string> parts = {
+      Part("CreateTable", Parse<v1::CreateTableRequest>(
+                              "table: 't' options { stream_capacity: 4 slice_len: 1 fallback: "
+                              "FALLBACK_NONE lease: 9 max_deliveries: 2 "
+                              "ragged { path: 'tokens' } compression { key { path: "
+                              "'tokens' } codec: CODEC_LZ4 } }")),
+      Part("Insert", insert, data),
+      Part("CreateView", Parse<v1::CreateViewRequest>(
+                             "table: 't' view: 'q' options { slice_len: 1 fallback: FALLBACK_NONE "
+                             "after: 'default' "
+                             "when_full: WHEN_FULL_BLOCK version_key { path: 'version' } }"))};
+  const auto lease = [&] {
+    parts.push_back(Part("Sample", Parse<v1::SampleRequest>(sample)));
+    v1::SampleResponse response;
+    Ok(Unseal(Ok(World().Play(absl::StrJoin(parts, kSeparator)).back()), response));
+    return response.slices();
+  };
+  auto release = Parse<v1::ReleaseRequest>("table: 't'");
+  release.set_receipt(lease().receipt());
+  parts.push_back(Part("Release", release));
+  const v1::Slices leased = lease();
+  auto renew = Parse<v1::RenewRequest>("table: 't'");
+  renew.set_receipt(leased.receipt());
+  auto acknowledge = Parse<v1::AcknowledgeRequest>("table: 't'");
+  acknowledge.set_receipt(leased.receipt());
+  Rope patch;
+  const auto id = static_cast<int64_t>(leased.stream_ids(0));
+  EncodeTensor(Tensor::Of<int64_t>({id, 0, id, 1}).Reshape({2, 2}), *acknowledge.mutable_handles(),
+               patch);
+  EncodeTensorDict(records, *acknowledge.mutable_patch(), patch);
+  parts.insert(parts.end(),
+               {Part("Renew", renew), Part("Checkpoint", v1::CheckpointRequest()),
+                Part("Acknowledge", acknowledge, patch),
+                Part("Sample", Parse<v1::SampleRequest>(sample + "view: 'q' min_version: 1")),
+                Part("Insert", insert, data)});
+  return absl::StrJoin(parts, kSeparator);
+}
+
 }  // namespace
 
 World::World(const FakeFolder::Files& files)
@@ -208,6 +257,7 @@ std::vector<std::string> RequestSeeds() {
   std::ranges::copy(Redefinitions(), std::back_inserter(parts));
   parts.push_back(Writes()[3]);
   seeds.push_back(absl::StrJoin(parts, kSeparator));
+  seeds.push_back(QueueSeed());
   return seeds;
 }
 

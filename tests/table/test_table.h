@@ -67,9 +67,14 @@ struct TestWorld {
   BlockPool pool{budget};
   std::vector<std::string> warnings;
   std::atomic<int64_t> ticks = 1000;
-  Environment environment{pool, [this] { return ++ticks; },
-                          [this] { return static_cast<uint64_t>(++ticks) << 40; },
-                          [this](const std::string& warning) { warnings.push_back(warning); }};
+  // The clock of leases, which only the test moves.
+  std::atomic<int64_t> steady_micros = 0;
+  Environment environment{
+      .pool = pool,
+      .now_micros = [this] { return ++ticks; },
+      .entropy = [this] { return static_cast<uint64_t>(++ticks) << 40; },
+      .warn = [this](const std::string& warning) { warnings.push_back(warning); },
+      .steady_micros = [this] { return steady_micros.load(); }};
 };
 
 class BlockingWaiter final : public Waiter {
