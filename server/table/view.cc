@@ -21,14 +21,14 @@ uint64_t SeedOf(const v1::TableOptions& options, const Environment& environment)
 }  // namespace
 
 View::View(std::shared_ptr<const ViewDefinition> definition, RecordStore& store,
-           const Environment& environment)
+           const WaitingWrites& writes, const Environment& environment)
     : definition_(std::move(definition)),
       store_(store),
       environment_(environment),
       index_(definition_, store),
       pacer_(options()),
       waiting_(index_.sampler(), queue_, pacer_, environment.now_micros,
-               [this] { return MaxWindows(); }),
+               [this, &writes] { return writes.has_blocked() ? waiting_.queued() : MaxWindows(); }),
       random_(SeedOf(options(), environment)) {}
 
 void View::OnReset(size_t slot, int64_t end) {

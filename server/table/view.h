@@ -12,6 +12,7 @@
 #include "server/table/environment.h"
 #include "server/table/view_index.h"
 #include "server/table/waiting_samples.h"
+#include "server/table/waiting_writes.h"
 
 namespace replayring {
 
@@ -30,7 +31,7 @@ class View final : public RecordObserver {
 
   // It is not ready until it has been built. Its owner makes it an observer of the store.
   View(std::shared_ptr<const ViewDefinition> definition, RecordStore& store,
-       const Environment& environment);
+       const WaitingWrites& writes, const Environment& environment);
   View(const View&) = delete;
   View& operator=(const View&) = delete;
 

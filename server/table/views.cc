@@ -30,7 +30,7 @@ View* Views::Find(absl::string_view name) const {
 }
 
 std::unique_ptr<View> Views::Make(std::shared_ptr<const ViewDefinition> definition) {
-  auto view = std::make_unique<View>(std::move(definition), store_, environment_);
+  auto view = std::make_unique<View>(std::move(definition), store_, writes_, environment_);
   store_.AddObserver(*view);
   return view;
 }
@@ -131,6 +131,8 @@ uint64_t Views::QueueProgress() const {
 
 Waiting Views::Block(const View& view, const Caller& caller) {
   writes_.Block(view.name(), QueueProgress(), caller.waiter);
+  // A sample that waits for more than the table now holds must let smaller ones pass.
+  for (const auto& each : views_) each->waiting().WakeAdmitted();
   return Waiting::For(view.DescribeBlocking());
 }
 

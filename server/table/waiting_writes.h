@@ -21,6 +21,7 @@ class WaitingWrites {
   explicit WaitingWrites(const std::function<int64_t()>& now_micros) : time_(now_micros) {}
 
   bool empty() const { return writes_.empty() && blocked_.empty(); }
+  bool has_blocked() const { return !blocked_.empty(); }
 
   // Parks the waiter and returns false if a view holds writes back, or an earlier one has yet to
   // leave.

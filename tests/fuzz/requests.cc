@@ -128,6 +128,7 @@ std::string QueueSeed() {
   const std::vector<Tensor> tokens = {Tensor::Of<int16_t>({1, 2, 3}), Tensor::Of<int16_t>({}, {0})};
   TensorDict records({2});
   Ok(records.Set({"tokens"}, Ok(PackRagged(tokens, {2}))));
+  Ok(records.Set({"next", "done"}, Tensor::Of<bool>({false, true})));
   Ok(records.Set({"version"}, Tensor::Of<int8_t>({1, 2})));
   Rope data;
   auto insert = Parse<v1::InsertRequest>("table: 't' stream: 'a'");
@@ -162,7 +163,9 @@ std::string QueueSeed() {
   const auto id = static_cast<int64_t>(leased.stream_ids(0));
   EncodeTensor(Tensor::Of<int64_t>({id, 0, id, 1}).Reshape({2, 2}), *acknowledge.mutable_handles(),
                patch);
-  EncodeTensorDict(records, *acknowledge.mutable_patch(), patch);
+  TensorDict values({2});
+  Ok(values.Set({"tokens"}, records.At({"tokens"})));
+  EncodeTensorDict(values, *acknowledge.mutable_patch(), patch);
   parts.insert(parts.end(),
                {Part("Renew", renew), Part("Checkpoint", v1::CheckpointRequest()),
                 Part("Acknowledge", acknowledge, patch),
