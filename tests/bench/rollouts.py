@@ -74,20 +74,24 @@ class Queue:
         self._writer.close()
 
 
+def _peers_turns():
+    """Two storage units are its default, but one may be faster on few cores."""
+    for units in ("1", "2"):
+        with worker("tests.bench.peers.transfer_queue", units, isolated=True) as ask:
+            for _ in range(5):
+                yield {(units, way): times for way, times in ask("trips", 0.4).items()}
+
+
 def transfer_queue(report, server, client):
     if not can_isolate():
         report.line("against TransferQueue", "", "", NO_NETWORK)
         return
     times, bare_times = defaultdict(lambda: defaultdict(list)), []
-    with (
-        worker("tests.bench.peers.transfer_queue", isolated=True) as ask,
-        replayring.Client(server.address) as near,
-        bare_server() as address,
-    ):
+    with replayring.Client(server.address) as near, bare_server() as address:
         bare = bare_call(address, _token_bytes(BATCHES) // BATCHES)
         ours = {"TCP": Queue(client, "far", 64), "same host": Queue(near, "near", 64)}
-        for _ in range(8):
-            turns = ask("trips", 0.4) | {name: time_trips(q, 0.15) for name, q in ours.items()}
+        for turns in _peers_turns():
+            turns.update({name: time_trips(queue, 0.15) for name, queue in ours.items()})
             for name, turn in turns.items():
                 for measure, seconds in turn.items():
                     times[measure][name] += seconds

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 
 from tests.bench.completions import BATCHES, RAGGED, ROWS, check, completions, time_trips
 from tests.bench.peers.ray import private_ray
@@ -59,16 +60,17 @@ class ByKeys(_Queue):
         self._library.kv_clear(list(self._KEYS), "keyed")
 
 
-def main():
+def main(units):
+    """It has as many torch threads as storage units."""
     answers = take_output()
-    # Its default of 8 logs a warning in each call on a machine with fewer cores.
-    os.environ.setdefault("TQ_NUM_THREADS", "1")
+    # Its default of 8 threads logs a warning in each call on a machine with fewer cores.
+    os.environ["TQ_NUM_THREADS"] = str(units)
     # Its controller and each storage unit reserve a core, and wait for ever if there is none.
-    with private_ray(num_cpus=2):
+    with private_ray(num_cpus=1 + units):
         import transfer_queue
         from omegaconf import OmegaConf
 
-        storage = {"num_data_storage_units": 1}
+        storage = {"num_data_storage_units": units}
         transfer_queue.init(OmegaConf.create({"backend": {"SimpleStorage": storage}}))
         queues = {"metadata": ByMetadata(transfer_queue), "keys": ByKeys(transfer_queue)}
         for number in range(BATCHES):
@@ -78,4 +80,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(int(sys.argv[1]))
