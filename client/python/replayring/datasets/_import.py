@@ -45,21 +45,13 @@ def import_table(
     schema = known or table.propose_schema(source.schema, deadline())
     schema.columns(first.records, (first.count,))
 
-    total, loader = sum(run.count for run in source.runs), _Loader(table, updater, losses)
+    total = sum(run.count for run in source.runs)
+    loader = Loader(table, updater, losses)
     try:
-        with progress_bar(total, f"importing into {table.name!r}", progress) as bar:
-            for run, own in itertools.groupby(itertools.chain([first], pieces), lambda p: p.run):
-                for count in loader.write(prefix + run.stream, own):
-                    bar.update(count)
-        held = sum(info.end - info.oldest for _, info in table.streams() if info.name in streams)
+        loader.load(itertools.chain([first], pieces), total, prefix, progress)
     except BaseException:
         warn(*loader.undo())
         raise
-    if held < total:
-        losses.append(
-            f"table {table.name!r} holds only {held:,} of the {total:,} imported records; its "
-            "stream_capacity, max_records or max_bytes pushed out the oldest"
-        )
     warn(*losses)
     return total
 
@@ -112,7 +104,7 @@ def _pieces(source: Source, path: Path) -> Iterator[Piece]:
         yield from source.pieces
 
 
-class _Loader:
+class Loader:
     """Writes runs into new streams, and can take them out again."""
 
     def __init__(self, table: RemoteTable, updater: Updater, losses: list[str]) -> None:
@@ -121,7 +113,20 @@ class _Loader:
         self._writer: VectorWriter | None = None
         self._sets_priorities = True
 
-    def write(self, stream: str, pieces: Iterable[Piece]) -> Iterator[int]:
+    def load(self, pieces: Iterable[Piece], total: int, prefix: str, progress: bool) -> None:
+        table = self._table
+        with progress_bar(total, f"importing into {table.name!r}", progress) as bar:
+            for run, own in itertools.groupby(pieces, lambda piece: piece.run):
+                for count in self._write(prefix + run.stream, own):
+                    bar.update(count)
+        held = sum(s.end - s.oldest for _, s in table.streams() if s.name in self._opened)
+        if held < total:
+            self._losses.append(
+                f"table {table.name!r} holds only {held:,} of the {total:,} imported records; its "
+                "stream_capacity, max_records or max_bytes pushed out the oldest"
+            )
+
+    def _write(self, stream: str, pieces: Iterable[Piece]) -> Iterator[int]:
         """Yields the count of each piece. Opening a stream again leaves the gap that was there."""
         self._opened[stream] = None
         self._writer = writer = VectorWriter(self._table, [stream], (1,), imported=True)

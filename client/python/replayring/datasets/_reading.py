@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Iterator
+import functools
+import operator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
-from replayring._base.arguments import key_name
+from replayring._base.arguments import Key, key_name
 from replayring._base.errors import AlreadyExists, InvalidArgument, NotFound
 from replayring._cluster.remote_table import RemoteTable
 from replayring._records.schema import Schema
-from replayring._records.wire import parse_reply
+from replayring._records.wire import open_reply, parse_reply
 from replayring.datasets import _index
 from replayring.v1 import service_pb2 as pb
-from replayring.v1 import table_pb2
+from replayring.v1 import table_pb2, tensor_pb2
+
+# Each stream after the number of its shard.
+Streams: TypeAlias = list[tuple[int, table_pb2.StreamInfo]]
 
 
 @dataclass(frozen=True)
@@ -26,15 +32,25 @@ class Reply:
     # A serialized ReadResponse.
     message: bytes
 
+    def columns(self, keys: Collection[Key]) -> dict[Key, Any]:
+        records = open_reply(self.message)[0]
+        return {key: functools.reduce(operator.getitem, key, records) for key in keys}
+
 
 class TableReader:
     """Reads the records that the table held when the reader was made, if it still does."""
 
-    def __init__(self, table: RemoteTable, schema: Schema, request: pb.ReadRequest) -> None:
-        """`request` says what to ask for besides the records."""
+    def __init__(
+        self,
+        table: RemoteTable,
+        schema: Schema,
+        request: pb.ReadRequest,
+        streams: Streams | None = None,
+    ) -> None:
+        """`request` says what to ask for besides the records. `streams` may be parts of streams."""
         self._table, self._request = table, request
         self._record_bytes, self._added_keys = schema.record_bytes, set(schema.defaults)
-        self._streams = table.streams()
+        self._streams = table.streams() if streams is None else streams
         self.total = sum(stream.end - stream.oldest for _, stream in self._streams)
         # The size of texts is known only from replies, so the first ones are short.
         self._step = 1 if schema.has_text else self._fitting(0)
@@ -88,3 +104,12 @@ class TableReader:
         request, session = self._request, self._table.session
         request.stream, request.start, request.stop = stream, start, stop
         return session.shards.call(shard, "Read", request.SerializeToString(), session.deadline())
+
+
+def read_keys(
+    table: RemoteTable, schema: Schema, keys: Collection[Key], streams: Streams | None = None
+) -> TableReader:
+    leaves = [leaf for leaf in schema.layout.leaves if tuple(leaf.key.path) in keys]
+    paths = [leaf.key for leaf in leaves]
+    request = pb.ReadRequest(table=table.name, keys=paths, accepts_ragged=True)
+    return TableReader(table, Schema(tensor_pb2.Layout(leaves=leaves)), request, streams)

@@ -13,6 +13,6 @@ def progress_bar(total: int, what: str, shown: bool) -> Any:
 
 
 def warn(*messages: str) -> None:
-    """For `export_table` and `import_table`: it points at the line that called the table."""
+    """For a function that a `Table` method calls: it points at the line that called the table."""
     for message in messages:
         warnings.warn(message, stacklevel=4)
