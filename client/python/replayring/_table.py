@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from os import PathLike
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from replayring._base.arguments import Key, KeyLike, as_bool, as_int, as_keys, as_name
+from replayring._base.arguments import Key, KeyLike, as_bool, as_int, as_key, as_keys, as_name
 from replayring._base.errors import InvalidArgument
 from replayring._cluster.remote_table import RemoteTable
 from replayring._cluster.remote_view import RemoteView
@@ -203,6 +203,63 @@ class Table(_Sampling):
         from replayring.datasets._import import import_table
 
         return import_table(self._remote, self._updater, Path(path), prefix, progress)
+
+    def import_minari(
+        self,
+        dataset: Any,
+        prefix: str = "",
+        progress: bool = True,
+        *,
+        keys: Mapping[str, KeyLike | None] | None = None,
+        reward_dtype: Any = "float32",
+    ) -> int:
+        """Adds the steps of a `MinariDataset`, or of a local one's id. Returns their number.
+
+        They take the table's layout, or TorchRL's if it has no schema yet. `keys` says otherwise,
+        as in `{"observation": "state", "info": None}`. A dataset that the table holds already is
+        refused without another `prefix` for its streams. An import that fails drops them again.
+        """
+        from replayring.datasets._minari.importing import import_dataset
+
+        options = (prefix, progress, keys or {}, reward_dtype)
+        return import_dataset(self._remote, self._updater, dataset, *options)
+
+    def export_minari(
+        self,
+        dataset_id: str,
+        progress: bool = True,
+        *,
+        keys: Mapping[str, KeyLike | None] | None = None,
+        finished_only: bool = False,
+        **options: Any,
+    ) -> Any:
+        """Saves the episodes as a local Minari dataset, and returns that.
+
+        `keys` is as in `import_minari`. The other options, such as `env`, `observation_space` and
+        `author`, go to `minari.create_dataset_from_buffers`. Actors may go on writing meanwhile.
+        """
+        from replayring.datasets._minari.exporting import export_dataset
+
+        finished_only = as_bool("finished_only", finished_only)
+        return export_dataset(
+            self._remote, dataset_id, progress, keys or {}, finished_only, options
+        )
+
+    def report(
+        self,
+        path: str | PathLike[str],
+        *,
+        reward_key: KeyLike | None = None,
+        max_bytes: int = 128 << 20,
+    ) -> Path:
+        """Writes one HTML file that shows what the table holds, and returns its path.
+
+        Of a large table it reads a sample of about `max_bytes`. It consumes nothing.
+        """
+        from replayring.datasets._report.page import write_report
+
+        reward = None if reward_key is None else as_key(reward_key)
+        return write_report(self._remote, Path(path), reward, as_int("max_bytes", max_bytes, 1))
 
     def update(
         self,

@@ -1,0 +1,147 @@
+"""Adds a Minari dataset to a table, all or none."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import string
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import minari
+import numpy as np
+
+from replayring._base.arguments import Key, KeyLike, as_name
+from replayring._base.errors import Error, InvalidArgument
+from replayring._cluster.remote_table import RemoteTable
+from replayring._records.defaults import declared_forms
+from replayring._records.dtypes import Array
+from replayring._records.schema import Schema, infer_schema
+from replayring._records.tree import Tree
+from replayring._update.updater import Updater
+from replayring.datasets._boundaries import Boundaries
+from replayring.datasets._import import Loader
+from replayring.datasets._index import Piece, Run
+from replayring.datasets._minari.losses import Losses
+from replayring.datasets._minari.places import find_places
+from replayring.datasets._minari.steps import Fitter, StepMaker
+from replayring.datasets._reporting import warn
+
+
+def import_dataset(
+    table: RemoteTable,
+    updater: Updater,
+    dataset: Any,
+    prefix: str,
+    progress: bool,
+    keys: Mapping[str, KeyLike | None],
+    reward_dtype: Any,
+) -> int:
+    dataset, losses, notes = _open(dataset), Losses(), list[str]()
+    known = table.fetch_schema(table.session.deadline())
+    places = find_places(keys, known, table.info.options)
+    maker = StepMaker(places, None if known else _as_float_dtype(reward_dtype), losses)
+    with _blaming(f"dataset {dataset.id!r}"):
+        metadata = list(dataset.storage.get_episode_metadata(dataset.episode_indices))
+    episodes = [entry for entry in metadata if entry["total_steps"]]
+    for _ in range(len(metadata) - len(episodes)):
+        losses.of_episode("had no steps, and were left out")
+    runs = _plan_streams(table, f"{prefix}{dataset.id}/", [int(e["total_steps"]) for e in episodes])
+    if not runs:
+        warn(*losses.messages())
+        return 0
+
+    def read(entry: Mapping[str, Any]) -> dict[Key, Array]:
+        return maker.columns(next(dataset.iterate_episodes([int(entry["id"])])), entry)
+
+    def pieces(fitter: Fitter) -> Iterator[Piece]:
+        for number, (entry, run) in enumerate(zip(episodes, runs, strict=True)):
+            with _blaming(f"episode {entry['id']} of {dataset.id!r}"):
+                count = int(entry["total_steps"])
+                tree = _as_tree(fitter.fit(read(entry), count, number))
+                schema.columns(tree, (count,))
+            yield Piece(run, count, tree)
+
+    with _blaming(f"episode {episodes[0]['id']} of {dataset.id!r}"):
+        schema = known or _propose(table, read(episodes[0]))
+    fitter = Fitter(schema, places, Boundaries(table.info, schema), losses)
+    total, loader = sum(int(e["total_steps"]) for e in episodes), Loader(table, updater, notes)
+    try:
+        loader.load(pieces(fitter), total, "", progress)
+    except BaseException:
+        warn(*loader.undo())
+        raise
+    warn(*losses.messages(), *notes)
+    return total
+
+
+@contextlib.contextmanager
+def _blaming(what: str) -> Iterator[None]:
+    """Turns all that a damaged dataset can cause into one error."""
+    try:
+        yield
+    except InvalidArgument as error:
+        raise InvalidArgument(f"{what} cannot be imported: {error}", error.reason) from None
+    except Error:
+        raise
+    except (AssertionError, LookupError, OSError, TypeError, ValueError) as error:
+        raise InvalidArgument(f"{what} cannot be imported: {error}") from error
+
+
+def _open(dataset: Any) -> Any:
+    if isinstance(dataset, minari.MinariDataset):
+        return dataset
+    if not isinstance(dataset, str):
+        raise InvalidArgument(f"expected a MinariDataset or its id, not {dataset!r}")
+    try:
+        with _blaming(f"dataset {dataset!r}"):
+            return minari.load_dataset(dataset)
+    except InvalidArgument as error:
+        if not isinstance(error.__cause__, FileNotFoundError):
+            raise
+        raise InvalidArgument(
+            f"there is no local Minari dataset {dataset!r}; minari.download_dataset fetches one"
+        ) from error.__cause__
+
+
+def _as_float_dtype(dtype: Any) -> np.dtype[Any]:
+    with contextlib.suppress(TypeError):
+        if np.dtype(dtype).kind == "f":
+            chosen: np.dtype[Any] = np.dtype(dtype)
+            return chosen
+    raise InvalidArgument(f"reward_dtype must be a floating-point dtype, not {dtype!r}")
+
+
+def _plan_streams(table: RemoteTable, stem: str, lengths: list[int]) -> list[Run]:
+    """The run of each episode. A stream takes as many whole episodes as it can keep."""
+    held = (s.name for _, s in table.streams() if s.end > s.oldest)
+    if taken := next((name for name in held if name.rstrip(string.digits).endswith(stem)), None):
+        raise InvalidArgument(
+            f"table {table.name!r} holds this dataset already, in the stream {taken!r}; to import "
+            "it once more, give another prefix="
+        )
+    capacity = table.info.options.stream_capacity
+    if (longest := max(lengths, default=0)) > capacity:
+        raise InvalidArgument(
+            f"the dataset has an episode of {longest:,} steps, but the stream_capacity of table "
+            f"{table.name!r} is {capacity:,}"
+        )
+    runs, numbers = list[Run](), itertools.count()
+    for length in lengths:
+        if runs and runs[-1].count + length <= capacity:
+            runs.append(runs[-1])
+        else:
+            runs.append(Run(as_name("stream name", f"{stem}{next(numbers):06}"), 0, 0))
+        runs[-1].count += length
+    return runs
+
+
+def _as_tree(columns: dict[Key, Array]) -> Tree:
+    nodes = sorted({key[:depth] for key in columns for depth in range(len(key))})
+    return Tree(columns, dict.fromkeys(nodes))
+
+
+def _propose(table: RemoteTable, columns: dict[Key, Array]) -> Schema:
+    count = len(next(iter(columns.values())))
+    schema = infer_schema(_as_tree(columns), (count,), declared_forms(table.info.options))
+    return table.propose_schema(schema, table.session.deadline())

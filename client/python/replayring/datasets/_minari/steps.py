@@ -1,0 +1,165 @@
+"""Turns a Minari episode into records, one for each action."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from replayring._base.arguments import Key, key_name
+from replayring._base.errors import InvalidArgument
+from replayring._records.containers import as_document
+from replayring._records.dtypes import BY_NAME, STRING, Array
+from replayring._records.schema import Field, Schema
+from replayring.datasets._boundaries import FLAGS, Boundaries
+from replayring.datasets._minari.losses import Losses
+from replayring.datasets._minari.places import Places, under
+
+
+def leaves_of(value: Any, path: Key = ()) -> Iterator[tuple[Key, Array]]:
+    if isinstance(value, Mapping | tuple):
+        for name, child in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from leaves_of(child, (*path, str(name)))
+        return
+    # NumPy's own strings would lose trailing NULs.
+    is_text = isinstance(value, list) and value and isinstance(value[0], str)
+    array = np.array(value, object) if is_text else np.asarray(value)
+    yield path, array.astype(object) if array.dtype.kind in "SUT" else array
+
+
+def _decoded(values: Array) -> Array:
+    """HDF5 gives the strings of infos back as bytes."""
+    try:
+        texts = [value.decode() if isinstance(value, bytes) else value for value in values.flat]
+    except UnicodeDecodeError:
+        return values
+    return np.fromiter(texts, object, values.size).reshape(values.shape)
+
+
+class StepMaker:
+    def __init__(self, places: Places, reward_dtype: np.dtype[Any] | None, losses: Losses) -> None:
+        """Without `reward_dtype`, the table's schema decides."""
+        self._places, self._reward_dtype, self._losses = places, reward_dtype, losses
+
+    def columns(self, episode: Any, metadata: Mapping[str, Any]) -> dict[Key, Array]:
+        count, columns = len(episode), dict[Key, Array]()
+        for part, path, values in self._parts(episode, metadata):
+            if part in self._places:
+                key = self._places[part] + path
+                if len(values) != count:
+                    raise InvalidArgument(
+                        f"its {count} rewards do not match its {key_name((part, *path))}; an "
+                        "episode has an action for each reward, and one more observation"
+                    )
+                if not key or key in columns:
+                    raise InvalidArgument(f"the {part} needs a key of its own; name it in keys=")
+                columns[key] = values
+        return columns
+
+    def _parts(self, episode: Any, metadata: Mapping[str, Any]) -> Iterator[tuple[str, Key, Array]]:
+        count = len(episode)
+        for path, values in leaves_of(episode.observations):
+            yield "observation", path, values[:-1]
+            yield "next_observation", path, values[1:]
+        for path, values in leaves_of(episode.actions):
+            yield "action", path, values
+        rewards = np.asarray(episode.rewards).reshape(count, -1)
+        if self._reward_dtype is not None:
+            key = self._places["reward"]
+            rewards = self._losses.convert(key, rewards, self._reward_dtype, rewards.shape[1:])
+        yield "reward", (), rewards
+        for part, flags in zip(FLAGS, self._flags(episode), strict=True):
+            yield part, (), flags
+        if "info" in self._places or "next_info" in self._places:
+            yield from self._infos(episode.infos or {}, count)
+        resets = np.full(count, None)
+        resets[0] = as_document({name: metadata.get(name) for name in ("seed", "options")})
+        yield "reset", (), resets
+
+    def _flags(self, episode: Any) -> tuple[Array, Array, Array]:
+        terminated, truncated = (
+            np.array(flags, bool).reshape(-1, 1)
+            for flags in (episode.terminations, episode.truncations)
+        )
+        if not terminated[-1] | truncated[-1]:
+            truncated[-1] = True
+            self._losses.of_episode("had no end flag, and now end as truncated")
+        done = terminated | truncated
+        if done[:-1].any():
+            self._losses.of_episode("have an end flag before their end, where the table cuts them")
+        return done, terminated, truncated
+
+    def _infos(self, infos: Any, count: int) -> Iterator[tuple[str, Key, Array]]:
+        for path, values in leaves_of(infos):
+            is_known = values.dtype == object or values.dtype.name in BY_NAME
+            if not is_known or values.shape[:1] not in ((count,), (count + 1,)):
+                self._losses.of_key("infos that lack a value for each step were left out", path)
+                continue
+            values = _decoded(values) if values.dtype == object else values
+            yield "next_info", path, values[-count:]
+            if len(values) > count:
+                yield "info", path, values[:-1]
+
+
+class Fitter:
+    """Gives an episode's columns the keys, dtypes and shapes of a table's schema."""
+
+    def __init__(self, schema: Schema, places: Places, ends: Boundaries, losses: Losses) -> None:
+        self._schema, self._places, self._ends, self._losses = schema, places, ends, losses
+        self._infos = {*under(schema, places.get("info")), *under(schema, places.get("next_info"))}
+        self._flags = {places.get(flag) for flag in FLAGS}
+        # In TorchRL's layout no step starts at an end, and none leads to a beginning.
+        self._never_set = {("next", *key) for key in ends.init_keys}
+        self._never_set |= {(flag,) for flag in FLAGS if ("next", flag) in schema}
+
+    def fit(self, columns: dict[Key, Array], count: int, number: int) -> dict[Key, Array]:
+        """`number` differs from that of the episode before."""
+        for part in ("observation", "action"):
+            node = self._places[part]
+            if not any(key[: len(node)] == node and key in self._schema for key in columns):
+                raise InvalidArgument(f"its {part} does not have the parts of {key_name(node)}")
+        fitted = {}
+        for key, values in columns.items():
+            if key not in self._schema:
+                self._note_left_out(key, columns)
+                continue
+            field = self._schema.field(key)
+            try:
+                fitted[key] = self._losses.convert(key, values, field.dtype.numpy, field.shape)
+            except InvalidArgument:
+                if key not in self._infos:
+                    raise
+                self._losses.of_key("infos of another dtype or shape were left out", key)
+        for field in self._schema.fields:
+            if field.key not in fitted and field.key not in self._schema.defaults:
+                fitted[field.key] = self._filler(field, count, number)
+        return fitted
+
+    def _note_left_out(self, key: Key, columns: dict[Key, Array]) -> None:
+        # A flag that is never set, or that follows from the others, is no loss.
+        if key in self._flags:
+            is_done = key == self._places.get("done")
+            kept = [flag for flag in self._flags if flag is not None and flag in self._schema]
+            if len(kept) == 2 or (not is_done and not columns[key].any()):
+                return
+        self._losses.of_key("keys that the table lacks were left out", key)
+
+    def _filler(self, field: Field, count: int, number: int) -> Array:
+        values = np.zeros((count, *field.shape), field.dtype.numpy)
+        if field.dtype.is_text:
+            if field.key not in self._infos:
+                raise InvalidArgument(f"it has nothing for {key_name(field.key)}; give a default")
+            values.fill(
+                "" if field.dtype is STRING else b"" if field.dtype.name == "bytes" else None
+            )
+        if field.key in self._ends.init_keys:
+            values[0] = 1
+        elif field.key in self._ends.trajectory_keys:
+            # Actors count their own from 0 up.
+            values[:] = np.array(-1 - number).astype(values.dtype)
+        elif field.key in self._ends.end_keys:
+            values[-1] = 1
+        elif field.key not in self._never_set:
+            self._losses.of_key("keys that episodes lack were filled with zeros", field.key)
+        return values
