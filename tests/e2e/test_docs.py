@@ -19,6 +19,7 @@ def snippets(page):
 @pytest.mark.parametrize("page", list(filter(snippets, PAGES)), ids=lambda page: page.name)
 def test_the_snippets_run(page, client, make_table, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     table = write(make_table(slice_len=2), steps(4) | {"belief": np.zeros((4, 3))})
     given = {
         "np": np,
