@@ -77,6 +77,22 @@ absl::StatusOr<bool> SendAcknowledge(Session& session, v1::AcknowledgeRequest re
   return finished;
 }
 
+absl::StatusOr<v1::RenewResponse> SendRenew(Session& session, v1::RenewRequest request,
+                                            absl::Time deadline) {
+  RR_RETURN_IF_ERROR(CheckReceipt(request.receipt()));
+  std::map<size_t, std::string> ended = SplitByShard(request.receipt());
+  RR_ASSIGN_OR_RETURN(const Replies replies,
+                      Settle(session, "Renew", std::move(request), {}, deadline));
+  v1::RenewResponse joined;
+  for (const auto& [shard, reply] : replies.found) {
+    RR_RETURN_IF_ERROR(ParseReply(reply, joined).status());
+    ended[shard] = joined.ended();
+  }
+  joined.clear_ended();
+  for (const auto& [shard, tickets] : ended) joined.mutable_ended()->append(tickets);
+  return joined;
+}
+
 absl::Status SendRelease(Session& session, v1::ReleaseRequest request, absl::Time deadline) {
   if (request.receipt().empty()) return absl::OkStatus();
   RR_RETURN_IF_ERROR(CheckReceipt(request.receipt()));

@@ -38,10 +38,12 @@ std::vector<std::string> TicketsOf(const std::string& receipt);
 size_t ShardOfTicket(const std::string& ticket);
 std::map<size_t, std::string> SplitByShard(const std::string& receipt);
 
-// `request` has the whole receipt and any patch, whose bytes are in `data`. Both calls wait for
+// `request` has the whole receipt and any patch, whose bytes are in `data`. These calls wait for
 // shards that are away.
 absl::StatusOr<bool> SendAcknowledge(Session& session, v1::AcknowledgeRequest request,
                                      const Rope& data, absl::Time deadline);
+absl::StatusOr<v1::RenewResponse> SendRenew(Session& session, v1::RenewRequest request,
+                                            absl::Time deadline);
 absl::Status SendRelease(Session& session, v1::ReleaseRequest request, absl::Time deadline);
 
 }  // namespace replayring::client

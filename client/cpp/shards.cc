@@ -23,7 +23,7 @@ class Broadcast {
         requests_(requests),
         need_(need),
         options_(options),
-        fan_out_(shards.workers()) {}
+        fan_out_(shards.workers(), options.canceller) {}
   ~Broadcast() {
     if (need_ == Need::kAll) fan_out_.Abort();
   }
@@ -34,6 +34,8 @@ class Broadcast {
     for (Backoff backoff;;) {
       Start();
       RR_ASSIGN_OR_RETURN(const bool has_grown, Collect());
+      if (options_.canceller != nullptr && options_.canceller->cancelled())
+        return absl::CancelledError();
       if (has_grown) {
         RR_RETURN_IF_ERROR(shards_.Refresh(options_.deadline).status());
         continue;
@@ -182,7 +184,8 @@ absl::StatusOr<Shards::Descriptions> Shards::Refresh(absl::Time deadline) {
   // A list of the user's own may hold names under which only this client reaches the shards.
   if (given_.size() > 1)
     std::copy_n(given_.begin(), std::min(given_.size(), addresses.size()), addresses.begin());
-  if (addresses.size() == 1) addresses[0] = connections()[0]->address();
+  if (addresses.size() == 1 || longest.gateway())
+    std::ranges::fill(addresses, connections()[0]->address());
   Adopt(addresses);
   return shards;
 }
@@ -242,7 +245,8 @@ absl::StatusOr<Replies> Shards::Ask(const char* method, const Rope& request, Nee
 absl::Status Shards::Command(const char* method, const Rope& request, const CallOptions& options) {
   RR_ASSIGN_OR_RETURN(const std::optional<Rope> reply, CallOnly(method, request, options));
   if (reply) return absl::OkStatus();
-  RR_RETURN_IF_ERROR(Ask("ListTables", {}, Need::kAll, {options.deadline}).status());
+  RR_RETURN_IF_ERROR(
+      Ask("ListTables", {}, Need::kAll, {options.deadline, 0, options.canceller}).status());
   RR_ASSIGN_OR_RETURN(const Replies replies, Ask(method, request, Need::kAll, options));
   return replies.CheckAny();
 }

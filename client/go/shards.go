@@ -68,17 +68,17 @@ func (s *shards) connections() []*connection {
 func (s *shards) adopt(addresses []string) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	known := map[string]*connection{}
-	for _, c := range s.current {
-		known[c.address] = c
-	}
+	known := slices.Clone(s.current)
 	s.current = make([]*connection, len(addresses))
 	for i, address := range addresses {
-		if s.current[i] = known[address]; s.current[i] == nil {
+		// Behind a gateway, all have one address.
+		if at := slices.IndexFunc(known, func(c *connection) bool { return c.address == address }); at >= 0 {
+			s.current[i] = known[at]
+			known = slices.Delete(known, at, at+1)
+		} else {
 			s.current[i] = &connection{address: address, tls: s.tls, token: s.token}
 		}
 		s.current[i].place(i, len(addresses))
-		delete(known, address)
 	}
 	for _, c := range known {
 		c.retire()
@@ -113,8 +113,8 @@ func (s *shards) refresh(ctx context.Context) (map[int]*pb.DescribeShardResponse
 	addresses := make([]string, s.countOf(longest))
 	copy(addresses, longest.Addresses)
 	// A list of the user's own may hold names under which only this client reaches the shards.
-	if len(addresses) == 1 {
-		addresses[0] = s.connections()[0].address
+	if len(addresses) == 1 || longest.Gateway {
+		addresses = slices.Repeat([]string{s.connections()[0].address}, len(addresses))
 	} else if len(s.given) > 1 {
 		copy(addresses, s.given)
 	}

@@ -82,9 +82,13 @@ class Shards:
 
     def adopt(self, addresses: Sequence[str]) -> None:
         """Replaces the list. It takes no lock, so other threads must not have the client yet."""
-        known = {connection.address: connection for connection in self.connections}
+        # Behind a gateway, all have one address.
+        known: dict[str, list[Connection]] = {}
+        for connection in self.connections:
+            known.setdefault(connection.address, []).append(connection)
         connections = [
-            known.get(a) or Connection(a, self._credentials, self.may_be_local) for a in addresses
+            known[a].pop(0) if known.get(a) else Connection(a, self._credentials, self.may_be_local)
+            for a in addresses
         ]
         for index, connection in enumerate(connections):
             connection.place(index, len(connections))
@@ -116,8 +120,8 @@ class Shards:
         longest = max(shards.values(), key=self.count_of)
         # A list of the user's own may hold names under which only this client reaches the shards.
         own = self._given if self._given[1:] else []
-        if self.count_of(longest) == 1:
-            own = [self.connections[0].address]
+        if self.count_of(longest) == 1 or longest.gateway:
+            own = [self.connections[0].address] * self.count_of(longest)
         self._adopt_safely([*own, *longest.addresses[len(own) :]][: self.count_of(longest)])
         return shards
 

@@ -13,7 +13,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19replayring/v1/shard.proto\x12\rreplayring.v1\"\x16\n\x14\x44\x65scribeShardRequest\"Z\n\x15\x44\x65scribeShardResponse\x12\r\n\x05index\x18\x01 \x01(\r\x12\x11\n\taddresses\x18\x02 \x03(\t\x12\x10\n\x08\x64raining\x18\x03 \x01(\x08\x12\r\n\x05ready\x18\x04 \x01(\x08\"W\n\x11\x44rainShardRequest\x12\x10\n\x08\x64raining\x18\x01 \x01(\x08\x12\x1c\n\x0ftimeout_seconds\x18\x02 \x01(\x01H\x00\x88\x01\x01\x42\x12\n\x10_timeout_seconds\"\x14\n\x12\x44rainShardResponse\"C\n\rLocateRequest\x12\r\n\x05table\x18\x01 \x01(\t\x12\x0f\n\x07streams\x18\x02 \x03(\t\x12\x12\n\ncandidates\x18\x03 \x03(\r\"c\n\x0eLocateResponse\x12\x33\n\x05shard\x18\x01 \x01(\x0b\x32$.replayring.v1.DescribeShardResponse\x12\x0c\n\x04held\x18\x02 \x03(\x08\x12\x0e\n\x06scores\x18\x03 \x03(\x06\"\x9e\x02\n\x05Offer\x12\x14\n\x0c\x66resh_queued\x18\x01 \x01(\x03\x12\x17\n\x0f\x66\x61llback_weight\x18\x02 \x01(\x01\x12\x17\n\x0fsmallest_weight\x18\x03 \x01(\x01\x12\x11\n\theld_back\x18\x04 \x01(\x08\x12\x16\n\tallowance\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x1b\n\x13options_fingerprint\x18\x06 \x01(\x06\x12\x1a\n\x12schema_fingerprint\x18\x07 \x01(\x06\x12\x12\n\ngeneration\x18\x08 \x01(\x06\x12\x15\n\rpriority_beta\x18\t \x01(\x01\x12\x12\n\x05\x65poch\x18\n \x01(\x04H\x01\x88\x01\x01\x12\x12\n\nepoch_left\x18\x0b \x01(\x03\x42\x0c\n\n_allowanceB\x08\n\x06_epochB\x1eP\x01Z\x1areplayring/v1;replayringv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19replayring/v1/shard.proto\x12\rreplayring.v1\"\x16\n\x14\x44\x65scribeShardRequest\"k\n\x15\x44\x65scribeShardResponse\x12\r\n\x05index\x18\x01 \x01(\r\x12\x11\n\taddresses\x18\x02 \x03(\t\x12\x10\n\x08\x64raining\x18\x03 \x01(\x08\x12\r\n\x05ready\x18\x04 \x01(\x08\x12\x0f\n\x07gateway\x18\x05 \x01(\x08\"W\n\x11\x44rainShardRequest\x12\x10\n\x08\x64raining\x18\x01 \x01(\x08\x12\x1c\n\x0ftimeout_seconds\x18\x02 \x01(\x01H\x00\x88\x01\x01\x42\x12\n\x10_timeout_seconds\"\x14\n\x12\x44rainShardResponse\"C\n\rLocateRequest\x12\r\n\x05table\x18\x01 \x01(\t\x12\x0f\n\x07streams\x18\x02 \x03(\t\x12\x12\n\ncandidates\x18\x03 \x03(\r\"c\n\x0eLocateResponse\x12\x33\n\x05shard\x18\x01 \x01(\x0b\x32$.replayring.v1.DescribeShardResponse\x12\x0c\n\x04held\x18\x02 \x03(\x08\x12\x0e\n\x06scores\x18\x03 \x03(\x06\"\x9e\x02\n\x05Offer\x12\x14\n\x0c\x66resh_queued\x18\x01 \x01(\x03\x12\x17\n\x0f\x66\x61llback_weight\x18\x02 \x01(\x01\x12\x17\n\x0fsmallest_weight\x18\x03 \x01(\x01\x12\x11\n\theld_back\x18\x04 \x01(\x08\x12\x16\n\tallowance\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x1b\n\x13options_fingerprint\x18\x06 \x01(\x06\x12\x1a\n\x12schema_fingerprint\x18\x07 \x01(\x06\x12\x12\n\ngeneration\x18\x08 \x01(\x06\x12\x15\n\rpriority_beta\x18\t \x01(\x01\x12\x12\n\x05\x65poch\x18\n \x01(\x04H\x01\x88\x01\x01\x12\x12\n\nepoch_left\x18\x0b \x01(\x03\x42\x0c\n\n_allowanceB\x08\n\x06_epochB\x1eP\x01Z\x1areplayring/v1;replayringv1b\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'replayring.v1.shard_pb2', globals())
@@ -24,15 +24,15 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _DESCRIBESHARDREQUEST._serialized_start=44
   _DESCRIBESHARDREQUEST._serialized_end=66
   _DESCRIBESHARDRESPONSE._serialized_start=68
-  _DESCRIBESHARDRESPONSE._serialized_end=158
-  _DRAINSHARDREQUEST._serialized_start=160
-  _DRAINSHARDREQUEST._serialized_end=247
-  _DRAINSHARDRESPONSE._serialized_start=249
-  _DRAINSHARDRESPONSE._serialized_end=269
-  _LOCATEREQUEST._serialized_start=271
-  _LOCATEREQUEST._serialized_end=338
-  _LOCATERESPONSE._serialized_start=340
-  _LOCATERESPONSE._serialized_end=439
-  _OFFER._serialized_start=442
-  _OFFER._serialized_end=728
+  _DESCRIBESHARDRESPONSE._serialized_end=175
+  _DRAINSHARDREQUEST._serialized_start=177
+  _DRAINSHARDREQUEST._serialized_end=264
+  _DRAINSHARDRESPONSE._serialized_start=266
+  _DRAINSHARDRESPONSE._serialized_end=286
+  _LOCATEREQUEST._serialized_start=288
+  _LOCATEREQUEST._serialized_end=355
+  _LOCATERESPONSE._serialized_start=357
+  _LOCATERESPONSE._serialized_end=456
+  _OFFER._serialized_start=459
+  _OFFER._serialized_end=745
 # @@protoc_insertion_point(module_scope)

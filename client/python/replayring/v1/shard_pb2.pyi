@@ -10,16 +10,18 @@ class DescribeShardRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class DescribeShardResponse(_message.Message):
-    __slots__ = ["addresses", "draining", "index", "ready"]
+    __slots__ = ["addresses", "draining", "gateway", "index", "ready"]
     ADDRESSES_FIELD_NUMBER: _ClassVar[int]
     DRAINING_FIELD_NUMBER: _ClassVar[int]
+    GATEWAY_FIELD_NUMBER: _ClassVar[int]
     INDEX_FIELD_NUMBER: _ClassVar[int]
     READY_FIELD_NUMBER: _ClassVar[int]
     addresses: _containers.RepeatedScalarFieldContainer[str]
     draining: bool
+    gateway: bool
     index: int
     ready: bool
-    def __init__(self, index: _Optional[int] = ..., addresses: _Optional[_Iterable[str]] = ..., draining: bool = ..., ready: bool = ...) -> None: ...
+    def __init__(self, index: _Optional[int] = ..., addresses: _Optional[_Iterable[str]] = ..., draining: bool = ..., ready: bool = ..., gateway: bool = ...) -> None: ...
 
 class DrainShardRequest(_message.Message):
     __slots__ = ["draining", "timeout_seconds"]
