@@ -21,14 +21,16 @@ SERVER = [
     "server/transport",
 ]
 CLIENT = "client/cpp"
+GATEWAY = "server/gateway"
 CLI = "server/cli"
 # The folders that each one may include, besides itself.
 ALLOWED = {folder: set((COMMON + SERVER)[:place]) for place, folder in enumerate(COMMON + SERVER)}
-ALLOWED |= {CLIENT: set(COMMON), CLI: {*COMMON, *SERVER, CLIENT}}
+ALLOWED |= {CLIENT: set(COMMON), GATEWAY: {*COMMON, *SERVER, CLIENT}}
+ALLOWED[CLI] = ALLOWED[GATEWAY] | {GATEWAY}
 # A seeded test can drive these, since they have no threads, locks or clocks.
 for pure in ("server/storage", "server/sampling"):
     ALLOWED[pure].remove("server/runtime")
-MAY_USE_GRPC = {"common/wire", "server/transport", CLIENT, CLI}
+MAY_USE_GRPC = {"common/wire", "server/transport", CLIENT, GATEWAY, CLI}
 
 
 def folder_of(path: str) -> str:

@@ -7,11 +7,11 @@ target_link_libraries(replayring_settings
   PRIVATE nlohmann_json::nlohmann_json absl::str_format)
 
 add_executable(replayring
-  flags.cc folder_commands.cc logging.cc main.cc process.cc remote_commands.cc secrets.cc serve.cc
-  table_commands.cc)
+  flags.cc folder_commands.cc gateway_command.cc logging.cc main.cc process.cc remote_commands.cc
+  secrets.cc serve.cc table_commands.cc)
 target_compile_definitions(replayring PRIVATE REPLAYRING_VERSION="${PROJECT_VERSION}")
 target_link_libraries(replayring
-  PRIVATE replayring_transport replayring_settings CLI11::CLI11 spdlog::spdlog gRPC::gpr)
+  PRIVATE replayring_gateway replayring_settings CLI11::CLI11 spdlog::spdlog gRPC::gpr)
 
 # This code runs once, and CLI11 and the JSON library are slow to optimise. It must not be -O0: the
 # linker takes these files' copies of shared templates for the whole daemon.

@@ -88,6 +88,29 @@ absl::Status ApplyText(const std::string& text, CLI::App& serve, ServeOptions& o
   return absl::OkStatus();
 }
 
+void DefineListening(CLI::App& command, ListenOptions& options) {
+  DefineList(command, "--listen", options.listen,
+             "HOST:PORT or unix:PATH; port 0 picks a free one. May be repeated.")
+      ->default_str(options.listen[0]);
+  DefineMemoryLimit(command, options.memory_limit);
+  Define(command, "--metrics-listen", "ADDR", options.metrics_listen,
+         "Serve Prometheus metrics at http://ADDR/metrics.");
+  Define(command, "--health-listen", "ADDR", options.health_listen,
+         "Also serve gRPC health here, without TLS or tokens.");
+  Define(command, "--tls-cert", "FILE", options.secrets.tls_cert,
+         "A PEM certificate chain, for TLS.");
+  Define(command, "--tls-key", "FILE", options.secrets.tls_key, "Its PEM key.");
+  Define(command, "--tls-client-ca", "FILE", options.secrets.tls_client_ca,
+         "Admit only clients with a certificate from this authority.");
+  command.add_flag("--allow-insecure", options.allow_insecure,
+                   "Listen beyond loopback without tokens or client certificates.");
+  Define(command, "--log-format", "", options.log_format, "Of the log on standard error.")
+      ->transform(CLI::IsMember({"text", "json"}, CLI::ignore_case))
+      ->capture_default_str();
+  command.add_flag("--stop-with-stdin", options.stop_with_stdin,
+                   "Stop when standard input closes, so as not to outlive a parent process.");
+}
+
 }  // namespace
 
 void DefineMemoryLimit(CLI::App& command, std::optional<int64_t>& limit) {
@@ -158,35 +181,32 @@ void DefineServe(CLI::App& command, ServeOptions& options) {
                   "YAML with any of these flags, and `tables`. Flags come first, then variables, "
                   "then the file.")
       ->type_name("FILE");
-  DefineList(command, "--listen", options.listen,
-             "HOST:PORT or unix:PATH; port 0 picks a free one. May be repeated.")
-      ->default_str(options.listen[0]);
+  DefineListening(command, options);
   Define(command, "--data-dir", "DIR", options.data_dir,
          "Keep the data in this folder. Default: in memory only.");
   DefineDuration(command, "--checkpoint-interval", options.checkpoint_interval, "5m",
                  "How often updates, priorities and parameters are saved.");
-  DefineMemoryLimit(command, options.memory_limit);
-  Define(command, "--metrics-listen", "ADDR", options.metrics_listen,
-         "Serve Prometheus metrics at http://ADDR/metrics.");
-  Define(command, "--health-listen", "ADDR", options.health_listen,
-         "Also serve gRPC health here, without TLS or tokens.");
   Define(command, "--shard-index", "N", options.shard_index,
          "This daemon's place in --shards, from 0.");
   DefineList(command, "--shards", options.shards, "All shards in order, as clients reach them.");
-  Define(command, "--tls-cert", "FILE", options.secrets.tls_cert,
-         "A PEM certificate chain, for TLS.");
-  Define(command, "--tls-key", "FILE", options.secrets.tls_key, "Its PEM key.");
-  Define(command, "--tls-client-ca", "FILE", options.secrets.tls_client_ca,
-         "Admit only clients with a certificate from this authority.");
   Define(command, "--token-file", "FILE", options.secrets.tokens,
          "One `ROLE TOKEN [TABLE,...]` a line; ROLE is actor, learner or admin.");
-  command.add_flag("--allow-insecure", options.allow_insecure,
-                   "Listen beyond loopback without tokens or client certificates.");
-  Define(command, "--log-format", "", options.log_format, "Of the log on standard error.")
-      ->transform(CLI::IsMember({"text", "json"}, CLI::ignore_case))
-      ->capture_default_str();
-  command.add_flag("--stop-with-stdin", options.stop_with_stdin,
-                   "Stop when standard input closes, so as not to outlive a parent process.");
+  NameVariables(command, first);
+}
+
+void DefineGateway(CLI::App& command, GatewayOptions& options) {
+  const size_t first = command.get_options().size();
+  DefineList(command, "--shards", options.shards, "Any one of the shards, or all in order.");
+  DefineListening(command, options);
+  command.add_flag("--shard-tls", options.uses_shard_tls,
+                   "Reach the shards with TLS. The flags below imply it.");
+  Define(command, "--shard-tls-ca", "FILE", options.shard_tls.ca,
+         "Vouches for the shards. Default: the system's roots.");
+  Define(command, "--shard-tls-cert", "FILE", options.shard_tls.cert,
+         "The gateway's certificate, for mutual TLS with them.");
+  Define(command, "--shard-tls-key", "FILE", options.shard_tls.key, "Its key.");
+  Define(command, "--shard-tls-server-name", "HOST", options.shard_tls.server_name,
+         "The name in their certificates, if not that in their addresses.");
   NameVariables(command, first);
 }
 

@@ -1,12 +1,13 @@
 #pragma once
 
-// The flags that commands share, and those of `serve`.
+// The flags that commands share, and those of `serve` and `gateway`.
 
 #include <CLI/CLI.hpp>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "server/cli/gateway_command.h"
 #include "server/cli/remote_commands.h"
 #include "server/cli/serve.h"
 #include "server/cli/table_commands.h"
@@ -26,6 +27,7 @@ void DefineChanges(CLI::App& command, SettingScope scope, OptionFlags& options,
                    std::vector<std::string>& resets);
 void DefineRemote(CLI::App& command, RemoteOptions& options);
 void DefineServe(CLI::App& command, ServeOptions& options);
+void DefineGateway(CLI::App& command, GatewayOptions& options);
 
 // Gives the flags that are not set their values from --config, and reads its tables.
 absl::Status ApplyConfig(CLI::App& serve, ServeOptions& options);

@@ -45,7 +45,7 @@ class CommandLine {
     status.Update(CheckLeftovers(app_));
     if (status.ok() && serve_command_->parsed()) status = CheckVariables(*serve_command_);
     if (status.ok() && serve_command_->parsed()) status = ApplyConfig(*serve_command_, serve_);
-    const bool logs_json = serve_.log_format == "json";
+    const bool logs_json = serve_.log_format == "json" || gateway_.log_format == "json";
     SetUpLogging(logs_json);
     for (const auto& [command, action] : actions_) {
       if (status.ok() && command->parsed()) status = action();
@@ -82,6 +82,9 @@ class CommandLine {
   void AddServe() {
     serve_command_ = &Add(app_, "serve", "Run the daemon.", [this] { return RunDaemon(serve_); });
     DefineServe(*serve_command_, serve_);
+    DefineGateway(Add(app_, "gateway", "Serve all shards at one address, as one daemon.",
+                      [this] { return RunGateway(gateway_); }),
+                  gateway_);
   }
 
   void AddStats() {
@@ -230,6 +233,7 @@ class CommandLine {
   std::map<const CLI::App*, std::function<absl::Status()>> actions_;
   CLI::App* serve_command_ = nullptr;
   ServeOptions serve_;
+  GatewayOptions gateway_;
   RemoteOptions remote_;
   std::string name_;
   std::optional<std::string> stream_;

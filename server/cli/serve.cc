@@ -66,6 +66,20 @@ absl::Status CheckShards(const ServeOptions& options) {
                                                    ", but --shards lists only ", shards.size(),
                                                    ", which count from 0"));
   }
+  return CheckShardAddresses(shards);
+}
+
+absl::Status ConfigureTables(const std::vector<v1::CreateTableRequest>& tables, Catalog& catalog) {
+  const absl::Status status =
+      WithContext(catalog.Configure(tables), "cannot apply the configuration");
+  // The catalog words its advice for Python, and a file has no way to allow evicting.
+  constexpr char kAdvice[] = "`replayring table alter --evict`, after a start with the old file";
+  return {status.code(), absl::StrReplaceAll(status.message(), {{"evict=True", kAdvice}})};
+}
+
+}  // namespace
+
+absl::Status CheckShardAddresses(const std::vector<std::string>& shards) {
   std::set<std::string> seen;
   for (const std::string& address : shards) {
     int port = 0;
@@ -82,20 +96,27 @@ absl::Status CheckShards(const ServeOptions& options) {
   return absl::OkStatus();
 }
 
-absl::Status ConfigureTables(const std::vector<v1::CreateTableRequest>& tables, Catalog& catalog) {
-  const absl::Status status =
-      WithContext(catalog.Configure(tables), "cannot apply the configuration");
-  // The catalog words its advice for Python, and a file has no way to allow evicting.
-  constexpr char kAdvice[] = "`replayring table alter --evict`, after a start with the old file";
-  return {status.code(), absl::StrReplaceAll(status.message(), {{"evict=True", kAdvice}})};
-}
-
-Server::Options ServerOptions(const ServeOptions& options, const Secrets& secrets) {
+Server::Options ServerOptions(const ListenOptions& options, const Secrets& secrets) {
   return {options.listen, options.health_listen, options.metrics_listen, secrets.certificates(),
           options.allow_insecure || options.secrets.tokens || options.secrets.tls_client_ca};
 }
 
-}  // namespace
+void ServeUntilStopped(Server& server, Secrets& secrets, const Environment& environment,
+                       const StopRequest& stop) {
+  server.SetReady();
+  for (const std::string& line : server.announcements()) std::cout << line << '\n';
+  std::cout.flush();
+
+  // Seldom, since the next large messages have to fault their pages in again.
+  constexpr int64_t kSecondsBetweenReleases = 30;
+  for (int64_t second = 1; !stop.Wait(absl::Seconds(1)); ++second) {
+    secrets.Reload();
+    server.Refresh();
+    const bool is_near_limit = ResidentBytes() > environment.pool.budget().limit();
+    if (is_near_limit || second % kSecondsBetweenReleases == 0) ReleaseFreeMemory(environment.pool);
+  }
+  spdlog::info("stopping");
+}
 
 absl::Status RunDaemon(const ServeOptions& options) {
   RR_RETURN_IF_ERROR(CheckShards(options));
@@ -141,19 +162,7 @@ absl::Status RunDaemon(const ServeOptions& options) {
   RR_RETURN_IF_ERROR(ConfigureTables(options.tables, daemon.catalog));
   daemon.SetStatus(absl::OkStatus());
   for (const auto& table : daemon.catalog.List()) ExpireLeases(*table);
-  server->SetReady();
-  for (const std::string& line : server->announcements()) std::cout << line << '\n';
-  std::cout.flush();
-
-  // Seldom, since the next large messages have to fault their pages in again.
-  constexpr int64_t kSecondsBetweenReleases = 30;
-  for (int64_t second = 1; !stop.Wait(absl::Seconds(1)); ++second) {
-    secrets.Reload();
-    server->Refresh();
-    const bool is_near_limit = ResidentBytes() > environment.pool.budget().limit();
-    if (is_near_limit || second % kSecondsBetweenReleases == 0) ReleaseFreeMemory(environment.pool);
-  }
-  spdlog::info("stopping");
+  ServeUntilStopped(*server, secrets, environment, stop);
   server.reset();
   alarms.Stop();
   return persistence ? persistence->Shutdown() : absl::OkStatus();

@@ -111,6 +111,11 @@ void Access::SetTokens(const std::vector<TokenLine>& lines) {
   entries_ = std::move(entries);
 }
 
+absl::string_view BearerToken(absl::string_view header) {
+  const bool is_bearer = absl::EqualsIgnoreCase(TakeWord(header), "Bearer");
+  return is_bearer ? header : absl::string_view();
+}
+
 absl::StatusOr<std::shared_ptr<const Grant>> Access::Authenticate(absl::string_view header) const {
   static const auto& everything = *new auto(std::make_shared<const Grant>());
   std::shared_ptr<const std::vector<Entry>> entries;
@@ -119,10 +124,11 @@ absl::StatusOr<std::shared_ptr<const Grant>> Access::Authenticate(absl::string_v
     entries = entries_;
   }
   if (entries == nullptr) return everything;
-  if (!absl::EqualsIgnoreCase(TakeWord(header), "Bearer")) {
+  const absl::string_view token = BearerToken(header);
+  if (token.empty()) {
     return Error(Reason::kUnauthenticated, "the daemon needs a token, and the call has none");
   }
-  const Digest digest = DigestOf(header);
+  const Digest digest = DigestOf(token);
   const Grant* found = nullptr;
   for (const Entry& entry : *entries) {
     if (CRYPTO_memcmp(entry.digest.data(), digest.data(), digest.size()) == 0) found = &entry.grant;

@@ -38,6 +38,9 @@ struct TokenLine {
 // One `ROLE TOKEN [TABLE,...]` a line. An error names the line, and never quotes it.
 absl::StatusOr<std::vector<TokenLine>> ParseTokenFile(absl::string_view text);
 
+// Of a call's `authorization`. Empty if it has none.
+absl::string_view BearerToken(absl::string_view header);
+
 // The daemon's tokens. Until it is given some, every caller may do everything. Thread-safe.
 class Access {
  public:

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "server/parameters/parameter_store.h"
+#include "server/runtime/log_limiter.h"
 #include "server/service/access.h"
 #include "server/service/connection_limit.h"
 #include "server/service/local_tickets.h"
@@ -31,6 +32,8 @@ struct Daemon {
   Catalog catalog;
   ParameterStore parameters;
   Membership membership;
+  // For the warning of calls that take one shard for the whole.
+  LogLimiter unsharded_callers;
   Access access;
   ConnectionLimit connections{environment};
   LocalTickets local_tickets{environment};

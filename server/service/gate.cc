@@ -29,8 +29,16 @@ absl::StatusOr<std::shared_ptr<const Grant>> Gate::Admit(absl::string_view autho
                                                          absl::string_view shard) const {
   RR_ASSIGN_OR_RETURN(auto grant, daemon_.access.Authenticate(authorization));
   RR_RETURN_IF_ERROR(grant->CheckRole(role_, method_));
-  if (absl::string_view(method_) != "DescribeShard")
-    RR_RETURN_IF_ERROR(daemon_.membership.CheckView(shard));
+  if (absl::string_view(method_) == "DescribeShard") return grant;
+  RR_RETURN_IF_ERROR(daemon_.membership.CheckView(shard));
+  const Environment& environment = daemon_.environment;
+  if (!shard.empty() || daemon_.membership.count() <= 1) return grant;
+  if (const auto suffix = daemon_.unsharded_callers.Admit("", environment.now_micros())) {
+    environment.warn(absl::StrCat(
+        "a call of ", method_, " has no ", kShardHeader, " header, so it sees only this one of ",
+        daemon_.membership.count(),
+        " shards; a program with stock stubs should connect to `replayring gateway`", *suffix));
+  }
   return grant;
 }
 

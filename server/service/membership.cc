@@ -9,6 +9,20 @@
 
 namespace replayring {
 
+absl::StatusOr<ShardPlace> ShardPlace::Parse(absl::string_view header) {
+  const std::pair<absl::string_view, absl::string_view> parts =
+      absl::StrSplit(header, absl::MaxSplits('/', 1));
+  ShardPlace place;
+  if (absl::SimpleAtoi(parts.first, &place.index) && absl::SimpleAtoi(parts.second, &place.count))
+    return place;
+  return Error(Reason::kBadRequest, "the header ", kShardHeader, " must be INDEX/COUNT");
+}
+
+absl::Status ShardPlace::CheckCount(size_t shards) const {
+  if (count >= shards) return absl::OkStatus();
+  return Error(Reason::kShardsChanged, "there are ", shards, " shards, not ", count);
+}
+
 v1::DescribeShardResponse Membership::Describe() const {
   v1::DescribeShardResponse shard;
   shard.set_index(catalog_.shard_index());
@@ -24,19 +38,11 @@ uint64_t Membership::Score(absl::string_view stream) const {
 
 absl::Status Membership::CheckView(absl::string_view header) const {
   if (header.empty()) return absl::OkStatus();
-  const std::pair<absl::string_view, absl::string_view> parts =
-      absl::StrSplit(header, absl::MaxSplits('/', 1));
-  uint32_t index = 0;
-  uint32_t count = 0;
-  if (!absl::SimpleAtoi(parts.first, &index) || !absl::SimpleAtoi(parts.second, &count)) {
-    return Error(Reason::kBadRequest, "the header ", kShardHeader, " must be INDEX/COUNT");
-  }
-  if (count < addresses_.size()) {
-    return Error(Reason::kShardsChanged, "there are ", addresses_.size(), " shards, not ", count);
-  }
-  if (index == catalog_.shard_index()) return absl::OkStatus();
+  RR_ASSIGN_OR_RETURN(const ShardPlace place, ShardPlace::Parse(header));
+  RR_RETURN_IF_ERROR(place.CheckCount(count()));
+  if (place.index == catalog_.shard_index()) return absl::OkStatus();
   return Error(Reason::kWrongShard, "it is shard ", catalog_.shard_index(),
-               ", but the client took it for shard ", index,
+               ", but the client took it for shard ", place.index,
                "; list all shards, in the order of their --shard-index");
 }
 

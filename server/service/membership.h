@@ -12,6 +12,16 @@
 
 namespace replayring {
 
+// What a caller's shard header says.
+struct ShardPlace {
+  static absl::StatusOr<ShardPlace> Parse(absl::string_view header);
+  // SHARDS_CHANGED if the caller knows of fewer.
+  absl::Status CheckCount(size_t shards) const;
+
+  uint32_t index = 0;
+  uint32_t count = 0;
+};
+
 // The daemon's place among its shards, as shard.proto describes it. Thread-safe.
 class Membership {
  public:
@@ -22,6 +32,7 @@ class Membership {
       : catalog_(catalog), addresses_(std::move(addresses)) {}
 
   v1::DescribeShardResponse Describe() const;
+  size_t count() const { return addresses_.size(); }
   uint64_t Score(absl::string_view stream) const;
   // Whether the caller sees the shards as they are. `header` is empty if it sent none.
   absl::Status CheckView(absl::string_view header) const;

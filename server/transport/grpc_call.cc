@@ -4,19 +4,16 @@
 #include <string>
 
 namespace replayring {
-namespace {
 
-absl::string_view Header(const grpc::CallbackServerContext& context, const char* name) {
-  const auto found = context.client_metadata().find(name);
-  if (found == context.client_metadata().end()) return {};
+absl::string_view GrpcCall::Header(const char* name) const {
+  const auto found = context_.client_metadata().find(name);
+  if (found == context_.client_metadata().end()) return {};
   return {found->second.data(), found->second.size()};
 }
 
-}  // namespace
-
 absl::StatusOr<std::shared_ptr<const Grant>> GrpcCall::Admit() const {
   transport_.quota.Adjust();
-  return gate_.Admit(Header(context_, "authorization"), Header(context_, kShardHeader));
+  return gate_.Admit(Header("authorization"), Header(kShardHeader));
 }
 
 grpc::Status GrpcCall::Conclude(const absl::Status& status) const {

@@ -21,6 +21,8 @@ class GrpcCall {
   Transport& transport() const { return transport_; }
   grpc::CallbackServerContext& context() const { return context_; }
 
+  // Empty if it has none.
+  absl::string_view Header(const char* name) const;
   // For each message that it receives.
   absl::StatusOr<std::shared_ptr<const Grant>> Admit() const;
   // Also puts an error's reason into the trailers. Finish the call with the result.

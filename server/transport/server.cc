@@ -15,8 +15,7 @@
 #include "server/transport/acceptor.h"
 #include "server/transport/listen_address.h"
 #include "server/transport/local_channel.h"
-#include "server/transport/unary_reactor.h"
-#include "server/transport/write_reactor.h"
+#include "server/transport/relay.h"
 
 namespace replayring {
 namespace {
@@ -30,19 +29,22 @@ constexpr auto kShutdownGrace = std::chrono::milliseconds(500);
 // method each; a loop keeps the list of methods in one place.
 class Service final : public v1::ReplayService::Service {
  public:
-  explicit Service(Transport& transport) {
+  Service(Transport& transport, Relay* relay) {
     for (const UnaryMethod& method : UnaryMethods()) {
-      const auto start = [&](CallbackServerContext* context, const ByteBuffer* request,
-                             ByteBuffer* response) {
-        return StartUnary(method, {transport, transport.GateOf(method), *context},
-                          *const_cast<ByteBuffer*>(request), *response);
+      const auto start = [&, relay](CallbackServerContext* context, const ByteBuffer* received,
+                                    ByteBuffer* response) {
+        const GrpcCall call(transport, transport.GateOf(method), *context);
+        auto& request = *const_cast<ByteBuffer*>(received);
+        return relay != nullptr ? relay->StartUnary(method, call, request, *response)
+                                : StartUnary(method, call, request, *response);
       };
       MarkMethodRawCallback(
           IndexOf(method.name),
           new grpc::internal::CallbackUnaryHandler<ByteBuffer, ByteBuffer>(start));
     }
-    const auto start = [&](CallbackServerContext* context) {
-      return StartWriteCall({transport, transport.write_gate, *context});
+    const auto start = [&, relay](CallbackServerContext* context) {
+      const GrpcCall call(transport, transport.write_gate, *context);
+      return relay != nullptr ? relay->StartWrite(call) : StartWriteCall(call);
     };
     MarkMethodRawCallback(IndexOf("Write"),
                           new grpc::internal::CallbackBidiHandler<ByteBuffer, ByteBuffer>(start));
@@ -164,13 +166,14 @@ absl::Status Server::StartService(const Options& options) {
       grpc_->transport.emplace(daemon_, [metrics = grpc_->metrics.get()](const char* method) {
         return metrics != nullptr ? metrics->ObserverOf(method) : nullptr;
       });
-  grpc_->local.emplace(transport);
+  if (options.relay == nullptr) grpc_->local.emplace(transport);
   builder.SetResourceQuota(transport.quota.quota());
-  builder.RegisterService(&grpc_->service.emplace(transport));
+  builder.RegisterService(&grpc_->service.emplace(transport, options.relay));
   RR_ASSIGN_OR_RETURN(Endpoint endpoint, OpenEndpoint(builder, options.listen, options, daemon_,
                                                       ConnectionLimit::Purpose::kService));
   for (const ListenAddress& address : endpoint.acceptor->addresses()) {
     announcements_.push_back("listening on " + address.text());
+    is_public_ = is_public_ || !address.is_local();
   }
   grpc_->endpoints.push_back(std::move(endpoint));
   return absl::OkStatus();

@@ -11,6 +11,8 @@
 
 namespace replayring {
 
+class Relay;
+
 // The gRPC server: ReplayService, health and reflection. It also owns that of the metrics, and the
 // local channel.
 class Server {
@@ -24,6 +26,8 @@ class Server {
     const Certificates* certificates = nullptr;
     // Allows addresses that other machines can reach.
     bool may_be_public = false;
+    // For a gateway, whose daemon has no tables. It must outlive the server.
+    Relay* relay = nullptr;
   };
 
   // `daemon` must outlive the server.
@@ -39,6 +43,8 @@ class Server {
   // Brings the named health services and gRPC's quota up to date. Call it every second or so.
   void Refresh();
 
+  // Whether other machines can reach ReplayService.
+  bool is_public() const { return is_public_; }
   // Such as "listening on ADDR", one for each listener, with its real port.
   const std::vector<std::string>& announcements() const { return announcements_; }
 
@@ -53,6 +59,7 @@ class Server {
   Daemon& daemon_;
   std::unique_ptr<Grpc> grpc_;
   std::vector<std::string> announcements_;
+  bool is_public_ = false;
 };
 
 }  // namespace replayring

@@ -1,0 +1,4 @@
+add_folder_library(replayring_gateway)
+target_link_libraries(replayring_gateway
+  PUBLIC replayring_transport replayring_client
+  PRIVATE replayring_grpc_bytes)

@@ -1,0 +1,172 @@
+#include "server/gateway/gateway.h"
+
+#include <atomic>
+#include <utility>
+
+#include "absl/strings/strip.h"
+#include "common/wire/grpc_bytes.h"
+#include "server/gateway/sessions.h"
+#include "server/gateway/whole_table.h"
+#include "server/gateway/write_relay.h"
+#include "server/transport/relay.h"
+
+namespace replayring::gateway {
+namespace {
+
+constexpr int kMaxCalls = 2048;
+
+// It deletes itself when gRPC is done with it.
+template <typename Base>
+class Reactor : public Base {
+ public:
+  void OnCancel() override { canceller->Cancel(); }
+  void OnDone() override { delete this; }
+
+  const std::shared_ptr<client::Canceller> canceller = std::make_shared<client::Canceller>();
+};
+
+class BlockingWriteReactor final : public Reactor<BytesReactor>, public WriterSide {
+ public:
+  std::optional<Rope> Read() override {
+    StartRead(&incoming_);
+    const MutexLock lock(mutex_);
+    while (!was_read_ && !is_stopped_) changed_.Wait(mutex_);
+    if (is_stopped_ || !*std::exchange(was_read_, std::nullopt)) return std::nullopt;
+    const Rope message = ToRope(incoming_);
+    incoming_.Clear();
+    return message;
+  }
+  void StopReading() override {
+    const MutexLock lock(mutex_);
+    is_stopped_ = true;
+    changed_.NotifyAll();
+  }
+  bool Write(const Rope& message) override {
+    const grpc::ByteBuffer outgoing = ToByteBuffer(message);
+    StartWrite(&outgoing);
+    const MutexLock lock(mutex_);
+    while (!was_written_) changed_.Wait(mutex_);
+    return *std::exchange(was_written_, std::nullopt);
+  }
+
+  void OnReadDone(bool ok) override {
+    const MutexLock lock(mutex_);
+    was_read_ = ok;
+    changed_.NotifyAll();
+  }
+  void OnWriteDone(bool ok) override {
+    const MutexLock lock(mutex_);
+    was_written_ = ok;
+    changed_.NotifyAll();
+  }
+
+ private:
+  grpc::ByteBuffer incoming_;
+  Mutex mutex_;
+  CondVar changed_;
+  std::optional<bool> was_read_ ABSL_GUARDED_BY(mutex_);
+  std::optional<bool> was_written_ ABSL_GUARDED_BY(mutex_);
+  bool is_stopped_ ABSL_GUARDED_BY(mutex_) = false;
+};
+
+grpc::Status Conclude(const GrpcCall& call, const absl::Status& status) {
+  // Our own gate puts those words back.
+  return call.Conclude(
+      ReasonOf(status) == Reason::kTimeout
+          ? MakeError(Reason::kTimeout,
+                      absl::StripPrefix(status.message(), "timed out waiting for "))
+          : status);
+}
+
+}  // namespace
+
+class Gateway::Calls final : public Relay {
+ public:
+  Calls(std::vector<std::string> shards, std::optional<client::TlsOptions> tls)
+      : sessions(std::move(shards), std::move(tls)) {}
+
+  grpc::ServerUnaryReactor* StartUnary(const UnaryMethod& method, const GrpcCall& call,
+                                       grpc::ByteBuffer& request,
+                                       grpc::ByteBuffer& response) override {
+    auto* reactor = new Reactor<grpc::ServerUnaryReactor>;
+    // gRPC also calls us for a call that ended before its request came, which is not an empty one.
+    if (!request.Valid()) {
+      reactor->Finish(grpc::Status::CANCELLED);
+      return reactor;
+    }
+    Start(method.name, ToRope(request), call, *reactor,
+          [&response](const RelayedCall& relayed) -> absl::Status {
+            RR_ASSIGN_OR_RETURN(const Rope reply, relayed.place ? PassOn(relayed, *relayed.place)
+                                                                : ServeWhole(relayed));
+            response = ToByteBuffer(reply);
+            return absl::OkStatus();
+          });
+    request.Clear();
+    return reactor;
+  }
+
+  BytesReactor* StartWrite(const GrpcCall& call) override {
+    auto* reactor = new BlockingWriteReactor;
+    Start("Write", {}, call, *reactor,
+          [reactor](const RelayedCall& relayed) { return RelayWrite(relayed, *reactor); });
+    return reactor;
+  }
+
+  Sessions sessions;
+
+ private:
+  using Work = std::function<absl::Status(const RelayedCall&)>;
+
+  absl::Status Admit(const GrpcCall& call) const {
+    const Daemon& daemon = call.transport().daemon;
+    call.transport().quota.Adjust();
+    RR_RETURN_IF_ERROR(daemon.catalog.status());
+    if (running_ >= kMaxCalls)
+      return Error(Reason::kNoRoom, "the gateway has ", kMaxCalls,
+                   " calls, which is its limit; run more gateways");
+    return WithContext(daemon.environment.pool.budget().ReserveReply(0).status(), "in the gateway");
+  }
+
+  absl::Status Run(const char* method, const Rope& request, const GrpcCall& call,
+                   client::Canceller& canceller, const Work& work) {
+    RR_ASSIGN_OR_RETURN(const auto session, sessions.Of(call.Header("authorization")));
+    RelayedCall relayed{method, request, std::nullopt, *session, canceller};
+    if (const absl::string_view header = call.Header(kShardHeader); !header.empty()) {
+      RR_ASSIGN_OR_RETURN(relayed.place, ShardPlace::Parse(header));
+    }
+    return work(relayed);
+  }
+
+  template <typename AnyReactor>
+  void Start(const char* method, Rope request, const GrpcCall& call, AnyReactor& reactor,
+             Work work) {
+    if (const absl::Status status = Admit(call); !status.ok())
+      return reactor.Finish(call.Conclude(status));
+    ++running_;
+    workers_.Run(
+        [this, method, request = std::move(request), call, &reactor, work = std::move(work)] {
+          const absl::Status status = Run(method, request, call, *reactor.canceller, work);
+          --running_;
+          reactor.Finish(Conclude(call, status));
+        },
+        reactor.canceller);
+  }
+
+  std::atomic<int> running_ = 0;
+  client::Workers workers_;
+};
+
+Gateway::Gateway(std::vector<std::string> shards, std::optional<client::TlsOptions> tls)
+    : calls_(std::make_unique<Calls>(std::move(shards), std::move(tls))) {}
+
+Gateway::~Gateway() = default;
+
+Relay& Gateway::relay() const { return *calls_; }
+
+absl::StatusOr<bool> Gateway::AreShardsOpen() const {
+  const absl::Status status = calls_->sessions.Of("").status();
+  if (!absl::IsUnauthenticated(status)) RR_RETURN_IF_ERROR(status);
+  return status.ok();
+}
+
+}  // namespace replayring::gateway

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+
+#include "client/cpp/session.h"
+#include "server/service/membership.h"
+
+namespace replayring::gateway {
+
+// A caller's call, on the thread that the gateway has given it.
+struct RelayedCall {
+  // For calls that wait only while a shard is away.
+  static constexpr absl::Duration kPatience = absl::Seconds(10);
+
+  client::Shards& shards() const { return session.shards(); }
+  static absl::Time Soon() { return absl::Now() + kPatience; }
+
+  // One attempt at one shard, whose reply or error is the caller's.
+  absl::StatusOr<Rope> Forward(size_t shard) const;
+  // For an error of a shard. If it says that the list has grown, this learns the new one.
+  bool FollowGrowth(const absl::Status& status) const;
+  // Fails as a shard would, if the caller's header does not fit the list.
+  absl::Status CheckPlace(const ShardPlace& given) const;
+
+  const char* method;
+  Rope request;
+  // Absent if the caller takes the gateway for one daemon.
+  std::optional<ShardPlace> place;
+  client::Session& session;
+  // It fires when the caller gives up, which includes its deadline.
+  client::Canceller& canceller;
+};
+
+// Serves a unary call with a shard header.
+absl::StatusOr<Rope> PassOn(const RelayedCall& call, const ShardPlace& place);
+
+}  // namespace replayring::gateway
