@@ -28,7 +28,8 @@ class Kubelet(contextlib.AbstractContextManager):
             return variable["value"]
 
         return {
-            variable["name"]: value(variable) for variable in pod["spec"]["containers"][0]["env"]
+            variable["name"]: value(variable)
+            for variable in pod["spec"]["containers"][0].get("env", [])
         }
 
     def files(self, source, folder):
@@ -53,20 +54,23 @@ class Kubelet(contextlib.AbstractContextManager):
     def start(self, pod):
         spec, context = pod["spec"], pod["spec"]["securityContext"]
         (container,) = spec["containers"]
-        volumes = {v["name"]: self._volume(v, context["fsGroup"]) for v in spec["volumes"]}
-        mounts = {mount["mountPath"]: volumes[mount["name"]] for mount in container["volumeMounts"]}
+        volumes = {v["name"]: self._volume(v, context["fsGroup"]) for v in spec.get("volumes", [])}
+        mounts = {
+            mount["mountPath"]: volumes[mount["name"]]
+            for mount in container.get("volumeMounts", [])
+        }
         user = f"{context['runAsUser']}:{context['runAsGroup']}"
-        self.running[spec["hostname"]] = (
+        self.running[pod["metadata"]["name"]] = (
             pod,
             Container(container["args"], self.environment(pod), mounts, user),
         )
         self._publish_names()
-        self.running[spec["hostname"]][1].await_listening()
+        self.running[pod["metadata"]["name"]][1].await_listening()
         for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
-            assert self.probe(pod, probe), f"the {probe} fails"
+            assert probe not in container or self.probe(pod, probe), f"the {probe} fails"
 
     def stop(self, pod):
-        with self.running.pop(pod["spec"]["hostname"])[1] as container:
+        with self.running.pop(pod["metadata"]["name"])[1] as container:
             container.stop(pod["spec"]["terminationGracePeriodSeconds"])
         self._publish_names()
 
@@ -74,7 +78,7 @@ class Kubelet(contextlib.AbstractContextManager):
         probe = pod["spec"]["containers"][0][kind]
         request = health_pb2.HealthCheckRequest(service=probe["grpc"]["service"])
         with grpc.insecure_channel(
-            f"{self.running[pod['spec']['hostname']][1].ip}:{probe['grpc']['port']}"
+            f"{self.running[pod['metadata']['name']][1].ip}:{probe['grpc']['port']}"
         ) as channel:
             try:
                 reply = health_pb2_grpc.HealthStub(channel).Check(
@@ -85,7 +89,7 @@ class Kubelet(contextlib.AbstractContextManager):
         return reply.status == reply.SERVING
 
     def _publish_names(self):
-        """What the cluster's DNS does for a headless Service."""
+        """What the cluster's DNS does. An ordinary Service's name leads straight to its pods."""
         lines = ["127.0.0.1 localhost"]
         for name, service in self.namespace.get("services").items():
             domain = f"{name}.{self.namespace.name}.svc.cluster.local"
@@ -93,11 +97,9 @@ class Kubelet(contextlib.AbstractContextManager):
                 is_selected = (
                     service["spec"]["selector"].items() <= pod["metadata"]["labels"].items()
                 )
-                if (
-                    is_selected
-                    and service["spec"]["clusterIP"] == "None"
-                    and pod["spec"]["subdomain"] == name
-                ):
+                if is_selected and service["spec"]["clusterIP"] != "None":
+                    lines += [f"{container.ip} {alias}" for alias in (domain, name)]
+                elif is_selected and pod["spec"]["subdomain"] == name:
                     lines += [
                         f"{container.ip} {alias}" for alias in (f"{host}.{domain}", domain, name)
                     ]

@@ -52,7 +52,7 @@ def control_plane(folder):
         eventually(lambda: subprocess.run(ready, capture_output=True).returncode == 0, 90)
         start(
             "kube-controller-manager --kubeconfig kubeconfig --secure-port 0 --leader-elect=false "
-            "--controllers statefulset,serviceaccount"
+            "--controllers statefulset,deployment,replicaset,serviceaccount"
         )
         yield
 

@@ -40,6 +40,30 @@ tls:
   # Admit only clients with a certificate from the Secret's ca.crt.
   mutual: false
 
+# One address for all shards, NAME-gateway:50151, for stock gRPC stubs and clients outside the cluster.
+gateway:
+  enabled: false
+  replicas: 2
+  # For each replica, as for a shard. It holds only the messages that are on their way.
+  memory: 1Gi
+  cpu: "1"
+  service:
+    # Or NodePort or LoadBalancer.
+    type: ClusterIP
+    annotations: {}
+    loadBalancerSourceRanges: []
+  tls:
+    # A Secret with tls.crt and tls.key, for the names that callers use. Default: tls.existingSecret.
+    # If that is set, it must have a ca.crt, with which the gateway verifies the shards.
+    existingSecret: ""
+  # With networkPolicy.enabled, who may connect to it. Default: networkPolicy.clients.
+  clients: []
+  # Those of the shards do not apply to it.
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
 networkPolicy:
   enabled: false
   # Who may connect to the daemons, and who may scrape them.
@@ -49,6 +73,7 @@ networkPolicy:
     - namespaceSelector: {}
 
 serviceMonitor:
+  # A gateway gets a PodMonitor, with the same labels.
   enabled: false
   labels: {}
 

@@ -17,6 +17,19 @@ labels:
   {{- include "replayring.labels" . | nindent 2 }}
 {{- end }}
 
+{{/* Another name keeps its pods out of all that selects the shards. */}}
+{{- define "replayring.gatewayLabels" -}}
+app.kubernetes.io/name: replayring-gateway
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "replayring.gatewayMetadata" -}}
+name: {{ include "replayring.name" . }}-gateway
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "replayring.gatewayLabels" . | nindent 2 }}
+{{- end }}
+
 {{- define "replayring.tokenSecret" -}}
 {{- .Values.tokens.existingSecret | default (include "replayring.name" .) -}}
 {{- end }}

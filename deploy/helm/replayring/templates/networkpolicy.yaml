@@ -16,6 +16,11 @@ spec:
         - podSelector:
             matchLabels:
               {{- include "replayring.labels" . | nindent 14 }}
+        {{- if (.Values.gateway).enabled }}
+        - podSelector:
+            matchLabels:
+              {{- include "replayring.gatewayLabels" . | nindent 14 }}
+        {{- end }}
     {{- with .Values.networkPolicy.scrapers }}
     - ports: [{port: 9464}]
       from:
