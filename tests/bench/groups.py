@@ -34,6 +34,7 @@ USUAL = {
     },
     "stalls": {"stalls.stalls": ()},
     "recovery": {"durability.recovery": (), "durability.small_records": ()},
+    "gateway": {"gateway.gateway": OF_SLICES},
     "scale": {"scale.scale": (), "distance.distance": ()},
 }
 # These move tens of gigabytes or start crowds of clients, so they run only when asked for.
