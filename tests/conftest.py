@@ -8,6 +8,7 @@ import pytest
 import replayring
 from tests.support.cluster import Cluster
 from tests.support.daemon import Daemon
+from tests.support.gateway import Gateway
 
 
 def pytest_addoption(parser):
@@ -74,6 +75,18 @@ def start_shards():
         def make(*arguments, start=True, **options):
             cluster = stack.enter_context(Cluster(*arguments, **options))
             return cluster.start_all() if start else cluster
+
+        yield make
+
+
+@pytest.fixture
+def start_gateway(start_shards):
+    """It asks for `start_shards` so that gateways end before their shards."""
+    with contextlib.ExitStack() as stack:
+
+        def make(*arguments, start=True, **options):
+            gateway = stack.push(Gateway(*arguments, **options))
+            return gateway.start() if start else gateway
 
         yield make
 

@@ -1,4 +1,4 @@
-"""Generators, scorers, trainers and daemons are killed at random, and no group is lost."""
+"""Generators, scorers, trainers, daemons and a gateway die at random, and no group is lost."""
 
 import collections
 import contextlib
@@ -63,9 +63,13 @@ def read_journal(path):
     return groups
 
 
-@pytest.mark.parametrize("shards", [1, 3])
-def test_every_group_reaches_the_trainer_once_it_is_scored(start_shards, tmp_path, shards):
+@pytest.mark.parametrize(("shards", "has_gateway"), [(1, False), (3, False), (3, True)])
+def test_every_group_reaches_the_trainer_once_it_is_scored(
+    start_shards, start_gateway, tmp_path, shards, has_gateway
+):
     cluster = start_shards(shards, "--checkpoint-interval", "1s", folder=tmp_path)
+    gateway = start_gateway(cluster.listed[0], listen=cluster.address(9)) if has_gateway else None
+    address = gateway.address if gateway else cluster.listed[0]
     journal, chance = tmp_path / "journal", random.Random(shards)
     journal.touch()
     queue = {"episodes": True, "end_key": "last", "fallback": "none", "lease": 0.3}
@@ -79,7 +83,7 @@ def test_every_group_reaches_the_trainer_once_it_is_scored(start_shards, tmp_pat
             before = journal.read_bytes().count(b'"acknowledged", "train"')
             eventually(lambda: journal.read_bytes().count(b'"acknowledged", "train"') > before, 60)
 
-        with contextlib.closing(Workers(cluster.listed[0], journal)) as workers:
+        with contextlib.closing(Workers(address, journal)) as workers:
             for role, names in NAMES.items():
                 for index in range(len(names)):
                     workers.start(role, index)
@@ -91,6 +95,9 @@ def test_every_group_reaches_the_trainer_once_it_is_scored(start_shards, tmp_pat
                 victims = [(r, chance.randrange(len(NAMES[r]))) for r in NAMES if r in roles]
                 for victim in victims:
                     workers.kill(*victim)
+                if gateway and (role != "daemon" or chance.random() < 0.5):
+                    gateway.kill()
+                    gateway.start()
                 if "daemon" in roles:
                     cluster.kill(shard := chance.randrange(shards))
                     cluster.start(shard)

@@ -32,20 +32,33 @@ def test_the_go_quickstart(server, client):
     )
 
 
-@pytest.fixture
-def examples(tmp_path):
+@pytest.fixture(scope="module")
+def examples(tmp_path_factory):
+    tmp_path = tmp_path_factory.mktemp("stock")
     shutil.copytree(ROOT / "proto", tmp_path / "proto")
     return shutil.copytree(ROOT / "examples", tmp_path / "examples")
 
 
-@needs("npm")
-def test_node_with_stock_stubs(server, client, examples):
+@pytest.fixture(params=["one daemon", "gateway"])
+def target(request, start_shards, start_gateway):
+    """The address for a program, and a client that looks at the daemons themselves."""
+    cluster = start_shards(1 if request.param == "one daemon" else 3)
+    address = cluster.listed[0]
+    with cluster.client() as client:
+        yield address if request.param == "one daemon" else start_gateway(address).address, client
+
+
+@pytest.fixture(scope="module")
+def node(examples):
     output_of("npm", "install", "--no-package-lock", "--no-audit", cwd=examples / "node")
-    assert (
-        numbers_in(output_of("node", "quickstart.js", server.address, cwd=examples / "node"))
-        == OBSERVATIONS
-    )
-    served = output_of("node", "rollouts.js", server.address, cwd=examples / "node").splitlines()
+    return lambda *arguments: output_of("node", *arguments, cwd=examples / "node")
+
+
+@needs("npm")
+def test_node_with_stock_stubs(target, node):
+    address, client = target
+    assert numbers_in(node("quickstart.js", address)) == OBSERVATIONS
+    served = node("rollouts.js", address).splitlines()
     assert served == ["[[5,6,7],[],[8,9]] delivery 1", "finished true"]
     rollouts = client.table("rollouts")
     records = rollouts.read("generator-0")
@@ -55,24 +68,26 @@ def test_node_with_stock_stubs(server, client, examples):
 
 
 @needs("mvn")
-def test_java_with_stock_stubs(server, client, examples):
+def test_java_with_stock_stubs(target, examples):
+    address, client = target
     command = [
         "mvn",
         "--quiet",
         "--batch-mode",
         "compile",
         "exec:java",
-        f"-Dexec.args={server.address}",
+        f"-Dexec.args={address}",
     ]
     # Debian's Maven resets the colour, even in batch mode.
     output = output_of(*command, cwd=examples / "java").replace("\x1b[0m", "")
     assert numbers_in(output) == OBSERVATIONS
+    assert client.table("quickstart").stats().fresh_served == 2
 
 
 @needs("grpcurl")
-def test_the_grpcurl_walk_through(server, client):
+def test_the_grpcurl_walk_through(target):
     script = re.search(r"```sh\n(.*?)```", (ROOT / "docs/protocol.md").read_text(), re.DOTALL)[1]
-    output = output_of("bash", "-ec", script.replace("127.0.0.1:50151", server.address))
+    output = output_of("bash", "-ec", script.replace("127.0.0.1:50151", target[0]))
     sampled = base64.b64decode(re.search(r'"data": "(.*)"', output)[1])
     assert len(sampled) == 2
     assert set(sampled) <= {1, 2, 3}
