@@ -93,7 +93,7 @@ class EpisodeMaker:
                     yield self._ended(pending, is_end)
                     pending = []
             start = 0
-            for last in np.flatnonzero(ends | jumps):
+            for last in np.flatnonzero(ends | jumps).tolist():
                 yield self._ended([*pending, _rows(columns, start, last + 1)], ends[last])
                 pending, start = [], last + 1
             if start < reply.count:

@@ -68,8 +68,10 @@ def _leaf_space(table: RemoteTable, schema: Schema, streams: Streams, keys: list
             return spaces.Discrete(count, start=min(edges))
     if dtype.kind == "f":
         return spaces.Box(-np.inf, np.inf, field.shape, dtype)
-    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return spaces.Box(low, high, field.shape, dtype)
+    if dtype.kind == "b":
+        return spaces.Box(0, 1, field.shape, dtype)
+    limits = np.iinfo(dtype.name)
+    return spaces.Box(limits.min, limits.max, field.shape, dtype)
 
 
 def _children(space: Any) -> dict[str, Any] | None:

@@ -54,10 +54,10 @@ def scatter(x: Array, y: Array) -> Markup:
     across, up = (float(x.min()), float(x.max())), (float(y.min()), float(y.max()))
 
     def to_x(values: Array) -> Array:
-        return _LEFT + 8 + (_RIGHT - _LEFT - 16) * _fraction(values, *across)
+        return np.asarray(_LEFT + 8 + (_RIGHT - _LEFT - 16) * _fraction(values, *across))
 
     def to_y(values: Array) -> Array:
-        return _BOTTOM - (_BOTTOM - _TOP) * _fraction(values, *up)
+        return np.asarray(_BOTTOM - (_BOTTOM - _TOP) * _fraction(values, *up))
 
     parts = []
     for tick, at in zip(ticks := _ticks(*up), to_y(ticks), strict=True):

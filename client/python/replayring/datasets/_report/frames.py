@@ -70,7 +70,7 @@ def read_film(
         reply.start: _picture(reply.columns([field.key])[field.key][0], field, table.info.options)
         for reply in read_keys(table, schema, [field.key], parts)
     }
-    pixels = _as_bytes(np.stack(list(images.values()))) if images else []
+    pixels = list(_as_bytes(np.stack(list(images.values())))) if images else []
     return Film(field.key, dict(zip(images, map(_data_url, pixels), strict=True)))
 
 
