@@ -10,7 +10,7 @@
 namespace replayring::client {
 
 const v1::TableOptions* FindOptions(const v1::TableInfo& info, const std::string& view) {
-  if (view == kDefaultView) return &info.options();
+  if (view.empty() || view == kDefaultView) return &info.options();
   const auto found = std::ranges::find(info.views(), view, &v1::ViewInfo::name);
   return found == info.views().end() ? nullptr : &found->options();
 }

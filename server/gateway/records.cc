@@ -69,10 +69,13 @@ Served Serve(const RelayedCall& call, const v1::InsertRequest& request, const Ro
   open.add_streams(request.stream());
   RR_ASSIGN_OR_RETURN(const size_t shard, PlaceStreams(call, open));
   RR_ASSIGN_OR_RETURN(const bool has_schema, HasSchema(call, shard, request.table()));
-  if (!has_schema) {
+  // The shard refuses these, and they must not give the table its schema.
+  const bool is_malformed =
+      !TimeoutOf(request).ok() ||
+      (request.writer_id() == 0 && (request.epoch() != 0 || request.sequence() != 0));
+  if (!has_schema && !is_malformed) {
     RR_ASSIGN_OR_RETURN(const TensorDict records, DecodeTensorDict(request.records(), data));
     RR_ASSIGN_OR_RETURN(const Schema schema, Schema::Of(records, 1));
-    // Records that are refused must not give the table its schema.
     const int64_t count = records.Leaves()[0].second.shape()[0];
     RR_RETURN_IF_ERROR(schema.Columns(records, {count}).status());
     RR_RETURN_IF_ERROR(AgreeOnSchema(call, shard, request.table(), EncodeSchema(schema)).status());
@@ -113,6 +116,8 @@ Served Serve(const RelayedCall& call, const v1::ListEpisodesRequest& request,
 Served Serve(const RelayedCall& call, const v1::UpdateRequest& request, const Rope& data) {
   RR_ASSIGN_OR_RETURN(const Tensor handles, DecodeTensor(request.handles(), data));
   RR_ASSIGN_OR_RETURN(const TensorDict patch, DecodeTensorDict(request.patch(), data));
+  if (!request.patch().non_tensors().empty())
+    return Error(Reason::kBadRequest, "a patch needs one value for each handle");
   client::UpdateOptions options{.version_key = DecodeKey(request.version_key()),
                                 .require_newer = request.require_newer()};
   RR_ASSIGN_OR_RETURN(options.mask, DecodeIfGiven(request.has_mask(), request.mask(), data));

@@ -9,7 +9,19 @@ template <typename Request>
 Served ParseAndServe(const RelayedCall& call) {
   Request request;
   RR_ASSIGN_OR_RETURN(const Rope data, Unseal(call.request, request));
-  return Serve(call, request, data);
+  Served reply = Serve(call, request, data);
+  if constexpr (requires { request.table(); }) {
+    if (!absl::IsNotFound(reply.status()) && !absl::IsInvalidArgument(reply.status())) return reply;
+    // It may have failed before a shard saw it, and a daemon would have checked the token first. A
+    // request with only a table changes nothing.
+    Request bare;
+    bare.set_table(request.table());
+    RelayedCall probe = call;
+    probe.request = Seal(bare);
+    if (Served refused = probe.Forward(0); absl::IsPermissionDenied(refused.status()))
+      return refused;
+  }
+  return reply;
 }
 
 // For the changes that are the same on every shard, and have an empty reply.
