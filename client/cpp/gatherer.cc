@@ -24,6 +24,7 @@ std::string KindOf(v1::SampleRequest request) {
   request.clear_at_least();
   request.clear_epoch();
   request.clear_priority_beta();
+  request.clear_min_version();
   return request.SerializeAsString();
 }
 

@@ -50,6 +50,11 @@ void FreshQueue::Follow(const FreshQueue& earlier) {
   }
 }
 
+void FreshQueue::CutLike(const FreshQueue& other) {
+  for (size_t slot = 0; slot < std::min(streams_.size(), other.streams_.size()); ++slot)
+    streams_[slot].unfinished.start = other.streams_[slot].unfinished.start;
+}
+
 void FreshQueue::EvictBefore(size_t slot, int64_t position) {
   streams_[slot].oldest = position;
   dropped_ += windows_.DropBefore(slot, position);

@@ -46,6 +46,8 @@ class FreshQueue {
   void NoteServed(size_t slot, int64_t position);
   // For a queue that takes the place of one with other windows: leaves out what that has served.
   void Follow(const FreshQueue& earlier);
+  // Starts each stream's next window where a queue of the same length and records does.
+  void CutLike(const FreshQueue& other);
 
   // Appends up to `count` windows to `slices`, and what PutBack needs of them to `taken`.
   void Take(int64_t count, std::vector<Slice>& slices, Runs& taken);

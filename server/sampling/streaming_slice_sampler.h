@@ -63,6 +63,7 @@ class StreamingSliceSampler {
   void ContinueEpochs(const StreamingSliceSampler& earlier);
 
   const FreshQueue& fresh() const { return fresh_; }
+  void CutLike(const StreamingSliceSampler& other) { fresh_.CutLike(other.fresh_); }
   double fallback_weight() const;
   bool has_fallback() const { return fallback_weight() > 0; }
   size_t index_bytes() const;

@@ -22,24 +22,41 @@ Reply DescribeInReply(Table& table, uint64_t event) {
   return {Seal(response), event};
 }
 
+// A change to such a table needs a checkpoint. Recovery cuts the units of a view that only the log
+// has from the oldest record that is left, and they might then not be those that were acknowledged.
+bool HasUnitsInQueues(Table& table) {
+  const auto definition = table.definition();
+  return std::ranges::any_of(definition->saved.views(), &disk::Definition::View::is_queue) &&
+         table.Stats().size() > 0;
+}
+
 template <typename Response>
 WaitingCall CallToChange(const CallContext& context, const std::shared_ptr<Table>& table,
                          TableChange::Request request) {
   // The change may still need the table while it is destroyed.
   const std::shared_ptr<TableChange> change(new TableChange(*table, std::move(request)),
                                             [table](const TableChange* ended) { delete ended; });
-  auto attempt = [table, change, persistence = context.daemon.persistence,
-                  defined = table->defined()](const Caller& caller) -> Attempt<Reply> {
-    RR_ASSIGN_OR_WAIT(const uint64_t event, change->Run(caller));
-    // Recovery cuts the units of a view that only the log has from the oldest record that is left,
-    // and they might then not be those that were acknowledged.
-    const auto definition = table->definition();
-    if (persistence != nullptr && event > defined && table->Stats().size() > 0 &&
-        std::ranges::any_of(definition->saved.views(), &disk::Definition::View::is_queue))
-      persistence->RequestCheckpoint();
-    return DescribeInReply<Response>(*table, event);
+  Persistence* const persistence = context.daemon.persistence;
+  auto attempt = [table, change, persistence, defined = table->defined(),
+                  event = std::optional<uint64_t>(),
+                  checkpoint = uint64_t{0}](const Caller& caller) mutable -> Attempt<Reply> {
+    if (!event) {
+      RR_ASSIGN_OR_WAIT(event, change->Run(caller));
+      if (persistence != nullptr && *event > defined && HasUnitsInQueues(*table))
+        checkpoint = persistence->RequestCheckpoint();
+    }
+    if (checkpoint != 0) {
+      // If it fails, the log still has the change.
+      Attempt<Done> saved = persistence->AwaitCheckpoint(checkpoint, caller);
+      if (saved.waiting() != nullptr) return std::move(saved).unfinished();
+    }
+    return DescribeInReply<Response>(*table, *event);
   };
-  return {std::move(attempt), std::bind_front(&Table::Unpark, table)};
+  auto unpark = [table, persistence](const Waiter& waiter) {
+    table->Unpark(waiter);
+    if (persistence != nullptr) persistence->Unpark(waiter);
+  };
+  return {std::move(attempt), std::move(unpark)};
 }
 
 }  // namespace

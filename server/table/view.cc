@@ -80,6 +80,7 @@ void View::Redefine(std::shared_ptr<const ViewDefinition> next, OldIndexes& old)
   }
   if (queue_ && !CutAlike(*definition_, *next)) queue_->units.ForgetUnits();
   definition_ = std::move(next);
+  has_new_queue_ = definition_->is_queue && queue_ == nullptr;
   if (definition_->is_queue != (queue_ != nullptr))
     queue_ = definition_->is_queue ? std::make_unique<Queue>(environment_.entropy()) : nullptr;
   if (options().has_lease()) queue_->lease_micros = std::llround(options().lease() * 1e6);
@@ -111,6 +112,9 @@ void View::Clear(OldIndexes& old) {
 }
 
 void View::Follow(View* before) {
+  // From now on it cuts for itself, and must go on where the units that it was given end.
+  if (before == nullptr && before_ != nullptr && CutsUnits())
+    index_.sampler().CutLike(before_->sampler());
   before_ = before;
   if (queue_) queue_->units.Follow(before != nullptr ? &before->queue_->units : nullptr);
 }
@@ -127,7 +131,7 @@ void View::FillQueue() {
     // before it kept track of them.
     const bool is_passed_on =
         before_ != nullptr &&
-        (before_->queue_->units.Overlaps(unit) ||
+        (!before_->has_new_queue_ || before_->queue_->units.Overlaps(unit) ||
          unit.records.stop > before_->sampler().fresh().FirstUnserved(unit.slot));
     if (!is_passed_on) queue_->units.Add(unit, rank);
   });

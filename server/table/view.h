@@ -130,6 +130,8 @@ class View final : public RecordObserver {
   ViewIndex index_;
   std::optional<ViewIndex> next_;
   std::unique_ptr<Queue> queue_;
+  // It became a queue with the table's last change.
+  bool has_new_queue_ = false;
   View* before_ = nullptr;
   uint64_t gaps_ = 0;
   Pacer pacer_;

@@ -116,6 +116,16 @@ def test_stale_units_are_dropped_and_counted(worker):
         worker.sample(slices=1, min_version=2)
 
 
+def test_units_without_a_lease_outlast_a_sample_that_times_out(peer, start_shards):
+    cluster = start_shards(3)
+    options = {"slice_len": 1, "fallback": "none", "version_key": "value"}
+    write(cluster.client().create_table("t", stream_capacity=9, **options), steps(4))
+    peer.connect(cluster.listed[0])
+    with fails("Timeout"):
+        peer.sample(slices=4, min_version=1.5, timeout=0.1)
+    assert peer.sample(slices=2, min_version=2).values == [2, 3]
+
+
 def test_a_write_larger_than_the_table_waits_for_a_blocking_view(peer, table):
     peer.connect(table.client.address)
     peer.create_view(view="slow", options=QUEUE | {"slice_len": 50, "when_full": "block"})

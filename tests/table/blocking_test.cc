@@ -95,6 +95,36 @@ TEST(Followers, ThatComeLateGetWhatIsFinishedAndAwaitTheRest) {
               testing::ElementsAre(3));
 }
 
+TEST(Followers, KeepTheWindowsOfTheViewBeforeThemWhenTheyStopFollowing) {
+  constexpr char kWindows[] = " slice_len: 4 fallback: FALLBACK_NONE ";
+  for (const int before_leaving : {3, 4, 5}) {
+    TestTable table(absl::StrCat("stream_capacity: 10 version_key { path: 'id' }", kWindows));
+    Ok(table.Write("a", Steps(12)));
+    Ok(Change(*table, Making("f", absl::StrCat(kWindows, "after: 'default'"))));
+    Ok(table.Sample({2}));
+    const auto starts = [&](int64_t count) {
+      return Ok(table.Sample({.slices = count, .view = "f"})).slices.starts();
+    };
+    EXPECT_THAT(starts(2), testing::ElementsAre(4, 8));
+    Ok(table.Write("a", Steps(before_leaving, 12)));
+    Ok(Change(*table, Altering("f", "", {"after"})));
+    Ok(table.Write("a", Steps(8 - before_leaving, 12 + before_leaving)));
+    EXPECT_THAT(starts(2), testing::ElementsAre(12, 16));
+    EXPECT_EQ(table->Stats().views(0).fresh_queued(), 0);
+  }
+}
+
+TEST(Followers, GetNoImportedRecords) {
+  TestTable table(absl::StrCat("stream_capacity: 20 lease: 1", kEpisodeQueue));
+  Chunk old = table.MakeChunk(Episodes({2, 2}), {{0, 4}});
+  old.imported = true;
+  Ok(table.Write(table.Reopen("a"), std::move(old)));
+  Ok(table.Write("a", Episodes({3}, 4)));
+  Ok(Change(*table, Making("f", absl::StrCat(kEpisodeQueue, "after: 'default'"))));
+  EXPECT_EQ(table->Stats().views(0).fresh_queued(), 0);
+  EXPECT_EQ(table->Stats().views(0).queue().awaited(), 1);
+}
+
 TEST(Leases, AreBounded) {
   TestTable table("stream_capacity: 70000 slice_len: 1 fallback: FALLBACK_NONE lease: 1");
   Ok(table.Write("a", Steps(kMaxLeases + 1)));
