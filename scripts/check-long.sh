@@ -24,7 +24,8 @@ check_soak() {
 
 check_pipeline() {
   build_daemon
-  REPLAYRING_LONG_TESTS=1 python -m pytest -rP tests/e2e/test_killed_pipeline.py --timeout 1800
+  REPLAYRING_LONG_TESTS=1 python -m pytest -rP tests/e2e/test_killed_pipeline.py tests/gateway \
+    --timeout 1800
 }
 
 check_tsan() {

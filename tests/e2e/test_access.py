@@ -1,5 +1,6 @@
 """Tokens, roles and TLS. The command line stands for the C++ client."""
 
+import functools
 import logging
 import pickle
 import subprocess
@@ -55,13 +56,13 @@ def works(address, **options):
         return False
 
 
-def code_of(channel, method, token, table):
+def code_of(channel, method, token, table, headers=()):
     request = method.input_type._concrete_class()
     target = request.open if method.name == "Write" else request
     if hasattr(target, "table"):
         target.table = table
     path = f"/replayring.v1.ReplayService/{method.name}"
-    metadata = [("authorization", f"Bearer {token}")] if token else []
+    metadata = [*headers, ("authorization", f"Bearer {token}")] if token else headers
     try:
         list(channel.stream_stream(path)(iter([request.SerializeToString()]), 20, metadata))
     except grpc.RpcError as error:
@@ -74,22 +75,31 @@ def accepts(address, token):
         return code_of(channel, METHODS[0], token, "t") != "UNAUTHENTICATED"
 
 
-def test_every_rpc_has_a_rule_and_follows_it(guarded):
+@pytest.fixture(params=["daemon", "gateway", "shard behind a gateway"])
+def guarded_channel(request, token_file, start_shards, start_gateway):
+    if request.param == "daemon":
+        address = request.getfixturevalue("guarded").address
+    else:
+        address = start_gateway(start_shards(3, "--token-file", str(token_file)).listed[0]).address
+    with grpc.insecure_channel(address) as channel:
+        yield channel, [("replayring-shard", "1/3")] if "shard" in request.param else []
+
+
+def test_every_rpc_has_a_rule_and_follows_it(guarded_channel):
     assert {method.name for method in METHODS} == RULES.keys()
-    with grpc.insecure_channel(guarded.address) as channel:
-        for method in METHODS:
-            for token in (None, "wrong", "secret-admin2", "secret-admi"):
-                assert code_of(channel, method, token, "t") == "UNAUTHENTICATED", method.name
-            for role in ROLES:
-                is_denied = code_of(channel, method, f"secret-{role}", "t") == "PERMISSION_DENIED"
-                assert is_denied == (ROLES.index(role) < ROLES.index(RULES[method.name])), (
-                    method.name
-                )
-            affects_all = method.name in ("Checkpoint", "DrainShard")
-            names_table = method.name == "Write" or "table" in method.input_type.fields_by_name
-            for table, denied in (("my other", affects_all), ("t", affects_all or names_table)):
-                code = code_of(channel, method, "secret-limited", table)
-                assert (code == "PERMISSION_DENIED") == denied, (method.name, table)
+    channel, headers = guarded_channel
+    for method in METHODS:
+        code = functools.partial(code_of, channel, method, headers=headers)
+        for token in (None, "wrong", "secret-admin2", "secret-admi"):
+            assert code(token, "t") == "UNAUTHENTICATED", method.name
+        for role in ROLES:
+            is_denied = code(f"secret-{role}", "t") == "PERMISSION_DENIED"
+            assert is_denied == (ROLES.index(role) < ROLES.index(RULES[method.name])), method.name
+        affects_all = method.name in ("Checkpoint", "DrainShard")
+        names_table = method.name == "Write" or "table" in method.input_type.fields_by_name
+        for table, denied in (("my other", affects_all), ("t", affects_all or names_table)):
+            is_denied = code("secret-limited", table) == "PERMISSION_DENIED"
+            assert is_denied == denied, (method.name, table)
 
 
 def test_a_learner_may_alter_but_only_an_admin_may_evict(guarded):

@@ -44,7 +44,7 @@ tls:
 gateway:
   enabled: false
   replicas: 2
-  # For each replica, as for a shard. It holds only the messages that are on their way.
+  # For each replica, as for a shard. Leave room for a batch for each learner: the limit refuses none.
   memory: 1Gi
   cpu: "1"
   service:
