@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/strip.h"
+#include "common/base/units.h"
 #include "common/wire/grpc_bytes.h"
 #include "server/gateway/sessions.h"
 #include "server/gateway/whole_table.h"
@@ -117,14 +118,18 @@ class Gateway::Calls final : public Relay {
  private:
   using Work = std::function<absl::Status(const RelayedCall&)>;
 
-  absl::Status Admit(const GrpcCall& call) const {
+  absl::Status Admit(absl::string_view method, const GrpcCall& call) const {
     const Daemon& daemon = call.transport().daemon;
     call.transport().quota.Adjust();
     RR_RETURN_IF_ERROR(daemon.catalog.status());
     if (running_ >= kMaxCalls)
       return Error(Reason::kNoRoom, "the gateway has ", kMaxCalls,
                    " calls, which is its limit; run more gateways");
-    return WithContext(daemon.environment.pool.budget().ReserveReply(0).status(), "in the gateway");
+    // A reply that a shard has sent cannot be refused, since its windows would be lost.
+    const MemoryBudget& budget = daemon.environment.pool.budget();
+    if (budget.used() <= budget.limit() || method == "Renew") return absl::OkStatus();
+    return Error(Reason::kNoRoom, "the messages that the gateway holds fill its --memory-limit of ",
+                 FormatBytes(budget.limit()));
   }
 
   absl::Status Run(const char* method, const Rope& request, const GrpcCall& call,
@@ -140,7 +145,7 @@ class Gateway::Calls final : public Relay {
   template <typename AnyReactor>
   void Start(const char* method, Rope request, const GrpcCall& call, AnyReactor& reactor,
              Work work) {
-    if (const absl::Status status = Admit(call); !status.ok())
+    if (const absl::Status status = Admit(method, call); !status.ok())
       return reactor.Finish(call.Conclude(status));
     ++running_;
     workers_.Run(

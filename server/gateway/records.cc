@@ -6,6 +6,7 @@
 #include "common/wire/codec.h"
 #include "server/gateway/placing.h"
 #include "server/gateway/whole_table.h"
+#include "server/records/patch.h"
 
 namespace replayring::gateway {
 namespace {
@@ -116,6 +117,12 @@ Served Serve(const RelayedCall& call, const v1::ListEpisodesRequest& request,
 Served Serve(const RelayedCall& call, const v1::UpdateRequest& request, const Rope& data) {
   RR_ASSIGN_OR_RETURN(const Tensor handles, DecodeTensor(request.handles(), data));
   RR_ASSIGN_OR_RETURN(const TensorDict patch, DecodeTensorDict(request.patch(), data));
+  RR_RETURN_IF_ERROR(ReadHandles(handles).status());
+  for (const auto& [key, leaf] : patch.Leaves()) {
+    if (StartsWith(leaf.shape(), {handles.shape()[0]})) continue;
+    return Error(Reason::kSchemaMismatch, "key ", KeyName(key), " has the shape ",
+                 ShapeName(leaf.shape()), ", but there are ", handles.shape()[0], " handles");
+  }
   if (!request.patch().non_tensors().empty())
     return Error(Reason::kBadRequest, "a patch needs one value for each handle");
   client::UpdateOptions options{.version_key = DecodeKey(request.version_key()),

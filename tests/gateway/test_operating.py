@@ -12,6 +12,7 @@ from tests.gateway.tables import QUEUE, create, records, refused, sample, values
 from tests.support.certificates import Authority
 from tests.support.monitoring import figures, is_serving
 from tests.support.processes import DAEMON, announced, cli, eventually, replace_file, resident_bytes
+from tests.support.proxy import Proxy
 from tests.support.records import steps, stored, write
 from tests.support.stub import Data, Refusal
 from tests.support.views import SPREAD
@@ -131,6 +132,24 @@ def test_waiting_writes_cannot_fill_its_memory(start_shards, start_gateway, conn
     assert set(codes) <= {"RESOURCE_EXHAUSTED", "DEADLINE_EXCEEDED"}
     assert resident_bytes(gateway.process.pid, "VmHWM") < before + (128 << 20)
     assert len(sample(connect(gateway.address), 1).data) >= 8 << 20
+
+
+def test_a_batch_past_its_memory_limit_is_served_and_keeps_new_calls_out(
+    start_shards, start_gateway, connect
+):
+    gateway = start_gateway(start_shards(3).listed[0], "--memory-limit", "64MiB")
+    stub = connect(gateway.address)
+    create(stub)
+    for stream in SPREAD:
+        stub.insert(stream, {"value": np.zeros((1, 1 << 20), np.uint8)})
+    with Proxy(gateway.address) as link:
+        slow = connect(link.address)
+        slow.ListTables()
+        with link.holding_replies():
+            batch = slow.start("Sample", table="t", slices=100)
+            eventually(lambda: is_refused(stub.ListTables, "NO_ROOM"))
+        assert len(batch.result().data) >= 100 << 20
+    eventually(lambda: not is_refused(stub.ListTables, "NO_ROOM"))
 
 
 def test_many_tokens_keep_their_own_rights(start_shards, start_gateway, connect, tmp_path):

@@ -139,6 +139,8 @@ REFUSED = [
     ("Update", ABSENT | {"handles": HANDLE, "patch": {"value": np.zeros(1, int)}}),
     ("Update", {"handles": HANDLE, "patch": {"absent": np.zeros(1, int)}}),
     ("Update", {"handles": NO_HANDLES, "patch": {"absent": np.zeros(0, int)}}),
+    ("Update", {"handles": HANDLE, "patch": {"value": np.zeros(2, int)}}),
+    ("Update", {"handles": HANDLE.ravel(), "patch": {"value": np.zeros(1, int)}}),
     ("Update", T),
     ("UpdatePriorities", {"handles": HANDLE, "priorities": np.ones(1)}),
     ("UpdatePriorities", T),
