@@ -113,8 +113,8 @@ bool AreValidQueueUnits(const Numbers& numbers, Range held, const v1::TableOptio
     const int64_t length = numbers[i + 1];
     const int64_t state = numbers[i + 4];
     if (start < held.start || length < 1 || length > held.stop - start ||
-        (!options.episodes() && length != options.slice_len()) ||
-        !AreCounts(numbers[i + 3], state) || state > disk::UnitState_MAX)
+        (!options.episodes() && length != options.slice_len()) || !AreCounts(numbers[i + 3]) ||
+        state <= disk::UNIT_STATE_UNSPECIFIED || state > disk::UnitState_MAX)
       return false;
   }
   std::ranges::sort(starts);

@@ -195,7 +195,7 @@ class QueueRun {
       std::vector<int64_t> expected(disk::UnitState_ARRAYSIZE);
       for (int state = 0; state < disk::UnitState_ARRAYSIZE; ++state)
         expected[state] = model.Count(view, static_cast<disk::UnitState>(state));
-      ASSERT_THAT(expected, testing::ElementsAre(queue.awaited(), stats.fresh_queued(),
+      ASSERT_THAT(expected, testing::ElementsAre(0, queue.awaited(), stats.fresh_queued(),
                                                  queue.leased(), queue.finished(), queue.given_up(),
                                                  queue.stale_dropped(), stats.fresh_dropped()))
           << kQueueNames[view];
@@ -216,7 +216,7 @@ TEST(Queues, MatchTheModel) {
     }
     for (const QueueModel::Unit& unit : run.model.units()) ++seen[unit.states[1]];
   }
-  EXPECT_THAT(seen, testing::Each(testing::Gt(0)));
+  EXPECT_THAT(std::vector(seen.begin() + 1, seen.end()), testing::Each(testing::Gt(0)));
 }
 
 // Returns the values of each unit that the view serves, and acknowledges it.
