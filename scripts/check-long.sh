@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # ./run check-long [PART...]
 
-: "${cache:?is set by setup.sh}"
+: "${cache:?is set by setup.sh}" "${conda_build_packages:?is set by packages.sh}"
 use_python test
 use_test_tools
 
@@ -72,21 +72,20 @@ check_decoders() {
   wait $!
 }
 
-check_current_grpc() {
-  local prefix=$cache/current-grpc
-  [[ -d $prefix/lib/cmake/grpc ]] ||
-    micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge \
-      gxx pkg-config libgrpc libprotobuf cli11 spdlog xxhash openssl yaml-cpp nlohmann_json \
-      prometheus-cpp zlib lz4-c zstd gtest gmock
-  PATH=$prefix/bin:$PATH cmake --preset release -B build/current --log-level=WARNING \
-    -DCMAKE_PREFIX_PATH="$prefix" -DCMAKE_BUILD_RPATH="$prefix/lib" -DREPLAYRING_BUILD_TESTS=ON \
-    -DREPLAYRING_UNITY_BUILD=OFF
+check_current_grpc() (
+  use_conda_libraries "${conda_build_packages[@]%%=*}"
+  configure "$PWD/build/current" release ON -DREPLAYRING_UNITY_BUILD=OFF
   ninja -C build/current -j "$(nproc)"
   ctest --test-dir build/current --output-on-failure
   test_programs_in build/current
-}
+)
 
-(($# > 0)) || set -- seeded grpc_only tsan asan fuzz decoders soak pipeline current_grpc
+check_wheel() (
+  use_conda_libraries "${conda_build_packages[@]}"
+  python -m pytest tests/interop/test_packages.py -k platform_wheel
+)
+
+(($# > 0)) || set -- seeded grpc_only tsan asan fuzz decoders soak pipeline current_grpc wheel
 for part in "$@"; do
   "check_$part"
 done

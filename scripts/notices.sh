@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The licence notices of the code that the daemon is built with, from Debian's copyright files.
+# The licence notices of the code that the daemon is built with, from its packages.
 
 # Prints the system's headers and static libraries that went into the daemon of a build folder.
 files_compiled_in() {
@@ -23,7 +23,7 @@ packages_built_with() {
 
 heading() { printf '\n======== %s ========\n\n' "$*"; }
 
-# Arguments: a build folder, and the file to write.
+# From Debian's copyright files. Arguments: a build folder, and the file to write.
 write_notices() {
   local packages package notice digest licence
   local -A first_with
@@ -48,4 +48,12 @@ write_notices() {
       if [[ -L $licence ]]; then echo "See $(readlink "$licence")."; else cat "$licence"; fi
     done
   } >"$2"
+}
+
+# The same from conda-forge's packages. Of what the daemon loads, only glibc is the system's.
+write_conda_notices() {
+  {
+    files_compiled_in "$1" &&
+      ldd "$1/bin/replayring" | sed -n 's|.* => \(/.*\) (0x.*|\1|p' | grep -F "${libraries:?}/"
+  } | python scripts/conda_notices.py "$libraries" >"$2"
 }

@@ -6,10 +6,6 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/replayring
 export CCACHE_DIR=${CCACHE_DIR:-$cache/ccache}
 export REPLAYRING_DAEMON=$root/build/bin/replayring
 
-build_packages=(g++ cmake ninja-build ccache pkg-config libgrpc++-dev libprotobuf-dev
-  protobuf-compiler protobuf-compiler-grpc libabsl-dev libcli11-dev libspdlog-dev libxxhash-dev
-  libssl-dev libyaml-cpp-dev nlohmann-json3-dev prometheus-cpp-dev zlib1g-dev liblz4-dev libzstd-dev)
-
 say() { echo "run: $*" >&2; }
 
 # Runs the rest of the arguments while no other ./run does so under the same lock file.
@@ -23,46 +19,31 @@ exclusively() {
   ) 9>"$lock" >&2
 }
 
-as_root() {
-  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
-}
+# shellcheck source=scripts/packages.sh
+source "$root/scripts/packages.sh"
 
-update_packages() { as_root apt-get update -qq >&2; }
-
-need_packages() {
-  local package missing=()
-  if ! command -v dpkg-query >/dev/null; then
-    say "this is not Debian or Ubuntu, so install your system's equivalents of: $*"
-    return
-  fi
-  for package in "$@"; do
-    [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
-      missing+=("$package")
-  done
-  ((${#missing[@]} > 0)) || return 0
-  say "installing with apt-get, as root: ${missing[*]}"
-  update_packages
-  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
-    -o DPkg::Lock::Timeout=300 "${missing[@]}" >/dev/null
-}
-
-# Arguments: a preset's name, its folder, and whether to turn the tests on.
+# Arguments: a folder, a preset's name, whether to turn the tests on, and more flags for CMake.
 configure() {
-  local preset=$1 folder=$2 tests=$3 flags=()
+  local folder=$1 preset=$2 tests=$3 flags=("${@:4}")
+  # CMake remembers the compiler and the libraries that it found.
+  if [[ $(libraries_of "$folder") != "$libraries" ]]; then
+    rm -rf "$folder"/{CMakeCache.txt,CMakeFiles,build.ninja,generated}
+    mkdir -p "$folder"
+    echo "$libraries" >"$folder/.libraries"
+  fi
   if [[ $tests == ON ]] && ! grep -qs '^REPLAYRING_BUILD_TESTS:BOOL=ON' "$folder/CMakeCache.txt"; then
-    flags=(-DREPLAYRING_BUILD_TESTS=ON)
+    flags+=(-DREPLAYRING_BUILD_TESTS=ON)
   fi
   if [[ ! -f $folder/build.ninja || ${#flags[@]} -gt 0 ]]; then
-    (cd "$root" && cmake --preset "$preset" --log-level=WARNING "${flags[@]}" >/dev/null)
+    (cd "$root" && cmake --preset "$preset" -B "$folder" --log-level=WARNING "${flags[@]}" >/dev/null)
   fi
 }
 
-# Arguments: a preset's name, whether to turn the tests on, and targets.
+# Arguments: a folder, a preset's name, whether to turn the tests on, and targets.
 compile() {
-  local preset=$1 tests=$2 folder=$root/build
-  shift 2
-  [[ $preset == release ]] || folder+=/$preset
-  configure "$preset" "$folder" "$tests"
+  local folder=$1
+  configure "$1" "$2" "$3"
+  shift 3
   if ! ninja -C "$folder" -n "$@" | grep -q 'no work to do'; then
     say "building; the first time takes a few minutes"
     ninja -C "$folder" -j "$(nproc)" "$@"
@@ -70,29 +51,39 @@ compile() {
 }
 
 build_daemon() {
-  need_packages "${build_packages[@]}"
-  exclusively "$root/build/.lock" compile release OFF replayring
+  use_libraries OFF
+  exclusively "$root/build/.lock" compile "$root/build" release OFF replayring
 }
 
 # Builds a preset with its tests: all of it, or the targets that follow its name.
 build_preset() {
-  local preset=$1
+  local preset=$1 folder=$root/build
   shift
-  need_packages "${build_packages[@]}" libgtest-dev libgmock-dev
-  [[ $preset == release ]] || need_packages clang-19 libclang-rt-19-dev llvm-19
-  exclusively "$root/build/.lock" compile "$preset" ON "$@"
+  use_libraries ON
+  if [[ $preset != release ]]; then
+    need_packages clang-19 libclang-rt-19-dev llvm-19
+    folder+=/$preset
+  fi
+  exclusively "$root/build/.lock" compile "$folder" "$preset" ON "$@"
 }
 
 install_uv() {
   [[ -x $cache/uv/bin/uv ]] && return
-  python3 -c 'import ensurepip' 2>/dev/null || need_packages python3 python3-venv
+  local python=python3
+  if ! python3 -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+    if apt_can_serve; then
+      need_packages python3 python3-venv
+    else
+      python=$(conda_environment python=3.11)/bin/python || return
+    fi
+  fi
   say "installing uv into $cache"
-  python3 -m venv --clear "$cache/uv"
+  "$python" -m venv --clear "$cache/uv"
   "$cache/uv/bin/pip" install --quiet --disable-pip-version-check 'uv==0.13.15'
 }
 
 use_uv() {
-  exclusively "$cache/uv.lock" install_uv
+  exclusively "$cache/uv.lock" install_uv || return
   export PATH=$PATH:$cache/uv/bin
   # uv does not read pip's configuration, which may name a mirror.
   local index
@@ -103,7 +94,7 @@ use_uv() {
 create_environment() {
   local folder=$1 requirements=$2 uv=$cache/uv/bin/uv
   [[ -f $folder/.complete ]] && return
-  use_uv
+  use_uv || return
   say "installing ${requirements#"$root"/} into $folder"
   "$uv" venv --quiet --clear --python "$cache/uv/bin/python" "$folder" &&
     "$uv" pip install --quiet --compile-bytecode --python "$folder/bin/python" \

@@ -7,7 +7,7 @@ export PATH=$cache/go/bin:$PATH:$cache/tools
 # Any Go can download a newer one, as a module.
 install_go() {
   local release=go1.26.8 folder
-  command -v go >/dev/null || need_packages golang-go
+  need_program go golang-go go-nocgo || return
   say "installing $release into $cache/go"
   folder=$(cd / && go mod download -json "golang.org/toolchain@v0.0.1-$release.linux-$(go env GOARCH)" |
     sed -n 's/.*"Dir": "\(.*\)",/\1/p')
@@ -24,12 +24,9 @@ use_go() { has_go || { exclusively "$cache/tools.lock" install_go && hash -r && 
 # Prints the path of a program from scripts/tools/go.mod, once it is built.
 go_tool() { go -C "$root/scripts/tools" tool -n "$1"; }
 
-use_node() { command -v npm >/dev/null || need_packages nodejs npm; }
+use_node() { need_program npm "nodejs npm" nodejs; }
 
-use_java() {
-  command -v javac >/dev/null || need_packages default-jdk-headless
-  command -v mvn >/dev/null || need_packages maven
-}
+use_java() { need_program javac default-jdk-headless "openjdk=17 maven" && need_program mvn maven maven; }
 
 use_buf() {
   local release=1.76.0
@@ -54,9 +51,14 @@ unpack_promtool() {
 # Puts the programs that the tests run on the path. Tests skip a group whose program is missing, and
 # under CI that is a failure.
 use_test_tools() {
-  need_packages iproute2 git dpkg-dev file
   use_uv
-  command -v promtool >/dev/null || exclusively "$cache/tools.lock" unpack_promtool
+  if apt_can_serve; then
+    need_packages iproute2 git dpkg-dev file
+    command -v promtool >/dev/null || exclusively "$cache/tools.lock" unpack_promtool
+  else
+    need_program promtool prometheus prometheus || say "there is no promtool: its tests are left out"
+    need_program python3.10 python3.10 python=3.10 || say "uv will download the oldest Python to test"
+  fi
   use_node || say "there is no Node.js: its tests are left out"
   use_java || say "there is no Java: its tests are left out"
   if use_go; then

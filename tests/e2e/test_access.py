@@ -15,6 +15,7 @@ from replayring._transport.connection import Connection
 from replayring.v1 import service_pb2 as pb
 from tests.support.certificates import Authority
 from tests.support.cluster import names_on
+from tests.support.own_network import IN_OWN_NETWORK
 from tests.support.processes import DAEMON, announced, cli, eventually, output_of, replace_file
 from tests.support.records import step, steps, stored, write
 
@@ -252,7 +253,7 @@ def test_a_listener_beyond_loopback_needs_authentication(flag, token_file, tmp_p
 
     def starts(*flags):
         # In a network of its own, which nothing can reach.
-        command = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "-", DAEMON]
+        command = [*IN_OWN_NETWORK, DAEMON]
         command += ["serve", "--stop-with-stdin", flag, "0.0.0.0:0", *flags]
         result = subprocess.run(command, input="", capture_output=True, text=True)
         assert ("on 0.0.0.0:" in result.stdout) != ("--allow-insecure" in result.stderr), result

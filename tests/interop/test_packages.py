@@ -1,5 +1,6 @@
 """Each package, installed outside the checkout, runs the main job there."""
 
+import json
 import os
 import re
 import shutil
@@ -13,12 +14,15 @@ import pytest
 import tomllib
 
 import replayring
-from tests.support.processes import DAEMON, ROOT, output_of
+from tests.support.processes import BIN, ROOT, output_of
 
 pytestmark = pytest.mark.timeout(1200)
 OUTSIDE = {"PYTHONPATH": None, "REPLAYRING_DAEMON": None}
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 UNIT = Path("lib/systemd/system/replayring.service")
+# `./run` sets both. `./run check-long wheel` asks for conda-forge's on any system.
+LIBRARIES = os.environ.get("REPLAYRING_LIBRARIES", "system")
+CONDA = Path(os.environ["CMAKE_PREFIX_PATH"]) if LIBRARIES == "conda" else None
 MAIN_JOB = """
 import numpy as np, replayring
 assert "site-packages" in replayring.__file__
@@ -44,13 +48,15 @@ print("done")
 @pytest.fixture(scope="module")
 def packages(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")
-    output_of("./run", "package", "all", folder)
+    output_of("./run", "package", "all", folder, env={"REPLAYRING_LIBRARIES": LIBRARIES})
     return lambda pattern: next(folder.glob(pattern))
 
 
 @pytest.fixture
 def deb_root(packages, tmp_path):
     """A throw-away root, into which dpkg has installed the .deb."""
+    if CONDA:
+        pytest.skip("a .deb is built only from the system's libraries")
     root = tmp_path / "root"
     (root / "var/lib/dpkg").mkdir(parents=True)
     # Its dependencies and the shell of its scripts are those of this machine, and not in that root.
@@ -99,21 +105,27 @@ def test_the_platform_wheel_needs_no_system_package_and_works_with_the_newest(pa
     assert (package / "py.typed").exists()
     linked = re.findall(r"(\S+)\.so\S* => (\S+)", output_of("ldd", package / "bin/replayring"))
     of_the_system = {name for name, path in linked if not path.startswith(str(tmp_path))}
-    assert of_the_system <= {
-        "libc",
-        "libm",
-        "libgcc_s",
-        "libstdc++",
-        "libz",
-        "libatomic",
-        "libresolv",
-    }
-    glibc = re.search(r"manylinux_(\d+)_(\d+)", wheel.name).expand(r"glibc \1.\2")
-    assert glibc in (ROOT / "README.md").read_text()
+    of_glibc = {"libc", "libm", "libdl", "libpthread", "libresolv", "librt"}
+    of_gcc = {"libgcc_s"} if CONDA else {"libgcc_s", "libstdc++", "libatomic"}
+    assert of_the_system <= of_glibc | of_gcc | {"libz"}
+    if CONDA:
+        check_on_the_oldest_glibc(wheel, package)
+
+
+def check_on_the_oldest_glibc(wheel, package):
+    assert "-manylinux_2_28_" in wheel.name
+    assert "glibc 2.28" in (ROOT / "README.md").read_text()
+    (glibc,) = CONDA.glob("*/sysroot/lib64")
+    # The system's libz and libgcc_s may need its own glibc.
+    loader = [glibc / "ld-2.28.so", "--library-path", f"{glibc}:{CONDA}/lib"]
+    serve = [package / "bin/replayring", "serve", "--stop-with-stdin", "--listen", "127.0.0.1:0"]
+    assert b"listening on" in subprocess.check_output([*loader, *serve], input=b"", env={})
+    with zipfile.ZipFile(wheel) as files:
+        assert [name for name in files.namelist() if bytes(CONDA) in files.read(name)] == []
 
 
 def test_the_pure_wheel_works_with_the_oldest_and_with_the_daemon_of_the_deb(
-    packages, deb_root, tmp_path
+    packages, tmp_path, request
 ):
     declared = [
         *PROJECT["project"]["dependencies"],
@@ -127,7 +139,7 @@ def test_the_pure_wheel_works_with_the_oldest_and_with_the_daemon_of_the_deb(
         )
         assert "install the platform wheel or the .deb" in result.stderr
 
-    run_main_job(programs, deb_root / "usr/bin")
+    run_main_job(programs, BIN if CONDA else request.getfixturevalue("deb_root") / "usr/bin")
 
 
 @pytest.mark.parametrize("with_examples", [False, True])
@@ -162,34 +174,57 @@ def test_the_unit_serves_its_configuration_and_the_examples_in_it(deb_root, with
     assert daemon.returncode == 0
 
 
-def lacking(notices, files):
-    """The Debian packages that own some files, and whose copyright file is not in the notices."""
-    owners = output_of("dpkg-query", "--search", *files).splitlines()
-    return {
-        package
-        for package in {line.split(":")[0] for line in owners}
-        if Path("/usr/share/doc", package, "copyright").read_text() not in notices
-    }
+def licences_of(library_or_header):
+    """The licence files of the package that has a file, such as libssl.so.3 or CLI/CLI.hpp."""
+    if not CONDA:
+        header = Path("/usr/include", library_or_header)
+        pattern = header if header.exists() else f"*/{library_or_header}"
+        owners = output_of("dpkg-query", "--search", pattern).splitlines()
+        return [Path("/usr/share/doc", line.split(":")[0], "copyright") for line in owners]
+    if library_or_header.startswith("libownc++"):
+        gpl = package_with("bin/ar") / "info/licenses/COPYING3"
+        return [CONDA / "share/licenses/libstdc++/RUNTIME.LIBRARY.EXCEPTION", gpl]
+    folder = package_with(f"lib/{library_or_header}", f"include/{library_or_header}")
+    return [path for path in folder.glob("info/licenses/**/*") if path.is_file()]
 
 
-def test_the_packages_have_the_notices_of_all_that_they_bundle(packages, deb_root):
+def package_with(*files):
+    records = (json.loads(path.read_text()) for path in CONDA.glob("conda-meta/*.json"))
+    return next(Path(each["link"]["source"]) for each in records if {*files} & {*each["files"]})
+
+
+def notices_and_libraries(packages):
     with zipfile.ZipFile(packages("*manylinux*.whl")) as wheel:
         (name,) = (name for name in wheel.namelist() if name.endswith("/THIRD-PARTY-NOTICES"))
-        notices = wheel.read(name).decode()
+        assert ".dist-info/licenses/" in name
         # auditwheel puts a hash into each library's name.
         libraries = re.findall(r"\.libs/(.+)-[0-9a-f]{8}(\.so.*)", "\n".join(wheel.namelist()))
-    assert ".dist-info/licenses/" in name
-    assert {"libgrpc", "libssl"} <= {library for library, _ in libraries}
-    assert not lacking(notices, [f"*/{library}{version}" for library, version in libraries])
+        return wheel.read(name).decode(), libraries
 
+
+def test_the_platform_wheel_has_the_notices_of_all_that_it_bundles(packages):
+    notices, libraries = notices_and_libraries(packages)
+    assert {"libgrpc", "libssl"} <= {library for library, _ in libraries}
     sources = "".join(path.read_text() for path in (ROOT / "server").rglob("*.[ch]*"))
     included = set(re.findall(r'#include [<"](.*)[>"]', sources))
-    headers = {header for header in included if Path("/usr/include", header).is_file()}
+    headers = {name for name in included if Path(CONDA or "/usr", "include", name).is_file()}
     # No library stands for these, which are headers alone.
     assert {"CLI/CLI.hpp", "nlohmann/json.hpp"} <= headers
-    assert not lacking(notices, [f"/usr/include/{header}" for header in headers])
 
-    assert Path("/usr/share/common-licenses/Apache-2.0").read_text() in notices
+    for file in [*map("".join, libraries), *headers]:
+        licences = licences_of(file)
+        assert licences, file
+        assert [path for path in licences if path.read_text() not in notices] == []
+    # These are inside the libraries of others.
+    assert "Sergey Lyubka" in notices
+    if CONDA:
+        assert "Yibo Cai" in notices
+    else:
+        assert Path("/usr/share/common-licenses/Apache-2.0").read_text() in notices
+
+
+def test_the_deb_has_the_same_notices(packages, deb_root):
+    notices, _ = notices_and_libraries(packages)
     assert (deb_root / "usr/share/doc/replayring/copyright").read_text() == notices
 
 
@@ -227,11 +262,9 @@ def test_without_the_build_dependencies_pip_names_them_and_the_switch(git_url, t
     with pytest.raises(AssertionError, match=r"(?s)libgrpc\+\+-dev.*REPLAYRING_CLIENT_ONLY=1"):
         pip_install(tmp_path, git_url, **hidden)
     shutil.rmtree(tmp_path / "env")
-    run_main_job(
-        pip_install(tmp_path, git_url, REPLAYRING_CLIENT_ONLY="1", **hidden), Path(DAEMON).parent
-    )
+    run_main_job(pip_install(tmp_path, git_url, REPLAYRING_CLIENT_ONLY="1", **hidden), BIN)
     needed = re.search(
-        r"build_packages=\((.*?)\)", (ROOT / "scripts/setup.sh").read_text(), re.DOTALL
+        r"\nbuild_packages=\((.*?)\)", (ROOT / "scripts/packages.sh").read_text(), re.DOTALL
     )[1]
     named = PROJECT["tool"]["scikit-build"]["messages"]["after-failure"].split()
     assert set(needed.split()) - set(named) == {"ccache", "cmake", "ninja-build"}
