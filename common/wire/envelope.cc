@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <utility>
 
 #include "common/base/errors.h"
@@ -63,7 +64,8 @@ Bytes PaddingAfter(size_t offset) {
 }
 
 Rope Seal(const google::protobuf::MessageLite& header, const Rope& data, std::string front) {
-  header.AppendToString(&front);
+  // It fails only past 2 GiB, which is beyond the limit of any message.
+  std::ignore = header.AppendToString(&front);
   if (data.size() > 0) {
     uint8_t length[kMaxVarintBytes];
     uint8_t* length_end = CodedOutputStream::WriteVarint64ToArray(data.size(), length);

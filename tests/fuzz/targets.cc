@@ -43,7 +43,7 @@ std::vector<std::string> CodecSeeds() {
         Ok(SampleBatch(*table, {.slices = 2, .accepted_codecs = {v1::CODEC_LZ4}}, {}).OrTimeout());
     v1::SampleResponse response;
     Rope data;
-    response.ParseFromString(batch.plan->Encode(batch.columns, batch.shape, data));
+    RR_CHECK(response.ParseFromString(batch.plan->Encode(batch.columns, batch.shape, data)));
     *response.mutable_slices() = batch.slices;
     seeds.emplace_back(Seal(response, data).Flatten().view());
   }
