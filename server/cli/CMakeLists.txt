@@ -17,3 +17,8 @@ target_link_libraries(replayring
 # linker takes these files' copies of shared templates for the whole daemon.
 target_compile_options(replayring_settings PRIVATE -O1)
 target_compile_options(replayring PRIVATE -O1)
+
+# Debian 12's Abseil has no log.
+if(TARGET absl::log_initialize)
+  target_link_libraries(replayring PRIVATE absl::log_initialize absl::log_globals absl::log_sink_registry)
+endif()

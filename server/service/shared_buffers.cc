@@ -21,6 +21,10 @@
 namespace replayring {
 namespace {
 
+// F_SEAL_FUTURE_WRITE, which glibc 2.28 does not name. Linux before 5.1 refuses it, and batches
+// then go over the socket.
+constexpr int kSealFutureWrite = 0x10;
+
 using Clock = std::chrono::steady_clock;
 
 constexpr size_t kMaxLenders = 1024;
@@ -138,7 +142,7 @@ bool SharedBuffers::Greet(Lender& lender) {
   if (memory == MAP_FAILED) return false;
   auto buffer = std::make_shared<Buffer>(static_cast<char*>(memory), size);
   // From here on the mappings that exist can write, and nobody can punch a hole.
-  if (fcntl(file.get(), F_ADD_SEALS, F_SEAL_FUTURE_WRITE) != 0 || SafeSize(file.get()) != size)
+  if (fcntl(file.get(), F_ADD_SEALS, kSealFutureWrite) != 0 || SafeSize(file.get()) != size)
     return false;
   buffer->file = std::move(file);
   lender.id = environment_.entropy() | 1;
