@@ -22,6 +22,9 @@ if(CCACHE)
   add_compile_options(-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
 endif()
 
+# RE2's package turns this on. Where glibc has a libpthread, the second run of CMake would then change
+# every file's flags.
+set(THREADS_PREFER_PTHREAD_FLAG ON)
 include(cmake/client-dependencies.cmake)
 include(cmake/folder-library.cmake)
 
