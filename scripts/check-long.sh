@@ -72,13 +72,16 @@ check_decoders() {
   wait $!
 }
 
-check_current_grpc() (
-  use_conda_libraries "${conda_build_packages[@]%%=*}"
-  configure "$PWD/build/current" release ON -DREPLAYRING_UNITY_BUILD=OFF
-  ninja -C build/current -j "$(nproc)"
-  ctest --test-dir build/current --output-on-failure
+check_current_grpc() {
+  # The tests that build programs of their own keep the libraries of build/.
+  (
+    use_conda_libraries "${conda_build_packages[@]%%=*}"
+    configure "$PWD/build/current" release ON -DREPLAYRING_UNITY_BUILD=OFF
+    ninja -C build/current -j "$(nproc)"
+    ctest --test-dir build/current --output-on-failure
+  )
   test_programs_in build/current
-)
+}
 
 check_wheel() (
   use_conda_libraries "${conda_build_packages[@]}"

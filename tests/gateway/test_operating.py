@@ -11,6 +11,7 @@ import replayring
 from tests.gateway.tables import QUEUE, create, records, refused, sample, values
 from tests.support.certificates import Authority
 from tests.support.monitoring import figures, is_serving
+from tests.support.own_network import IN_OWN_NETWORK
 from tests.support.processes import DAEMON, announced, cli, eventually, replace_file, resident_bytes
 from tests.support.proxy import Proxy
 from tests.support.records import steps, stored, write
@@ -207,8 +208,7 @@ def test_a_public_address_needs_authentication(tmp_path):
     authority = Authority(tmp_path)
 
     def starts(*flags, tokens=""):
-        command = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
-        command += [sys.executable, "-c", IN_A_NETWORK_OF_ITS_OWN, DAEMON, tokens]
+        command = [*IN_OWN_NETWORK, sys.executable, "-c", IN_A_NETWORK_OF_ITS_OWN, DAEMON, tokens]
         command += ["--listen", "0.0.0.0:0", *flags]
         result = subprocess.run(command, capture_output=True, text=True)
         assert ("on 0.0.0.0:" in result.stdout) != ("--allow-insecure" in result.stderr), result
