@@ -22,11 +22,11 @@ package_deb() (
   cp build/deb/*.deb "$folder"
 )
 
-# Arguments: a build folder, and a file of notices. It leaves the wheel in that folder's bare/.
+# Arguments: a build folder, a file of notices, and more flags. It leaves the wheel in the folder's bare/.
 build_bare_wheel() {
   rm -rf "$1/bare"
   python -m build --no-isolation --wheel --outdir "$1/bare" --config-setting build-dir="$1" \
-    --config-setting wheel.license-files="$2" >&2
+    --config-setting wheel.license-files="$2" "${@:3}" >&2
 }
 
 wheel_from_system() {
@@ -43,7 +43,8 @@ wheel_from_conda() {
   local bare=$root/$built/bare
   exclusively build-conda/.lock compile "$root/build-conda" release OFF replayring
   write_conda_notices build-conda "$notices"
-  build_bare_wheel "$built" "$notices"
+  # The conversions of float16 are linked in, since old systems' libgcc_s lacks them.
+  build_bare_wheel "$built" "$notices" --config-setting cmake.define.CMAKE_CXX_STANDARD_LIBRARIES=-lgcc
   python -m wheel unpack --dest "$bare/files" "$bare"/*.whl >&2
   python scripts/private_runtime.py "$libraries" "$bare"/files/*/replayring/bin/replayring "$bare/lib"
   python -m wheel pack --dest-dir "$bare" "$bare"/files/* >&2
