@@ -106,8 +106,9 @@ TEST(AddStats, SumsViewsByNameAndKeepsTheLatestEpoch) {
   AddStats(FromText<v1::TableStats>(
                "size: 2 views {name: 'a' sampled: 1} views {name: 'b' sampled: 3 epoch: 4}"),
            sum);
-  EXPECT_EQ(sum.ShortDebugString(),
-            R"(size: 3 views { name: "a" sampled: 1 } views { name: "b" sampled: 5 epoch: 5 })");
+  const auto expected = FromText<v1::TableStats>(
+      "size: 3 views {name: 'a' sampled: 1} views {name: 'b' sampled: 5 epoch: 5}");
+  EXPECT_EQ(sum.DebugString(), expected.DebugString());
 }
 
 TEST(Join, RepeatsTheSpareColumnOfTextToReachTheLongestEpisode) {
