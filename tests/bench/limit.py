@@ -8,6 +8,7 @@ import subprocess
 
 import numpy as np
 
+from replayring._transport.memfd import create_memfd
 from tests.support.processes import BIN
 from tests.support.records import leaves
 
@@ -23,7 +24,7 @@ def limit(workload):
         layout[key] = (workload.batch_records, *leaf.shape[1:]), leaf.dtype, size
         size += -(-workload.batch_records * leaf.nbytes // _LINE_BYTES) * _LINE_BYTES
     ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    descriptors = theirs.detach(), os.memfd_create("batch")
+    descriptors = theirs.detach(), create_memfd("batch")
     os.ftruncate(descriptors[1], size)
     memory = mmap.mmap(descriptors[1], size)
     held, episode = workload.records_held, workload.episode_length

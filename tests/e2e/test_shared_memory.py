@@ -6,6 +6,7 @@ import mmap
 import os
 import socket
 import struct
+import sys
 from pathlib import Path
 
 import grpc
@@ -15,8 +16,9 @@ import torch
 from tensordict import TensorDict
 
 import replayring
+from replayring._transport.memfd import F_ADD_SEALS, F_SEAL_SHRINK, create_memfd
 from replayring.v1 import service_pb2 as pb
-from tests.support.processes import eventually, script
+from tests.support.processes import eventually, output_of, script
 from tests.support.records import assert_same_bits, episodes, steps, write
 
 SIZE = 1 << 20
@@ -90,6 +92,22 @@ def test_the_wire_is_used_if_asked_or_if_memory_cannot_be_shared(own, monkeypatc
     assert not any(is_shared(check(unable.sample(4))) for _ in range(3))
 
 
+@pytest.mark.local_channel
+def test_a_python_without_memfd_create_shares_memory_too(own):
+    server, table = own
+    write(table.client.create_table("t2", stream_capacity=99), wide(99))
+    code = f"""
+import fcntl, os
+for module, name in ((os, "memfd_create"), (fcntl, "F_ADD_SEALS"), (fcntl, "F_SEAL_SHRINK")):
+    vars(module).pop(name, None)
+import replayring
+table = replayring.Client({server.address!r}).table("t2")
+batches = [table.sample(9) for _ in range(3)]
+print("replayring-batch" in open("/proc/self/maps").read())
+"""
+    assert output_of(sys.executable, "-c", code) == "True\n"
+
+
 def test_a_client_in_another_network_namespace_gets_the_wire(tmp_path):
     with replayring.LocalServer(listen=f"unix:{tmp_path}/socket") as server:
         table = write(
@@ -158,11 +176,11 @@ class Lender(contextlib.ExitStack):
     def call(self, method, message):
         return self.channel.unary_unary(f"/replayring.v1.ReplayService/{method}")(message)
 
-    def make_file(self, seals=fcntl.F_SEAL_SHRINK, allocate=os.posix_fallocate):
-        file = os.memfd_create("lent", os.MFD_ALLOW_SEALING)
+    def make_file(self, seals=F_SEAL_SHRINK, allocate=os.posix_fallocate):
+        file = create_memfd("lent")
         self.callback(os.close, file)
         os.ftruncate(file, SIZE), allocate(file, 0, SIZE)
-        fcntl.fcntl(file, fcntl.F_ADD_SEALS, seals)
+        fcntl.fcntl(file, F_ADD_SEALS, seals)
         return file
 
     def lend(self, *files, secret=None):
@@ -191,8 +209,9 @@ def test_an_unsafe_buffer_is_refused(own, tmp_path):
         assert lender.lend(plain.fileno(), plain.fileno()) is None
         assert lender.lend(lender.make_file(seals=0)) is None
         assert lender.lend(lender.make_file(allocate=lambda *_: None)) is None
-        for seal in (fcntl.F_SEAL_SEAL, fcntl.F_SEAL_WRITE):
-            assert lender.lend(lender.make_file(seals=fcntl.F_SEAL_SHRINK | seal)) is None
+        f_seal_seal, f_seal_write = 1, 8
+        for seal in (f_seal_seal, f_seal_write):
+            assert lender.lend(lender.make_file(seals=F_SEAL_SHRINK | seal)) is None
         eventually(lambda: len(os.listdir(f"/proc/{server.process.pid}/fd")) == descriptors)
         assert buffers_in(server) == 0
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import grpc
 
+from replayring._transport.memfd import F_ADD_SEALS, F_SEAL_SHRINK, create_memfd
 from replayring.v1 import service_pb2 as pb
 
 CODES = {code.value[0]: code.name for code in grpc.StatusCode}
@@ -117,9 +118,9 @@ class RawChannel(contextlib.ExitStack):
         """Returns the buffer's id and its memory."""
         lender = self.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
         lender.connect(f"\0replayring-{self.invitation.buffers.socket}")
-        with open(os.memfd_create("raw-channel", os.MFD_ALLOW_SEALING), "rb") as file:
+        with open(create_memfd("raw-channel"), "rb") as file:
             os.posix_fallocate(file.fileno(), 0, size)
             memory = self.enter_context(mmap.mmap(file.fileno(), size))
-            fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+            fcntl.fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK)
             socket.send_fds(lender, [self.invitation.buffers.secret], [file.fileno()])
         return int.from_bytes(lender.recv(8), "little"), memory

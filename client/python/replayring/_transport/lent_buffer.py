@@ -9,9 +9,10 @@ import socket
 import sys
 
 from replayring._base.fork import is_forked
+from replayring._transport.memfd import F_ADD_SEALS, F_SEAL_SHRINK, HAS_MEMFD, create_memfd
 from replayring.v1.service_pb2 import ShareMemoryResponse
 
-IS_POSSIBLE = hasattr(os, "memfd_create")
+IS_POSSIBLE = HAS_MEMFD
 
 
 class LentBuffer:
@@ -27,11 +28,11 @@ class LentBuffer:
         self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self.socket.settimeout(1)
         self.socket.connect(f"\0replayring-{invitation.socket}")
-        file = os.memfd_create("replayring-batch", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        file = create_memfd("replayring-batch")
         try:
             os.posix_fallocate(file, 0, size)
             self.memory = mmap.mmap(file, size, mmap.MAP_SHARED | mmap.MAP_POPULATE)
-            fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+            fcntl.fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK)
             socket.send_fds(self.socket, [invitation.secret], [file])
         finally:
             os.close(file)
