@@ -8,8 +8,8 @@ include(GNUInstallDirs)
 set(staged ${PROJECT_BINARY_DIR}/include/replayring)
 set(client_headers batch call client connection epoch_reader options prefetcher table timeout
                    view writer)
-set(common_headers base/errors base/mutex base/rope tensor/dtype tensor/key tensor/scalar
-                   tensor/schema tensor/tensor tensor/tensordict wire/envelope)
+set(common_headers base/errors base/mutex base/rope tensor/dtype tensor/key tensor/ragged
+                   tensor/scalar tensor/schema tensor/tensor tensor/tensordict wire/envelope)
 list(TRANSFORM client_headers PREPEND client/cpp/)
 list(TRANSFORM common_headers PREPEND common/)
 foreach(header IN LISTS client_headers common_headers ITEMS client/cpp/include/replayring/client)
