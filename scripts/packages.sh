@@ -25,11 +25,13 @@ can_be_root() {
 }
 
 # Debian 12 and Ubuntu 24.04 are new enough. glibc dates a release before apt has fetched any list.
-apt_can_serve() {
+has_recent_apt() {
   local glibc
   glibc=$(getconf GNU_LIBC_VERSION 2>/dev/null) && command -v apt-get >/dev/null &&
-    dpkg --compare-versions "${glibc#glibc }" ge 2.36 && can_be_root
+    dpkg --compare-versions "${glibc#glibc }" ge 2.36
 }
+
+apt_can_serve() { has_recent_apt && can_be_root; }
 
 update_packages() { as_root apt-get update -qq >&2; }
 

@@ -36,16 +36,21 @@ use_buf() {
   export PATH=$cache/buf-$release/node_modules/.bin:$PATH
 }
 
+# From Debian 13 on, it has a package of its own.
+download_promtool() { apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus; }
+
+# conda-forge's prometheus lacks it. This needs no root, once apt has its lists.
 unpack_promtool() {
   [[ -x $cache/tools/promtool ]] && return
-  say "unpacking promtool from Debian's prometheus into $cache/tools"
+  has_recent_apt || return
+  say "unpacking promtool from the system's package into $cache/tools"
   local folder
   folder=$(mktemp -d)
-  # Installing the package would also start a server.
-  (cd "$folder" && { apt-get download -qq prometheus || { update_packages && apt-get download -qq prometheus; }; })
-  dpkg-deb --extract "$folder"/*.deb "$folder"
-  install -D "$folder/usr/bin/promtool" "$cache/tools/promtool"
-  rm -r "$folder"
+  # Installing prometheus would also start a server.
+  (cd "$folder" && { download_promtool || { can_be_root && update_packages && download_promtool; }; }) &&
+    dpkg-deb --extract "$folder"/*.deb "$folder" &&
+    install -D "$folder/usr/bin/promtool" "$cache/tools/promtool" &&
+    rm -r "$folder"
 }
 
 # Puts the programs that the tests run on the path. Tests skip a group whose program is missing, and
@@ -54,11 +59,11 @@ use_test_tools() {
   use_uv
   if apt_can_serve; then
     need_packages iproute2 git dpkg-dev file
-    command -v promtool >/dev/null || exclusively "$cache/tools.lock" unpack_promtool
   else
-    need_program promtool prometheus prometheus || say "there is no promtool: its tests are left out"
     need_program python3.10 python3.10 python=3.10 || say "uv will download the oldest Python to test"
   fi
+  command -v promtool >/dev/null || exclusively "$cache/tools.lock" unpack_promtool ||
+    say "there is no promtool: its tests are left out"
   use_node || say "there is no Node.js: its tests are left out"
   use_java || say "there is no Java: its tests are left out"
   if use_go; then

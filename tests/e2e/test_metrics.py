@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import time
 
@@ -19,6 +20,8 @@ VIEW = 'a "view"}\n\\ é'
 
 
 def promtool(*arguments, text=None):
+    if shutil.which("promtool") is None:
+        pytest.skip("promtool is missing")
     result = subprocess.run(["promtool", *arguments], input=text, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
 
@@ -159,7 +162,6 @@ def expressions():
 def test_the_dashboard_the_alerts_and_the_docs_name_live_metrics(busy):
     busy[1].view("queue", slice_len=1, fallback="none", lease=60)
     exposed = scrape(busy[0])
-    promtool("check", "metrics", text=exposed)
     live = set(re.findall(r"^replayring_\w+", exposed, re.MULTILINE))
     for queries in expressions():
         named = set(re.findall(r"replayring_\w+", " ".join(queries)))
@@ -167,6 +169,7 @@ def test_the_dashboard_the_alerts_and_the_docs_name_live_metrics(busy):
         assert named <= live
     families = set(re.findall(r"^# TYPE replayring_(\w+)", exposed, re.MULTILINE))
     assert families <= set(re.findall(r"`(\w+)", (ROOT / "docs/monitoring.md").read_text()))
+    promtool("check", "metrics", text=exposed)
 
 
 def test_promtool_accepts_the_queries_and_the_alerts_fire(tmp_path):

@@ -282,7 +282,8 @@ def test_the_installed_cpp_client_is_found_and_shows_no_grpc(server, client, tmp
     )
     output_of("ninja", cwd=tmp_path / "out")
     assert output_of(tmp_path / "out/simulator", server.address).split()[::2] == list("012345")
-    included = output_of("ninja", "-t", "deps", cwd=tmp_path / "out").replace(str(tmp_path), "")
+    deps = ["ninja", "-t", "deps", "CMakeFiles/simulator.dir/simulator.cc.o"]
+    included = output_of(*deps, cwd=tmp_path / "out").replace(str(tmp_path), "")
     assert "replayring/tensor/tensordict.h" in included
     assert "grpc" not in included
     assert str(ROOT) not in included
