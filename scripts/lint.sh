@@ -2,7 +2,8 @@
 # ./run lint
 
 : "${cache:?is set by setup.sh}"
-need_packages clang-format-19 clang-tidy-19 shellcheck git
+# The third has the header that tells AddressSanitizer of our arena.
+need_packages clang-format-19 clang-tidy-19 libclang-rt-19-dev shellcheck git
 build_preset release replayring_stubs replayring_format
 use_python test
 use_go

@@ -104,7 +104,7 @@ void Views::Redefine() {
     views_.push_back(std::move(view));
   }
   next_ = nullptr;
-  std::ranges::stable_sort(queues_, {}, [](const View* view) { return view->definition()->depth; });
+  std::ranges::sort(queues_, {}, [](const View* view) { return view->definition()->depth; });
   for (View* view : queues_) {
     if (view->options().has_after()) view->Follow(Find(view->options().after()));
   }

@@ -41,7 +41,8 @@ std::optional<size_t> QueueModel::Sample(int view, size_t count, int64_t min_ver
   for (size_t i = 0; i < units_.size(); ++i) {
     if (units_[i].states[view] == disk::UNIT_STATE_QUEUED) queued.push_back(i);
   }
-  std::ranges::stable_partition(queued, [&](size_t i) { return units_[i].deliveries[view] > 0; });
+  std::ranges::sort(queued, {},
+                    [&](size_t i) { return std::pair(units_[i].deliveries[view] == 0, i); });
   Lease lease{view, {}, now_ + rules_.lease_micros};
   for (const size_t i : queued) {
     if (lease.units.size() == count) break;

@@ -56,10 +56,10 @@ class QueueModel {
   bool Append(int stream, const Step& step);
   // Returns the index of its lease, or nothing if it has to wait.
   std::optional<size_t> Sample(int view, size_t count, int64_t min_version);
-  bool Acknowledge(size_t lease);
+  bool Acknowledge(size_t index);
   // Returns whether it is open.
   bool Renew(size_t lease);
-  void Release(size_t lease, bool was_seen);
+  void Release(size_t index, bool was_seen);
   void Pass(int64_t micros);
   // With a new clock.
   void RestartCleanly();
