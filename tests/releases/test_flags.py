@@ -12,8 +12,10 @@ from tests.support.processes import cli
 
 def flags(*command):
     """A line for the command and for each of its flags and variables, then its subcommands'."""
-    own, _, subcommands = cli(*command, "--help").partition("\nSubcommands:\n")
-    names = re.findall(r"^  (?:-\w,)?(--[\w-]+)", own, re.MULTILINE)
+    # Newer releases of CLI11 write headings in capitals, and flags in a second column.
+    text = cli(*command, "--help").replace("\nSUBCOMMANDS:\n", "\nSubcommands:\n")
+    own, _, subcommands = text.partition("\nSubcommands:\n")
+    names = re.findall(r"^  (?:-\w,)? {0,8}(--[\w-]+)", own, re.MULTILINE)
     for name in ("", *names, *re.findall(r"Env:(\w+)", own)):
         yield " ".join(["replayring", *command, name]).strip()
     for name in re.findall(r"^  ([\w-]+)", subcommands, re.MULTILINE):
