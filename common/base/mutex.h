@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
@@ -40,9 +41,12 @@ class CondVar {
   bool Wait(Mutex& mutex, TimePoint deadline = TimePoint::max())
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
     std::unique_lock lock(mutex.mutex_, std::adopt_lock);
-    const bool in_time = condition_.wait_until(lock, deadline) == std::cv_status::no_timeout;
+    // Built for glibc before 2.30, libstdc++ converts to the system's clock, where a far time
+    // overflows and the wait returns at once.
+    const TimePoint now = TimePoint::clock::now();
+    condition_.wait_until(lock, std::clamp(deadline, now, now + std::chrono::hours(1)));
     lock.release();
-    return in_time;
+    return TimePoint::clock::now() < deadline;
   }
 
   void NotifyOne() { condition_.notify_one(); }
