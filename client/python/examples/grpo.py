@@ -111,10 +111,9 @@ def follow(table: replayring.Table, rank: int, dies_at: int | None = None) -> No
 def lead(table: replayring.Table, steps: int) -> None:
     """Rank 0, which also averages the gradients and publishes the weights."""
     torch.set_num_threads(1)
-    torch.manual_seed(0)
     client, queue, model = table.client, table.view("train"), LanguageModel()
     optimizer, rewards = torch.optim.Adam(model.parameters(), 5e-3, fused=True), []
-    client.publish("policy", {"step": 0, "weights": model.state_dict()})
+    load_policy(client, model)
     for step in range(steps):
         parts = [contribution(model, queue.sample(GROUPS, min_version=step - MAX_LAG))]
         parts += [await_step(client, f"rank-{rank}", step) for rank in range(1, RANKS)]
@@ -135,6 +134,11 @@ def lead(table: replayring.Table, steps: int) -> None:
 def train(client: replayring.Client, steps: int) -> None:
     table, context = create_table(client), multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["torch"])
+    # Before any process starts, since the daemon may have these names from another job.
+    torch.manual_seed(0)
+    client.publish("policy", {"step": 0, "weights": LanguageModel().state_dict()})
+    for rank in range(1, RANKS):
+        client.publish(f"rank-{rank}", {"step": -1})
 
     def start(job: Any, *arguments: Any) -> Any:
         process = context.Process(target=job, args=(table, *arguments), daemon=True)
