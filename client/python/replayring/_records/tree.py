@@ -126,7 +126,7 @@ def _add(tree: Tree, key: Key, value: Any, forms: Forms) -> None:
 
 def _has_parts(key: Key, value: Any, forms: Forms) -> bool:
     if not isinstance(value, list | tuple):
-        return is_dataclass(value)
+        return is_dataclass(value) and not isinstance(value, NonTensor)
     return is_named_tuple(value) or (key != () and key in forms.nodes)
 
 
