@@ -86,7 +86,9 @@ Rope CaptureImage(Table& table, const ImageRequest& request, Range& rest, disk::
 size_t MeasureRecords(Table& table, uint64_t serial, std::span<const Range> ranges) {
   constexpr int64_t kRecordsPerStep = 1 << 16;
   Table::Lock lock(table);
-  const Schema& schema = lock->store.schema()->stored;
+  // Keys may be added between two steps.
+  const std::shared_ptr<const TableSchema> held = lock->store.schema();
+  const Schema& schema = held->stored;
   size_t bytes = 0;
   for (Range rest : ranges) {
     bytes += rest.size() * schema.record_bytes();
