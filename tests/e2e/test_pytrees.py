@@ -226,3 +226,23 @@ def test_like_gives_a_tensorclass(client):
     assert (back["layer"].batch_size, back["layer"].inner.name) == ((2,), "new")
     assert back["layer"].inner.weight.tolist() == [1, 1]
     assert (back["plain"]["a"], like["layer"].weight.sum()) == (1, 0)
+
+
+def test_actors_go_on_writing_documents_after_an_import(make_table, tmp_path):
+    write(make_table(json=["info"]), {"info": [{"a": 1}]}).export_memmap(tmp_path / "out")
+    table = make_table()
+    table.import_memmap(tmp_path / "out")
+    with table.writer("actor") as writer:
+        writer.append({"info": {"lives": np.int64(3)}})
+        writer.append({"info": {}})
+    assert table.read("actor")["info"].tolist() == [{"lives": 3}, {}]
+
+
+def test_an_empty_tuple_is_written_by_any_writer(make_table):
+    step = collections.namedtuple("Step", "action extras", defaults=[()])
+    table = make_table(schema=step(0))
+    with table.vector_writer(["a", "b"]) as writer:
+        writer.append(step(np.array([1, 2])))
+        writer.extend(step(np.array([[3], [4]])))
+    records = table.read("b")
+    assert (records["action"].tolist(), records["extras"].shape) == ([2, 4], (2, 0))

@@ -323,3 +323,18 @@ def test_the_daemon_needs_little_more_than_the_tokens_bytes():
                 writer.extend(dict.fromkeys(keys, column))
                 total += 3 * column.values.nbytes
         assert total < resident_bytes(server.process.pid) - before < 1.1 * total
+
+
+@pytest.mark.parametrize("slice_len", [1, 2])
+def test_a_batchs_flat_tensordict_is_written_back(make_table, slice_len):
+    options = IN_ORDER | {"slice_len": slice_len, "lease": 30, "defaults": {"score": 0.0}}
+    table = write(make_table(ragged=["tokens"], **options), {"tokens": ARRAYS})
+    batch = table.sample(4 // slice_len)
+    data = batch.to_tensordict()
+    data["tokens"] = data["tokens"] + 1
+    assert table.update(batch.handles, data.select("tokens")).updated.shape == batch.handles.shape
+    data["score"] = torch.arange(4.0)
+    assert batch.ack(data.select("score"))
+    records = table.read(batch.streams[0])
+    assert lists(records["tokens"]) == [[2, 3, 4], [], [5], [6, 7]]
+    assert records["score"].tolist() == [0, 1, 2, 3]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -88,6 +88,9 @@ class Field:
             return array.reshape(shape)
         if fits and loose and array.size == 0 and array.shape == shape[: array.ndim]:
             return array.reshape(shape)
+        # A pytree's empty tuple looks the same for one record as for many.
+        if type(value) is tuple and not value and self.shape == (0,):
+            return array.reshape(shape)
         raise InvalidArgument(
             f"expected {self.dtype.describe(shape)}, got {name}{list(array.shape)}"
         )
@@ -125,7 +128,8 @@ class Schema:
     @cached_property
     def forms(self) -> Forms:
         nodes = (tuple(node.key.path) for node in self.layout.nodes)
-        return self._declared.with_keys(self._by_key, nodes)
+        documents = frozenset(f.key for f in self.fields if f.dtype is JSON and not f.shape)
+        return replace(self._declared.with_keys(self._by_key, nodes), documents=documents)
 
     def field(self, key: Key) -> Field:
         if key not in self._by_key:

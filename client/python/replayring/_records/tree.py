@@ -72,6 +72,8 @@ class Forms:
     # These include the two above.
     leaves: frozenset[Key] = frozenset()
     nodes: frozenset[Key] = frozenset()
+    # The leaves that hold one JSON value, whether or not the options name them.
+    documents: frozenset[Key] = frozenset()
 
     def with_keys(self, leaves: Iterable[Key], nodes: Iterable[Key] = ()) -> Forms:
         known = self.leaves.union(leaves, self.ragged, self.json)
@@ -111,6 +113,8 @@ def _add(tree: Tree, key: Key, value: Any, forms: Forms) -> None:
         _add_leaf(tree, key, value)
     elif is_collection(value):
         _add_collection(tree, key, value, forms)
+    elif isinstance(value, Mapping) and key in forms.documents:
+        _add_leaf(tree, key, _as_documents(key, value))
     elif isinstance(value, Mapping):
         tree.nodes.setdefault(key, None)
         for name, child in value.items():

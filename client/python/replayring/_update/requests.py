@@ -119,12 +119,14 @@ def _one_for_each(what: str, values: Array, shape: Shape) -> Array:
 def _patch_leaves(schema: Schema, handles: Array, patch: Any) -> list[tuple[Field, Array]]:
     """Each key's values, with one row for each handle."""
     leaves, tree = [], flatten(patch, schema.forms)
-    tree.check_lists(handles.shape)
+    # With a ragged key, `to_tensordict` makes one dimension of a batch's slices and their steps.
+    root = tree.nodes[()]
+    is_flat = schema.forms.ragged and root is not None and root.batch_size == (handles.size,)
+    leading = (handles.size,) if is_flat else handles.shape
+    tree.check_lists(leading)
     for key, value in tree.leaves.items():
         field = schema.field(key)
-        leaves.append(
-            (field, field.convert(value, handles.shape).reshape(handles.size, *field.shape))
-        )
+        leaves.append((field, field.convert(value, leading).reshape(handles.size, *field.shape)))
     return leaves
 
 
