@@ -1,5 +1,6 @@
 """Datasets that Minari itself records, and tables that actors write."""
 
+import re
 import warnings
 
 import gymnasium as gym
@@ -325,3 +326,43 @@ def test_actors_can_follow_an_import(make_table):
     data = table.sample(500, n_step=2).data
     assert np.array_equal(data["online"], data["next"]["reward"][:, 0] == 7)
     assert 0 < data["online"].sum() < 500
+
+
+@pytest.mark.parametrize("kind", ["discrete", "image"])
+def test_a_discrete_space_meets_torchrls_one_hot_form(make_table, kind):
+    observations, actions = SPACES[kind]
+    step = {"observation": observations.sample(), "action": actions.sample()}
+    part, space = ("observation", observations) if kind == "discrete" else ("action", actions)
+    step[part] = np.zeros(space.n, np.int64)
+    outcome = {"observation": step["observation"], "reward": 0.0, "done": False}
+    table, dataset = make_table(schema=step | {"next": outcome}), record(kind)
+    warned(table.import_minari, dataset)
+    first = getattr(dataset[0], f"{part}s")
+    held = table.read("test/recorded-v0/000000", 0, LENGTHS[0])[part]
+    assert held.tolist() == np.eye(space.n)[first[: LENGTHS[0]] - space.start].tolist()
+    copy, _ = warned(
+        table.export_minari, "copy-v0", observation_space=observations, action_space=actions
+    )
+    for ours, theirs in zip(copy, dataset, strict=True):
+        np.testing.assert_array_equal(getattr(ours, f"{part}s"), getattr(theirs, f"{part}s"))
+
+
+def test_demonstrations_keep_their_returns_under_vec_normalize():
+    from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+
+    from replayring.sb3 import ReplayBuffer
+
+    buffer = ReplayBuffer(20, *SPACES["box"], n_steps=3, gamma=0.5)
+    warned(buffer.table.import_minari, record())
+    env = VecNormalize(DummyVecEnv([lambda: Random(*SPACES["box"])]), clip_reward=0.5)
+    # An episode's rewards are 0.25, 0.5, 0.75 and so on, and each is clipped by itself.
+    returns = buffer.sample(1000, env).rewards.numpy().round(4)
+    assert np.unique(returns).tolist() == [0.25, 0.5, 0.625, 0.75, 0.875]
+    buffer.close()
+
+
+def test_both_directions_show_a_progress_bar(make_table, capsys):
+    table = make_table()
+    warned(table.import_minari, made_of({}))
+    warned(table.export_minari, "copy-v0")
+    assert re.search("importing.*100%.*exporting.*100%", capsys.readouterr().err, re.DOTALL)

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from replayring._base.arguments import Key, KeyLike, as_float, as_int, as_key
 from replayring._base.errors import Error, InvalidArgument
-from replayring._records.dtypes import BY_NAME
+from replayring._records.dtypes import BY_NAME, Array
 from replayring._records.schema import Field
 
 STEPS = "steps_to_next_obs"
+# Under "next" in a Stable-Baselines3 buffer's table. `sb3/_rewards.py` says why.
+LAST_REWARDS = "last_rewards"
 ADDED_FIELDS = {
     (name,): Field((name,), BY_NAME[dtype], ())
     for name, dtype in (("gamma", "float32"), (STEPS, "int64"))
@@ -42,6 +46,12 @@ def keywords(steps: NStep | None) -> dict[str, Any]:
     if steps is None:
         return {}
     return {"n_step": steps.n, "gamma": steps.gamma, "reward_key": steps.reward_key}
+
+
+def last_rewards(earlier: Array, rewards: Array) -> Array:
+    """[time, n] for a stream's next rewards. `earlier` is the row of the record before them."""
+    joined = np.concatenate([earlier[1:], rewards])
+    return np.lib.stride_tricks.sliding_window_view(joined, len(earlier))
 
 
 def n_step_was_ignored() -> Error:

@@ -14,10 +14,10 @@ from replayring._adapting import PrivateDaemon, check_records, refuse_leases
 from replayring._base.errors import AlreadyExists, Error, InvalidArgument
 from replayring._client import Client
 from replayring._cluster.stats import TableStats
+from replayring._records.n_step import LAST_REWARDS
 from replayring._table import Table
 from replayring._write.writer import VectorWriter
 from replayring.sb3._layout import Layout
-from replayring.sb3._rewards import LAST_REWARDS
 
 
 class Link:

@@ -12,14 +12,7 @@ from typing import Any
 import numpy as np
 
 from replayring._records.dtypes import Array
-
-LAST_REWARDS = "last_rewards"
-
-
-def last_rewards(earlier: Array, rewards: Array) -> Array:
-    """[time, n] for a stream's next rewards. `earlier` is the row of the record before them."""
-    joined = np.concatenate([earlier[1:], rewards])
-    return np.lib.stride_tricks.sliding_window_view(joined, len(earlier))
+from replayring._records.n_step import LAST_REWARDS
 
 
 def normalized_returns(data: dict[str, Any], gamma: float, env: Any) -> Array:

@@ -64,7 +64,7 @@ def import_dataset(
 
     with _blaming(f"episode {episodes[0]['id']} of {dataset.id!r}"):
         schema = known or _propose(table, read(episodes[0]))
-    fitter = Fitter(schema, places, Boundaries(table.info, schema), losses)
+    fitter = Fitter(dataset, schema, places, Boundaries(table.info, schema), losses)
     total, loader = sum(int(e["total_steps"]) for e in episodes), Loader(table, updater, notes)
     try:
         loader.load(pieces(fitter), total, "", progress)

@@ -86,6 +86,28 @@ def paths_of(space: Any, path: Key = ()) -> set[Key]:
     return {leaf for name, child in children.items() for leaf in paths_of(child, (*path, name))}
 
 
+def discrete_leaves(space: Any, key: Key) -> Iterator[tuple[Key, Any]]:
+    """The key and the space of each `Discrete` within a space that lies at `key`."""
+    if isinstance(space, spaces.Discrete):
+        yield key, space
+    for name, child in (_children(space) or {}).items():
+        yield from discrete_leaves(child, (*key, name))
+
+
+def to_one_hot(space: Any, key: Key, values: Array) -> Array:
+    """TorchRL's usual form of a `Discrete`."""
+    rows: Array = values.reshape(-1, 1) == space.start + np.arange(space.n)
+    if len(rows) != len(values) or not rows.any(1).all():
+        raise InvalidArgument(f"key {key_name(key)} has values outside its space, {space}")
+    return rows
+
+
+def _is_one_hot(space: Any, values: Array) -> bool:
+    if not isinstance(space, spaces.Discrete) or space.n == 1 or values.shape[1:] != (space.n,):
+        return False
+    return bool(((values == 0) | (values == 1)).all() and ((values == 1).sum(1) == 1).all())
+
+
 def shaped_like(space: Any, key: Key, columns: Mapping[Key, Array], losses: Losses) -> Any:
     """The columns at and below `key`, in the containers, dtypes and shapes of the space."""
     if (children := _children(space)) is not None:
@@ -95,4 +117,7 @@ def shaped_like(space: Any, key: Key, columns: Mapping[Key, Array], losses: Loss
         return losses.convert(key, columns[key], np.dtype(object), ()).tolist()
     if space.shape is None:
         raise InvalidArgument(f"Minari cannot store the space {space}")
-    return losses.convert(key, columns[key], space.dtype, space.shape)
+    values = columns[key]
+    if _is_one_hot(space, values):
+        values = space.start + values.argmax(1)
+    return losses.convert(key, values, space.dtype, space.shape)

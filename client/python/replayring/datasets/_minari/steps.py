@@ -11,10 +11,12 @@ from replayring._base.arguments import Key, key_name
 from replayring._base.errors import InvalidArgument
 from replayring._records.containers import as_document
 from replayring._records.dtypes import BY_NAME, STRING, Array
+from replayring._records.n_step import LAST_REWARDS, last_rewards
 from replayring._records.schema import Field, Schema
 from replayring.datasets._boundaries import FLAGS, Boundaries
 from replayring.datasets._minari.losses import Losses
 from replayring.datasets._minari.places import Places, under
+from replayring.datasets._minari.spaces import discrete_leaves, to_one_hot
 
 
 def leaves_of(value: Any, path: Key = ()) -> Iterator[tuple[Key, Array]]:
@@ -105,8 +107,18 @@ class StepMaker:
 class Fitter:
     """Gives an episode's columns the keys, dtypes and shapes of a table's schema."""
 
-    def __init__(self, schema: Schema, places: Places, ends: Boundaries, losses: Losses) -> None:
+    def __init__(
+        self, dataset: Any, schema: Schema, places: Places, ends: Boundaries, losses: Losses
+    ) -> None:
         self._schema, self._places, self._ends, self._losses = schema, places, ends, losses
+        spaces = dict.fromkeys(("observation", "next_observation"), dataset.observation_space)
+        self._one_hot = {
+            key: leaf
+            for part, space in (spaces | {"action": dataset.action_space}).items()
+            if part in places
+            for key, leaf in discrete_leaves(space, places[part])
+            if key in schema and leaf.n > 1 and schema.field(key).shape == (leaf.n,)
+        }
         self._infos = {*under(schema, places.get("info")), *under(schema, places.get("next_info"))}
         self._flags = {places.get(flag) for flag in FLAGS}
         # In TorchRL's layout no step starts at an end, and none leads to a beginning.
@@ -125,16 +137,27 @@ class Fitter:
                 self._note_left_out(key, columns)
                 continue
             field = self._schema.field(key)
+            if key in self._one_hot:
+                values = to_one_hot(self._one_hot[key], key, values)
             try:
                 fitted[key] = self._losses.convert(key, values, field.dtype.numpy, field.shape)
             except InvalidArgument:
                 if key not in self._infos:
                     raise
                 self._losses.of_key("infos of another dtype or shape were left out", key)
+        self._add_last_rewards(fitted)
         for field in self._schema.fields:
             if field.key not in fitted and field.key not in self._schema.defaults:
                 fitted[field.key] = self._filler(field, count, number)
         return fitted
+
+    def _add_last_rewards(self, fitted: dict[Key, Array]) -> None:
+        """Under VecNormalize, a Stable-Baselines3 buffer makes its returns from these alone."""
+        key, rewards = ("next", LAST_REWARDS), fitted.get(("next", "reward"))
+        if key in self._schema and key not in fitted and rewards is not None and rewards.ndim == 1:
+            field = self._schema.field(key)
+            if len(field.shape) == 1 and field.dtype.numpy == rewards.dtype:
+                fitted[key] = last_rewards(np.zeros(field.shape, rewards.dtype), rewards)
 
     def _note_left_out(self, key: Key, columns: dict[Key, Array]) -> None:
         # A flag that is never set, or that follows from the others, is no loss.
