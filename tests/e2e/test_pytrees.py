@@ -246,3 +246,28 @@ def test_an_empty_tuple_is_written_by_any_writer(make_table):
         writer.extend(step(np.array([[3], [4]])))
     records = table.read("b")
     assert (records["action"].tolist(), records["extras"].shape) == ([2, 4], (2, 0))
+
+
+@jax.tree_util.register_pytree_node_class
+class Variable:
+    """Like one of Flax NNX, it acts as an array and is a pytree."""
+
+    def __init__(self, value):
+        self.value = value
+
+    def __array__(self, dtype=None, copy=None):
+        return np.asarray(self.value, dtype)
+
+    def tree_flatten(self):
+        return [self.value], None
+
+    @classmethod
+    def tree_unflatten(cls, _, children):
+        return cls(*children)
+
+
+def test_like_gives_the_boxes_around_arrays(client):
+    client.publish("boxed", {"kernel": Variable(jnp.ones(2))})
+    _, state = client.fetch("boxed", like={"kernel": Variable(jnp.zeros(2))})
+    assert isinstance(state["kernel"].value, jax.Array)
+    assert state["kernel"].value.tolist() == [1, 1]

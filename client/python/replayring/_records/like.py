@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -70,10 +70,10 @@ def _as_mapping(value: Any, like: Any, key: Key) -> Any:
         return found | {"state": _as_tensors(found["state"])}
     parts = _parts_by_path(value, {as_entry_key(name): model for name, model in like.items()}, key)
     entries = {name: parts[as_entry_key(name)] for name in like}
-    if not isinstance(like, dict):
-        return type(like)(entries)
-    result = copy.copy(like)
-    result.update(entries)
+    result = copy.copy(like) if isinstance(like, dict) else type(like)(entries)
+    if isinstance(result, MutableMapping):
+        # Flax NNX's State unwraps a nested State when it is assigned, but not in its constructor.
+        result.update(entries)
     return result
 
 
@@ -129,4 +129,9 @@ def _as_leaf(value: Any, like: Any, key: Key) -> Any:
         return _as_tensors(value).to(like.device)
     if jax is not None and isinstance(like, jax.Array):
         return jax.device_put(value, like.sharding if like.committed else None)
+    if jax is not None:
+        models, structure = jax.tree_util.tree_flatten(like)
+        if len(models) == 1 and models[0] is not like:
+            # A box around one array, such as a variable of Flax NNX.
+            return structure.unflatten([_as_leaf(value, models[0], key)])
     return value[()] if isinstance(like, np.generic) else value
