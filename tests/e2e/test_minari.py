@@ -366,3 +366,24 @@ def test_both_directions_show_a_progress_bar(make_table, capsys):
     warned(table.import_minari, made_of({}))
     warned(table.export_minari, "copy-v0")
     assert re.search("importing.*100%.*exporting.*100%", capsys.readouterr().err, re.DOTALL)
+
+
+def test_infos_fill_a_json_key(make_table):
+    dataset = record(record_infos=True)
+    outcome = {"observation": VECTOR.sample(), "reward": 0.0, "done": False}
+    step = {"observation": VECTOR.sample(), "action": np.zeros(1), "info": {}, "next": outcome}
+    # A lone "info" is what the step returned.
+    for options, t in (({}, 0), ({"schema": step}, 1)):
+        table = make_table(json=["info"], **options)
+        warned(table.import_minari, dataset)
+        first = table.read("test/recorded-v0/000000")["info"][0]
+        assert first == {"t": t, "deep": {"x": [t / 3] * 2, "word": f"é{t}"}}
+
+
+def test_demonstrations_are_drawn_where_records_carry_their_priority(make_table):
+    outcome = {"observation": [0.0], "reward": [0.0], "done": [False]}
+    table = make_table(fallback="priority", priority_key="p")
+    write(table, {"observation": [0.0], "action": [0], "p": [1.0], "next": outcome})
+    _, said = warned(table.import_minari, made_of({}))
+    assert "were set to 1: 'p'" in said
+    assert "made-v0/000000" in table.sample(200).streams

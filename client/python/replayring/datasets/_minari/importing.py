@@ -19,7 +19,6 @@ from replayring._records.dtypes import Array
 from replayring._records.schema import Schema, infer_schema
 from replayring._records.tree import Tree
 from replayring._update.updater import Updater
-from replayring.datasets._boundaries import Boundaries
 from replayring.datasets._import import Loader
 from replayring.datasets._index import Piece, Run
 from replayring.datasets._minari.losses import Losses
@@ -40,7 +39,8 @@ def import_dataset(
     dataset, losses, notes = _open(dataset), Losses(), list[str]()
     known = table.fetch_schema(table.session.deadline())
     places = find_places(keys, known, table.info.options)
-    maker = StepMaker(places, None if known else _as_float_dtype(reward_dtype), losses)
+    forms = known.forms if known else declared_forms(table.info.options)
+    maker = StepMaker(places, forms, None if known else _as_float_dtype(reward_dtype), losses)
     with _blaming(f"dataset {dataset.id!r}"):
         metadata = list(dataset.storage.get_episode_metadata(dataset.episode_indices))
     episodes = [entry for entry in metadata if entry["total_steps"]]
@@ -64,7 +64,7 @@ def import_dataset(
 
     with _blaming(f"episode {episodes[0]['id']} of {dataset.id!r}"):
         schema = known or _propose(table, read(episodes[0]))
-    fitter = Fitter(dataset, schema, places, Boundaries(table.info, schema), losses)
+    fitter = Fitter(dataset, table.info, schema, places, losses)
     total, loader = sum(int(e["total_steps"]) for e in episodes), Loader(table, updater, notes)
     try:
         loader.load(pieces(fitter), total, "", progress)

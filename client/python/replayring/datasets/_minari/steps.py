@@ -13,10 +13,12 @@ from replayring._records.containers import as_document
 from replayring._records.dtypes import BY_NAME, STRING, Array
 from replayring._records.n_step import LAST_REWARDS, last_rewards
 from replayring._records.schema import Field, Schema
+from replayring._records.tree import Forms
 from replayring.datasets._boundaries import FLAGS, Boundaries
 from replayring.datasets._minari.losses import Losses
 from replayring.datasets._minari.places import Places, under
 from replayring.datasets._minari.spaces import discrete_leaves, to_one_hot
+from replayring.v1.table_pb2 import TableInfo
 
 
 def leaves_of(value: Any, path: Key = ()) -> Iterator[tuple[Key, Array]]:
@@ -39,10 +41,24 @@ def _decoded(values: Array) -> Array:
     return np.fromiter(texts, object, values.size).reshape(values.shape)
 
 
+def _as_documents(leaves: Mapping[Key, Array], count: int) -> Array:
+    documents: list[dict[str, Any]] = [{} for _ in range(count)]
+    for path, values in leaves.items():
+        for node, value in zip(documents, as_document(values), strict=True):
+            for name in path[:-1]:
+                node = node.setdefault(name, {})
+            node[path[-1]] = value
+    return np.fromiter(documents, object, count)
+
+
 class StepMaker:
-    def __init__(self, places: Places, reward_dtype: np.dtype[Any] | None, losses: Losses) -> None:
+    def __init__(
+        self, places: Places, forms: Forms, reward_dtype: np.dtype[Any] | None, losses: Losses
+    ) -> None:
         """Without `reward_dtype`, the table's schema decides."""
         self._places, self._reward_dtype, self._losses = places, reward_dtype, losses
+        json = forms.json | forms.documents
+        self._json_parts = [part for part in ("info", "next_info") if places.get(part) in json]
 
     def columns(self, episode: Any, metadata: Mapping[str, Any]) -> dict[Key, Array]:
         count, columns = len(episode), dict[Key, Array]()
@@ -74,7 +90,11 @@ class StepMaker:
         for part, flags in zip(FLAGS, self._flags(episode), strict=True):
             yield part, (), flags
         if "info" in self._places or "next_info" in self._places:
-            yield from self._infos(episode.infos or {}, count)
+            infos = list(self._infos(episode.infos or {}, count))
+            yield from (info for info in infos if info[0] not in self._json_parts)
+            for part in self._json_parts:
+                leaves = {path: values for own, path, values in infos if own == part}
+                yield part, (), _as_documents(leaves, count)
         resets = np.full(count, None)
         resets[0] = as_document({name: metadata.get(name) for name in ("seed", "options")})
         yield "reset", (), resets
@@ -108,8 +128,9 @@ class Fitter:
     """Gives an episode's columns the keys, dtypes and shapes of a table's schema."""
 
     def __init__(
-        self, dataset: Any, schema: Schema, places: Places, ends: Boundaries, losses: Losses
+        self, dataset: Any, info: TableInfo, schema: Schema, places: Places, losses: Losses
     ) -> None:
+        ends, self._priority_key = Boundaries(info, schema), tuple(info.options.priority_key.path)
         self._schema, self._places, self._ends, self._losses = schema, places, ends, losses
         spaces = dict.fromkeys(("observation", "next_observation"), dataset.observation_space)
         self._one_hot = {
@@ -183,6 +204,10 @@ class Fitter:
             values[:] = np.array(-1 - number).astype(values.dtype)
         elif field.key in self._ends.end_keys:
             values[-1] = 1
+        elif field.key == self._priority_key:
+            # With a priority of 0 they would never be drawn.
+            values[:] = 1
+            self._losses.of_key("priorities that episodes lack were set to 1", field.key)
         elif field.key not in self._never_set:
             self._losses.of_key("keys that episodes lack were filled with zeros", field.key)
         return values
