@@ -196,3 +196,21 @@ def test_writers_go_on_when_the_view_no_longer_blocks(make_anywhere, escape):
         eventually(lambda: train.stats().blocked_writers)
         table.drop_view("train") if escape == "drop_view" else train.alter(when_full="evict")
     assert stored(table) == [3, 4]
+
+
+def test_frames_that_are_stored_once_pass_a_blocking_chain(make_anywhere):
+    queue = {"episodes": True, "end_key": "last", "fallback": "none", "lease": 30}
+    sharing = {"next_of": {"after": "obs"}, "frame_stack": {"obs": 4}}
+    table = make_anywhere(8, defaults={"score": 0.0}, **sharing, **queue)
+    train = table.view("train", after="default", when_full="block", **queue)
+    frames = np.random.default_rng(0).integers(256, size=(24, 16), dtype=np.uint8)
+    stacks = np.stack([frames[t : t + 4] for t in range(21)])
+    with table.writer("env") as writer:
+        writer.extend({"obs": stacks[:-1], "after": stacks[1:], "last": np.arange(20) % 5 == 4})
+        for start in range(0, 20, 5):
+            assert table.sample(1).ack({"score": [start] * 5})
+            batch = train.sample(1)
+            assert batch.data["score"].tolist() == [start] * 5
+            np.testing.assert_array_equal(batch.data["obs"], stacks[start : start + 5])
+            np.testing.assert_array_equal(batch.data["after"], stacks[start + 1 : start + 6])
+            assert batch.ack()

@@ -256,8 +256,11 @@ def test_an_ensemble_mixes_two_tables_or_a_table_and_a_local_buffer(client):
     assert batch["index", "buffer_ids"].unique().tolist() == [0, 1]
 
 
-def test_shards_need_no_other_code(start_shards):
-    rb = remote(KINDS["prioritized grid"].make(), start_shards(2).listed[0])
+@pytest.mark.parametrize("relayed", [False, True])
+def test_shards_need_no_other_code(start_shards, start_gateway, relayed):
+    address = start_shards(2).listed[0]
+    address = start_gateway(address).address if relayed else address
+    rb = remote(KINDS["prioritized grid"].make(), address)
     rb.extend(environments(torch.arange(4)))
     state = rb.state_dict()
     rb.extend(environments(torch.arange(4)))

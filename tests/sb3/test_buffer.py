@@ -188,11 +188,20 @@ def test_a_misuse_is_named_and_loses_nothing(make):
     assert_same(ours, theirs)
 
 
-def test_it_works_on_shards(start_shards):
+@pytest.mark.parametrize("relayed", [False, True])
+def test_it_works_on_shards(start_shards, start_gateway, relayed):
     settings = {"n_envs": 4, "n_steps": 3, "gamma": 0.9}
     address = start_shards(2).listed
+    address = start_gateway(address[0]).address if relayed else address
     ours = ReplayBuffer(400, VECTOR, ACTIONS, address=address, **settings)
     theirs = reference(400, VECTOR, **settings)
     feed(episodes(VECTOR, 4), 130, ours, theirs)
     assert_same(ours, theirs, normalizer(VECTOR))
     ours.close()
+
+
+def test_a_key_that_was_added_to_the_table_does_not_stop_a_save(make):
+    ours, theirs = make(), reference(30, VECTOR, 1)
+    ours.table.add_keys({"notes": np.arange(2)}, ragged=["notes"])
+    feed(episodes(VECTOR, 1), 10, ours, theirs)
+    assert_same(pickle.loads(pickle.dumps(ours)), theirs)

@@ -28,7 +28,8 @@ def save(link: Link) -> Saved:
     schema = table._remote.fetch_schema(table._session.deadline())
     assert schema is not None
     inserted = table.stats().inserted + link.earlier_records
-    for reply in TableReader(table._remote, schema, service_pb2.ReadRequest(table=table.name)):
+    request = service_pb2.ReadRequest(table=table.name, accepts_ragged=True)
+    for reply in TableReader(table._remote, schema, request):
         where = {"stream": reply.stream, "count": reply.count, "gap": reply.follows_gap}
         pieces.append(where | _pack(link.layout, open_reply(reply.message)[0]))
     spaces = _describe(link.layout)
