@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -11,7 +12,8 @@ from google.protobuf.message_factory import GetMessageClass
 
 import replayring
 from replayring.v1 import service_pb2 as pb
-from tests.support.processes import cli, eventually, resident_bytes
+from tests.support.monitoring import figures
+from tests.support.processes import announced, cli, eventually, resident_bytes
 from tests.support.proxy import Proxy
 from tests.support.records import write
 
@@ -102,9 +104,9 @@ def messages_of_each_rpc(ticket=b""):
 
 
 @contextlib.contextmanager
-def limited_daemon(limit, folder):
+def limited_daemon(limit, folder, *flags):
     """Also checks that its resident size never passed what the manual allows."""
-    flags = ["--memory-limit", str(limit), *(["--data-dir", str(folder)] if folder else [])]
+    flags = [*flags, "--memory-limit", str(limit), *(["--data-dir", str(folder)] if folder else [])]
     with replayring.LocalServer(*flags) as server, replayring.Client(server.address) as client:
         yield server, client
         assert resident_bytes(server.process.pid, "VmHWM") < 1.1 * limit + BESIDE
@@ -117,11 +119,16 @@ def memory_used(server):
     ]
 
 
-def await_calm(server, calls):
-    """Until the calls have ended, or the daemon has taken all of them that it will for now."""
+def await_calm(metrics, calls):
+    """Until the calls have ended, or the daemon has taken all of them that it will for now.
+
+    It asks the metrics, since a recent gRPC takes no new connection while its quota is full.
+    """
     seen = None
     for _ in range(20):
-        if all(call.done() for call in calls) or seen == (seen := memory_used(server)):
+        time.sleep(0.03)
+        before, seen = seen, figures(metrics)["memory_used_bytes",]
+        if all(call.done() for call in calls) or seen == before:
             return
 
 
@@ -141,7 +148,9 @@ def crowd(server, method, requests, is_paused):
 @pytest.mark.parametrize("has_folder", [False, True], ids=["memory", "folder"])
 @pytest.mark.parametrize("compression", [None, {"frame": "lz4"}], ids=["plain", "lz4"])
 def test_every_rpc_with_slow_and_paused_callers(tmp_path, compression, has_folder):
-    with limited_daemon(LIMIT, has_folder and tmp_path) as (server, client):
+    flags = "--metrics-listen", "127.0.0.1:0"
+    with limited_daemon(LIMIT, has_folder and tmp_path, *flags) as (server, client):
+        metrics = announced(server, "metrics")
         options = {"stream_capacity": 32, "compression": compression}
         table = write(client.create_table("t", fallback="priority", **options), frames(32))
         queue = table.view("queue", slice_len=1, cross_episodes=True, fallback="none", lease=600)
@@ -156,7 +165,7 @@ def test_every_rpc_with_slow_and_paused_callers(tmp_path, compression, has_folde
         for method, requests in messages.items():
             for is_paused in (False, True):
                 with crowd(server, method, requests, is_paused) as calls:
-                    await_calm(server, calls)
+                    await_calm(metrics, calls)
                     peak = resident_bytes(server.process.pid, "VmHWM")
                     assert peak < 1.1 * LIMIT + BESIDE, method
         assert len(table.sample(24)) == 24

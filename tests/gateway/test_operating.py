@@ -130,7 +130,8 @@ def test_waiting_writes_cannot_fill_its_memory(start_shards, start_gateway, conn
     calls = [stub.start("Insert", timeout_seconds=1, **request) for _ in range(40)]
     codes = [call.code().name for call in calls]
     assert "RESOURCE_EXHAUSTED" in codes
-    assert set(codes) <= {"RESOURCE_EXHAUSTED", "DEADLINE_EXCEEDED"}
+    # Past its quota, a recent gRPC also ends connections.
+    assert set(codes) <= {"RESOURCE_EXHAUSTED", "DEADLINE_EXCEEDED", "UNAVAILABLE"}
     assert resident_bytes(gateway.process.pid, "VmHWM") < before + (128 << 20)
     assert len(sample(connect(gateway.address), 1).data) >= 8 << 20
 

@@ -3,6 +3,7 @@
 Those chosen do not depend on the wording of a message, which may improve.
 """
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.releases.running import python_output
@@ -46,7 +47,6 @@ OF_THE_DAEMON = {
         "no_fresh_window_goes_to_two_learners",
     ],
     "e2e/test_compression.py": ["a_compressed_table_serves_what_a_plain_one_does"],
-    "e2e/test_shared_memory.py": ["a_buffer_is_reused_only_after_its_arrays_are_gone"],
     "e2e/test_shards.py": [
         "any_address_or_the_whole_list_leads_to_the_same_table",
         "a_new_record_gets_the_largest_priority_of_any_shard",
@@ -57,6 +57,11 @@ OF_THE_DAEMON = {
         "administration_and_parameters",
     ],
 }
+# The first release shares no memory on conda's Pythons, which lack this.
+if hasattr(os, "memfd_create"):
+    OF_THE_DAEMON["e2e/test_shared_memory.py"] = [
+        "a_buffer_is_reused_only_after_its_arrays_are_gone"
+    ]
 OF_THE_CLIENT = {
     "e2e/test_docs.py": ["the_snippets_run"],
     "parity/test_adapter.py": [
