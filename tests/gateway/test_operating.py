@@ -133,7 +133,8 @@ def test_waiting_writes_cannot_fill_its_memory(start_shards, start_gateway, conn
     # Past its quota, a recent gRPC also ends connections.
     assert set(codes) <= {"RESOURCE_EXHAUSTED", "DEADLINE_EXCEEDED", "UNAVAILABLE"}
     assert resident_bytes(gateway.process.pid, "VmHWM") < before + (128 << 20)
-    assert len(sample(connect(gateway.address), 1).data) >= 8 << 20
+    eventually(lambda: not is_refused(stub.ListTables, None))
+    assert len(sample(stub, 1).data) >= 8 << 20
 
 
 def test_a_batch_past_its_memory_limit_is_served_and_keeps_new_calls_out(
