@@ -151,7 +151,7 @@ def test_views_frames_and_defaults_reach_the_daemon(tmp_path):
         "tables": {"t": {"stream_capacity": 9, "views": views, "defaults": defaults} | frames}
     }
     only = ["--show-only", "templates/configmap.yaml"]
-    rendered = sh("helm", "template", CHART, *only, "--values", "-", text=yaml.dump(values))
+    rendered = sh("helm", "template", CHART, *only, "--values", "-", text=json.dumps(values))
     config = yaml.safe_load(rendered)["data"]["config.yaml"]
     (tmp_path / "config").write_text(config[config.index("tables:") :])
     with replayring.LocalServer("--config", str(tmp_path / "config")) as server:
