@@ -1,4 +1,4 @@
 add_folder_library(replayring_schema)
 target_link_libraries(replayring_schema
-  PUBLIC replayring_storage replayring_wire
+  PUBLIC replayring_format replayring_storage replayring_wire
   PRIVATE PkgConfig::xxhash)
