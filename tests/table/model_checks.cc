@@ -136,7 +136,9 @@ void CheckContents(const Batch& batch, Model& model, const v1::TableOptions& opt
 
 void CheckEpisodeList(Table& table, const Model& model, const std::string& view) {
   const v1::TableOptions& own = model.views.at(view).options();
-  const bool has_boundaries = own.episodes() || (own.has_slice_len() && !own.cross_episodes());
+  // A view of transitions may have inherited keys that the table has since given up.
+  const bool has_boundaries = own.episodes() || (own.has_slice_len() && !own.cross_episodes()) ||
+                              own.has_traj_key() || own.has_end_key() || !own.end_keys().empty();
   const bool by_id = (has_boundaries ? own : model.options()).has_traj_key();
   std::vector<ListedEpisode> expected;
   for (const auto& [name, stream] : model.streams) {
