@@ -82,7 +82,8 @@ def test_leases_last_while_their_client_runs_and_no_longer(peer, three_shards):
 
 
 def test_a_discarded_prefetch_and_a_closed_client_give_their_units_back(peer, table):
-    table.alter(**QUEUE)
+    # With a seed, requests do not overlap, even if a busy machine makes the daemon seem far.
+    table.alter(**QUEUE, seed=1)
     fill(table, 2, 4, 6)
     peer.connect(table.client.address).prefetch(slices=2, ahead=3)
     peer.next()

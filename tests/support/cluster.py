@@ -1,7 +1,7 @@
 """Real daemons as shards, each on a loopback address of its own, so that a restart can reuse it."""
 
 import contextlib
-import random
+import secrets
 
 import grpc
 
@@ -12,7 +12,8 @@ PORT = 20151
 
 class Cluster(contextlib.AbstractContextManager):
     def __init__(self, count, *flags, folder=None):
-        self.network = f"127.{random.randrange(1, 250)}.{random.randrange(250)}"
+        # Trainers seed `random`, and then two test processes would choose alike.
+        self.network = f"127.{1 + secrets.randbelow(250)}.{secrets.randbelow(250)}"
         self.flags, self.folder, self.servers = flags, folder, {}
         self.listed = [self.address(index) for index in range(count)]
 
