@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import shutil
 import uuid
@@ -20,6 +21,11 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--grpc-only"):
         items[:] = [item for item in items if not item.get_closest_marker("local_channel")]
+
+
+def pytest_collection_finish():
+    # A full collection over torch's and JAX's modules holds the GIL for as long as a short lease.
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

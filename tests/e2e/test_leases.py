@@ -1,7 +1,6 @@
 """A unit of a leased view is held for its client until it is acknowledged, or comes back."""
 
 import copy
-import gc
 import logging
 import pickle
 import threading
@@ -141,7 +140,6 @@ def test_leases_are_renewed_while_anything_could_acknowledge_them(make_anywhere)
     forgotten = units(table.sample(3))
     with table.batches(3, prefetch=1) as batches:
         eventually(lambda: "fresh_queued" not in counts(table))
-        gc.collect()
         again = table.sample(3)
         assert (units(again), again.deliveries.tolist()) == (forgotten, [2, 2, 2])
         assert [batch.ack(), table.ack(receipt), filled.ack(), again.ack()] == [True] * 4
