@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(replayring VERSION 0.1.0 LANGUAGES C CXX)
+project(replayring VERSION 0.2.0 LANGUAGES C CXX)
 
 option(REPLAYRING_BUILD_DAEMON "Build the daemon, and not only the C++ client" ${PROJECT_IS_TOP_LEVEL})
 option(REPLAYRING_BUILD_TESTS "Build the tests and benchmarks" OFF)

@@ -2,7 +2,7 @@
 # file `tokens` beside this one.
 name: replayring-shards
 x-container: &container
-  image: replayring:0.1.0
+  image: replayring:0.2.0
   read_only: true
   cap_drop: [ALL]
   restart: unless-stopped

@@ -3,7 +3,7 @@
 name: replayring
 services:
   replayring:
-    image: replayring:0.1.0
+    image: replayring:0.2.0
     build: ..
     command: [serve, --listen, "0.0.0.0:50151", --data-dir, /data]
     environment:

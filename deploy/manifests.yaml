@@ -113,7 +113,7 @@ spec:
               app.kubernetes.io/instance: "replayring"
       containers:
         - name: replayring
-          image: replayring:0.1.0
+          image: replayring:0.2.0
           imagePullPolicy: IfNotPresent
           args: [serve, --config, /etc/replayring/config/config.yaml]
           env:

@@ -15,7 +15,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: learner
-          image: replayring-examples:0.1.0
+          image: replayring-examples:0.2.0
           command: [python, cartpole_job.py, --token-file, /etc/replayring/token]
           args: [learner, --address, "replayring:50151"]
           volumeMounts:
@@ -49,7 +49,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: actor
-          image: replayring-examples:0.1.0
+          image: replayring-examples:0.2.0
           command: [python, cartpole_job.py, --token-file, /etc/replayring/token]
           args: [actor, --address, "replayring:50151", --number, $(JOB_COMPLETION_INDEX)]
           volumeMounts:

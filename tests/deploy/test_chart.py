@@ -170,7 +170,7 @@ def test_upgrading_and_scaling_keep_the_tokens_and_the_volumes(namespace, tmp_pa
     assert len(set(tokens.values())) == 4
     assert first["spec"]["terminationGracePeriodSeconds"] == 60 + 4096 // 50
     newer = shutil.copytree(CHART, tmp_path / "chart")
-    (newer / "Chart.yaml").write_text((CHART / "Chart.yaml").read_text().replace("0.1.0", "9.9.9"))
+    (newer / "Chart.yaml").write_text((CHART / "Chart.yaml").read_text().replace("0.2.0", "9.9.9"))
 
     namespace.helm("upgrade", values={"shards": 5, "memory": "10Gi"}, chart=newer)
     last = namespace.await_pods(5)[-1]

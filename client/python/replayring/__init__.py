@@ -28,7 +28,7 @@ from replayring._update.requests import UpdateResult
 from replayring._view import View
 from replayring._write.writer import VectorWriter, Writer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "HANDLE",
