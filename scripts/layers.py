@@ -14,6 +14,8 @@ SERVER = [
     "server/schema",
     "server/records",
     "server/sampling",
+    "server/batch",
+    "server/views",
     "server/table",
     "server/parameters",
     "server/persistence",

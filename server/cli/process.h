@@ -7,7 +7,8 @@
 
 #include "absl/time/time.h"
 #include "server/persistence/recovery.h"
-#include "server/table/environment.h"
+#include "server/runtime/environment.h"
+#include "server/storage/block_pool.h"
 
 namespace replayring {
 

@@ -10,8 +10,9 @@
 #include "common/base/mutex.h"
 #include "common/tensor/tensordict.h"
 #include "replayring/v1/tensor.pb.h"
+#include "server/runtime/environment.h"
 #include "server/runtime/wait_list.h"
-#include "server/table/environment.h"
+#include "server/storage/block_pool.h"
 
 namespace replayring {
 

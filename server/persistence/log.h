@@ -10,9 +10,10 @@
 #include "server/persistence/frames.h"
 #include "server/persistence/inventory.h"
 #include "server/persistence/watched_folder.h"
+#include "server/runtime/environment.h"
 #include "server/runtime/journal.h"
 #include "server/runtime/wait_list.h"
-#include "server/table/environment.h"
+#include "server/storage/block_pool.h"
 
 namespace replayring {
 

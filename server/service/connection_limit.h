@@ -4,8 +4,8 @@
 #include <cstdint>
 
 #include "common/base/descriptor.h"
+#include "server/runtime/environment.h"
 #include "server/runtime/log_limiter.h"
-#include "server/table/environment.h"
 
 namespace replayring {
 

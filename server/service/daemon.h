@@ -1,13 +1,13 @@
 #pragma once
 
 #include "server/parameters/parameter_store.h"
+#include "server/runtime/environment.h"
 #include "server/runtime/log_limiter.h"
 #include "server/service/access.h"
 #include "server/service/connection_limit.h"
 #include "server/service/local_tickets.h"
 #include "server/service/membership.h"
 #include "server/table/catalog.h"
-#include "server/table/environment.h"
 
 namespace replayring {
 

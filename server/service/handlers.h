@@ -3,6 +3,7 @@
 // One function for each unary RPC of service.proto.
 
 #include "absl/status/statusor.h"
+#include "common/wire/codec.h"
 #include "replayring/v1/service.pb.h"
 #include "server/service/call.h"
 #include "server/service/daemon.h"
@@ -25,6 +26,13 @@ absl::StatusOr<std::optional<double>> TimeoutOf(const Request& request) {
   if (request.timeout_seconds() >= 0) return request.timeout_seconds();
   return Error(Reason::kBadRequest, "timeout_seconds must be 0 or more, but is ",
                request.timeout_seconds());
+}
+
+// An error names the request's field.
+inline absl::StatusOr<Tensor> DecodeNamed(const char* field, const v1::Tensor& message,
+                                          const Rope& data) {
+  absl::StatusOr<Tensor> tensor = DecodeTensor(message, data);
+  return tensor.ok() ? tensor : WithContext(tensor.status(), field);
 }
 
 Attempt<Answer> Serve(const v1::DescribeTableRequest& request, CallContext& context);

@@ -16,10 +16,9 @@ constexpr size_t kWorkOfReceipt = 256;
 absl::StatusOr<UpdateRequest> DecodePatch(const v1::AcknowledgeRequest& request, const Rope& data) {
   if (!request.has_handles() || !request.has_patch())
     return Error(Reason::kBadRequest, "a patch and its handles come together");
-  absl::StatusOr<Tensor> handles = DecodeTensor(request.handles(), data);
-  RR_RETURN_IF_ERROR(WithContext(handles.status(), "handles"));
+  RR_ASSIGN_OR_RETURN(Tensor handles, DecodeNamed("handles", request.handles(), data));
   RR_ASSIGN_OR_RETURN(TensorDict values, DecodeTensorDict(request.patch(), data));
-  return UpdateRequest{*std::move(handles), std::move(values)};
+  return UpdateRequest{std::move(handles), std::move(values)};
 }
 
 }  // namespace

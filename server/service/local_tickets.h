@@ -5,7 +5,7 @@
 
 #include "absl/strings/string_view.h"
 #include "replayring/v1/service.pb.h"
-#include "server/table/environment.h"
+#include "server/runtime/environment.h"
 
 namespace replayring {
 

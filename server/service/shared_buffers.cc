@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "server/service/local_tickets.h"
+#include "server/storage/block_pool.h"
 
 namespace replayring {
 namespace {

@@ -14,8 +14,8 @@
 #include "common/wire/local_frames.h"
 #include "common/wire/local_socket.h"
 #include "replayring/v1/service.pb.h"
+#include "server/runtime/environment.h"
 #include "server/service/connection_limit.h"
-#include "server/table/environment.h"
 
 namespace replayring {
 

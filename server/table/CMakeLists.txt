@@ -1,3 +1,3 @@
 add_folder_library(replayring_table)
 target_link_libraries(replayring_table
-  PUBLIC replayring_records replayring_sampling)
+  PUBLIC replayring_batch replayring_views)

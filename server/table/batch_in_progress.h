@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "server/batch/batch.h"
 #include "server/records/record_reader.h"
 #include "server/runtime/step_lock.h"
-#include "server/table/batch.h"
 #include "server/table/table.h"
 #include "server/table/table_state.h"
 

@@ -11,7 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/base/mutex.h"
-#include "server/table/environment.h"
+#include "server/runtime/environment.h"
 #include "server/table/table.h"
 
 namespace replayring {

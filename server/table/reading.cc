@@ -8,6 +8,7 @@
 #include "common/base/limits.h"
 #include "common/wire/table_rules.h"
 #include "server/records/record_reader.h"
+#include "server/schema/projection.h"
 
 namespace replayring {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "server/table/batch.h"
+#include "server/batch/compressed_leaves.h"
 #include "server/table/table.h"
 
 namespace replayring {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "server/records/frame_sharing.h"
-#include "server/table/environment.h"
+#include "server/runtime/environment.h"
 
 namespace replayring {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/table/batch.h"
+#include "server/batch/batch.h"
 #include "server/table/table.h"
 
 namespace replayring {

@@ -11,7 +11,7 @@
 #include "replayring/disk/format.pb.h"
 #include "server/records/record_store.h"
 #include "server/table/repeat_watch.h"
-#include "server/table/views.h"
+#include "server/views/views.h"
 
 namespace replayring {
 

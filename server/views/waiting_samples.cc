@@ -1,4 +1,4 @@
-#include "server/table/waiting_samples.h"
+#include "server/views/waiting_samples.h"
 
 #include <algorithm>
 

@@ -10,8 +10,8 @@
 #include "server/runtime/wait_list.h"
 #include "server/sampling/pacer.h"
 #include "server/sampling/streaming_slice_sampler.h"
-#include "server/table/queue.h"
-#include "server/table/stopwatch.h"
+#include "server/views/queue.h"
+#include "server/views/stopwatch.h"
 
 namespace replayring {
 

@@ -7,7 +7,7 @@
 
 #include "replayring/v1/table.pb.h"
 #include "server/runtime/wait_list.h"
-#include "server/table/stopwatch.h"
+#include "server/views/stopwatch.h"
 
 namespace replayring {
 

@@ -1,4 +1,4 @@
-#include "server/table/age_histogram.h"
+#include "server/views/age_histogram.h"
 
 #include <algorithm>
 

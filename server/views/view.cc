@@ -1,4 +1,4 @@
-#include "server/table/view.h"
+#include "server/views/view.h"
 
 #include <algorithm>
 #include <cmath>

@@ -5,10 +5,10 @@
 #include <string>
 
 #include "common/base/limits.h"
-#include "server/storage/block_pool.h"
 
 namespace replayring {
 
+class BlockPool;
 class Journal;
 
 // What tables take from the world around them. All of it is thread-safe.

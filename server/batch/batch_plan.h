@@ -11,42 +11,15 @@
 #include "absl/status/statusor.h"
 #include "common/base/mutex.h"
 #include "replayring/v1/service.pb.h"
+#include "server/batch/compressed_leaves.h"
+#include "server/batch/returns.h"
+#include "server/batch/sample_request.h"
 #include "server/schema/definition.h"
 #include "server/schema/projection.h"
 #include "server/storage/memory_budget.h"
 #include "server/storage/range.h"
-#include "server/table/returns.h"
 
 namespace replayring {
-
-struct SampleRequest {
-  int64_t slices = 0;
-  std::vector<Key> keys;
-  bool fresh = true;
-  std::optional<Scalar> pad_value;
-  std::optional<double> priority_beta;
-  // Given for a shard's part of a batch.
-  std::optional<int64_t> max_fresh;
-  std::vector<int> accepted_codecs;
-  // All of the batch will be copied, into memory that the caller has lent.
-  bool is_copied = false;
-  std::string view;
-  std::optional<int64_t> at_least;
-  std::optional<uint64_t> epoch;
-  bool spare_padding = false;
-  bool packed_slices = false;
-  std::optional<NStep> n_step;
-  bool accepts_ragged = true;
-  bool accepts_lease = true;
-  std::optional<double> min_version;
-  // That memory, while this attempt has it. The batch's tensors may point into it.
-  std::span<char> lent;
-};
-
-// Leaves that are sent still compressed, for the client to expand.
-using CompressedLeaves = std::map<Key, v1::Layout::Compressed>;
-v1::Layout::Compressed DescribeCompressed(const Field& field, v1::Codec codec);
-void NoteCompressed(const CompressedLeaves& compressed, v1::Layout& layout);
 
 // The slices of a batch, and the rows that they take in it.
 struct BatchShape {
@@ -154,26 +127,6 @@ class BatchPlan {
     std::string bytes ABSL_GUARDED_BY(mutex);
   };
   std::unique_ptr<LastLayout> last_layout_ = std::make_unique<LastLayout>();
-};
-
-struct Batch {
-  TensorDict Records() const {
-    return plan != nullptr ? plan->Assemble(columns, shape) : TensorDict({0});
-  }
-
-  // Null for the empty batch of a table without a schema.
-  std::shared_ptr<const BatchPlan> plan;
-  v1::Slices slices;
-  BatchShape shape;
-  std::vector<Tensor> columns;
-  // Room for the copies that sending it takes.
-  Metered reserved;
-  // If the request had `max_fresh`.
-  std::optional<v1::Offer> offer;
-  // If the request asked for them, in place of the lists in `slices`: as in Slices.Packed.
-  std::optional<Tensor> firsts;
-  std::optional<Tensor> lengths;
-  std::optional<Tensor> weights;
 };
 
 }  // namespace replayring

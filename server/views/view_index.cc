@@ -1,4 +1,4 @@
-#include "server/table/view_index.h"
+#include "server/views/view_index.h"
 
 #include <algorithm>
 #include <cmath>

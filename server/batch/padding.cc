@@ -1,4 +1,4 @@
-#include "server/table/padding.h"
+#include "server/batch/padding.h"
 
 #include <cstring>
 #include <utility>

@@ -8,11 +8,11 @@
 #include <vector>
 
 #include "replayring/v1/shard.pb.h"
-#include "server/table/age_histogram.h"
-#include "server/table/environment.h"
-#include "server/table/view_index.h"
-#include "server/table/waiting_samples.h"
-#include "server/table/waiting_writes.h"
+#include "server/runtime/environment.h"
+#include "server/views/age_histogram.h"
+#include "server/views/view_index.h"
+#include "server/views/waiting_samples.h"
+#include "server/views/waiting_writes.h"
 
 namespace replayring {
 

@@ -1,4 +1,4 @@
-#include "server/table/batch.h"
+#include "server/batch/batch_plan.h"
 
 #include <algorithm>
 #include <cstring>
@@ -7,9 +7,9 @@
 #include "common/base/limits.h"
 #include "common/wire/codec.h"
 #include "common/wire/envelope.h"
+#include "server/batch/padding.h"
 #include "server/records/record_reader.h"
 #include "server/schema/options.h"
-#include "server/table/padding.h"
 
 namespace replayring {
 namespace {
@@ -155,22 +155,6 @@ BatchPlan::Cost BatchPlan::CostOf(const BatchShape& shape) const {
                                            : 0;
   }
   return cost;
-}
-
-v1::Layout::Compressed DescribeCompressed(const Field& field, v1::Codec codec) {
-  v1::Layout::Compressed compressed;
-  compressed.set_codec(codec);
-  compressed.set_dtype(static_cast<v1::DType>(field.dtype));
-  compressed.mutable_shape()->Add(field.shape.begin(), field.shape.end());
-  return compressed;
-}
-
-void NoteCompressed(const CompressedLeaves& compressed, v1::Layout& layout) {
-  if (compressed.empty()) return;
-  for (v1::Layout::Leaf& leaf : *layout.mutable_leaves()) {
-    const auto found = compressed.find(DecodeKey(leaf.key()));
-    if (found != compressed.end()) *leaf.mutable_compressed() = found->second;
-  }
 }
 
 std::vector<char*> BatchPlan::PlacesIn(std::span<char> memory, int64_t slices) const {

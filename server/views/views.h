@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "server/table/view.h"
-#include "server/table/waiting_writes.h"
+#include "server/views/view.h"
+#include "server/views/waiting_writes.h"
 
 namespace replayring {
 

@@ -1,4 +1,4 @@
-#include "server/table/views.h"
+#include "server/views/views.h"
 
 #include <algorithm>
 #include <utility>

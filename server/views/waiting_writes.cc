@@ -1,4 +1,4 @@
-#include "server/table/waiting_writes.h"
+#include "server/views/waiting_writes.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "server/table/returns.h"
+#include "server/batch/returns.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "server/table/queue.h"
+#include "server/views/queue.h"
 
 namespace replayring {
 

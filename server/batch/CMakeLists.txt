@@ -1,0 +1,3 @@
+add_folder_library(replayring_batch)
+target_link_libraries(replayring_batch
+  PUBLIC replayring_records)

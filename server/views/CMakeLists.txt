@@ -1,0 +1,3 @@
+add_folder_library(replayring_views)
+target_link_libraries(replayring_views
+  PUBLIC replayring_records replayring_sampling)
