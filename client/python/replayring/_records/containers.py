@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from replayring._base.arguments import Key, as_key
+from replayring._records.jax_trees import is_pytree_class, split_pytree
 
 
 def is_integer(name: object) -> bool:
@@ -26,10 +27,11 @@ def is_named_tuple(value: object) -> bool:
     return isinstance(value, tuple) and hasattr(value, "_fields")
 
 
-def is_dataclass(value: object) -> bool:
-    """One that converts itself to an array is a leaf."""
-    is_instance = dataclasses.is_dataclass(value) and not isinstance(value, type)
-    return is_instance and not hasattr(value, "__array__")
+def is_struct(value: object) -> bool:
+    """A dataclass or a class registered with JAX. One that converts to an array is a leaf."""
+    if hasattr(value, "__array__") or isinstance(value, type):
+        return False
+    return dataclasses.is_dataclass(value) or is_pytree_class(value)
 
 
 def is_collection(value: object) -> bool:
@@ -39,11 +41,13 @@ def is_collection(value: object) -> bool:
 
 
 def parts_of(value: Any) -> dict[str, Any]:
-    """Of a tuple, a list or a dataclass. Fields that Flax or JAX call static are left out."""
+    """Of a tuple, a list or a struct. Fields that Flax or JAX call static are left out."""
     if is_named_tuple(value):
         return dict(zip(value._fields, value, strict=True))
     if isinstance(value, list | tuple):
         return {str(number): part for number, part in enumerate(value)}
+    if is_pytree_class(value):
+        return split_pytree(value)[0]
     return {
         field.name: getattr(value, field.name)
         for field in dataclasses.fields(value)
@@ -61,7 +65,7 @@ def as_document(value: Any) -> Any:
         return as_document(value.unbind(0) if value.ndim else dict(value.items()))
     if isinstance(value, Mapping):
         return {name: as_document(child) for name, child in value.items()}
-    if is_named_tuple(value) or is_dataclass(value):
+    if is_named_tuple(value) or is_struct(value):
         return as_document(parts_of(value))
     if isinstance(value, list | tuple | range):
         return [as_document(child) for child in value]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import reprlib
 import sys
 from collections.abc import Iterable, Mapping, MutableMapping
 from typing import Any
@@ -14,10 +15,13 @@ from replayring._base.errors import InvalidArgument
 from replayring._records.containers import (
     as_entry_key,
     is_collection,
-    is_dataclass,
     is_named_tuple,
+    is_struct,
     parts_of,
 )
+from replayring._records.jax_trees import is_jax_array, is_pytree_class, split_pytree, to_jax_array
+
+_PUBLISHED_WHOLE = "has parts in like, but was published as one value"
 
 
 def shaped_like(value: Any, like: Any, key: Key = ()) -> Any:
@@ -26,7 +30,9 @@ def shaped_like(value: Any, like: Any, key: Key = ()) -> Any:
         return _as_collection(value, like, key)
     if isinstance(like, Mapping):
         return _as_mapping(value, like, key)
-    if not isinstance(like, list | tuple) and not is_dataclass(like):
+    if isinstance(value, np.ndarray) and is_pytree_class(like):
+        return _as_box(value, like, key)
+    if not isinstance(like, list | tuple) and not is_struct(like):
         return _as_leaf(value, like, key)
     models = parts_of(like)
     found = _entries(value, models, key)
@@ -35,6 +41,8 @@ def shaped_like(value: Any, like: Any, key: Key = ()) -> Any:
         return like._make(parts.values())
     if isinstance(like, list | tuple):
         return type(like)(parts.values())
+    if is_pytree_class(like):
+        return split_pytree(like)[1].unflatten(parts.values())
     # A copy keeps the static fields, and may be frozen.
     result = copy.copy(like)
     for name, part in parts.items():
@@ -51,13 +59,15 @@ def _by_name(value: Any, key: Key) -> dict[str, Any]:
         return {str(name): child for name, child in value.items()}
     if isinstance(value, list | tuple):
         return parts_of(value)
-    raise _mismatch(key, "has parts in like, but was published as one value")
+    raise _mismatch(key, _PUBLISHED_WHOLE)
 
 
 def _entries(value: Any, names: Iterable[str], key: Key) -> dict[str, Any]:
     found, wanted = _by_name(value, key), set(names)
     if absent := wanted - found.keys():
-        raise _mismatch((*key, min(absent)), "is in like, but was not published")
+        published = reprlib.repr(sorted(found))
+        why = f"is in like, but was not published; that level has {published}"
+        raise _mismatch((*key, min(absent)), why)
     if extra := found.keys() - wanted:
         raise _mismatch((*key, min(extra)), "was published, but is not in like")
     return found
@@ -119,19 +129,26 @@ def _as_collection(value: Any, like: Any, key: Key) -> Any:
     return type(like).from_tensordict(result) if tensordict.is_tensorclass(like) else result
 
 
+def _as_box(value: Any, like: Any, key: Key) -> Any:
+    """For a pytree around one array, such as a variable of Flax NNX."""
+    models, structure = split_pytree(like)
+    if len(models) != 1:
+        raise _mismatch(key, _PUBLISHED_WHOLE)
+    return structure.unflatten([shaped_like(value, model, key) for model in models.values()])
+
+
 def _as_leaf(value: Any, like: Any, key: Key) -> Any:
-    if hasattr(like, "__array__") and isinstance(value, dict | list | tuple):
+    is_array = hasattr(like, "__array__") or is_jax_array(like)
+    if is_array and isinstance(value, dict | list | tuple):
         raise _mismatch(key, "is an array in like, but was published with parts")
     if not isinstance(value, np.ndarray):
         return value
-    torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
+    torch = sys.modules.get("torch")
     if torch is not None and isinstance(like, torch.Tensor):
         return _as_tensors(value).to(like.device)
-    if jax is not None and isinstance(like, jax.Array):
-        return jax.device_put(value, like.sharding if like.committed else None)
-    if jax is not None:
-        models, structure = jax.tree_util.tree_flatten(like)
-        if len(models) == 1 and models[0] is not like:
-            # A box around one array, such as a variable of Flax NNX.
-            return structure.unflatten([_as_leaf(value, models[0], key)])
+    if is_jax_array(like):
+        try:
+            return to_jax_array(value, like)
+        except (TypeError, ValueError) as error:
+            raise _mismatch(key, f"does not fit the JAX array in like: {error}") from None
     return value[()] if isinstance(like, np.generic) else value

@@ -15,11 +15,12 @@ from replayring._base.errors import InvalidArgument
 from replayring._records.containers import (
     as_entry_key,
     is_collection,
-    is_dataclass,
     is_integer,
     is_named_tuple,
+    is_struct,
     parts_of,
 )
+from replayring._records.jax_trees import without_key_type
 from replayring._records.tree import Records
 from replayring._records.wire import malformed
 
@@ -43,7 +44,7 @@ def without_types(parameters: Any) -> Any:
 def _as_dicts(key: Key, value: Any, notes: _Notes) -> Any:
     if type(value) is np.ndarray or is_collection(value):
         return value
-    if is_named_tuple(value) or is_dataclass(value):
+    if is_named_tuple(value) or (is_struct(value) and not isinstance(value, Mapping)):
         return _as_dicts(key, parts_of(value), notes)
     if isinstance(value, Mapping):
         plain = {n: _as_dicts(key + as_entry_key(n), child, notes) for n, child in value.items()}
@@ -51,7 +52,7 @@ def _as_dicts(key: Key, value: Any, notes: _Notes) -> Any:
             notes.append((key, integers))
         return plain
     if not isinstance(value, list | tuple):
-        return value
+        return without_key_type(value)
     if key and _is_json(value):
         _note_tuples(key, value, notes)
         return value

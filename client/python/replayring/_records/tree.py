@@ -17,8 +17,8 @@ from replayring._records.containers import (
     as_document,
     as_entry_key,
     is_collection,
-    is_dataclass,
     is_named_tuple,
+    is_struct,
     parts_of,
 )
 from replayring._records.dtypes import Shape
@@ -130,7 +130,7 @@ def _add(tree: Tree, key: Key, value: Any, forms: Forms) -> None:
 
 def _has_parts(key: Key, value: Any, forms: Forms) -> bool:
     if not isinstance(value, list | tuple):
-        return is_dataclass(value) and not isinstance(value, NonTensor)
+        return is_struct(value) and not isinstance(value, NonTensor)
     return is_named_tuple(value) or (key != () and key in forms.nodes)
 
 
