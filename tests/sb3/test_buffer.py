@@ -124,7 +124,7 @@ def test_if_exists(make):
         with pytest.raises(replayring.AlreadyExists, match="has 5 records already"):
             use(make())
     with pytest.raises(replayring.AlreadyExists, match="must agree"):
-        make(if_exists="clear", n_steps=2, gamma=1).size()
+        make(if_exists="join", n_steps=2, gamma=1).size()
 
     second = make(if_exists="join")
     feed(episodes(VECTOR, 1, seed=1), 4, second)
@@ -135,6 +135,30 @@ def test_if_exists(make):
     feed(steps, 40, first)
     assert first.table.stats().size == 30
     assert make(if_exists="clear").size() == 0
+
+
+def test_clearing_replaces_a_table_of_other_settings_unless_more_would_be_lost(make, client):
+    first, other = make(), {"size": 8, "n_envs": 2, "n_steps": 2, "gamma": 1}
+    feed(episodes(VECTOR, 1), 5, first)
+    first.close()
+    with pytest.raises(replayring.AlreadyExists, match='pass if_exists="clear" to replace it'):
+        make(**other).size()
+    with pytest.raises(replayring.AlreadyExists, match="drop it"):
+        make(space=IMAGE, if_exists="clear").size()
+    first.table.view("mine", slice_len=2)
+    with pytest.raises(replayring.AlreadyExists, match="drop it"):
+        make(if_exists="clear", **other).size()
+    assert first.size() == 5
+
+    first.table.drop_view("mine")
+    ours, theirs = make(if_exists="clear", **other), reference(space=VECTOR, **other)
+    feed(episodes(VECTOR, 2), 6, ours, theirs)
+    assert_same(ours, theirs)
+
+
+def test_joining_without_an_address_warns():
+    with pytest.warns(UserWarning, match="empty private daemon"):
+        ReplayBuffer(30, VECTOR, ACTIONS, if_exists="join")
 
 
 def test_a_private_daemon_ends_with_its_buffer():

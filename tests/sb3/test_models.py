@@ -165,6 +165,20 @@ def test_loading_a_model_leaves_its_table_alone(client, tmp_path):
         assert client.table(if_exists).stats().size == 24
 
 
+def test_a_run_resumes_with_more_environments_and_room(client, tmp_path):
+    model = model_of(DQN, "CartPole-v1", {"address": client.address}, seed=0).learn(24)
+    model.save(tmp_path / "model")
+    model.save_replay_buffer(tmp_path / "buffer")
+    model.replay_buffer.close()
+    with pytest.raises(replayring.AlreadyExists, match=r"replay_buffer_kwargs, which .* load"):
+        DQN.load(tmp_path / "model", gym.make("CartPole-v1")).learn(1)
+    resumed = DQN.load(tmp_path / "model", make_vec_env("CartPole-v1", 2), buffer_size=4000)
+    resumed.load_replay_buffer(tmp_path / "buffer")
+    resumed.learn(8, reset_num_timesteps=False).replay_buffer.close()
+    table = client.table("replay")
+    assert (table.stats().size, table.options["max_records"]) == (32, 4000)
+
+
 def test_a_new_process_resumes_with_a_private_daemon(tmp_path):
     model = model_of(SAC, "Pendulum-v1", {"n_steps": 3}, gamma=0.5).learn(25)
     model.save(tmp_path / "model")

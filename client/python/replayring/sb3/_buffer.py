@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from os import PathLike
 from typing import Any
 
@@ -65,6 +66,12 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
             )
         if address is None and (token, token_file, timeout, tls) != (None,) * 4:
             raise InvalidArgument("token, token_file, timeout and tls need an address")
+        if address is None and if_exists == "join":
+            warnings.warn(
+                'if_exists="join" has no address, so it starts an empty private daemon; the '
+                "replay_buffer_kwargs given to a model's load() replace all of the saved ones",
+                stacklevel=2,
+            )
         self.n_envs = as_int("n_envs", n_envs, low=1)
         self.buffer_size = max(as_int("buffer_size", buffer_size, low=1) // self.n_envs, 1)
         self.observation_space, self.action_space = observation_space, action_space
@@ -76,16 +83,12 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
         self._storage = {"frame_stack": frame_stack, "compression": compression}
         model = calling_model("_setup_model")
         self._returns = Returns(n_steps, gamma, model)
-        options = {
-            "stream_capacity": self.buffer_size,
-            "max_records": self.buffer_size * self.n_envs,
-        }
         self._link = Link(
             None if address is None else connect(address, token, token_file, timeout, tls),
             as_name("table name", table),
             if_exists,
             Layout(observation_space, action_space, frame_stack, compression),
-            options,
+            self.buffer_size,
             self.n_envs,
             self._returns.n_steps,
             None if model is None or if_exists == "join" else model.seed,

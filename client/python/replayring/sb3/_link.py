@@ -14,10 +14,15 @@ from replayring._adapting import PrivateDaemon, check_records, refuse_leases
 from replayring._base.errors import AlreadyExists, Error, InvalidArgument
 from replayring._client import Client
 from replayring._cluster.stats import TableStats
+from replayring._records.key_info import describe_keys
 from replayring._records.n_step import LAST_REWARDS
+from replayring._records.schema import infer_schema
+from replayring._records.tree import flatten
 from replayring._table import Table
 from replayring._write.writer import VectorWriter
 from replayring.sb3._layout import Layout
+
+_WHERE_KEYWORDS_GO = "It goes in replay_buffer_kwargs, which a model's load() takes too, as a whole"
 
 
 class Link:
@@ -33,14 +38,15 @@ class Link:
         name: str,
         if_exists: str,
         layout: Layout,
-        options: dict[str, Any],
+        stream_capacity: int,
         n_envs: int,
         n_steps: int,
         seed: int | None,
     ) -> None:
         self.layout, self.n_envs, self.n_steps = layout, n_envs, n_steps
         self._client, self._name, self._if_exists = client, name, if_exists
-        self._options, self._seed = options, seed
+        self._sizes = {"stream_capacity": stream_capacity, "max_records": stream_capacity * n_envs}
+        self._seed = seed
         self._daemon: PrivateDaemon | None = None
         self._table: Table | None = None
         self._writer: VectorWriter | None = None
@@ -59,46 +65,48 @@ class Link:
     @property
     def table(self) -> Table:
         if self._table is None:
-            table = self._open()
-            if check_records(table, self._if_exists) and self._if_exists == "clear":
-                table.clear()
-            self._reseed(table)
-            self._table = table
+            self._table = self._prepared(self._if_exists)
         return self._table
 
-    def _open(self) -> Table:
-        if self._client is None:
-            self._daemon = PrivateDaemon()
-            self._client = Client(self._daemon.address)
-        example = self.layout.example()
-        if self.n_steps > 1:
-            example["next"][LAST_REWARDS] = np.zeros(self.n_steps, np.float32)
+    def _prepared(self, if_exists: str) -> Table:
+        table = self._table or self._open(may_replace=if_exists == "clear")
         try:
-            table = self._client._join_table(
-                self._name, example, self._options | self.layout.options()
-            )
+            has_records = check_records(table, if_exists)
         except AlreadyExists as error:
-            raise AlreadyExists(
-                f"{error}. Buffers that use one table must agree in their spaces, buffer_size, "
-                "n_envs, n_steps, frame_stack and compression; drop it, or name another"
-            ) from error
-        return refuse_leases(table)
-
-    def _reseed(self, table: Table) -> None:
+            raise AlreadyExists(f"{error}. {_WHERE_KEYWORDS_GO}") from None
+        # Clearing takes an admin's token, which a new table should not need.
+        if has_records and if_exists == "clear":
+            table.clear()
         if self._seed is not None:
             # Only a change of the seed restarts the draws.
             table.alter(seed=None)
             table.alter(seed=self._seed)
+        return table
+
+    def _open(self, may_replace: bool) -> Table:
+        if self._client is None:
+            self._daemon = PrivateDaemon()
+            self._client = Client(self._daemon.address)
+        example, options = self.layout.example(), self._sizes | self.layout.options()
+        if self.n_steps > 1:
+            example["next"][LAST_REWARDS] = np.zeros(self.n_steps, np.float32)
+        try:
+            return refuse_leases(self._client._join_table(self._name, example, options))
+        except AlreadyExists as error:
+            is_replaceable = _is_only_a_buffer(self._client.table(self._name), self.layout)
+            if not (is_replaceable and may_replace):
+                remedy = 'pass if_exists="clear" to replace it' if is_replaceable else "drop it"
+                raise AlreadyExists(
+                    f"{error}. Buffers that use one table must agree in their spaces, buffer_size, "
+                    f"n_envs, n_steps, frame_stack and compression; {remedy}, or name another table"
+                ) from error
+        self._client.drop_table(self._name)
+        return self._open(may_replace=False)
 
     def clear(self) -> None:
         """Whatever `if_exists` says."""
         self.close()
-        table = self._table or self._open()
-        # Clearing takes an admin's token, which loading into a new table should not need.
-        if check_records(table, "clear"):
-            table.clear()
-        self._reseed(table)
-        self._table = table
+        self._table = self._prepared("clear")
         self._start_anew()
 
     def append(self, step: dict[str, Any]) -> None:
@@ -139,6 +147,14 @@ class Link:
             self._writer.close()
             self._finalizer.detach()
             self._writer = None
+
+
+def _is_only_a_buffer(table: Table, layout: Layout) -> bool:
+    """Whether it holds transitions of these spaces, and has no view or key that a user added."""
+    keys = dict(table.schema or {})
+    keys.pop(("next", LAST_REWARDS), None)
+    expected = describe_keys(infer_schema(flatten(layout.example()), ()))
+    return keys == expected and not table.stats().views
 
 
 def _close(writer: VectorWriter, daemon: PrivateDaemon | None) -> None:
