@@ -61,8 +61,7 @@ def act(table: replayring.Table, game: str, number: int, actors: int) -> None:
     streams = [f"env-{env}" for env in ids]
     with contextlib.suppress(replayring.NotFound), table.vector_writer(streams) as writer:
         while True:
-            weights = table.client.fetch(table.name)[1]
-            network.load_state_dict({name: torch.as_tensor(w) for name, w in weights.items()})
+            network.load_state_dict(table.client.fetch(table.name, like=network.state_dict())[1])
             for _ in range(FETCH_EVERY):
                 guesses = random.integers(values.shape[1], size=ENVS_PER_ACTOR)
                 explores = random.random(ENVS_PER_ACTOR) < epsilons
@@ -112,13 +111,12 @@ def learn(table: replayring.Table, arguments: argparse.Namespace) -> None:
     with table.batches(arguments.batch, n_step=STEPS_AHEAD, gamma=DISCOUNT) as batches:
         for update in range(arguments.updates):
             if update % PUBLISH_EVERY == 0:
-                weights = {name: leaf.cpu() for name, leaf in network.state_dict().items()}
-                table.client.publish(table.name, weights)
+                table.client.publish(table.name, network.state_dict())
             if update % TARGET_EVERY == 0:
                 target.load_state_dict(network.state_dict())
             batch = next(batches)
             errors = td_errors(network, target, batch.to_tensordict().to(device))
-            table.update_priorities_async(batch.handles, errors.detach().abs().cpu())
+            table.update_priorities_async(batch.handles, errors.abs())
             optimizer.zero_grad()
             (torch.as_tensor(batch.weights, device=device) * errors**2 / 2).mean().backward()
             torch.nn.utils.clip_grad_norm_(network.parameters(), 40)
