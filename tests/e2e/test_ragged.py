@@ -35,6 +35,16 @@ def rollouts(count, first=0, done_at=()):
     return steps(count, first, done_at) | {"tokens": Ragged.from_list(tokens, np.int32)}
 
 
+def test_a_ragged_is_sliced_like_a_list():
+    records = [[1], [], [2, 3], [4]]
+    ragged = Ragged.from_list(records)
+    for part in (slice(1, 3), slice(-2, None), slice(3, 1), slice(9, 99), slice(None)):
+        assert [record.tolist() for record in ragged[part]] == records[part]
+    assert np.shares_memory(ragged[2:].values, ragged.values)
+    with pytest.raises(InvalidArgument, match="step"):
+        ragged[::2]
+
+
 def test_a_ragged_views_its_arrays_and_pads():
     values = np.arange(1, 7, dtype=np.int32)
     ragged = Ragged(values, [0, 3, 3, 4, 6], (2, 2))

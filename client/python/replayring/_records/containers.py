@@ -57,7 +57,7 @@ def parts_of(value: Any) -> dict[str, Any]:
 
 def as_document(value: Any) -> Any:
     """A copy of plain dicts, lists and numbers. What JSON cannot hold is left for it to refuse."""
-    if isinstance(value, str | int | float | None):
+    if isinstance(value, str | int | float | type | None):
         return value
     if is_collection(value):
         if sys.modules["tensordict"].utils.is_non_tensor(value):

@@ -16,6 +16,7 @@ from replayring._base.errors import InvalidArgument
 from replayring._records.dtypes import BFLOAT16, BY_NAME, BYTES, JSON, STRING, Array, DType, Shape
 from replayring._records.tree import NonTensor
 
+RAGGED_ADVICE = "; if its length varies from record to record, create the table with it in ragged="
 _PYTHON_DEFAULTS = {"b": "bool", "i": "int64", "u": "int64", "f": "float32", "c": "complex64"}
 
 
@@ -44,7 +45,10 @@ def as_array(value: Any) -> Array:
                 raise ValueError(f"its list mixes {' and '.join(sorted(dtypes))}")
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError, OverflowError) as error:
-        raise InvalidArgument(f"it is not a dense array: {error}") from None
+        advice = RAGGED_ADVICE if "inhomogeneous" in str(error) else ""
+        raise InvalidArgument(
+            f"it is not a dense array: {str(error).rstrip('.')}{advice}"
+        ) from None
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 

@@ -51,6 +51,7 @@ _CODECS = ("lz4", "zstd")
 _BY_KEY = ("compression", "defaults", "next_of", "frame_stack")
 _FORMS = ("ragged", "json")
 _NAMES = (*_FORMS, *_CONVERTERS, *_KEYS, *_MARKS, *_BY_KEY, "end_keys", "span", "fallback")
+_ARGUMENTS_OF_SAMPLE = ("n_step", "gamma", "reward_key", "at_least", "min_version")
 # What `next_of=True` stands for. Without a twin, the leaves are paired with those at the root.
 ALL_NEXT = {("next",): None}
 
@@ -73,9 +74,7 @@ def encode_options(
     fields: dict[str, Any] = {}
     for name, value in options.items():
         if name not in _NAMES:
-            nearest = difflib.get_close_matches(name, _NAMES, n=1)
-            hint = f"; did you mean {nearest[0]}?" if nearest else ""
-            raise InvalidArgument(f"a table has no option {name!r}{hint}")
+            raise InvalidArgument(f"a table has no option {name!r}{_advice_for(name)}")
         if value is None and name not in _MARKS:
             continue
         if name in _CONVERTERS:
@@ -99,6 +98,14 @@ def encode_options(
         else:
             fields[name] = tensor_pb2.Key(path=() if value is None else as_key(value))
     return table_pb2.TableOptions(**fields)
+
+
+def _advice_for(unknown: str) -> str:
+    if unknown in _ARGUMENTS_OF_SAMPLE:
+        return "; it is an argument of sample and batches"
+    nearest = [name for name in _NAMES if name.endswith(f"_{unknown}")]
+    nearest = nearest or difflib.get_close_matches(unknown, _NAMES, n=1)
+    return f"; did you mean {' or '.join(nearest)}?" if nearest else ""
 
 
 def _as_choice(what: str, value: Any, choices: tuple[str, ...]) -> str:

@@ -91,9 +91,17 @@ class Field:
         # A pytree's empty tuple looks the same for one record as for many.
         if type(value) is tuple and not value and self.shape == (0,):
             return array.reshape(shape)
+        advice = leaves.RAGGED_ADVICE if fits and self._is_other_length(array, leading) else ""
         raise InvalidArgument(
-            f"expected {self.dtype.describe(shape)}, got {name}{list(array.shape)}"
+            f"expected {self.dtype.describe(shape)}, got {name}{list(array.shape)}{advice}"
         )
+
+    def _is_other_length(self, array: Array, leading: Shape) -> bool:
+        """Whether only the first dimension of each record's value differs from the field's."""
+        rank = len(leading)
+        if self.dtype.is_text or not self.shape or array.ndim <= rank:
+            return False
+        return array.shape == (*leading, array.shape[rank], *self.shape[1:])
 
 
 @dataclass(frozen=True)
@@ -131,13 +139,17 @@ class Schema:
         documents = frozenset(f.key for f in self.fields if f.dtype is JSON and not f.shape)
         return replace(self._declared.with_keys(self._by_key, nodes), documents=documents)
 
-    def field(self, key: Key) -> Field:
+    def field(self, key: Key, advice: str = "") -> Field:
         if key not in self._by_key:
             known = ", ".join(key_name(field.key) for field in self.fields[:40])
             raise InvalidArgument(
-                f"key {key_name(key)} is not in the schema, which has {known}", _MISMATCH
+                f"key {key_name(key)} is not in the schema, which has {known}{advice}", _MISMATCH
             )
         return self._by_key[key]
+
+    def written_field(self, key: Key) -> Field:
+        """Like `field`, for a write or a patch, where an unknown key may be meant as a new one."""
+        return self.field(key, "; a new key needs add_keys, or defaults= when the table is created")
 
     def with_defaults(self, defaults: Mapping[Key, Default]) -> Schema:
         """A schema that has these keys too, as the defaults describe them, in order of key."""
@@ -158,7 +170,7 @@ class Schema:
         if tree.leaves.keys() == self._by_key.keys():
             return [field.column(tree.leaves[field.key], leading) for field in self.fields]
         for key in tree.leaves:
-            self.field(key)
+            self.written_field(key)
         absent = {f.key: self._filler(f, leading) for f in self.fields if f.key not in tree.leaves}
         return [
             absent[f.key] if f.key in absent else f.column(tree.leaves[f.key], leading)

@@ -124,6 +124,10 @@ def _add(tree: Tree, key: Key, value: Any, forms: Forms) -> None:
             _add(tree, path, child, forms)
     elif key not in forms.leaves and _has_parts(key, value, forms):
         _add_parts(tree, key, value, forms)
+    elif isinstance(value, type | np.dtype):
+        raise InvalidArgument(
+            f"key {key_name(key)} needs a value, such as np.float32(0), not the type {value!r}"
+        )
     else:
         _add_leaf(tree, key, value)
 

@@ -125,7 +125,7 @@ def _patch_leaves(schema: Schema, handles: Array, patch: Any) -> list[tuple[Fiel
     leading = (handles.size,) if is_flat else handles.shape
     tree.check_lists(leading)
     for key, value in tree.leaves.items():
-        field = schema.field(key)
+        field = schema.written_field(key)
         leaves.append((field, field.convert(value, leading).reshape(handles.size, *field.shape)))
     return leaves
 
