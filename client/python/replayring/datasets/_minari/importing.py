@@ -10,6 +10,7 @@ from typing import Any
 
 import minari
 import numpy as np
+from minari.storage import get_dataset_path
 
 from replayring._base.arguments import Key, KeyLike, as_name
 from replayring._base.errors import Error, InvalidArgument
@@ -17,6 +18,7 @@ from replayring._cluster.remote_table import RemoteTable
 from replayring._records.defaults import declared_forms
 from replayring._records.dtypes import Array
 from replayring._records.schema import Schema, infer_schema
+from replayring._records.table_info import options_by_view
 from replayring._records.tree import Tree
 from replayring._update.updater import Updater
 from replayring.datasets._import import Loader
@@ -64,6 +66,7 @@ def import_dataset(
 
     with _blaming(f"episode {episodes[0]['id']} of {dataset.id!r}"):
         schema = known or _propose(table, read(episodes[0]))
+    notes += _eviction_notes(table)
     fitter = Fitter(dataset, table.info, schema, places, losses)
     total, loader = sum(int(e["total_steps"]) for e in episodes), Loader(table, updater, notes)
     try:
@@ -100,7 +103,8 @@ def _open(dataset: Any) -> Any:
         if not isinstance(error.__cause__, FileNotFoundError):
             raise
         raise InvalidArgument(
-            f"there is no local Minari dataset {dataset!r}; minari.download_dataset fetches one"
+            f"there is no local Minari dataset {dataset!r} in {str(get_dataset_path())!r}, which "
+            "MINARI_DATASETS_PATH sets; minari.download_dataset fetches one"
         ) from error.__cause__
 
 
@@ -136,12 +140,29 @@ def _plan_streams(table: RemoteTable, stem: str, lengths: list[int]) -> list[Run
     return runs
 
 
+def _eviction_notes(table: RemoteTable) -> list[str]:
+    """Every adapter's table has a max_records, so this is said only where others write to it."""
+    options = table.info.options
+    limit = "max_records" if options.max_records else "max_bytes" if options.max_bytes else None
+    if limit is None or not table.stats().size:
+        return []
+    return [
+        f"once table {table.name!r} reaches its {limit}, later writes push the imported records "
+        "out; to keep them, import them into a table of their own"
+    ]
+
+
 def _as_tree(columns: dict[Key, Array]) -> Tree:
     nodes = sorted({key[:depth] for key in columns for depth in range(len(key))})
     return Tree(columns, dict.fromkeys(nodes))
 
 
 def _propose(table: RemoteTable, columns: dict[Key, Array]) -> Schema:
+    """The episode's keys, and those that the table's options name, which `Fitter` fills."""
     count = len(next(iter(columns.values())))
+    for options in options_by_view(table.info).values():
+        for key, dtype in ((options.traj_key, np.int64), (options.priority_key, np.float32)):
+            if key.path:
+                columns.setdefault(tuple(key.path), np.zeros(count, dtype))
     schema = infer_schema(_as_tree(columns), (count,), declared_forms(table.info.options))
     return table.propose_schema(schema, table.session.deadline())

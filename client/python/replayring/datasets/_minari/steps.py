@@ -20,6 +20,9 @@ from replayring.datasets._minari.places import Places, under
 from replayring.datasets._minari.spaces import discrete_leaves, to_one_hot
 from replayring.v1.table_pb2 import TableInfo
 
+# Starts the names of the keys in which a TorchRL buffer notes its containers. They are all zeros.
+_MARKER = "@torchrl"
+
 
 def leaves_of(value: Any, path: Key = ()) -> Iterator[tuple[Key, Array]]:
     if isinstance(value, Mapping | tuple):
@@ -208,6 +211,6 @@ class Fitter:
             # With a priority of 0 they would never be drawn.
             values[:] = 1
             self._losses.of_key("priorities that episodes lack were set to 1", field.key)
-        elif field.key not in self._never_set:
+        elif field.key not in self._never_set and not field.key[-1].startswith(_MARKER):
             self._losses.of_key("keys that episodes lack were filled with zeros", field.key)
         return values
