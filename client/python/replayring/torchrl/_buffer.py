@@ -190,7 +190,8 @@ class RemoteReplayBuffer(OneTable):
         )
         TableStorage.adopt(self._storage, self._link, has_index=False)
         TableWriter.adopt(self._writer, None)
-        self._storage.device = state["_device"] and torch.device(state["_device"])
+        # An ensemble reads the storage, and stacks only what is on one device. TorchRL's is "cpu".
+        self._storage.device = torch.device(state["_device"] or "cpu")
         # With no circle of references, dropping the buffer stops its threads at once.
         self._storage._attached_entities.clear()
         super().share(False)

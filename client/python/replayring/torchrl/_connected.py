@@ -79,7 +79,7 @@ class Connected(ReplayBuffer):  # type: ignore[misc]
         self, min_items: int | None = None, timeout: float | None = None, cancel_event: Any = None
     ) -> bool:
         """TorchRL waits to be told of a write, which other processes cannot do."""
-        if timeout is not None and (type(timeout) not in (int, float) or timeout <= 0):
+        if timeout is not None and (not isinstance(timeout, int | float) or timeout <= 0):
             return bool(super().wait_until_sampleable(min_items, timeout, cancel_event))
         end = time.monotonic() + (float("inf") if timeout is None else timeout)
         while not super().wait_until_sampleable(min_items, _POLL_SECONDS, cancel_event):

@@ -100,6 +100,7 @@ class TableSampler(samplers.Sampler):  # type: ignore[misc]
             batch = self._epochs.draw(
                 link, self, count, functools.partial(self._fetch, link, count)
             )
+        _marks.check_length(batch, length, self._options)
         if link.n_step is not None:
             check_items(batch.data)
         if not self._cuts_slices:

@@ -10,9 +10,10 @@ from typing import Any
 
 from torchrl.data.replay_buffers import samplers
 
-from replayring._base.arguments import Deadline
+from replayring._base.arguments import Deadline, Key
 from replayring._base.errors import InvalidArgument
 from replayring._records.batch import Batch
+from replayring._records.dtypes import Array
 from replayring._sample.sampler import Sampler
 from replayring._transport.retries import Canceller
 from replayring.torchrl import _marks
@@ -21,6 +22,22 @@ from replayring.torchrl._epochs import Epochs
 from replayring.torchrl._index import to_handles
 from replayring.torchrl._link import Link
 from replayring.torchrl._n_step import check_items
+from replayring.torchrl._reading import find
+
+
+def mark_keys(options: dict[str, Any]) -> list[Key]:
+    """Those that the daemon may set in the batches of a table with these options."""
+    keys = [options["init_key"], ("collector", "mask") if options.get("pad_output") else None]
+    if truncated := options["truncated_key"]:
+        keys += [truncated, (*truncated[:-1], "done"), (*truncated[:-1], "terminated")]
+    return [key for key in keys if key]
+
+
+def record_weights(batch: Batch) -> Array:
+    """Each slice's weight, once for each of its records, padded ones included."""
+    return batch.weights.repeat(
+        batch.handles.shape[1] if batch.handles.ndim == 2 else batch.lengths
+    )
 
 
 class Fetcher(samplers.Sampler):  # type: ignore[misc]
@@ -56,6 +73,8 @@ class Fetcher(samplers.Sampler):  # type: ignore[misc]
         sampler = Sampler(table._view, count, beta=beta, n_step=steps)
         fetch = functools.partial(sampler, deadline, canceller)
         batch = fetch() if self.epochs is None else self.epochs.draw(self.link, self, count, fetch)
+        if self.given is not None:
+            _marks.check_length(batch, self.options.get("slice_len", 1), self.options)
         if steps is not None:
             check_items(batch.data)
         if self.options.get("fresh"):
@@ -67,8 +86,11 @@ class Fetcher(samplers.Sampler):  # type: ignore[misc]
         batch = self.fetch(self.count(batch_size), self.link.table._session.deadline(), None)
         drawn = storage.thread.drawn = _marks.flat(self.link, batch)
         if self._alpha is not None:
-            rows = batch.handles.shape[1] if batch.handles.ndim == 2 else batch.lengths
-            drawn.info[("priority_weight",)] = batch.weights.repeat(rows)
+            drawn.info[("priority_weight",)] = record_weights(batch)
+        # An ensemble stacks its members' infos, so this one needs the entries that TorchRL's have.
+        for key in mark_keys(self.options):
+            if (mark := find(drawn.records, key)) is not None:
+                drawn.info[key] = mark
         return drawn.as_result(is_tuple="slice_len" in self.options)
 
     def can_sample(self, storage: Any, batch_size: int) -> bool:

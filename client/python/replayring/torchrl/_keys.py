@@ -61,4 +61,14 @@ def check_containers(keys: Iterable[Key], schema: Schema) -> None:
 def add_fields(table: Table, schema: Schema, fields: list[Field]) -> None:
     """Earlier records get zeros."""
     check_containers((field.key for field in fields), schema)
-    table.add_keys({field.key: _zeros(field, ()) for field in fields})
+    try:
+        table.add_keys({field.key: _zeros(field, ()) for field in fields})
+    except InvalidArgument as error:
+        if error.reason != "BAD_OPTIONS":
+            raise
+        raise InvalidArgument(
+            f"cannot add {', '.join(key_name(field.key) for field in fields)} to table "
+            f"{table.name!r}: {error}. Import a dataset after the buffer's first write, or give "
+            "the buffer a schema= with all of its keys",
+            error.reason,
+        ) from None

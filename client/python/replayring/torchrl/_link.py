@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
+import time
 from collections.abc import Collection, Hashable
 from typing import Any
 
@@ -26,6 +27,8 @@ from replayring.torchrl._streams import Keys, Rows, Streams, new_prefix
 PATIENCE = 1.0
 # What the daemon adds to every priority.
 DAEMON_EPS = 1e-8
+# Samples that race with writes also look as if the table had grown, so it is asked only this often.
+_CAPACITY_SECONDS = 1.0
 Listing = list[tuple[int, StreamInfo]]
 _OF_ONE_PROCESS = ("streams", "lock", "_learning", "_waiting", "_daemon", "served", "is_owner")
 
@@ -51,7 +54,7 @@ class Link:
         self.streams = Streams(self.table, self._keys, self.slots.home if is_owner else None)
         # A write holds `lock` while pacing holds it back, so samples must never need that one.
         self.lock, self._learning = threading.RLock(), threading.RLock()
-        self._settled = self.revision
+        self._settled, self._capacity_expires = self.revision, 0.0
         # Priorities of records that pacing holds back.
         self._waiting: list[tuple[Array, Array]] = []
         # For each stream, the position up to which this process has been served fresh windows.
@@ -82,7 +85,7 @@ class Link:
             self._learn({last[0]: f"{prefix}/0/{lane}" for lane, last in lasts.items()})
             if prefix == self.slots.home:
                 self.slots.ends |= {lane: last[1] + 1 for lane, last in lasts.items()}
-            places = self.places(handles)
+            places = self._ring_places(handles)
         if is_first and self.eps > DAEMON_EPS and self.stats().inserted == len(handles):
             # The daemon's first priority lacks the sampler's eps. Later records inherit this one.
             with contextlib.suppress(PermissionDenied):
@@ -136,6 +139,22 @@ class Link:
         return self.slots.lane_shape is not None
 
     def places(self, handles: Array, batch: Batch | None = None) -> Places:
+        """Flat. `batch` has the names of the handles' streams, which saves asking for them."""
+        places, slots = self._ring_places(handles, batch), self.slots
+        oldest = max(slots.ends.values(), default=0) - slots.most_rows
+        if oldest > 0 and handles["position"].min(initial=oldest) < oldest and self._has_grown():
+            return slots.pack_displaced(handles, places)
+        return places
+
+    def _has_grown(self) -> bool:
+        """Whether the table has been altered to keep more records than the buffer has slots."""
+        remote, now = self.table._remote, time.monotonic()
+        if now >= self._capacity_expires:
+            self._capacity_expires = now + _CAPACITY_SECONDS
+            remote.refresh(self.table._session.deadline())
+        return remote.info.options.stream_capacity > self.slots.most_rows
+
+    def _ring_places(self, handles: Array, batch: Batch | None = None) -> Places:
         places = self.slots.places(handles)
         if places is None:
             if batch is None:

@@ -77,6 +77,23 @@ def _flattened(records: Records, size: Shape) -> Records:
     }
 
 
+def check_length(batch: Batch, length: int, options: dict[str, Any]) -> None:
+    """The table may have been altered. `options` are those that it had when the buffer was made."""
+    handles = batch.handles
+    if handles.ndim == 2:
+        fits = handles.shape[1] == length
+    elif length == 1:
+        fits = len(handles) == len(batch)
+    else:
+        can_be_short = not options["strict_length"] or any(options.get("span", ()))
+        fits = can_be_short and batch.lengths.max() <= length
+    if not fits:
+        raise InvalidArgument(
+            f"the table's slice_len has been changed, and this buffer's sampler needs {length}; "
+            "to sample the records in two ways, give the table a view"
+        )
+
+
 def flat(link: Link, batch: Batch, rows: Array | None = None) -> Drawn:
     records, handles = batch.data, batch.handles
     if handles.ndim == 2:
@@ -93,8 +110,6 @@ def slices(link: Link, batch: Batch, sampler: Any, count: int, length: int) -> D
     lasts: Array | slice = slice(length - 1, None, length)
     if batch.handles.shape != (count, length):
         lengths, rows = batch.lengths, None
-        if lengths.max() > length or batch.handles.ndim == 2:
-            raise InvalidArgument(f"another process has changed the slice_len from {length}")
         is_short, firsts = lengths.min() < length, np.cumsum(lengths) - lengths
         if sampler.pad_output or (is_grid and (is_short or not sampler.strict_length)):
             steps = np.arange(length)

@@ -7,7 +7,7 @@ from typing import Any
 from tensordict import is_tensor_collection
 
 from replayring._adapting import check_if_exists, refuse_leases
-from replayring._base.errors import InvalidArgument
+from replayring._base.errors import AlreadyExists, InvalidArgument
 from replayring._client import Client
 from replayring._table import Table
 
@@ -30,9 +30,18 @@ def open_table(client: Client, name: str, schema: Any, options: dict[str, Any]) 
     _refuse_ragged(options)
     if schema is not None and is_tensor_collection(schema) and schema.ndim:
         schema = schema.reshape(-1)[0]
-    if options.get("stream_capacity") is not None:
+    if options.get("stream_capacity") is None:
+        # The table exists already. Creating it again compares it with what was asked for.
+        present = client.table(name).options
+        _refuse_ragged(present)
+        options = present | options
+    try:
         return refuse_leases(client._join_table(name, schema, options))
-    # The table exists already. Creating it again compares it with what was asked for.
-    table = client.table(name)
-    _refuse_ragged(table.options)
-    return refuse_leases(client._join_table(name, schema, {**table.options, **options}))
+    except AlreadyExists as error:
+        if error.reason != "OPTIONS_DIFFER":
+            raise
+        raise AlreadyExists(
+            f"{error}. To keep its records, first give it the buffer's options with "
+            f"client.table({name!r}).alter(...); to start anew, call client.drop_table({name!r})",
+            error.reason,
+        ) from None

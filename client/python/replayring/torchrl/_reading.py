@@ -37,9 +37,11 @@ def held(link: Link, member: int | None, streams: Listing | None = None) -> Arra
         positions, name = np.arange(start, stop), lanes[0][1].name
         if slots.is_home(name):
             lane = slots.lane_of(name)
+            # Only a table that has grown holds records that have lost their slots.
+            displaced = positions[: -slots.rows(lane) if member is None else 0]
             positions = positions[-slots.rows(lane) :]
             order = (positions + slots.offsets.get(lane, 0)) % slots.rows(lane)
-            positions = positions[np.argsort(order, kind="stable")]
+            positions = np.concatenate([positions[np.argsort(order, kind="stable")], displaced])
         ids = np.array([stream_id for stream_id, _ in lanes])
         grid = make_handles(ids, np.broadcast_to(positions[:, None], (len(positions), len(ids))))
         parts.append(grid.reshape(len(positions), *lane_shape))

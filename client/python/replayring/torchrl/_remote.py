@@ -77,7 +77,10 @@ def remote(
     if implied := sorted(options.keys() & (_IMPLIED if steps else _IMPLIED + _BOUNDARIES)):
         raise InvalidArgument(f"{implied[0]} follows from the buffer, so set it there")
     if address is None and checkpoint == "reference":
-        raise InvalidArgument('checkpoint="reference" needs a daemon that outlives the buffer')
+        raise InvalidArgument(
+            'checkpoint="reference" needs a daemon that outlives the buffer; give the address of '
+            "a `replayring serve --data-dir DIR`"
+        )
     plans, finish = _plan(rb, table)
     for plan in plans:
         if schema is not None and plan.buffers[0].storage.ndim > 1:
@@ -150,8 +153,9 @@ class _Plan:
 def _plan(rb: Any, name: str) -> tuple[list[_Plan], Callable[[], None]]:
     """The tables, and what to do once their buffers have been changed."""
     if not isinstance(rb, ReplayBuffer) or rb.service_backend != "direct":
+        hint = "; call remote(rb.online_buffer)" if hasattr(rb, "online_buffer") else ""
         raise InvalidArgument(
-            f"remote takes a ReplayBuffer of this process, not a {type(rb).__name__}"
+            f"remote takes a ReplayBuffer of this process, not a {type(rb).__name__}{hint}"
         )
     if not isinstance(rb, ReplayBufferEnsemble):
         _check(rb)

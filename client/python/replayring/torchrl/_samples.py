@@ -5,14 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 
 from replayring._base.arguments import Deadline
 from replayring._records.batch import Batch
 from replayring._records.tree import Records
 from replayring._transport.retries import Canceller
-from replayring.torchrl._fetching import Fetcher
+from replayring.torchrl._fetching import Fetcher, mark_keys, record_weights
 from replayring.torchrl._form import MARKER, assemble
 from replayring.torchrl._index import to_index
 
@@ -43,7 +42,6 @@ def _to_sample(batch: Batch, options: dict[str, Any], with_generation: bool) -> 
     handles = batch.handles
     is_marked = _has_markers(batch.data)
     data = assemble(batch.data, handles.shape, None) if is_marked else batch.to_tensordict()
-    rows = np.full(len(batch), handles.shape[1]) if handles.ndim == 2 else batch.lengths
     if handles.ndim == 2:
         data, handles = data.reshape(-1), handles.ravel()
     index = torch.from_numpy(to_index(handles))
@@ -52,24 +50,17 @@ def _to_sample(batch: Batch, options: dict[str, Any], with_generation: bool) -> 
         "index_generation": torch.from_numpy(handles["stream"].copy()),
     }
     if options["fallback"] == "priority":
-        info["priority_weight"] = torch.from_numpy(np.repeat(batch.weights, rows))
+        info["priority_weight"] = torch.from_numpy(record_weights(batch))
     entries = {**info, "index": index[:, None] if "slice_len" in options else index}
     if not with_generation:
         del entries["index_generation"]
     data.update(entries)
     if batch.missing_shards:
         info["missing_shards"] = batch.missing_shards
-    for key in _marks(options):
+    for key in mark_keys(options):
         if (mark := data.get(key, None)) is not None:
             info[key[0] if len(key) == 1 else key] = mark
     return data, info
-
-
-def _marks(options: dict[str, Any]) -> list[tuple[str, ...]]:
-    keys = [options["init_key"], ("collector", "mask") if options.get("pad_output") else None]
-    if truncated := options["truncated_key"]:
-        keys += [truncated, (*truncated[:-1], "done"), (*truncated[:-1], "terminated")]
-    return [key for key in keys if key]
 
 
 def _has_markers(records: Records) -> bool:

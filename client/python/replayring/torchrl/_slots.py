@@ -18,7 +18,7 @@ import numpy as np
 
 from replayring._records.dtypes import Array, Shape
 from replayring._records.handles import make_handles
-from replayring.torchrl._index import PACKED, first_index, to_handles
+from replayring.torchrl._index import PACKED, first_index, to_handles, to_index
 
 
 class Places(NamedTuple):
@@ -64,6 +64,11 @@ class Slots:
         if len(self.capacities) > 1:
             return self.capacities[lane]
         return -(-self.capacities[0] // self.lanes)
+
+    @property
+    def most_rows(self) -> int:
+        """The stream_capacity that the buffer gives its table."""
+        return max(self.capacities) if len(self.capacities) > 1 else self.rows(0)
 
     def lane_of(self, stream: str) -> int:
         last = stream.rpartition("/")[2]
@@ -115,6 +120,18 @@ class Slots:
         _, lanes, offset, rows, first_slot, first_generation = columns
         turns, slots = np.divmod(numbers + offset, rows)
         return Places(slots + first_slot, lanes, turns + first_generation)
+
+    def pack_displaced(self, handles: Array, places: Places) -> Places:
+        """Gives packed indices to the records whose slots later records have taken."""
+        handles, ends = handles.ravel(), np.zeros(self.lanes, np.int64)
+        for lane, end in list(self.ends.items()):
+            ends[lane] = end
+        is_old = handles["position"] < ends[places.lane] - self.most_rows
+        return Places(
+            np.where(is_old, to_index(handles), places.slot),
+            places.lane,
+            np.where(is_old, handles["stream"], places.generation),
+        )
 
     def handles(self, slot: Array, lane: Array, generation: Array | None = None) -> Array:
         """Of the slots' present records, or those of a generation. No record has position -1."""

@@ -69,7 +69,7 @@ def _save(link: Link, keep: Callable[[str, bytes], object]) -> Header:
     header: Header = {"format": _FORMAT, "table": table.name}
     if link.by_reference:
         _make_durable(link)
-        return header
+        return header | {"size": table.stats().size}
     count, queued, pieces = link.write_count, table.stats().fresh_queued, list[Header]()
     schema = table._remote.fetch_schema(table._session.deadline())
     link.find_lanes()
@@ -118,8 +118,10 @@ def _load(link: Link, fetch: Callable[[str], bytes]) -> None:
             if zlib.crc32(fetch(f"{number}.piece")) != piece["crc"]:
                 raise ValueError(f"{number}.piece is damaged")
     except (KeyError, OSError, ValueError) as error:
+        why = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InvalidArgument(
-            f"this is not a whole checkpoint of a replayring buffer: {error!r}"
+            f"this is not a whole checkpoint of a replayring buffer: {why}. That of a local buffer "
+            "loads only into a local one, whose records `extend` can then copy"
         ) from error
     if "pieces" in header:
         with link.lock:
@@ -127,6 +129,13 @@ def _load(link: Link, fetch: Callable[[str], bytes]) -> None:
     elif header["table"] != link.table.name:
         raise InvalidArgument(
             f"the checkpoint names table {header['table']!r}, not {link.table.name!r}"
+        )
+    elif (size := link.stats().size) < header["size"]:
+        warnings.warn(
+            f"table {link.table.name!r} had {header['size']:,} records at the checkpoint, which "
+            f'only names it, and now has {size:,}; resume with if_exists="join", on the same '
+            "daemon and data folder",
+            stacklevel=2,
         )
 
 

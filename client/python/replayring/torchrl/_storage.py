@@ -178,7 +178,8 @@ class TableStorage(Storage):  # type: ignore[misc]
             link.prepare(columns)
         elif not link.find_lanes():
             raise InvalidArgument(
-                f"table {link.table.name!r} was not written with ndim={self.ndim}"
+                f"table {link.table.name!r} was not written with ndim={self.ndim}; to mix this "
+                "buffer with imported records, import them after its first write"
             )
         self._is_prepared: bool = True
         self._note_shape()
@@ -263,6 +264,9 @@ class TableStorage(Storage):  # type: ignore[misc]
         return lazy_stack(items, self.stack_dim % (items[0].ndim + 1))
 
     def assemble(self, records: Records, shape: Shape, slots: Array | None) -> Any:
+        if self.device == "auto":
+            # Only other processes have written. TorchRL would move the info to a device "auto".
+            self.device = None
         is_cpu = getattr(self.device, "type", None) == "cpu"
         data = assemble(records, shape, self.device if is_cpu else None)
         if slots is not None and self.has_index and not is_tensorclass(data):
