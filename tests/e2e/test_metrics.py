@@ -168,7 +168,7 @@ def test_the_dashboard_the_alerts_and_the_docs_name_live_metrics(busy):
         assert named
         assert named <= live
     families = set(re.findall(r"^# TYPE replayring_(\w+)", exposed, re.MULTILINE))
-    assert families <= set(re.findall(r"`(\w+)", (ROOT / "docs/monitoring.md").read_text()))
+    assert families <= set(re.findall(r"`(\w+)", (ROOT / "docs/configuration.md").read_text()))
     promtool("check", "metrics", text=exposed)
 
 

@@ -275,7 +275,8 @@ def test_the_installed_cpp_client_is_found_and_shows_no_grpc(server, client, tmp
         "cmake", "--install", "build", "--component", "client", "--prefix", tmp_path / "prefix"
     )
     shutil.copy(ROOT / "client/cpp/examples/quickstart.cc", tmp_path / "simulator.cc")
-    project = re.search(r"```cmake\n(.*?)```", (ROOT / "docs/cpp.md").read_text(), re.DOTALL)[1]
+    manual = (ROOT / "docs/protocol.md").read_text()
+    project = re.search(r"```cmake\n(.*?)```", manual, re.DOTALL)[1]
     (tmp_path / "CMakeLists.txt").write_text(project)
     output_of(
         "cmake", "-B", "out", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={tmp_path}/prefix", cwd=tmp_path

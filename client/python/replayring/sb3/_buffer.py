@@ -33,7 +33,7 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
     Without an `address` it starts a private daemon, which ends with the buffer. `if_exists` is
     "error", "clear" or "join", for a table that has records. `n_steps` and `gamma` default to the
     model's. `frame_stack` is the number of frames in an observation, and `compression` their
-    codec. docs/sb3.md has the rest.
+    codec. docs/transitions.md has the rest.
     """
 
     def __init__(
