@@ -50,6 +50,35 @@ def test_a_larger_buffer_joins_a_table_in_the_way_that_the_error_says(client):
     assert values(rb, 500) == list(range(9))
 
 
+def test_clearing_replaces_the_table_of_another_size_or_sampler(client):
+    old = remote(buffer(4, generator=torch.Generator()), client)
+    old.extend(first(2))
+    old.extend(first(2, late=torch.ones(2)))
+    old.sample(1)
+    rb = remote(buffer(9, sampler=slicer()()), client, if_exists="clear")
+    rb.extend(first(7, 14))
+    assert (rb.write_count, values(rb, 300)) == (7, list(range(14, 21)))
+    assert len(RemoteReplayBuffer(client, "replay", capacity=5, if_exists="clear")) == 0
+    assert client.table("replay").options["max_records"] == 5
+
+
+@pytest.mark.parametrize(
+    ("change", "options"),
+    [
+        (lambda table: table.view("eval", slice_len=2), {}),
+        (lambda table: table.alter(max_bytes=1 << 20), {}),
+        (lambda table: None, {"priority_key": "value"}),
+    ],
+)
+def test_clearing_keeps_a_table_that_it_could_not_make_again(client, change, options):
+    old = remote(buffer(4), client)
+    old.extend(first(2))
+    change(old.table)
+    with pytest.raises(replayring.Error, match=r"drop_table|priority_key"):
+        remote(buffer(9), client, if_exists="clear", **options)
+    assert len(old) == 2
+
+
 @pytest.mark.parametrize("is_wrapped", [True, False])
 @pytest.mark.parametrize(
     ("sampler", "change"),

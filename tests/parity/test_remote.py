@@ -46,7 +46,7 @@ def test_a_table_with_records_is_an_error_or_cleared_or_joined(client):
     joined = remote(refused, client, if_exists="join")
     assert (len(joined), joined.write_count, int(joined[1]["value"])) == (3, 3, 1)
     with pytest.raises(replayring.AlreadyExists, match="is 20, not 9"):
-        remote(buffer(9), client, if_exists="clear")
+        remote(buffer(9), client, if_exists="join")
     assert len(joined) == 3
     cleared = remote(buffer(), client, if_exists="clear")
     assert (len(cleared), cleared.write_count) == (0, 0)

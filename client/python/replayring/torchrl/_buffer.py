@@ -152,7 +152,7 @@ class RemoteReplayBuffer(OneTable):
         if n_step is not None:
             check_sampler(implied | options, None)
         client = connect(address, token, token_file, timeout, tls)
-        opened = open_table(client, table, schema, implied | options)
+        opened = open_table(client, table, schema, implied | options, if_exists)
         has_records = check_records(opened, if_exists)
         self.__setstate__(state | {"table": opened, "_options": opened.options})
         if has_records and if_exists == "clear":

@@ -23,7 +23,7 @@ from replayring.torchrl._index import PACKED
 from replayring.torchrl._internals import graft
 from replayring.torchrl._link import Link
 from replayring.torchrl._n_step import check_sampler
-from replayring.torchrl._opening import check_choices, open_table
+from replayring.torchrl._opening import BOUNDARIES, IMPLIED, check_choices, open_table
 from replayring.torchrl._samplers import exact_options, read_writer, runs_locally
 from replayring.torchrl._single import RemoteBuffer
 from replayring.torchrl._slots import Slots
@@ -35,13 +35,6 @@ _STORAGES = (
     *(storages.LazyTensorStorage, storages.LazyMemmapStorage),
     *(storages.ListStorage, storages.LazyStackStorage),
 )
-# The buffer decides these, and a table that differed would not give what the buffer would have.
-_IMPLIED = (
-    *("stream_capacity", "max_records", "slice_len", "episodes", "fallback", "fresh", "span"),
-    *("strict_length", "pad_output", "truncated_key", "init_key"),
-    *("priority_alpha", "priority_beta"),
-)
-_BOUNDARIES = ("end_key", "end_keys", "traj_key")
 
 
 def remote(
@@ -74,7 +67,7 @@ def remote(
         raise InvalidArgument("this buffer is remote already; build another for another table")
     steps = as_n_step(n_step, gamma, reward_key)
     # A sampler of transitions names no boundaries, and n-step returns need them.
-    if implied := sorted(options.keys() & (_IMPLIED if steps else _IMPLIED + _BOUNDARIES)):
+    if implied := sorted(options.keys() & (IMPLIED if steps else IMPLIED + BOUNDARIES)):
         raise InvalidArgument(f"{implied[0]} follows from the buffer, so set it there")
     if address is None and checkpoint == "reference":
         raise InvalidArgument(
@@ -91,7 +84,7 @@ def remote(
             check_sampler(plan.sampler_options() | options, plan.local)
     daemon = PrivateDaemon() if address is None else None
     client = connect(daemon.address if daemon else address or "", token, token_file, timeout, tls)
-    # Nothing is cleared, and the buffer is not changed, until every table has been accepted.
+    # The buffer is not changed until every table has been accepted.
     opened = [plan.open(client, schema, options, if_exists, checkpoint) for plan in plans]
     for plan, (link, has_records) in zip(plans, opened, strict=True):
         if has_records and if_exists == "clear":
@@ -130,7 +123,7 @@ class _Plan:
         implied = self.sampler_options()
         implied["stream_capacity"] = max(capacities)
         implied["max_records"] = max(capacities) * len(capacities)
-        table = open_table(client, self.name, schema, implied | options)
+        table = open_table(client, self.name, schema, implied | options, if_exists)
         has_records = check_records(table, if_exists)
         if self.local and has_records and if_exists == "join":
             raise InvalidArgument(f"a {self.local} must see every write, so it cannot join a table")
