@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import replayring
-from replayring._records.wire import seal
+from replayring._records.payload import seal
 from replayring.v1 import service_pb2 as pb
 from replayring.v1 import tensor_pb2
 from tests.support.processes import resident_bytes

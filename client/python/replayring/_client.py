@@ -14,10 +14,11 @@ from replayring._cluster.placement import check_table, create_table, describe_ta
 from replayring._cluster.remote_table import RemoteTable
 from replayring._cluster.session import Session
 from replayring._cluster.shards import Need, ShardInfo, Shards, as_addresses
+from replayring._records.inference import infer_schema, leading_shape
 from replayring._records.like import shaped_like
 from replayring._records.options import encode_options, forms_of
 from replayring._records.parameters import encode_publish
-from replayring._records.schema import Schema, infer_schema, leading_shape
+from replayring._records.schema import Schema
 from replayring._records.sequence_types import TYPES, with_types
 from replayring._records.sequences import flatten_example
 from replayring._records.wire import open_reply, parse_reply

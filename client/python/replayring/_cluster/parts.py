@@ -8,10 +8,11 @@ import numpy as np
 
 from replayring._records.batch import Batch, join_ranges
 from replayring._records.dtypes import Array
+from replayring._records.plan import Plan
 from replayring._records.ragged import Ragged, join_records, split_records
 from replayring._records.slices import Header, pack
 from replayring._records.tree import Records
-from replayring._records.wire import Plan, malformed, open_with_data
+from replayring._records.wire import malformed, open_with_data
 from replayring.v1 import service_pb2 as pb
 from replayring.v1.tensor_pb2 import Layout
 

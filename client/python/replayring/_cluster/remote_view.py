@@ -12,13 +12,13 @@ from replayring._cluster.remote_table import RemoteTable
 from replayring._cluster.stats import TableStats
 from replayring._records.batch import LeaseHolder
 from replayring._records.options import changed_fields, encode_options
+from replayring._records.plan import Plan
 from replayring._records.table_info import (
     DEFAULT_VIEW,
     no_such_view,
     options_by_view,
     view_options,
 )
-from replayring._records.wire import Plan
 from replayring.v1 import service_pb2 as pb
 from replayring.v1.table_pb2 import TableOptions
 

@@ -11,9 +11,9 @@ from replayring._base.cached import cached_property
 from replayring._base.errors import InvalidArgument
 from replayring._records.dtypes import Array, Shape
 from replayring._records.handles import HANDLE, make_handles
+from replayring._records.plan import Plan
 from replayring._records.slices import Header, pack, parse_header
 from replayring._records.tree import Records
-from replayring._records.wire import Plan
 
 _NO_DATA = np.empty(0, np.uint8)
 _MAX_CACHED_RECORDS = 1 << 16
@@ -192,7 +192,7 @@ class Batch:
         raise InvalidArgument(f"there is nothing to {call}: the batch's view has no lease")
 
     def _hold_leases(self, holder: LeaseHolder) -> bool:
-        """False if it has none."""
+        """Has the leases renewed while the batch lives. Returns whether it has any."""
         slices = self._header().slices
         if slices.receipt:
             self._holder = holder
@@ -204,7 +204,7 @@ class Batch:
             self._holder.keep(self._header().slices.receipt)
 
     def _discard(self) -> None:
-        """For a batch that nobody will get."""
+        """Gives back the leases of a batch that was fetched ahead, and that nobody will get."""
         if self._holder is not None:
             self._holder.discard(self._header().slices.receipt)
 

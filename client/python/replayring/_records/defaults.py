@@ -18,7 +18,8 @@ from replayring._records.dtypes import (
     encode_texts,
     ragged_type,
 )
-from replayring._records.schema import Default, Field, Schema, blaming, infer_field
+from replayring._records.inference import infer_field
+from replayring._records.schema import Default, Field, Schema, blaming
 from replayring._records.sequences import flatten_example
 from replayring._records.tree import Forms
 from replayring._records.wire import malformed

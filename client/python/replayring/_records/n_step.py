@@ -49,7 +49,7 @@ def keywords(steps: NStep | None) -> dict[str, Any]:
 
 
 def last_rewards(earlier: Array, rewards: Array) -> Array:
-    """[time, n] for a stream's next rewards. `earlier` is the row of the record before them."""
+    """LAST_REWARDS, [time, n], for records with `rewards`. `earlier` is the previous record's."""
     joined = np.concatenate([earlier[1:], rewards])
     return np.lib.stride_tricks.sliding_window_view(joined, len(earlier))
 

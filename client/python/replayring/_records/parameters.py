@@ -10,10 +10,10 @@ from replayring._base.errors import InvalidArgument
 from replayring._base.limits import MAX_BATCH_BYTES, check_size
 from replayring._records.dtypes import dump_json
 from replayring._records.leaves import infer, is_array
+from replayring._records.payload import Payload, add_node
 from replayring._records.schema import blaming
 from replayring._records.sequence_types import without_types
 from replayring._records.tree import Node, NonTensor, flatten
-from replayring._records.wire import Payload, add_node
 from replayring.v1 import service_pb2
 
 

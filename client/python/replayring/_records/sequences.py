@@ -18,8 +18,9 @@ def flatten_example(record: Any, forms: Forms) -> Tree:
 
 
 def split_sequences(tree: Tree, forms: Forms, rank: int, known: Shape) -> Tree:
-    """Makes nodes of those that cannot be arrays. Any that can be neither stays, to be refused.
+    """Makes a node of each tuple or list that cannot be an array.
 
+    One that can be neither stays a leaf, and is refused later.
     The first `rank` dimensions count records, and they are known to start with `known`.
     """
     known = _leading_of_arrays(tree, forms, rank) or known

@@ -9,8 +9,9 @@ import numpy as np
 
 from replayring._base.limits import MAX_BATCH_RECORDS
 from replayring._records.dtypes import BY_NAME, Array, DType, Shape
+from replayring._records.plan import Plan
 from replayring._records.receipts import TICKET_BYTES
-from replayring._records.wire import Plan, malformed, parse_reply
+from replayring._records.wire import malformed, parse_reply
 from replayring.v1 import service_pb2 as pb
 from replayring.v1.tensor_pb2 import Tensor
 

@@ -69,7 +69,7 @@ class Forms:
 
     ragged: frozenset[Key] = frozenset()
     json: frozenset[Key] = frozenset()
-    # These include the two above.
+    # Every key that is known to be a leaf, the ragged and JSON ones included.
     leaves: frozenset[Key] = frozenset()
     nodes: frozenset[Key] = frozenset()
     # The leaves that hold one JSON value, whether or not the options name them.

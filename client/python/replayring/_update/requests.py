@@ -18,10 +18,11 @@ from replayring._cluster.shards import Need, Shards
 from replayring._records.dtypes import BY_NAME, Array, Shape
 from replayring._records.handles import rows_by_shard, to_pairs
 from replayring._records.leaves import as_array, fit, is_array
+from replayring._records.payload import Payload, seal
 from replayring._records.schema import Field, Schema, blaming
 from replayring._records.table_info import view_options
 from replayring._records.tree import flatten
-from replayring._records.wire import Payload, malformed, parse_reply, seal
+from replayring._records.wire import malformed, parse_reply
 from replayring.v1 import service_pb2
 from replayring.v1.shard_pb2 import Offer
 

@@ -10,7 +10,8 @@ import numpy as np
 from replayring._base.errors import InvalidArgument, NotFound
 from replayring._records.handles import HANDLE
 from replayring._records.leaves import as_array, is_array
-from replayring._records.wire import field_prefix, malformed
+from replayring._records.payload import field_prefix
+from replayring._records.wire import malformed
 from replayring._transport.connection import Connection
 from replayring._update.requests import UpdateResult, front_of_priorities
 from replayring.v1.service_pb2 import UpdatePrioritiesResponse

@@ -19,9 +19,10 @@ from replayring._cluster.remote_table import RemoteTable
 from replayring._records.defaults import declared_forms, decode_defaults, whole_schema
 from replayring._records.dtypes import Array, Shape
 from replayring._records.handles import make_handles
+from replayring._records.inference import infer_schema, leading_shape
 from replayring._records.leaves import as_array
 from replayring._records.ragged_columns import Column, as_indexable
-from replayring._records.schema import Default, Schema, infer_schema, leading_shape
+from replayring._records.schema import Default, Schema
 from replayring._records.sequences import reads_both_ways, split_sequences
 from replayring._records.tree import Tree, flatten
 from replayring._write.encoder import Encoder

@@ -96,7 +96,7 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
 
     @property
     def table(self) -> Table:
-        """It has all that was added so far."""
+        """The table, once all that was added so far is in it."""
         return self._link.flushed()
 
     @property

@@ -44,6 +44,8 @@ def _squeezed(shape: Shape) -> list[int]:
 
 
 class Layout:
+    """Turns the arguments of Stable-Baselines3's `add` into records."""
+
     def __init__(
         self, observation_space: Any, action_space: Any, frame_stack: FrameStack, codec: str | None
     ) -> None:
@@ -78,7 +80,7 @@ class Layout:
         return {name: _stack(stack, self.observation[name]) for name, stack in by_name.items()}
 
     def options(self) -> dict[str, Any]:
-        """Those with which a table stores each frame once."""
+        """The table options that store each frame once."""
         stacks = {_key(name): stack for name, stack in self.stacks.items()}
         return {
             "next_of": {("next", "observation"): "observation"},
@@ -93,7 +95,7 @@ class Layout:
         return parts if self.is_dict else parts[None]
 
     def example(self) -> dict[str, Any]:
-        """One record."""
+        """A record of zeros, for the table's schema."""
         zeros = self.join({n: np.zeros(p.shape, p.dtype) for n, p in self.observation.items()})
         flags = {"done": np.False_, "terminated": np.False_}
         return {

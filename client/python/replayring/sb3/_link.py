@@ -14,9 +14,9 @@ from replayring._adapting import PrivateDaemon, check_records, refuse_leases
 from replayring._base.errors import AlreadyExists, Error, InvalidArgument
 from replayring._client import Client
 from replayring._cluster.stats import TableStats
+from replayring._records.inference import infer_schema
 from replayring._records.key_info import describe_keys
 from replayring._records.n_step import LAST_REWARDS
-from replayring._records.schema import infer_schema
 from replayring._records.tree import flatten
 from replayring._table import Table
 from replayring._write.writer import VectorWriter
@@ -26,7 +26,7 @@ _WHERE_KEYWORDS_GO = "It goes in replay_buffer_kwargs, which a model's load() ta
 
 
 class Link:
-    """It opens the table on first use.
+    """The table is opened on first use.
 
     `SAC.load` builds a buffer too. That must neither need a daemon, nor refuse or clear the table
     that the saved model has filled.
@@ -104,7 +104,7 @@ class Link:
         return self._open(may_replace=False)
 
     def clear(self) -> None:
-        """Whatever `if_exists` says."""
+        """Empties the table, whatever `if_exists` says."""
         self.close()
         self._table = self._prepared("clear")
         self._start_anew()
@@ -112,7 +112,7 @@ class Link:
     def append(self, step: dict[str, Any]) -> None:
         if self._writer is None:
             self._writer = self.table.vector_writer(self.streams)
-            # The collector of garbage may run on any thread, even one that closing waits for.
+            # The garbage collector may run on any thread, even one that closing waits for.
             closer = threading.Thread(target=_close, args=(self._writer, self._daemon), daemon=True)
             self._finalizer = weakref.finalize(self, closer.start)
             self._finalizer.atexit = False
@@ -131,7 +131,7 @@ class Link:
         return self.table
 
     def filled(self) -> Table:
-        """The same, for sampling. Only a buffer that joins others waits for a first record."""
+        """Like `flushed`, but refuses an empty table, unless other buffers may yet fill it."""
         table = self.flushed()
         if not self._was_filled:
             if self._if_exists != "join" and not table.stats().size:

@@ -17,7 +17,8 @@ from replayring._base.errors import Error, InvalidArgument
 from replayring._cluster.remote_table import RemoteTable
 from replayring._records.defaults import declared_forms
 from replayring._records.dtypes import Array
-from replayring._records.schema import Schema, infer_schema
+from replayring._records.inference import infer_schema
+from replayring._records.schema import Schema
 from replayring._records.table_info import options_by_view
 from replayring._records.tree import Tree
 from replayring._update.updater import Updater
