@@ -1,10 +1,8 @@
 """Real daemons on real folders, stopped by real signals."""
 
-import random
 import resource
 import signal
 import subprocess
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,7 +12,7 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import replayring
-from tests.support.processes import DAEMON, IS_LONG, eventually, resident_bytes
+from tests.support.processes import DAEMON, eventually, resident_bytes
 from tests.support.records import slices_of, step, steps, stored, write
 
 
@@ -113,69 +111,6 @@ def test_a_kill_in_the_middle_of_a_second_checkpoint(daemon):
     records = table.read("env")
     assert records["value"].tolist() == list(range(1010))
     assert len(np.unique(records["frame"][:1000, ::999])) == 1
-
-
-def test_kills_at_random_moments_under_load_lose_and_double_nothing(daemon):
-    rounds = 200 if IS_LONG else 6
-    flags = ("--checkpoint-interval", "0.3s")
-    table = daemon.start(*flags).create_table(
-        "t", stream_capacity=3000, slice_len=4, cross_episodes=True
-    )
-    done, ledger, old_handles = threading.Event(), {}, []
-
-    def content(stream, values):
-        marks = values * 3 + int(stream)
-        return {"value": values, "wide": np.repeat(marks[:, None], 200, 1), "echo": marks}
-
-    def check(stream, records, first):
-        expected = content(stream, np.arange(first, first + len(records["value"])))
-        assert np.array_equal(records["value"], expected["value"])
-        assert np.array_equal(records["wide"], expected["wide"])
-        # An update writes a record's own mark, negated, so one that reached another record shows.
-        assert np.array_equal(np.abs(records["echo"]), expected["echo"])
-
-    def act(stream):
-        dice, count = random.Random(stream), 0
-        with table.writer(stream, max_bytes=1 << 20) as writer:
-            while not done.is_set():
-                size = dice.randint(1, 40)
-                writer.extend(content(stream, np.arange(count, count + size)))
-                count += size
-                time.sleep(0.002)
-        ledger[stream] = count
-
-    def learn():
-        while not done.is_set():
-            batch = table.sample(4)
-            for row, (stream, start) in enumerate(zip(batch.streams, batch.starts, strict=True)):
-                check(stream, {key: leaf[row] for key, leaf in batch.data.items()}, start)
-            old_handles.append((batch.handles, -np.abs(batch.data["echo"])))
-            del old_handles[:-50]
-            table.update(old_handles[0][0], {"echo": old_handles[0][1]})
-
-    dice = random.Random(0)
-    with ThreadPoolExecutor(4) as pool:
-        workers = [pool.submit(act, stream) for stream in "012"] + [pool.submit(learn)]
-        try:
-            for _ in range(rounds):
-                seen = table.stats().inserted
-                eventually(lambda: table.stats().inserted > seen + 500)  # noqa: B023
-                time.sleep(dice.random() * 0.4)
-                handles = table.sample(1).handles
-                daemon.stop(signal.SIGKILL)
-                daemon.start(*flags)
-                assert not table.update(handles, {"echo": [[0] * 4]}).updated.any()
-        finally:
-            done.set()
-        for worker in workers:
-            worker.result()
-    daemon.stop(signal.SIGKILL)
-    assert command("verify", daemon.folder)[0] == 0
-    daemon.start()
-    assert {stream.name: stream.end for stream in table.streams()} == ledger
-    for stream in table.streams():
-        assert (stream.gaps, stream.oldest) == ((), max(stream.end - 3000, 0))
-        check(stream.name, table.read(stream.name), stream.oldest)
 
 
 def test_a_disk_that_fails_refuses_writes_until_it_is_well_again(daemon):

@@ -1,159 +1,129 @@
-"""Everything at once, for 12 seconds, or for 20 minutes under `./run check-long`."""
+"""Everything at once, on one daemon and then on shards behind a gateway.
+
+In all it takes 12 seconds. Under `./run check-long` it takes CHECK_SECONDS, or 20 minutes.
+"""
 
 import collections
 import contextlib
+import itertools
 import os
-import random
-import threading
-from concurrent.futures import ThreadPoolExecutor
+import time
 
 import numpy as np
 import pytest
 
 import replayring
+from tests.support.crew import Crew
 from tests.support.processes import IS_LONG, paused, resident_bytes, script
-from tests.support.soak_records import check_slices, marked, records
+from tests.support.site import SHARD_COUNTS, Site
+from tests.support.soak_jobs import SLICES, Jobs
+from tests.support.soak_records import STORAGE, check_records, check_slices, records
 
-SECONDS = 1200 if IS_LONG else 12
+SECONDS = (float(os.environ.get("CHECK_SECONDS") or 1200) if IS_LONG else 12) / len(SHARD_COUNTS)
 pytestmark = pytest.mark.timeout(SECONDS + 200)
-OPTIONS = {
-    "stream_capacity": 2000,
-    "max_records": 6000,
-    "slice_len": 8,
-    "fallback": "priority",
-    "compression": {"packed": "lz4"},
-}
 ACTOR = """
     import time
     from tests.support.soak_records import records
-    with table.writer("{stream}") as writer:
+    with table.writer("env-{stream}") as writer:
         for first in range(0, 10**9, 20):
-            writer.extend(records(os.getpid(), first, 20))
+            writer.extend(records({number}, first, 20))
             if first == 0:
                 print()
             time.sleep(0.01)
 """
 SLOW_LEARNER = """
+    import contextlib
+    with contextlib.suppress(replayring.Timeout):
+        leased = table.view("score").sample(2, at_least=1, timeout=1)
     for batch in table.batches(200, prefetch=4):
         print(flush=True)
 """
 
 
-class Soak:
-    """Each job is called again and again, on a thread of its own."""
+class Soak(Jobs):
+    """It adds the jobs that kill clients, drop tables and evict on purpose, and the gauges."""
 
-    def __init__(self, server, folder):
-        self.server, self.folder = server, folder
-        self.client = replayring.Client(server.address)
-        self.table = self.client.create_table("main", **OPTIONS)
-        self.far = replayring.Client(server.address, shared_memory=False).table("main")
-        self.over, self.random = threading.Event(), random.Random(1)
-        self.counts, self.gauges = collections.Counter(), collections.defaultdict(list)
-        self.streams = iter(range(10**9))
+    def __init__(self, site):
+        super().__init__(site.clients, max(1, SECONDS / 40), stream_capacity=2000, max_records=6000)
+        self.site, self.gauges = site, collections.defaultdict(list)
+        self._actors = itertools.count()
 
-    def check(self, batch):
-        self.counts["records checked"] += check_slices(batch.data)
-        return batch
+    def all(self):
+        mortals = [*[self.let_an_actor_live_and_die] * 3, self.freeze_and_kill_a_learner]
+        tables = [self.use_the_table_that_is_dropped, self.drop_a_table, self.resize]
+        return [*super().all(), *mortals, *tables, self.publish_and_save, self.measure]
 
     def let_an_actor_live_and_die(self):
-        with script(self.table, ACTOR.format(stream=next(self.streams) % 12)) as actor:
+        number = next(self._actors)
+        with script(self.any_table(), ACTOR.format(stream=number % 12, number=number)) as actor:
             assert actor.stdout.readline()
-            self.over.wait(self.random.uniform(1, 4))
-
-    def learn(self):
-        batch = self.check(self.table.sample(16))
-        marks = np.full((16, 8), self.random.getrandbits(40))
-        self.table.update_async(batch.handles, marked(marks))
-        self.table.update_priorities(batch.handles, np.full((16, 8), self.random.random()))
-        self.over.wait(0.01)
-
-    def hold_batches(self):
-        batches = [self.table.sample(32) for _ in range(12)]
-        self.over.wait(0.5)
-        for batch in batches:
-            self.check(batch)
-
-    def cancel_samples(self):
-        with self.far.batches(100, prefetch=4) as batches:
-            self.check(next(batches))
-        self.over.wait(0.1)
+            time.sleep(self.random.uniform(1, 4 if IS_LONG else 2))
 
     def freeze_and_kill_a_learner(self):
-        with script(self.table, SLOW_LEARNER) as learner:
+        with script(self.any_table(), SLOW_LEARNER) as learner:
             assert learner.stdout.readline()
             with paused(learner):
-                self.over.wait(2)
+                time.sleep(2)
 
     def use_the_table_that_is_dropped(self):
         with contextlib.suppress(replayring.NotFound, replayring.Timeout):
-            table = self.client.table("brief")
+            table = self.random.choice(self.clients).table("brief")
             with table.writer("env") as writer:
                 for first in range(0, 400, 20):
                     writer.extend(records(0, first, 20))
                     self.check(table.sample(4, timeout=1))
-        self.over.wait(0.05)
+        time.sleep(0.05)
 
     def drop_a_table(self):
-        self.client.create_table("brief", **OPTIONS)
-        self.over.wait(self.random.uniform(0, 0.5))
-        self.client.drop_table("brief")
+        client = self.random.choice(self.clients)
+        table = client.create_table("brief", stream_capacity=2000, **STORAGE, **SLICES)
+        table.view("other", episodes=True)
+        time.sleep(self.random.uniform(0, 0.5))
+        table.add_keys({"added-7": 7})
+        client.drop_table("brief")
+
+    def resize(self):
+        self.any_table().alter(stream_capacity=self.random.randint(1500, 2000), evict=True)
+        time.sleep(1)
 
     def publish_and_save(self):
-        version = self.client.publish("policy", {"weights": np.zeros(100_000)})
-        assert self.client.fetch("policy")[0] == version
-        self.client.checkpoint()
-        self.over.wait(1)
+        client = self.random.choice(self.clients)
+        version = client.publish("policy", {"weights": np.zeros(100_000)})
+        assert client.fetch("policy")[0] == version
+        client.checkpoint()
+        time.sleep(1)
 
     def measure(self):
-        pid = self.server.process.pid
         with contextlib.suppress(FileNotFoundError):
-            self.gauges["disk"].append(sum(path.stat().st_size for path in self.folder.iterdir()))
-        self.gauges["memory"].append(resident_bytes(pid))
-        self.gauges["threads"].append(len(os.listdir(f"/proc/{pid}/task")))
-        self.gauges["descriptors"].append(len(os.listdir(f"/proc/{pid}/fd")))
-        self.over.wait(0.25)
-
-    def repeat(self, job):
-        try:
-            while not self.over.is_set():
-                job()
-                self.counts[job.__name__] += 1
-        finally:
-            self.over.set()
-
-    def run(self):
-        jobs = [
-            *[self.let_an_actor_live_and_die] * 3,
-            *(self.learn, self.hold_batches, self.cancel_samples, self.freeze_and_kill_a_learner),
-            *(self.use_the_table_that_is_dropped, self.drop_a_table, self.publish_and_save),
-            self.measure,
-        ]
-        # On a busy machine, the run could be over before any actor has started.
-        self.let_an_actor_live_and_die()
-        with ThreadPoolExecutor(len(jobs)) as pool:
-            running = [pool.submit(self.repeat, job) for job in jobs]
-            self.over.wait(SECONDS)
-            self.over.set()
-        for job in running:
-            job.result()
-        self.client.close()
+            sizes = [path.stat().st_size for path in self.site.cluster.folder.glob("*/*")]
+            self.gauges["disk", "all shards"].append(sum(sizes))
+        for name, pid in self.site.process_ids().items():
+            self.gauges["memory", name].append(resident_bytes(pid))
+            self.gauges["threads", name].append(len(os.listdir(f"/proc/{pid}/task")))
+            self.gauges["descriptors", name].append(len(os.listdir(f"/proc/{pid}/fd")))
+        time.sleep(0.25)
 
 
-@pytest.fixture(scope="module")
-def soak(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("soak")
-    with replayring.LocalServer("--data-dir", str(folder)) as server:
-        ended = Soak(server, folder)
-        ended.run()
-    assert server.process.returncode == 0
-    return ended
+@pytest.fixture(scope="module", params=SHARD_COUNTS)
+def soak(request, tmp_path_factory):
+    with Site(SHARD_COUNTS[request.param], tmp_path_factory.mktemp("soak")) as site:
+        soak = Soak(site)
+        with Crew(soak.all()) as crew:
+            crew.wait(SECONDS)
+            # A busy machine needs longer for that.
+            crew.wait_until(lambda: min(crew.rounds.values()) > 0 and soak.finished["train"])
+        print(dict(crew.rounds), dict(soak.counts), soak.table.view("train").stats())
+    return soak
 
 
 def test_every_sampled_record_was_right_and_so_is_what_is_left(soak):
-    print(dict(soak.counts))
     assert soak.counts["records checked"] > 200 * SECONDS
-    with replayring.LocalServer("--data-dir", str(soak.folder)) as server:
-        assert check_slices(replayring.Client(server.address).table("main").sample(2000).data)
+    assert soak.counts["returns cut short"] < soak.counts["returns checked"] / 5
+    with soak.site.cluster.start_all() as cluster, cluster.client() as client:
+        table = client.table("main")
+        assert check_slices(table.sample(2000))
+        held = sum(check_records(table.read(stream.name)) for stream in table.streams())
+        assert held == table.stats().size > 0
 
 
 @pytest.mark.parametrize(
@@ -167,7 +137,11 @@ def test_every_sampled_record_was_right_and_so_is_what_is_left(soak):
         ("disk", 64 << 20),
     ],
 )
-def test_the_daemon_levels_off(soak, gauge, slack):
-    quarters = [np.median(part) for part in np.array_split(soak.gauges[gauge], 4)]
+def test_the_daemons_and_the_gateway_level_off(soak, gauge, slack):
+    quarters = {
+        process: [int(np.median(part)) for part in np.array_split(readings, 4)]
+        for (name, process), readings in soak.gauges.items()
+        if name == gauge
+    }
     print(gauge, "by quarter:", quarters)
-    assert quarters[3] <= quarters[1] + slack
+    assert max(last - second for _, second, _, last in quarters.values()) <= slack
