@@ -1,4 +1,4 @@
-"""Generators, scorers, trainers, daemons and a gateway die at random, and no group is lost."""
+"""Workers, a process that changes the table, daemons and a gateway die, and no group is lost."""
 
 import collections
 import contextlib
@@ -16,9 +16,14 @@ from tests.support.processes import IS_LONG, eventually
 from tests.support.queues import counts
 from tests.support.views import SPREAD
 
-ROUNDS = 200 if IS_LONG else 4
+ROUNDS = 200 if IS_LONG else 5
 VIEWS = ("default", "train")
-NAMES = {"generator": SPREAD, "scorer": ["default"] * 2, "trainer": ["train"] * 2}
+NAMES = {
+    "generator": SPREAD,
+    "scorer": ["default"] * 2,
+    "trainer": ["train"] * 2,
+    "changer": [None],
+}
 
 
 class Workers:
@@ -74,14 +79,12 @@ def test_every_group_reaches_the_trainer_once_it_is_scored(
     journal.touch()
     queue = {"episodes": True, "end_key": "last", "fallback": "none", "lease": 0.3}
     with cluster.client() as client:
-        table = client.create_table(
-            "rollouts", stream_capacity=16, ragged=["tokens"], defaults={"reward": -1}, **queue
-        )
+        table = client.create_table("rollouts", stream_capacity=16, **pipeline.STORAGE, **queue)
         train = table.view("train", after="default", when_full="block", **queue)
 
-        def await_progress():
-            before = journal.read_bytes().count(b'"acknowledged", "train"')
-            eventually(lambda: journal.read_bytes().count(b'"acknowledged", "train"') > before, 60)
+        def await_progress(event=b'"acknowledged", "train"'):
+            before = journal.read_bytes().count(event)
+            eventually(lambda: journal.read_bytes().count(event) > before, 60)
 
         with contextlib.closing(Workers(address, journal)) as workers:
             for role, names in NAMES.items():
@@ -104,6 +107,7 @@ def test_every_group_reaches_the_trainer_once_it_is_scored(
                 for victim in victims:
                     workers.start(*victim)
             await_progress()
+            await_progress(b'"changed"')
             for index in range(len(SPREAD)):
                 workers.kill("generator", index)
             eventually(lambda: len(client.shards()) == sum(s.up for s in client.shards()))
