@@ -13,6 +13,9 @@ import numpy as np
 from replayring._base.arguments import Key, as_key
 from replayring._records.jax_trees import is_pytree_class, split_pytree
 
+# Ruling these out first keeps the commonest leaves of a record quick.
+_NEVER_STRUCTS = (int, float, str, bytes, type)
+
 
 def is_integer(name: object) -> bool:
     return type(name) not in (str, bool) and isinstance(name, numbers.Integral)
@@ -29,7 +32,7 @@ def is_named_tuple(value: object) -> bool:
 
 def is_struct(value: object) -> bool:
     """A dataclass or a class registered with JAX. One that converts to an array is a leaf."""
-    if hasattr(value, "__array__") or isinstance(value, type):
+    if isinstance(value, _NEVER_STRUCTS) or hasattr(value, "__array__"):
         return False
     return dataclasses.is_dataclass(value) or is_pytree_class(value)
 

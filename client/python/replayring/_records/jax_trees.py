@@ -11,7 +11,7 @@ from replayring._records.dtypes import Array
 def is_pytree_class(value: object) -> bool:
     """Whether its class was registered with JAX, as Flax's modules and train states are."""
     jax = sys.modules.get("jax")
-    if jax is None or value is None or isinstance(value, int | float | str | dict | list | tuple):
+    if jax is None or isinstance(value, dict | list | tuple | None):
         return False
     return not jax.tree_util.all_leaves([value])
 
@@ -43,10 +43,17 @@ def is_jax_array(value: object) -> bool:
     return jax is not None and isinstance(value, jax.Array | jax.ShapeDtypeStruct)
 
 
+def _to_random_key(data: Array, like: Any) -> Any:
+    jax = sys.modules["jax"]
+    # `key_impl` takes no placeholder, so an array that only has its dtype stands in for `like`.
+    stand_in = jax.numpy.zeros((), like.dtype)
+    return jax.random.wrap_key_data(data, impl=jax.random.key_impl(stand_in))
+
+
 def to_jax_array(array: Array, like: Any) -> Any:
     """It is on the devices of `like`, and is a random key if that is one."""
     jax = sys.modules["jax"]
-    value = jax.random.wrap_key_data(array, dtype=like.dtype) if _is_random_key(like) else array
+    value = _to_random_key(array, like) if _is_random_key(like) else array
     # JAX is free to move an uncommitted array to where it is used, and the result should be too.
     is_placed = isinstance(like, jax.ShapeDtypeStruct) or like.committed
     return jax.device_put(value, like.sharding if is_placed else None)
