@@ -1,7 +1,6 @@
 """Each limit, just under and just over."""
 
 import functools
-import resource
 
 import grpc
 import numpy as np
@@ -11,21 +10,16 @@ import replayring
 from replayring._records.payload import seal
 from replayring.v1 import service_pb2 as pb
 from replayring.v1 import tensor_pb2
-from tests.support.processes import resident_bytes
+from tests.support.capped import GIB, MIB, capped_server
 from tests.support.records import write
 
 pytestmark = pytest.mark.timeout(120)
-MIB, GIB = 1 << 20, 1 << 30
 
 
 @pytest.fixture(scope="module")
 def server():
-    with replayring.LocalServer("--memory-limit", "6GiB") as running:
-        # A sanitizer has reserved terabytes by now.
-        cap = resident_bytes(running.process.pid, "VmData") + 6 * GIB
-        resource.prlimit(running.process.pid, resource.RLIMIT_DATA, (cap, cap))
+    with capped_server() as running:
         yield running
-        assert running.process.poll() is None, "the daemon died"
 
 
 def nested(depth):

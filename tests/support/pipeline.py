@@ -11,7 +11,6 @@ import numpy as np
 
 import replayring
 
-
 STORAGE = {
     "ragged": ["tokens"],
     "json": ["info"],

@@ -67,7 +67,10 @@ def as_int(what: str, value: object, low: int = -(2**63), high: int = 2**63 - 1)
 def as_float(what: str, value: object) -> float:
     if not isinstance(value, numbers.Real) or isinstance(value, bool):
         raise InvalidArgument(f"{what} must be a number, not {value!r}")
-    return float(value)
+    try:
+        return float(value)
+    except OverflowError:
+        raise InvalidArgument(f"{what} is too large for a floating-point number") from None
 
 
 def as_bool(what: str, value: object) -> bool:
