@@ -12,7 +12,8 @@ from replayring._base.errors import InvalidArgument
 from replayring._cluster.remote_table import RemoteTable
 from replayring._records.schema import Schema
 from replayring.datasets._compressed import CompressedExport
-from replayring.datasets._index import PIECE_BYTES, Index, Run, sync
+from replayring.datasets._disk import sync
+from replayring.datasets._index import PIECE_BYTES, Index, Run
 from replayring.datasets._plain import PlainExport
 from replayring.datasets._reading import TableReader
 from replayring.datasets._reporting import progress_bar, warn

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -93,22 +92,3 @@ def load_index(folder: Path) -> Index | None:
     if index.format > 1 and any(sum(run.pieces) != run.count for run in index.runs):
         raise ValueError(f"the counts in {INDEX_FILE} contradict each other")
     return index
-
-
-def append(path: Path, *parts: bytes) -> None:
-    """No file stays open, since a table may have more leaves than a process has descriptors."""
-    with path.open("ab") as file:
-        file.writelines(parts)
-
-
-def check_size(path: Path, expected: int) -> None:
-    if (size := path.stat().st_size) != expected:
-        raise ValueError(f"{path.name!r} has {size} bytes, but the index counts {expected}")
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDWR)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -13,8 +13,8 @@ import numpy as np
 
 from replayring._records.dtypes import RaggedType
 from replayring._records.ragged import Ragged
+from replayring.datasets._disk import append, check_size
 from replayring.datasets._files import shapes_file
-from replayring.datasets._index import append, check_size
 
 _SIZE = np.dtype("<i8")
 # TensorDict counts the elements of a nested tensor in an int32.

@@ -16,7 +16,7 @@ import numpy as np
 from replayring._records.dtypes import BYTES, Array
 from replayring._records.leaves import as_objects
 from replayring._records.schema import Field
-from replayring.datasets._index import append
+from replayring.datasets._disk import append
 
 _HEAD = (
     b'{"_type": "<class \'tensordict.tensorclass.NonTensorStack\'>", '

@@ -30,13 +30,12 @@ from replayring._records.n_step import as_n_step, keywords
 from replayring._transport.credentials import Tls
 from replayring._update.requests import as_priorities
 from replayring.torchrl._connected import OneTable
-from replayring.torchrl._drawing import one_each
 from replayring.torchrl._fetching import Fetcher
 from replayring.torchrl._index import to_handles, to_index
 from replayring.torchrl._link import DAEMON_EPS, PATIENCE, Link
 from replayring.torchrl._n_step import check_sampler
 from replayring.torchrl._opening import check_choices, open_table
-from replayring.torchrl._patches import as_torchrl_result, flatten_patch, flatten_version
+from replayring.torchrl._patches import as_torchrl_result, flatten_patch, flatten_version, one_each
 from replayring.torchrl._prefetching import Prefetcher
 from replayring.torchrl._routing import members_of, to_tree
 from replayring.torchrl._samplers import read_sampler, read_storage, read_writer

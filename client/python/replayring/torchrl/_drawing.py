@@ -1,8 +1,7 @@
-"""What goes in front of the class of the script's sampler."""
+"""What goes in front of the class of a sampler that the daemon draws for."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import json
 from pathlib import Path
@@ -15,48 +14,20 @@ from torchrl.data.replay_buffers import samplers
 from replayring._base.errors import InvalidArgument, Timeout, Unavailable
 from replayring._cluster.shards import Need
 from replayring._records.batch import Batch
-from replayring._records.dtypes import Array
-from replayring._records.leaves import as_array
 from replayring._records.n_step import keywords
 from replayring._records.wire import parse_reply
-from replayring._update.requests import as_priorities
 from replayring.torchrl import _marks
 from replayring.torchrl._addressing import of_records
 from replayring.torchrl._epochs import Epochs
 from replayring.torchrl._internals import graft
 from replayring.torchrl._link import Link
 from replayring.torchrl._n_step import check_items
+from replayring.torchrl._patches import one_each
 from replayring.torchrl._samplers import slice_options
 from replayring.torchrl._weights import Weights
 from replayring.v1 import service_pb2
 
 _EMPTY = "Cannot sample from an empty storage."
-
-
-class LocalSampler(samplers.Sampler):  # type: ignore[misc]
-    """TorchRL's own code chooses the slots, and their records are then read from the table."""
-
-    def sample(self, storage: Any, batch_size: int) -> Any:
-        with self._scanning(storage):
-            return super().sample(storage, batch_size)
-
-    def _sampleable_count(self, storage: Any, batch_size: int) -> Any:
-        with self._scanning(storage):
-            return super()._sampleable_count(storage, batch_size)
-
-    def _scanning(self, storage: Any) -> Any:
-        if not hasattr(storage, "link") or storage.thread.streams is not None:
-            return contextlib.nullcontext()
-        link = storage.link
-        streams = link.listing()
-        if others := [s.name for _, s in streams if not link.slots.is_home(s.name)]:
-            raise InvalidArgument(
-                f"this {type(self).__name__} runs in the sampling process and needs slots, but "
-                f"another writer's stream {others[0]!r} is in table {link.table.name!r}"
-            )
-        # TorchRL's slice samplers read only keys of `storage[:]`. A script's subclass may do more.
-        is_stock = type(self).__bases__[-1].__module__.startswith("torchrl.")
-        return storage.scanning(streams, is_stock and isinstance(self, samplers.SliceSampler))
 
 
 class TableSampler(samplers.Sampler):  # type: ignore[misc]
@@ -273,17 +244,3 @@ class TablePriorities(TableSampler):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
         self.alpha, self.beta = float(state_dict["alpha"]), float(state_dict["beta"])
-
-
-def one_each(priority: Any, count: int) -> Array:
-    values = as_priorities(as_array(priority).ravel())
-    if len(values) not in (1, count):
-        raise BadPriorities(
-            "priority should be a number or an iterable of the same length as index, but there "
-            f"are {len(values)} for {count} records"
-        )
-    return values.reshape(()) if len(values) == 1 else values
-
-
-class BadPriorities(InvalidArgument, RuntimeError):
-    """TorchRL raises RuntimeError for this."""

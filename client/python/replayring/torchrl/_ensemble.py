@@ -25,12 +25,13 @@ from replayring._records.leaves import as_array
 from replayring._records.tree import Records
 from replayring.torchrl import _snapshot
 from replayring.torchrl._addressing import resolve
+from replayring.torchrl._assembling import assemble
 from replayring.torchrl._connected import Connected
-from replayring.torchrl._form import assemble, is_flat_tensordict
 from replayring.torchrl._internals import graft
 from replayring.torchrl._link import PATIENCE, Link
+from replayring.torchrl._markers import is_flat_tensordict
+from replayring.torchrl._nesting import merge, put
 from replayring.torchrl._patches import update_if_present
-from replayring.torchrl._reading import put
 from replayring.torchrl._samplers import exact_options, runs_locally
 from replayring.torchrl._storage import member_sizes
 
@@ -78,14 +79,6 @@ def _traits(member: Any) -> tuple[Any, ...]:
     marks = sampler.truncated_key, sampler.init_key
     writes = type(writer), writer.tracks_generations, member.storage.device
     return exact_options(sampler, None), marks, writes
-
-
-def _merge(records: Records, marks: Records) -> None:
-    for name, mark in marks.items():
-        if type(mark) is dict and type(records.get(name)) is dict:
-            _merge(records[name], mark)
-        else:
-            records[name] = mark
 
 
 class RemoteEnsemble(Connected):
@@ -183,7 +176,7 @@ class RoutedTable(RemoteEnsemble):
         if self._transform.transforms or not is_flat_tensordict(records):
             data = self._transform(first.storage.assemble(records, shape, slots)).update(info)
         else:
-            _merge(records, marks)
+            merge(records, marks)
             data = first.storage.assemble(records, shape, None)
         if self._pin_memory:
             data, info = data.pin_memory(), info.pin_memory()

@@ -17,12 +17,12 @@ from replayring._records.dtypes import Array
 from replayring._sample.sampler import Sampler
 from replayring._transport.retries import Canceller
 from replayring.torchrl import _marks
-from replayring.torchrl._drawing import one_each
 from replayring.torchrl._epochs import Epochs
 from replayring.torchrl._index import to_handles
 from replayring.torchrl._link import Link
 from replayring.torchrl._n_step import check_items
-from replayring.torchrl._reading import find
+from replayring.torchrl._nesting import find
+from replayring.torchrl._patches import one_each
 
 
 def mark_keys(options: dict[str, Any]) -> list[Key]:

@@ -16,7 +16,7 @@ from replayring._records.leaves import infer
 from replayring._records.schema import Field, Schema, blaming
 from replayring._records.tree import Tree
 from replayring._table import Table
-from replayring.torchrl._form import is_marker
+from replayring.torchrl._markers import is_marker
 
 
 def _zeros(field: Field, leading: Shape) -> Array:

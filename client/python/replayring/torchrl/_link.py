@@ -19,7 +19,7 @@ from replayring._records.batch import Batch
 from replayring._records.dtypes import Array
 from replayring._records.n_step import NStep
 from replayring._table import Table
-from replayring.torchrl._form import is_marker, read_marker
+from replayring.torchrl._markers import is_marker, read_marker
 from replayring.torchrl._slots import Places, Slots
 from replayring.torchrl._streams import Keys, Rows, Streams, new_prefix
 

@@ -18,9 +18,8 @@ from replayring._records.batch import Batch
 from replayring._records.dtypes import Array, Shape
 from replayring._records.leaves import as_array
 from replayring._records.tree import Records
-from replayring.torchrl._form import map_leaves
 from replayring.torchrl._link import Link
-from replayring.torchrl._reading import find
+from replayring.torchrl._nesting import find, flattened, map_leaves
 from replayring.torchrl._slots import Places
 
 
@@ -70,13 +69,6 @@ class Drawn:
         return map_leaves(lambda leaf: leaf[rows].reshape(shape + leaf.shape[1:]), self.records)
 
 
-def _flattened(records: Records, size: Shape) -> Records:
-    return {
-        name: _flattened(leaf, size) if type(leaf) is dict else leaf.reshape(size + leaf.shape[2:])
-        for name, leaf in records.items()
-    }
-
-
 def check_length(batch: Batch, length: int, options: dict[str, Any]) -> None:
     """The table may have been altered. `options` are those that it had when the buffer was made."""
     handles = batch.handles
@@ -97,7 +89,7 @@ def check_length(batch: Batch, length: int, options: dict[str, Any]) -> None:
 def flat(link: Link, batch: Batch, rows: Array | None = None) -> Drawn:
     records, handles = batch.data, batch.handles
     if handles.ndim == 2:
-        records = _flattened(records, (handles.size,))
+        records = flattened(records, (handles.size,))
     if rows is not None:
         records, handles = map_leaves(lambda leaf: leaf[rows], records), handles.ravel()[rows]
     places = link.places(handles, batch)

@@ -7,7 +7,7 @@ from typing import Any
 
 from replayring._base.errors import InvalidArgument
 from replayring._records.tree import Records
-from replayring.torchrl._form import MARKER, read_marker
+from replayring.torchrl._markers import MARKER, read_marker
 
 
 def check_sampler(options: Mapping[str, Any], local_sampler: str | None) -> None:

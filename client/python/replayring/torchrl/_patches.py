@@ -16,12 +16,15 @@ from replayring._base.arguments import Key, KeyLike, as_key, key_name
 from replayring._base.errors import InvalidArgument
 from replayring._base.future import RunningFuture
 from replayring._records.dtypes import Array, Shape
+from replayring._records.leaves import as_array
 from replayring._records.n_step import STEPS
 from replayring._records.options import ALL_NEXT
-from replayring._update.requests import UpdateResult
-from replayring.torchrl._form import Columns, as_leaves, is_marker
+from replayring._update.requests import UpdateResult, as_priorities
 from replayring.torchrl._link import Link
-from replayring.torchrl._reading import find, read
+from replayring.torchrl._markers import is_marker
+from replayring.torchrl._nesting import find
+from replayring.torchrl._reading import read
+from replayring.torchrl._splitting import Columns, as_leaves
 
 _UPDATE_BYTES = 64 << 20
 
@@ -137,3 +140,17 @@ def _is_same(stored: Array, given: Array) -> bool:
     if stored.dtype != given.dtype or stored.dtype == object:
         return bool(np.array_equal(stored, given))
     return stored.shape == given.shape and stored.tobytes() == given.tobytes()
+
+
+def one_each(priority: Any, count: int) -> Array:
+    values = as_priorities(as_array(priority).ravel())
+    if len(values) not in (1, count):
+        raise BadPriorities(
+            "priority should be a number or an iterable of the same length as index, but there "
+            f"are {len(values)} for {count} records"
+        )
+    return values.reshape(()) if len(values) == 1 else values
+
+
+class BadPriorities(InvalidArgument, RuntimeError):
+    """TorchRL raises RuntimeError for this."""

@@ -11,8 +11,8 @@ from replayring._base.arguments import Key
 from replayring._records.dtypes import Array
 from replayring._records.handles import HANDLE, make_handles
 from replayring._records.tree import Records, flatten
-from replayring.torchrl._form import map_leaves
 from replayring.torchrl._link import Link, Listing
+from replayring.torchrl._nesting import map_leaves, nest
 
 # Reading this much that is not wanted costs about as much as one more call.
 _SKIPPED_BYTES = 256 << 10
@@ -83,7 +83,7 @@ def read(link: Link, handles: Array, keys: list[Key] | None = None) -> tuple[Rec
     found = rows >= 0
     if not parts:
         empty = {f.key: np.empty((0, *f.shape), f.dtype.numpy) for f in chosen}
-        return _nest(empty), found
+        return nest(empty), found
     if any(flatten(part).leaves.keys() != flatten(parts[0]).leaves.keys() for part in parts[-1:]):
         # Another process added keys meanwhile.
         return read(link, handles, keys)
@@ -99,23 +99,3 @@ def _read_run(link: Link, stream: str, run: Array, keys: list[Key] | None) -> tu
     rows = run[run >= start] - start
     is_whole = len(rows) == stop - start
     return records if is_whole else map_leaves(lambda column: column[rows], records), len(rows)
-
-
-def _nest(columns: dict[Key, Array]) -> Records:
-    records: Records = {}
-    for key, column in columns.items():
-        put(records, key, column)
-    return records
-
-
-def put(records: Records, key: Key, column: Array) -> None:
-    for name in key[:-1]:
-        records = records.setdefault(name, {})
-    records[key[-1]] = column
-
-
-def find(records: Records, key: Key) -> Array | None:
-    found: Records | Array | None = records
-    for name in key:
-        found = found.get(name) if type(found) is dict else None
-    return found if isinstance(found, np.ndarray) else None

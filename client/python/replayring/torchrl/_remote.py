@@ -17,11 +17,12 @@ from replayring._client import Client
 from replayring._records.n_step import as_n_step
 from replayring._transport.credentials import Tls
 from replayring.torchrl._connected import Connected
-from replayring.torchrl._drawing import LocalSampler, TableSampler
+from replayring.torchrl._drawing import TableSampler
 from replayring.torchrl._ensemble import RemoteEnsemble, RoutedTable, fits_one_table
 from replayring.torchrl._index import PACKED
 from replayring.torchrl._internals import graft
 from replayring.torchrl._link import Link
+from replayring.torchrl._local_sampler import LocalSampler
 from replayring.torchrl._n_step import check_sampler
 from replayring.torchrl._opening import BOUNDARIES, IMPLIED, check_choices, open_table
 from replayring.torchrl._samplers import exact_options, read_writer, runs_locally

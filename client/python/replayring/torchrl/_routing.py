@@ -15,7 +15,8 @@ from replayring._records.dtypes import Array
 from replayring._records.leaves import as_array
 from replayring._records.schema import Schema
 from replayring._records.tree import Tree, flatten
-from replayring.torchrl._form import Splitter, is_marker
+from replayring.torchrl._markers import is_marker
+from replayring.torchrl._splitting import Splitter
 
 # What a buffer adds to a TensorDict, which may then be written again.
 _OWN_KEYS: list[Key] = [("index",), ("index_generation",), ("priority_weight",)]

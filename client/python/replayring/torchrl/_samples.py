@@ -9,11 +9,11 @@ import torch
 
 from replayring._base.arguments import Deadline
 from replayring._records.batch import Batch
-from replayring._records.tree import Records
 from replayring._transport.retries import Canceller
+from replayring.torchrl._assembling import assemble
 from replayring.torchrl._fetching import Fetcher, mark_keys, record_weights
-from replayring.torchrl._form import MARKER, assemble
 from replayring.torchrl._index import to_index
+from replayring.torchrl._markers import has_markers
 
 Sample = tuple[Any, dict[Any, Any]]
 
@@ -40,7 +40,7 @@ class Finisher:
 
 def _to_sample(batch: Batch, options: dict[str, Any], with_generation: bool) -> Sample:
     handles = batch.handles
-    is_marked = _has_markers(batch.data)
+    is_marked = has_markers(batch.data)
     data = assemble(batch.data, handles.shape, None) if is_marked else batch.to_tensordict()
     if handles.ndim == 2:
         data, handles = data.reshape(-1), handles.ravel()
@@ -61,10 +61,3 @@ def _to_sample(batch: Batch, options: dict[str, Any], with_generation: bool) -> 
         if (mark := data.get(key, None)) is not None:
             info[key[0] if len(key) == 1 else key] = mark
     return data, info
-
-
-def _has_markers(records: Records) -> bool:
-    return any(
-        _has_markers(value) if type(value) is dict else name.startswith(MARKER)
-        for name, value in records.items()
-    )

@@ -20,11 +20,11 @@ from torchrl.data import (
 from replayring._records.tree import Records
 from replayring.torchrl._addressing import of_records
 from replayring.torchrl._connected import OneTable
-from replayring.torchrl._form import is_flat_tensordict
 from replayring.torchrl._internals import graft
+from replayring.torchrl._markers import is_flat_tensordict
 from replayring.torchrl._marks import Drawn
+from replayring.torchrl._nesting import put
 from replayring.torchrl._patches import update_if_present
-from replayring.torchrl._reading import put
 
 _STOCK = (
     *(ReplayBuffer, PrioritizedReplayBuffer),

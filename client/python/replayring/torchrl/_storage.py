@@ -20,13 +20,16 @@ from replayring._records.dtypes import Array, Shape
 from replayring._records.tree import Records, flatten
 from replayring.torchrl import _snapshot
 from replayring.torchrl._addressing import is_key, locate
-from replayring.torchrl._form import Columns, Splitter, as_leaves, assemble, is_marker, map_leaves
+from replayring.torchrl._assembling import assemble
 from replayring.torchrl._internals import graft, tree_map
 from replayring.torchrl._link import Link, Listing
+from replayring.torchrl._markers import is_marker
 from replayring.torchrl._marks import Drawn
+from replayring.torchrl._nesting import map_leaves
 from replayring.torchrl._patches import overwrite
 from replayring.torchrl._reading import held, read
 from replayring.torchrl._slots import Places
+from replayring.torchrl._splitting import Columns, Splitter, as_leaves
 
 _SHARED_MEMORY = (
     *("_len_value", "_mutation_revision_value", "_last_cursor_index_value"),

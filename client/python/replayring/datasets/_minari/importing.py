@@ -22,11 +22,12 @@ from replayring._records.schema import Schema
 from replayring._records.table_info import options_by_view
 from replayring._records.tree import Tree
 from replayring._update.updater import Updater
-from replayring.datasets._import import Loader
 from replayring.datasets._index import Piece, Run
+from replayring.datasets._loading import Loader
+from replayring.datasets._minari.fitting import Fitter
 from replayring.datasets._minari.losses import Losses
 from replayring.datasets._minari.places import find_places
-from replayring.datasets._minari.steps import Fitter, StepMaker
+from replayring.datasets._minari.steps import StepMaker
 from replayring.datasets._reporting import warn
 
 

@@ -1,16 +1,10 @@
-"""Takes TorchRL's items apart into columns, and puts samples together in the same containers.
-
-A plain TensorDict is stored as it is. Any other node gets one more leaf, a marker, whose name says
-what the node was. Being part of the schema, markers reach every process that samples.
-"""
+"""Takes TorchRL's items apart into columns, with a marker for each unusual container."""
 
 from __future__ import annotations
 
-import functools
 import json
 import math
-import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,17 +16,14 @@ from replayring._base.arguments import Key, key_name
 from replayring._base.errors import InvalidArgument
 from replayring._records.dtypes import Array, Shape
 from replayring._records.leaves import as_array
-from replayring._records.tensors import to_tensor
-from replayring._records.torch import to_non_tensor
-from replayring._records.tree import NonTensor, Records
-from replayring.torchrl._internals import as_tensorclass, fields_of, unchecked_tensordict
+from replayring._records.tree import NonTensor
+from replayring.torchrl._internals import fields_of
+from replayring.torchrl._markers import (
+    MARKER,
+    register_class,
+)
 
-MARKER = "@torchrl"
 Columns = dict[Key, Array]
-_PLAIN: dict[str, Any] = {}
-_from_numpy = torch.from_numpy
-# Classes that this process has written. Those defined in a function cannot be found by name.
-_classes: dict[str, type] = {}
 
 
 class Splitter:
@@ -66,7 +57,7 @@ class Splitter:
         elif isinstance(value, tuple | list):
             form = {"kind": "list" if isinstance(value, list) else "tuple"}
             if hasattr(value, "_fields"):
-                form["class"] = _register(type(value))
+                form["class"] = register_class(type(value))
             self._add_node(key, form, ((str(i), child) for i, child in enumerate(value)))
         else:
             self._add_bare(key, value)
@@ -98,7 +89,7 @@ class Splitter:
     def _add_collection(self, key: Key, value: Any, outer: Shape | None) -> None:
         form: dict[str, Any] = {}
         if is_tensorclass(value):
-            form["class"], value = _register(type(value)), fields_of(value)
+            form["class"], value = register_class(type(value)), fields_of(value)
         self._check_leading(key, tuple(value.batch_size))
         inner = tuple(value.batch_size[self._rank :])
         names = value.names[self._rank :] if inner else ()
@@ -163,106 +154,3 @@ def as_leaves(columns: Columns, rows: Array | slice = slice(None)) -> dict[Key, 
         if leaf.dtype == object:
             leaves[key] = NonTensor(leaf.tolist(), leaf.shape, stacked=True)
     return leaves
-
-
-def is_marker(key: Key) -> bool:
-    return key[-1].startswith(MARKER)
-
-
-@functools.cache
-def read_marker(name: str) -> dict[str, Any]:
-    form: dict[str, Any] = json.loads(name.removeprefix(MARKER))
-    return form
-
-
-def is_flat_tensordict(records: Records) -> bool:
-    """Whether the nodes that take marks are TensorDicts with no dimensions of their own."""
-    for name, value in records.items():
-        if type(value) is dict:
-            if name in ("next", "collector") and not is_flat_tensordict(value):
-                return False
-        elif name[0] == "@" and name.startswith(MARKER) and read_marker(name).keys() != {"lanes"}:
-            return False
-    return True
-
-
-def _register(kind: type) -> str:
-    name = f"{kind.__module__.replace('__mp_main__', '__main__')}:{kind.__qualname__}"
-    _classes[name] = kind
-    return name
-
-
-def _find_class(name: str) -> Any:
-    """The name comes from the daemon, so nothing is imported for it."""
-    module, _, path = name.partition(":")
-    found: Any = _classes.get(name) or functools.reduce(
-        lambda scope, part: getattr(scope, part, None), path.split("."), sys.modules.get(module)
-    )
-    is_class = isinstance(found, type)
-    if is_class and (is_tensorclass(found) or (issubclass(found, tuple) and found is not tuple)):
-        return found
-    raise InvalidArgument(f"the records hold a {path}; import {module} before reading them")
-
-
-def map_leaves(change: Callable[..., Array], *trees: Records) -> Records:
-    return {
-        name: map_leaves(change, *(tree[name] for tree in trees))
-        if type(value) is dict
-        else change(*(tree[name] for tree in trees))
-        for name, value in trees[0].items()
-    }
-
-
-def assemble(node: Records, leading: Shape, device: Any, inner: Shape = ()) -> Any:
-    """Containers around the arrays, without copying them. `device` is None or the CPU."""
-    form = _PLAIN
-    # "@" sorts before letters, so one call rules a marker out for nearly every node.
-    if node and min(node) < "A":
-        for name in node:
-            if name.startswith(MARKER):
-                form = read_marker(name)
-                node = {key: value for key, value in node.items() if key != name}
-                break
-        if "kind" in form:
-            return _assemble_pytree(node, form, leading, device)
-        inner = tuple(form.get("shape", inner))
-    entries = {}
-    for name, value in node.items():
-        if type(value) is dict:
-            entries[name] = assemble(value, leading, device, inner)
-            continue
-        try:
-            entries[name] = _from_numpy(value)
-        except TypeError:
-            entries[name] = _other_leaf(value)
-    size = torch.Size(leading + inner)
-    # The tensors are on the device already, so TensorDict need not wait for any copy.
-    data = unchecked_tensordict(entries, size, device, non_blocking=False, nested=False)
-    if "names" in form:
-        data.names = [None] * len(leading) + form["names"]
-    return as_tensorclass(_find_class(form["class"]), data) if "class" in form else data
-
-
-def _other_leaf(array: Array) -> Any:
-    if array.dtype != object:
-        return to_tensor(array)
-    return to_non_tensor(array if array.ndim else array.item(), ())
-
-
-def _assemble_pytree(node: Records, form: dict[str, Any], leading: Shape, device: Any) -> Any:
-    kind = form["kind"]
-    if kind == "python":
-        return node["value"].tolist()
-    if kind in ("tensor", "numpy"):
-        return to_tensor(node["value"]) if kind == "tensor" else node["value"]
-    children = {
-        name: assemble(value, leading, device) if type(value) is dict else _other_leaf(value)
-        for name, value in node.items()
-    }
-    if kind == "dict":
-        numbers = form.get("numbers", ())
-        return {int(name) if name in numbers else name: v for name, v in children.items()}
-    values = [children[str(i)] for i in range(len(children))]
-    if "class" in form:
-        return _find_class(form["class"])(*values)
-    return values if kind == "list" else tuple(values)
