@@ -18,13 +18,13 @@ Address = str | Sequence[str] | Client
 
 
 class PrivateDaemon:
-    """It ends with the last buffer of this process that uses it, or with the process."""
+    """A child daemon, which ends with the last buffer that uses it, or with this process."""
 
     def __init__(self) -> None:
         server = LocalServer()
         self.address = server.address
         _private[self.address] = self
-        # The collector of garbage may run on any thread, even the one that `stop` waits for.
+        # The garbage collector may run on any thread, even the one that `stop` waits for.
         stopper = threading.Thread(target=server.stop, name="replayring-stop", daemon=True)
         weakref.finalize(self, stopper.start).atexit = False
 
@@ -52,7 +52,7 @@ def connect(
 
 
 def refuse_leases(table: Table) -> Table:
-    """An adapter never acknowledges. If the table gets a lease later, the daemon refuses it."""
+    """An adapter never acknowledges, so the daemon also refuses its samples after a later lease."""
     if table._remote.info.options.HasField("lease"):
         raise InvalidArgument(
             f"table {table.name!r} has a lease, and this buffer would never acknowledge its "
@@ -69,7 +69,7 @@ def check_if_exists(if_exists: str) -> None:
 
 
 def check_records(table: Table, if_exists: str | None) -> bool:
-    """Whether the table has been written. None stands for "join" with a warning."""
+    """Whether the table has been written. An `if_exists` of None joins it with a warning."""
     stats = table.stats()
     if not stats.size and not stats.inserted:
         return False

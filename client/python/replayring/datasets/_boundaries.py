@@ -1,4 +1,4 @@
-"""Finds where episodes end in records that have been read."""
+"""The usual keys of a step, and where episodes end in records that have been read."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from replayring._records.table_info import options_by_view
 from replayring.v1.table_pb2 import TableInfo
 
 FLAGS = ("done", "terminated", "truncated")
-_TRAJECTORY_KEYS: list[Key] = [("collector", "traj_ids"), ("episode",)]
+REWARD_KEYS: list[Key] = [("next", "reward"), ("reward",), ("rewards",)]
+TRAJECTORY_KEYS: list[Key] = [("collector", "traj_ids"), ("episode",)]
 
 
 def is_set(flags: Array) -> Array:
@@ -34,7 +35,7 @@ def flag_node(schema: Schema) -> Key:
 
 
 class Boundaries:
-    """Those of the first view that names any, or else the usual keys that the schema has."""
+    """The keys that end episodes: those of the first view that names any, or the usual ones."""
 
     def __init__(self, info: TableInfo, schema: Schema, more_flags: Iterable[Key] = ()) -> None:
         def usable(keys: Iterable[Key]) -> list[Key]:
@@ -42,7 +43,7 @@ class Boundaries:
 
         views = options_by_view(info).values()
         own = next((o for o in views if o.end_key.path or o.end_keys or o.traj_key.path), None)
-        ends, ids = [(*flag_node(schema), flag) for flag in FLAGS], _TRAJECTORY_KEYS
+        ends, ids = [(*flag_node(schema), flag) for flag in FLAGS], TRAJECTORY_KEYS
         if own is not None:
             ends = [tuple(key.path) for key in (own.end_key, *own.end_keys) if key.path] or ends
             ids = [tuple(own.traj_key.path)]

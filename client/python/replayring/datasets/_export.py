@@ -59,10 +59,14 @@ def _warn_of_growth(table: RemoteTable, held: int, plain: int, compressed: bool)
         return
     growth = f"table {table.name!r} holds {held / 1e6:,.1f} MB, but its export will take"
     if table.info.options.next_of or table.info.options.frame_stack:
-        warn(f"{growth} up to {plain / 1e6:,.1f} MB, since it has each record's frames in full")
+        warn(
+            f"{growth} up to {plain / 1e6:,.1f} MB, since it has each record's frames in full",
+            depth=2,
+        )
     elif not compressed:
         warn(
-            f"{growth} {plain / 1e6:,.1f} MB; with compressed=True it stays about the table's size"
+            f"{growth} {plain / 1e6:,.1f} MB; with compressed=True it stays about the table's size",
+            depth=2,
         )
 
 

@@ -29,7 +29,7 @@ def file_name(name: str) -> str:
 
 
 def shapes_file(values: Path) -> Path:
-    """That of a ragged leaf."""
+    """Where a ragged leaf keeps the shape of each record."""
     return values.with_suffix(".shape.memmap")
 
 

@@ -45,12 +45,7 @@ def import_table(
     schema.columns(first.records, (first.count,))
 
     total = sum(run.count for run in source.runs)
-    loader = Loader(table, updater, losses)
-    try:
-        loader.load(itertools.chain([first], pieces), total, prefix, progress)
-    except BaseException:
-        warn(*loader.undo())
-        raise
+    Loader(table, updater, losses).load(itertools.chain([first], pieces), total, prefix, progress)
     warn(*losses)
     return total
 

@@ -14,11 +14,11 @@ from replayring._records.dtypes import Array
 from replayring._update.updater import Updater
 from replayring._write.writer import VectorWriter
 from replayring.datasets._index import Piece
-from replayring.datasets._reporting import progress_bar
+from replayring.datasets._reporting import progress_bar, warn
 
 
 class Loader:
-    """Writes runs into new streams, and can take them out again."""
+    """If a load fails or is interrupted, it drops the streams that it has made."""
 
     def __init__(self, table: RemoteTable, updater: Updater, losses: list[str]) -> None:
         self._table, self._updater, self._losses = table, updater, losses
@@ -27,6 +27,13 @@ class Loader:
         self._sets_priorities = True
 
     def load(self, pieces: Iterable[Piece], total: int, prefix: str, progress: bool) -> None:
+        try:
+            self._load(pieces, total, prefix, progress)
+        except BaseException:
+            self._undo()
+            raise
+
+    def _load(self, pieces: Iterable[Piece], total: int, prefix: str, progress: bool) -> None:
         table = self._table
         with progress_bar(total, f"importing into {table.name!r}", progress) as bar:
             for run, own in itertools.groupby(pieces, lambda piece: piece.run):
@@ -66,8 +73,7 @@ class Loader:
         self._sets_priorities = False
         self._losses.append(f"the export's priorities were not imported: {why}")
 
-    def undo(self) -> list[str]:
-        """Returns a warning if some streams have to stay."""
+    def _undo(self) -> None:
         # A writer that still holds records would bring its stream back.
         if self._writer is not None:
             self._writer._abort(Error("the import has failed"))
@@ -78,8 +84,8 @@ class Loader:
                     self._table.drop_stream(left[-1])
                 left.pop()
         except Error as error:
-            return [
+            warn(
                 f"the failed import has left {len(left):,} streams in table {self._table.name!r}, "
-                f"of which the last, {left[-1]!r}, is incomplete; it could not drop them: {error}"
-            ]
-        return []
+                f"of which the last, {left[-1]!r}, is incomplete; it could not drop them: {error}",
+                depth=3,
+            )

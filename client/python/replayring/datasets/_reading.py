@@ -18,7 +18,7 @@ from replayring.datasets import _index
 from replayring.v1 import service_pb2 as pb
 from replayring.v1 import table_pb2, tensor_pb2
 
-# Each stream after the number of its shard.
+# Pairs of a shard's number and one of its streams.
 Streams: TypeAlias = list[tuple[int, table_pb2.StreamInfo]]
 
 

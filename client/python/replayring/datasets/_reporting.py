@@ -12,7 +12,7 @@ def progress_bar(total: int, what: str, shown: bool) -> Any:
     return tqdm(total=total, desc=what, unit=" records", unit_scale=True, disable=not shown)
 
 
-def warn(*messages: str) -> None:
-    """For a function that a `Table` method calls: it points at the line that called the table."""
+def warn(*messages: str, depth: int = 1) -> None:
+    """Points at the user's line. The caller is `depth` calls below a method of `Table`."""
     for message in messages:
-        warnings.warn(message, stacklevel=4)
+        warnings.warn(message, stacklevel=3 + depth)

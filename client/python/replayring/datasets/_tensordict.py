@@ -64,7 +64,7 @@ def open_tensordict(
 
 
 def _lost_keys(node: Any, folder: Path, key: Key) -> Iterator[Key]:
-    """Those with a reserved name. TensorDict also skips missing files, which is damage."""
+    """The keys that loading lost for their reserved names. It raises if a file is missing."""
     if type(node) is not TensorDict or not (folder / META_FILE).is_file():
         return
     for name in RESERVED_NAMES:

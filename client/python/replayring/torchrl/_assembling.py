@@ -24,7 +24,7 @@ _from_numpy = torch.from_numpy
 def assemble(node: Records, leading: Shape, device: Any, inner: Shape = ()) -> Any:
     """Containers around the arrays, without copying them. `device` is None or the CPU."""
     form = _PLAIN
-    # "@" sorts before letters, so one call rules a marker out for nearly every node.
+    # A marker's "@" sorts before letters, so one call rules a marker out for nearly every node.
     if node and min(node) < "A":
         for name in node:
             if name.startswith(MARKER):

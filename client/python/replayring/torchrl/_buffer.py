@@ -1,8 +1,7 @@
-"""RemoteReplayBuffer."""
+"""RemoteReplayBuffer, for scripts that are written for a table and not for a local storage."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import warnings
 from collections.abc import Iterator, Sequence
@@ -24,7 +23,7 @@ from torchrl.envs.transforms import Compose
 
 from replayring._adapting import check_records, connect
 from replayring._base.arguments import Deadline, KeyLike, as_int, as_key
-from replayring._base.errors import InvalidArgument, Timeout
+from replayring._base.errors import InvalidArgument
 from replayring._client import Client
 from replayring._records.n_step import as_n_step, keywords
 from replayring._transport.credentials import Tls
@@ -76,7 +75,7 @@ class RemoteReplayBuffer(OneTable):
     """
 
     _is_tensordict = True
-    # Collectors read it.
+    # Collectors check this before they hand a buffer to their workers.
     shared = True
 
     def __init__(
@@ -120,16 +119,15 @@ class RemoteReplayBuffer(OneTable):
             raise InvalidArgument("storage and capacity exclude each other")
         batch_size = None if batch_size is None else as_int("batch_size", batch_size, low=1)
         sampler = sampler() if callable(sampler) else sampler
-        steps = (
-            transform if isinstance(transform, Compose) else [transform][: transform is not None]
-        )
+        if not isinstance(transform, Compose):
+            transform = [] if transform is None else [transform]
         state = {
             "batch_size": batch_size,
             "sampler": sampler,
             "routing_key": None if routing_key is None else as_key(routing_key),
             "routing_dim": None if routing_dim is None else as_int("routing_dim", routing_dim),
             "priority_key": priority_key,
-            "transform": Compose(*(_as_transform(step, False) for step in steps)),
+            "transform": Compose(*(_as_transform(step, False) for step in transform)),
             "_prefetch": as_int("prefetch", prefetch or 0, low=0),
             "_pin_memory": pin_memory,
             "_device": device,
@@ -154,10 +152,7 @@ class RemoteReplayBuffer(OneTable):
         opened = open_table(client, table, schema, implied | options, if_exists)
         has_records = check_records(opened, if_exists)
         self.__setstate__(state | {"table": opened, "_options": opened.options})
-        if has_records and if_exists == "clear":
-            self._link.clear()
-        elif not has_records and if_exists != "join":
-            self._link.forget_count_offset()
+        self._link.begin(has_records, if_exists)
 
     def __getstate__(self) -> dict[str, Any]:
         names = ("batch_size", "sampler", "transform", "routing_key", "routing_dim", "priority_key")
@@ -229,7 +224,7 @@ class RemoteReplayBuffer(OneTable):
         raise AttributeError(f"RemoteReplayBuffer has no attribute {name!r}{hint}")
 
     def share(self, shared: bool = True) -> RemoteReplayBuffer:
-        """It is always shared."""
+        """Does nothing: every process can reach the table already."""
         return self
 
     def append_transform(self, transform: Any, *, invert: bool = False) -> RemoteReplayBuffer:
@@ -250,9 +245,7 @@ class RemoteReplayBuffer(OneTable):
     def extend(self, data: Any, *, update_priority: bool | None = None) -> Any:
         """Without routing, the last batch dimension is time, and the others count streams."""
         index = self._write(data, has_time=True, update_priority=update_priority is not False)
-        # A collector tells its parent of a batch as soon as this returns.
-        with contextlib.suppress(Timeout):
-            self._link.settle(PATIENCE)
+        self._link.settle_briefly()
         return index
 
     def _write(self, data: Any, has_time: bool, update_priority: bool) -> Any:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import json
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,13 +22,14 @@ from replayring.torchrl._link import Link
 from replayring.torchrl._n_step import check_items
 from replayring.torchrl._patches import one_each
 from replayring.torchrl._samplers import slice_options
+from replayring.torchrl._snapshot import SavedSampler
 from replayring.torchrl._weights import Weights
 from replayring.v1 import service_pb2
 
 _EMPTY = "Cannot sample from an empty storage."
 
 
-class TableSampler(samplers.Sampler):  # type: ignore[misc]
+class TableSampler(SavedSampler):
     """The daemon draws. The sampler's attributes are read at each sample, so schedulers work."""
 
     table_storage: Any
@@ -183,13 +182,6 @@ class TableSampler(samplers.Sampler):  # type: ignore[misc]
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._left_at = None
         self._empty()
-
-    def dumps(self, path: Any) -> None:
-        Path(path).mkdir(parents=True, exist_ok=True)
-        (Path(path) / "sampler.json").write_text(json.dumps(self.state_dict()))
-
-    def loads(self, path: Any) -> None:
-        self.load_state_dict(json.loads((Path(path) / "sampler.json").read_text()))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.table_storage.link.table!r})"

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,25 +12,24 @@ from torchrl.data import (
     ReplayBuffer,
     ReplayBufferEnsemble,
     SliceSampler,
-    Storage,
     StreamingSliceSampler,
     TensorDictReplayBuffer,
     TensorStorage,
 )
 
-from replayring._base.errors import InvalidArgument, Timeout
+from replayring._base.errors import InvalidArgument
 from replayring._records.leaves import as_array
 from replayring._records.tree import Records
-from replayring.torchrl import _snapshot
 from replayring.torchrl._addressing import resolve
 from replayring.torchrl._assembling import assemble
 from replayring.torchrl._connected import Connected
 from replayring.torchrl._internals import graft
-from replayring.torchrl._link import PATIENCE, Link
+from replayring.torchrl._link import Link
 from replayring.torchrl._markers import is_flat_tensordict
 from replayring.torchrl._nesting import merge, put
 from replayring.torchrl._patches import update_if_present
 from replayring.torchrl._samplers import exact_options, runs_locally
+from replayring.torchrl._snapshot import SavedStorage
 from replayring.torchrl._storage import member_sizes
 
 
@@ -98,7 +95,7 @@ class RemoteEnsemble(Connected):
             link.table.end_streams()
 
 
-class _SharedStorages(Storage):  # type: ignore[misc]
+class _SharedStorages(SavedStorage):
     """Goes in front of StorageEnsemble, which would save and clear each member by itself."""
 
     @property
@@ -106,17 +103,8 @@ class _SharedStorages(Storage):  # type: ignore[misc]
         link: Link = self._storages[0].link
         return link
 
-    def state_dict(self) -> dict[str, Any]:
-        return _snapshot.to_state(self.link)
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        _snapshot.from_state(self.link, state_dict)
-
-    def dumps(self, path: Any) -> None:
-        _snapshot.to_folder(self.link, Path(path))
-
-    def loads(self, path: Any) -> None:
-        _snapshot.from_folder(self.link, Path(path))
+    def _whole_table(self) -> Link:
+        return self.link
 
 
 class RoutedTable(RemoteEnsemble):
@@ -143,8 +131,7 @@ class RoutedTable(RemoteEnsemble):
         written["index"] = torch.from_numpy(places.slot).to(members.device)
         if self._writer.tracks_generations:
             written["index_generation"] = torch.from_numpy(places.generation).to(members.device)
-        with contextlib.suppress(Timeout):
-            self._storage.link.settle(PATIENCE)
+        self._storage.link.settle_briefly()
         return written
 
     def _check_size(self, batch_size: int) -> tuple[int, int]:
@@ -159,7 +146,10 @@ class RoutedTable(RemoteEnsemble):
     def sample(
         self, batch_size: int | None = None, return_info: bool = False, **keywords: Any
     ) -> Any:
-        """Keeps the index from TorchRL's count, which takes long over a TensorDict to get 0."""
+        """TorchRL counts the items of info["index"], slowly if that is a TensorDict, and gets 0.
+
+        So `_sample` gives it an empty tensor there, and the real info under "whole".
+        """
         data, info = super().sample(batch_size, True, **keywords)
         return (data, info["whole"]) if return_info else data
 
@@ -209,8 +199,9 @@ class RoutedTable(RemoteEnsemble):
         if not np.isin(lanes, range(len(self._rbs))).all():
             raise InvalidArgument(f"member ids must lie in [0, {len(self._rbs) - 1}]")
         handles = resolve(self._rbs[0].storage, slots, lanes, generations)
-        versioning = dict(version_key=version_key, version=version, require_newer=require_newer)  # noqa: C408
-        return update_if_present(self._storage.link, handles, shape, patch, versioning)
+        return update_if_present(
+            self._storage.link, handles, shape, patch, version_key, version, require_newer
+        )
 
     @property
     def write_count(self) -> int:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import functools
-import json
 import weakref
-from pathlib import Path
 from typing import Any
 
 from torchrl.data.replay_buffers import samplers
@@ -23,6 +21,7 @@ from replayring.torchrl._link import Link
 from replayring.torchrl._n_step import check_items
 from replayring.torchrl._nesting import find
 from replayring.torchrl._patches import one_each
+from replayring.torchrl._snapshot import SavedSampler
 
 
 def mark_keys(options: dict[str, Any]) -> list[Key]:
@@ -40,7 +39,7 @@ def record_weights(batch: Batch) -> Array:
     )
 
 
-class Fetcher(samplers.Sampler):  # type: ignore[misc]
+class Fetcher(SavedSampler):
     """It is also the sampler that an ensemble calls. `given` is the script's, or None."""
 
     ran_out = False
@@ -108,13 +107,6 @@ class Fetcher(samplers.Sampler):  # type: ignore[misc]
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         for name in self.state_dict().keys() & state_dict.keys():
             setattr(self.given, name, float(state_dict[name]))
-
-    def dumps(self, path: Any) -> None:
-        Path(path).mkdir(parents=True, exist_ok=True)
-        (Path(path) / "sampler.json").write_text(json.dumps(self.state_dict()))
-
-    def loads(self, path: Any) -> None:
-        self.load_state_dict(json.loads((Path(path) / "sampler.json").read_text()))
 
 
 class _ToTable:

@@ -1,8 +1,8 @@
 """TorchRL's `index` and `index_generation` for records that have no slot, to and from handles.
 
-Such an index is one int64: a small number for the stream, and a position. The generation is the
-stream's whole id, so the pair is a handle in any process. An index alone is one only in the process
-that made it, which keeps the ids behind the numbers.
+Such a packed index is one int64: a small number for the stream, and a position. The generation is
+the stream's whole id, so the pair is a handle in any process. An index alone is one only in the
+process that made it, which keeps the ids behind the numbers.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from replayring._records.handles import make_handles
 from replayring._records.leaves import as_array
 
 _POSITION_BITS = 40
-# Every such index is at least this, and every slot is below it.
+# Every packed index is at least this, and every slot is below it.
 PACKED = 1 << _POSITION_BITS
 _NUMBERS = 1 << (63 - _POSITION_BITS)
 
@@ -38,12 +38,12 @@ def _number(stream_id: int) -> int:
 
 
 def first_index(stream_id: int) -> int:
-    """That of the stream's position 0."""
+    """The index of the stream's position 0."""
     return _number(stream_id) << _POSITION_BITS
 
 
 def to_index(handles: Array) -> Array:
-    """A padded record's is -1, which TorchRL's calls skip too."""
+    """A padded record's index is -1, which TorchRL's calls skip too."""
     ids, which = np.unique(handles["stream"].ravel(), return_inverse=True)
     numbers = np.array([_number(stream_id) for stream_id in ids.tolist()], np.int64)
     index: Array = numbers[which].reshape(handles.shape) << _POSITION_BITS | handles["position"]
@@ -51,7 +51,7 @@ def to_index(handles: Array) -> Array:
 
 
 def to_handles(index: Any, generation: Any = None) -> Array:
-    """Flat."""
+    """Flat handles. Without a generation, the index must have been made in this process."""
     if isinstance(index, tuple) and len(index) == 1:
         index = index[0]
     packed = as_array(index.get("index") if hasattr(index, "get") else index).ravel()

@@ -18,12 +18,14 @@ _MEMBERS = {
     "tensordict": {"TensorDict": "_new_unsafe", "TensorClass": "_from_tensordict"},
     "torchrl.data.replay_buffers": {
         "ReplayBuffer": "_init _sample _extend _increment_counter _clear_prefetch_queue_locked "
-        "_counter_value _is_tensordict stats wait_until_sampleable submit_update_if_present",
+        "_counter_value _is_tensordict _transpose stats wait_until_sampleable "
+        "submit_update_if_present",
         "ReplayBufferEnsemble": "_route _sample end_streams",
         "PrioritizedReplayBuffer": "_catch_up_prioritized_sampler",
         "TensorDictPrioritizedReplayBuffer": "_catch_up_prioritized_sampler",
         "Storage": "_attached_entities _default_checkpointer _empty _is_full _last_cursor_index "
-        "_mutation_revision _rand_given_ndim",
+        "_mutation_revision _bump_mutation_revision _rand_given_ndim _content_devices _fork_safe "
+        "_share_memory_",
         "TensorStorage": "_len _len_along_dim0 _total_shape",
         "Sampler": "_empty _remaining_batches _rng _sampleable_count _set_sample_names",
         "SliceSampler": "_adjusted_batch_size _resolve_traj_key _warn_if_short_batch output_layout",

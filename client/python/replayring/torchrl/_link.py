@@ -18,12 +18,13 @@ from replayring._cluster.stats import StreamInfo, TableStats
 from replayring._records.batch import Batch
 from replayring._records.dtypes import Array
 from replayring._records.n_step import NStep
+from replayring._records.schema import Schema
 from replayring._table import Table
 from replayring.torchrl._markers import is_marker, read_marker
 from replayring.torchrl._slots import Places, Slots
 from replayring.torchrl._streams import Keys, Rows, Streams, new_prefix
 
-# Seconds in which a daemon that is well answers.
+# Seconds to wait where a call should not block, but a healthy daemon will answer.
 PATIENCE = 1.0
 # What the daemon adds to every priority.
 DAEMON_EPS = 1e-8
@@ -36,20 +37,21 @@ _OF_ONE_PROCESS = ("streams", "lock", "_learning", "_waiting", "_daemon", "serve
 class Link:
     """Thread-safe. A copy joins the table, and writes streams of its own."""
 
-    # What this process's samples ask for.
+    # The n-step returns that this process's samples ask for.
     n_step: NStep | None = None
 
     def __init__(self, table: Table, keys: Keys, slots: Slots, by_reference: bool) -> None:
         self.table, self.slots, self.by_reference = table, slots, by_reference
         self._keys = keys
         self.eps, self.largest_priority = DAEMON_EPS, 1.0
-        # It rises with each change of the records that this process makes.
+        # `revision` rises with each change of the records that this process makes.
         self.revision = 0
         self._count_offset = 0
         self._start(is_owner=slots.home is not None)
 
     def _start(self, is_owner: bool) -> None:
         refuse_leases(self.table)
+        # The owner writes the home streams. Copies only read them.
         self.is_owner = is_owner
         self.streams = Streams(self.table, self._keys, self.slots.home if is_owner else None)
         # A write holds `lock` while pacing holds it back, so samples must never need that one.
@@ -77,6 +79,7 @@ class Link:
             self.revision += 1
 
     def write_lanes(self, records: Rows, lanes: Array) -> Places:
+        """Writes each record to the stream of its lane, and returns TorchRL's slots for them."""
         with self.lock:
             self.streams.open(range(self.slots.lanes), 0)
             is_first, prefix = not self.slots.names, self.streams.prefix
@@ -92,42 +95,6 @@ class Link:
                 self.prioritize(handles, np.float64(self.largest_priority))
         return places
 
-    def prepare(self, keys: Collection[Key]) -> None:
-        """Before a table's first write, settles the options that depend on the records."""
-        options, changes = self.table.options, dict[str, Any]()
-        traj_key = options.get("traj_key")
-        # Only a slice sampler's keys give way. Those that were named for n-step returns must hold.
-        of_sampler = "slice_len" in options
-        if of_sampler and traj_key is not None and traj_key not in keys:
-            # TorchRL then goes by the end flags.
-            changes["traj_key"] = None
-            if "end_key" not in options and "end_keys" not in options:
-                changes["end_key"] = ("next", "done")
-        ends = [options["end_key"]] if "end_key" in options else options.get("end_keys", ())
-        ids = [key for key in (("collector", "traj_ids"), ("episode",)) if key in keys]
-        if (
-            of_sampler
-            and ends
-            and ids
-            and traj_key is None
-            and not any(key in keys for key in ends)
-        ):
-            # And the other way round.
-            changes |= {"traj_key": ids[0], "end_key": None, "end_keys": None}
-        if self.slots.lane_shape:
-            rows, total = self.slots.rows(0), self.slots.rows(0) * self.slots.lanes
-            if total != options.get("max_records"):
-                changes["max_records"] = total
-            if rows != options["stream_capacity"] and rows >= options.get("slice_len", 1):
-                changes["stream_capacity"] = rows
-        try:
-            if changes:
-                self.table.alter(**changes)
-        except PermissionDenied:
-            # While streams are written in step, max_records alone evicts the same records.
-            if changes.keys() != {"stream_capacity"}:
-                raise
-
     def find_lanes(self, keys: Collection[Key] | None = None) -> bool:
         """Whether the storage's shape is known, from these keys or from the table's."""
         if self.slots.lane_shape is None:
@@ -139,7 +106,7 @@ class Link:
         return self.slots.lane_shape is not None
 
     def places(self, handles: Array, batch: Batch | None = None) -> Places:
-        """Flat. `batch` has the names of the handles' streams, which saves asking for them."""
+        """Each handle's slot, flat. `batch` has the names of the streams, which saves a call."""
         places, slots = self._ring_places(handles, batch), self.slots
         oldest = max(slots.ends.values(), default=0) - slots.most_rows
         if oldest > 0 and handles["position"].min(initial=oldest) < oldest and self._has_grown():
@@ -201,6 +168,11 @@ class Link:
             if settle(timeout):
                 self._settled = revision
 
+    def settle_briefly(self) -> None:
+        """For `extend`: a collector tells its parent of a batch as soon as that returns."""
+        with contextlib.suppress(Timeout):
+            self.settle(PATIENCE)
+
     @sheltered
     def _settle_with_priorities(self, timeout: float | None) -> bool:
         waiting = []
@@ -232,13 +204,22 @@ class Link:
         if at_once:
             self.settle()
 
+    def fetch_schema(self) -> Schema | None:
+        return self.table._remote.fetch_schema(self.table._session.deadline())
+
+    def schema_with(self, keys: Collection[Key] = ()) -> Schema | None:
+        """Asks the daemon only if the known one lacks a key, which others may have added."""
+        schema = self.table._remote.known_schema
+        is_enough = schema is not None and all(key in schema for key in keys)
+        return schema if is_enough else self.fetch_schema()
+
     def stats(self) -> TableStats:
         self.settle()
         return self.table.stats()
 
     @property
     def write_count(self) -> int:
-        """Records, of all processes. Clearing a table resets its count, so an offset is kept."""
+        """Records written by all processes. Clearing resets the table's count, hence the offset."""
         inserted = self.stats().inserted
         return inserted + self._fetch_count_offset()
 
@@ -249,15 +230,20 @@ class Link:
         return self._count_offset
 
     def set_count_offset(self, offset: int) -> None:
-        """It is a parameter of the daemon, since collectors' workers read the count too."""
+        """Publishes it as a parameter, since collectors' workers read the count too."""
         if offset != self._fetch_count_offset():
             self.table.client.publish(f"torchrl/{self.table.name}", {"write_count_offset": offset})
             self._count_offset = offset
 
-    def forget_count_offset(self) -> None:
-        """That of an earlier table of this name. With an actor's token, the learner has done it."""
-        with contextlib.suppress(PermissionDenied):
-            self.set_count_offset(0)
+    def begin(self, has_records: bool, if_exists: str | None) -> None:
+        """Does what `if_exists` asks of a new buffer."""
+        if has_records and if_exists == "clear":
+            self.clear()
+        elif not has_records and if_exists != "join":
+            # An earlier table of this name may have left an offset. An actor's token cannot reset
+            # it, and need not, since the learner has.
+            with contextlib.suppress(PermissionDenied):
+                self.set_count_offset(0)
 
     def clear(self, keeps_count: bool = False) -> None:
         with self.lock:
@@ -271,6 +257,7 @@ class Link:
                 self.move_home(new_prefix(), {}, self.slots.next_generation())
 
     def move_home(self, home: str, offsets: dict[int, int], first_generation: int) -> None:
+        """From now on this process writes, and has slots for, the streams named after `home`."""
         self.streams.close()
         self.slots.restart(home, offsets, first_generation)
         self.streams, self.is_owner = Streams(self.table, self._keys, home), True

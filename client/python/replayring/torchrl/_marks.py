@@ -32,6 +32,7 @@ class Drawn:
     shape: Shape
     lane_shape: Shape
     info: dict[Key, Array]
+    # How many of the records the storage has yet to hand out.
     unread: int = 0
     # The tensor that the sampler returned.
     given: Any = None
@@ -51,7 +52,7 @@ class Drawn:
         return index if is_tuple or self.lane_shape else index[0], info
 
     def rows_of(self, index: Any) -> tuple[Any, Shape]:
-        """None unless all of the index is here. An ensemble asks for a batch in parts."""
+        """The index's rows, or None if any is absent. An ensemble asks for a batch in parts."""
         parts = index if isinstance(index, tuple) else (index,)
         if parts[0] is self.given:
             return slice(None), self.shape

@@ -20,6 +20,7 @@ from replayring._records.leaves import as_array
 from replayring._records.n_step import STEPS
 from replayring._records.options import ALL_NEXT
 from replayring._update.requests import UpdateResult, as_priorities
+from replayring.datasets._boundaries import TRAJECTORY_KEYS
 from replayring.torchrl._link import Link
 from replayring.torchrl._markers import is_marker
 from replayring.torchrl._nesting import find
@@ -71,16 +72,19 @@ def as_torchrl_result(
 
 
 def update_if_present(
-    link: Link, handles: Array, shape: Shape, patch: Any, versioning: dict[str, Any]
+    link: Link,
+    handles: Array,
+    shape: Shape,
+    patch: Any,
+    version_key: KeyLike | None,
+    version: Any,
+    require_newer: bool,
 ) -> Any:
     """As TorchRL does, it takes any shape of a leaf that has the right number of elements."""
     link.settle()
-    remote, version_key = link.table._remote, versioning["version_key"]
     leaves = flatten_patch(patch, shape)
     keys = [*leaves] if version_key is None else [*leaves, as_key(version_key)]
-    schema = remote.known_schema
-    if schema is None or not all(key in schema for key in keys):
-        schema = remote.fetch_schema(link.table._session.deadline())
+    schema = link.schema_with(keys)
     if schema is None:
         raise RuntimeError("Conditional updates require an initialized storage.")
     for key in keys:
@@ -90,8 +94,13 @@ def update_if_present(
         wanted = (len(handles), *schema.field(key).shape)
         if isinstance(leaf, torch.Tensor) and leaf.numel() == math.prod(wanted):
             leaves[key] = leaf.reshape(wanted)
-    versioning = versioning | {"version": flatten_version(versioning["version"])}
-    result = link.table.update(handles, leaves, **versioning)
+    result = link.table.update(
+        handles,
+        leaves,
+        version_key=version_key,
+        version=flatten_version(version),
+        require_newer=require_newer,
+    )
     link.revision += 1
     return to_result(result, shape, version_key)
 
@@ -127,7 +136,7 @@ def _unpatchable(options: dict[str, Any], keys: Collection[Key]) -> set[Key]:
     """Those of `keys` that may be a boundary, or may share their frames."""
     roots = [options.get("end_key"), options.get("traj_key"), *options.get("end_keys", ())]
     if "slice_len" in options:
-        roots += [("next", "done"), ("collector", "traj_ids"), ("episode",), ("is_init",)]
+        roots += [("next", "done"), ("is_init",), *TRAJECTORY_KEYS]
     roots += options.get("frame_stack", ())
     twins = options.get("next_of", {})
     for key, of in (ALL_NEXT if twins is True else twins).items():

@@ -58,8 +58,7 @@ def _runs(positions: Array, record_bytes: int) -> Iterator[Array]:
 def read(link: Link, handles: Array, keys: list[Key] | None = None) -> tuple[Records, Array]:
     """The records of those flat handles that are still held, and which those are."""
     link.settle()
-    table = link.table
-    schema = table._remote.known_schema or table._remote.fetch_schema(table._session.deadline())
+    schema = link.schema_with()
     if schema is None:
         raise RuntimeError("Cannot get elements out of a non-initialized storage.")
     if not set(handles["stream"].tolist()) <= link.slots.names.keys():

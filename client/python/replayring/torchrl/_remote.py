@@ -88,10 +88,7 @@ def remote(
     # The buffer is not changed until every table has been accepted.
     opened = [plan.open(client, schema, options, if_exists, checkpoint) for plan in plans]
     for plan, (link, has_records) in zip(plans, opened, strict=True):
-        if has_records and if_exists == "clear":
-            link.clear()
-        elif not has_records and if_exists != "join":
-            link.forget_count_offset()
+        link.begin(has_records, if_exists)
         link.n_step = steps
         plan.adopt(link)
     finish()

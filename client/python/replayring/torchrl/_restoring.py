@@ -15,6 +15,7 @@ from replayring._records.schema import Schema
 from replayring._records.tree import Tree, flatten
 from replayring._records.wire import open_reply, parse_reply
 from replayring._write.writer import VectorWriter
+from replayring.torchrl._first_write import fit_options
 from replayring.torchrl._keys import add_fields, check_containers, fill_absent
 from replayring.torchrl._link import Link
 from replayring.torchrl._streams import new_prefix
@@ -71,8 +72,8 @@ def restore(link: Link, header: Header, fetch: Callable[[str], bytes]) -> None:
 
 
 def _check_schema(link: Link, saved: Schema) -> None:
-    """Before anything is cleared."""
-    known = link.table._remote.fetch_schema(link.table._session.deadline())
+    """Refuses records that would not fit the table, before anything is cleared."""
+    known = link.fetch_schema()
     if known is None:
         return
     check_containers((field.key for field in saved.fields), known)
@@ -89,7 +90,7 @@ def _take_schema(link: Link, saved: Schema) -> None:
     remote, keys = link.table._remote, [field.key for field in saved.fields]
     link.find_lanes(keys)
     if remote.known_schema is None and link.slots.home is not None:
-        link.prepare(keys)
+        fit_options(link, keys)
     known = remote.known_schema or remote.propose_schema(saved, link.table._session.deadline())
     if new := [field for field in saved.fields if field.key not in known]:
         add_fields(link.table, known, new)

@@ -15,7 +15,7 @@ _OTHERS = (samplers.RandomSampler, samplers.SamplerWithoutReplacement)
 
 
 def _obstacle(sampler: Any) -> str | None:
-    """What the daemon has no equivalent of."""
+    """Names the sampler, with the option at fault, if the daemon has no equivalent of it."""
     # Not isinstance: whatever a subclass changes would be lost.
     kind = type(sampler)
     if kind not in (*_SLICE, *_PRIORITIZED, *_OTHERS):
@@ -41,7 +41,7 @@ def runs_locally(sampler: Any) -> str | None:
 
 
 def exact_options(sampler: Any, batch_size: int | None) -> dict[str, Any]:
-    """Those with which the daemon draws as the sampler would, and leaves records unmarked."""
+    """The options with which the daemon draws as the sampler would, and leaves records unmarked."""
     options = _read_fallback(sampler)
     if isinstance(sampler, samplers.SliceSampler):
         length = sampler.slice_len or max(1, (batch_size or 0) // sampler.num_slices)

@@ -51,7 +51,7 @@ class RemoteBuffer(OneTable):
     def sample(
         self, batch_size: int | None = None, return_info: bool = False, *more: Any, **keywords: Any
     ) -> Any:
-        """TorchRL's own sets each entry with all its checks. The usual call goes round that."""
+        """A fast path for the usual call. TorchRL's own checks each entry as it sets it."""
         size = self._batch_size if batch_size is None else batch_size
         if (
             not self._is_plain
@@ -141,8 +141,9 @@ class RemoteBuffer(OneTable):
             )
         handles = of_records(self._storage, index, generation)
         self._storage.thread.drawn = None
-        versioning = dict(version_key=version_key, version=version, require_newer=require_newer)  # noqa: C408
-        return update_if_present(self._storage.link, handles, handles.shape, patch, versioning)
+        return update_if_present(
+            self._storage.link, handles, handles.shape, patch, version_key, version, require_newer
+        )
 
 
 def _set_info(data: Any, info: dict[Any, Any]) -> None:

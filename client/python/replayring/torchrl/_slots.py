@@ -81,7 +81,7 @@ class Slots:
         return self.home is not None and stream == self.home_stream(self.lane_of(stream))
 
     def next_generation(self) -> int:
-        """One that no record has had. TorchRL also skips one when a buffer is emptied."""
+        """A generation that no record has had. TorchRL too skips one when it empties a buffer."""
         lasts = [(end - 1 + self.offsets.get(k, 0)) // self.rows(k) for k, end in self.ends.items()]
         return self.first_generation + max(lasts, default=-2) + 2
 
@@ -95,6 +95,7 @@ class Slots:
             self.names = self.names | new
 
     def _describe(self, stream_id: int, name: str) -> tuple[int, ...]:
+        """A column of `_known`: id, lane, offset, capacity, first slot and first generation."""
         lane = self.lane_of(name)
         if not self.is_home(name):
             return stream_id, lane, 0, PACKED, first_index(stream_id), stream_id
@@ -104,7 +105,7 @@ class Slots:
         return stream_id, lane, self.offsets.get(lane, 0), self.rows(lane), 0, self.first_generation
 
     def places(self, handles: Array) -> Places | None:
-        """Flat. Each row of two-dimensional handles is one stream's. None if one is not learned."""
+        """Flat, or None if a stream has yet to be learned. A row of 2-D handles has one stream."""
         ids, numbers, known = handles["stream"], handles["position"].reshape(-1), self._known
         if not known.size or not ids.size:
             return None if ids.size else Places(numbers, numbers, numbers)
@@ -134,7 +135,7 @@ class Slots:
         )
 
     def handles(self, slot: Array, lane: Array, generation: Array | None = None) -> Array:
-        """Of the slots' present records, or those of a generation. No record has position -1."""
+        """The slots' present records, or a generation's. An empty slot gets the position -1."""
         handles = make_handles(np.zeros_like(slot), np.full_like(slot, -1))
         is_packed = slot >= PACKED
         if is_packed.any():

@@ -14,6 +14,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torchrl.data import Storage
+from torchrl.data.replay_buffers.samplers import Sampler
 
 from replayring._base.errors import InvalidArgument, PermissionDenied
 from replayring.datasets._reading import TableReader
@@ -28,32 +30,50 @@ _FORMAT = 1
 _HEADER_FILE = "replayring.json"
 
 
-def to_state(link: Link) -> dict[str, Any]:
-    """Tensors only, which all of TorchRL's checkpoint formats can hold."""
-    state = {}
+class SavedStorage(Storage):  # type: ignore[misc]
+    """A storage whose checkpoint is a snapshot of its table."""
 
-    def keep(name: object, data: bytes) -> None:
-        state[str(name)] = torch.frombuffer(bytearray(data), dtype=torch.uint8)
+    def _whole_table(self) -> Link:
+        raise NotImplementedError
 
-    keep(_HEADER_FILE, json.dumps(_save(link, keep)).encode())
-    return state
+    def state_dict(self) -> dict[str, Any]:
+        """Tensors only, which all of TorchRL's checkpoint formats can hold."""
+        state = {}
+
+        def keep(name: str, data: bytes) -> None:
+            state[name] = torch.frombuffer(bytearray(data), dtype=torch.uint8)
+
+        keep(_HEADER_FILE, json.dumps(_save(self._whole_table(), keep)).encode())
+        return state
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._load_snapshot(lambda name: state_dict[name].cpu().numpy().tobytes())
+
+    def dumps(self, path: Any) -> None:
+        """Only one piece is in memory at a time."""
+        link, folder = self._whole_table(), Path(path)
+        folder.mkdir(parents=True, exist_ok=True)
+        for old in (folder / _HEADER_FILE, *folder.glob("*.piece")):
+            old.unlink(missing_ok=True)
+        header = _save(link, lambda name, data: (folder / name).write_bytes(data))
+        (folder / _HEADER_FILE).write_text(json.dumps(header))
+
+    def loads(self, path: Any) -> None:
+        self._load_snapshot(lambda name: (Path(path) / name).read_bytes())
+
+    def _load_snapshot(self, fetch: Callable[[str], bytes]) -> None:
+        _load(self._whole_table(), fetch)
 
 
-def from_state(link: Link, state: dict[str, Any]) -> None:
-    _load(link, lambda name: state[str(name)].cpu().numpy().tobytes())
+class SavedSampler(Sampler):  # type: ignore[misc]
+    """A sampler whose state is a few numbers. Its priorities are in the storage's snapshot."""
 
+    def dumps(self, path: Any) -> None:
+        Path(path).mkdir(parents=True, exist_ok=True)
+        (Path(path) / "sampler.json").write_text(json.dumps(self.state_dict()))
 
-def to_folder(link: Link, folder: Path) -> None:
-    """Only one piece is in memory at a time."""
-    folder.mkdir(parents=True, exist_ok=True)
-    for old in (folder / _HEADER_FILE, *folder.glob("*.piece")):
-        old.unlink(missing_ok=True)
-    header = _save(link, lambda name, data: (folder / name).write_bytes(data))
-    (folder / _HEADER_FILE).write_text(json.dumps(header))
-
-
-def from_folder(link: Link, folder: Path) -> None:
-    _load(link, lambda name: (folder / name).read_bytes())
+    def loads(self, path: Any) -> None:
+        self.load_state_dict(json.loads((Path(path) / "sampler.json").read_text()))
 
 
 def _save(link: Link, keep: Callable[[str, bytes], object]) -> Header:
@@ -63,7 +83,7 @@ def _save(link: Link, keep: Callable[[str, bytes], object]) -> Header:
         _make_durable(link)
         return header | {"size": table.stats().size}
     count, queued, pieces = link.write_count, table.stats().fresh_queued, list[Header]()
-    schema = table._remote.fetch_schema(table._session.deadline())
+    schema = link.fetch_schema()
     link.find_lanes()
     request = service_pb2.ReadRequest(table=table.name, priorities=table._remote.has_priorities)
     for reply in TableReader(table._remote, schema, request) if schema else ():

@@ -5,8 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import threading
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,9 +17,9 @@ from replayring._base.arguments import as_key
 from replayring._base.errors import InvalidArgument
 from replayring._records.dtypes import Array, Shape
 from replayring._records.tree import Records, flatten
-from replayring.torchrl import _snapshot
 from replayring.torchrl._addressing import is_key, locate
 from replayring.torchrl._assembling import assemble
+from replayring.torchrl._first_write import fit_options
 from replayring.torchrl._internals import graft, tree_map
 from replayring.torchrl._link import Link, Listing
 from replayring.torchrl._markers import is_marker
@@ -29,8 +28,10 @@ from replayring.torchrl._nesting import map_leaves
 from replayring.torchrl._patches import overwrite
 from replayring.torchrl._reading import held, read
 from replayring.torchrl._slots import Places
+from replayring.torchrl._snapshot import SavedStorage
 from replayring.torchrl._splitting import Columns, Splitter, as_leaves
 
+# The local storage's own state, which could not be pickled and which the table replaces.
 _SHARED_MEMORY = (
     *("_len_value", "_mutation_revision_value", "_last_cursor_index_value"),
     *("_init_lock", "_init_event", "_storage"),
@@ -41,6 +42,7 @@ class _Thread(threading.local):
     # TorchRL asks a sampler for indices and then the storage for their records. The daemon gives
     # both at once, so the records wait here in between.
     drawn: Drawn | None = None
+    # While a local sampler draws: the streams, listed once, and whether it reads only single keys.
     streams: Listing | None = None
     reads_columns = False
 
@@ -61,7 +63,7 @@ class _Columns:
             return default
 
 
-class TableStorage(Storage):  # type: ignore[misc]
+class TableStorage(SavedStorage):
     """Goes in front of the class of the script's storage."""
 
     _storage = None
@@ -178,7 +180,7 @@ class TableStorage(Storage):  # type: ignore[misc]
         link = self.link
         if link.table.schema is None:
             link.find_lanes(columns)
-            link.prepare(columns)
+            fit_options(link, columns)
         elif not link.find_lanes():
             raise InvalidArgument(
                 f"table {link.table.name!r} was not written with ndim={self.ndim}; to mix this "
@@ -230,9 +232,7 @@ class TableStorage(Storage):  # type: ignore[misc]
 
     def _column(self, name: Any) -> Any:
         key = as_key(unravel_key(name))
-        schema = self.link.table._remote.known_schema
-        if schema is None or key not in schema:
-            schema = self.link.table._remote.fetch_schema(self.link.table._session.deadline())
+        schema = self.link.schema_with([key])
         stored = [field.key for field in schema.fields] if schema else []
         if not any(leaf[: len(key)] == key for leaf in stored):
             if key == ("index",):
@@ -309,18 +309,8 @@ class TableStorage(Storage):  # type: ignore[misc]
     def _empty(self) -> None:
         """The writer clears the table, since only it is told whether the count stays."""
 
-    def state_dict(self) -> dict[str, Any]:
-        return _snapshot.to_state(self._whole_table())
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        _snapshot.from_state(self._whole_table(), state_dict)
-        self._note_shape()
-
-    def dumps(self, path: Any) -> None:
-        _snapshot.to_folder(self._whole_table(), Path(path))
-
-    def loads(self, path: Any) -> None:
-        _snapshot.from_folder(self._whole_table(), Path(path))
+    def _load_snapshot(self, fetch: Callable[[str], bytes]) -> None:
+        super()._load_snapshot(fetch)
         self._note_shape()
 
     def _note_shape(self) -> None:

@@ -27,7 +27,7 @@ class Weights:
         """The first `size` slots. One that holds nothing weighs 0."""
         link, weights = self._link, np.zeros(size)
         for stream_id, stream in link.listing():
-            schema = link.table._remote.fetch_schema(link.table._session.deadline())
+            schema = link.fetch_schema()
             if schema is None or not link.slots.is_home(stream.name):
                 continue
             keys = [{"path": min(schema.fields, key=lambda field: field.nbytes).key}]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,10 @@ from tensordict import is_tensorclass
 from tensordict.utils import expand_as_right
 from torchrl.data import Writer
 
-from replayring._base.errors import InvalidArgument, Timeout
+from replayring._base.errors import InvalidArgument
 from replayring._records.leaves import as_array
 from replayring.torchrl._addressing import resolve
 from replayring.torchrl._internals import graft
-from replayring.torchrl._link import PATIENCE
 
 
 class TableWriter(Writer):  # type: ignore[misc]
@@ -47,9 +45,7 @@ class TableWriter(Writer):  # type: ignore[misc]
 
     def extend(self, data: Any) -> Any:
         index = self._write(data, self._storage.ndim)
-        # A collector tells its parent of a batch as soon as this returns.
-        with contextlib.suppress(Timeout):
-            self._storage.link.settle(PATIENCE)
+        self._storage.link.settle_briefly()
         return index
 
     def _write(self, data: Any, rank: int) -> Any:

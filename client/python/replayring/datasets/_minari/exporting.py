@@ -98,7 +98,7 @@ def _choose_spaces(
     options: dict[str, Any],
     notes: list[str],
 ) -> dict[str, Any]:
-    """Those that were given; else the environment's; else ones that hold the values."""
+    """The spaces that were given; else the environment's; else ones that hold the values."""
     spaces, env = {name: options.get(name) for name in _SPACES}, options.get("env")
     if env is not None and None in spaces.values():
         made = env if isinstance(env, gymnasium.Env) else gymnasium.make(env)

@@ -42,7 +42,7 @@ class Fitter:
         self._never_set |= {(flag,) for flag in FLAGS if ("next", flag) in schema}
 
     def fit(self, columns: dict[Key, Array], count: int, number: int) -> dict[Key, Array]:
-        """`number` differs from that of the episode before."""
+        """`number` counts the episodes, and gives each its trajectory id."""
         for part in ("observation", "action"):
             node = self._places[part]
             if not any(key[: len(node)] == node and key in self._schema for key in columns):

@@ -50,7 +50,8 @@ def import_dataset(
     episodes = [entry for entry in metadata if entry["total_steps"]]
     for _ in range(len(metadata) - len(episodes)):
         losses.of_episode("had no steps, and were left out")
-    runs = _plan_streams(table, f"{prefix}{dataset.id}/", [int(e["total_steps"]) for e in episodes])
+    lengths = [int(entry["total_steps"]) for entry in episodes]
+    runs = _plan_streams(table, f"{prefix}{dataset.id}/", lengths)
     if not runs:
         warn(*losses.messages())
         return 0
@@ -59,9 +60,8 @@ def import_dataset(
         return maker.columns(next(dataset.iterate_episodes([int(entry["id"])])), entry)
 
     def pieces(fitter: Fitter) -> Iterator[Piece]:
-        for number, (entry, run) in enumerate(zip(episodes, runs, strict=True)):
+        for number, (entry, run, count) in enumerate(zip(episodes, runs, lengths, strict=True)):
             with _blaming(f"episode {entry['id']} of {dataset.id!r}"):
-                count = int(entry["total_steps"])
                 tree = _as_tree(fitter.fit(read(entry), count, number))
                 schema.columns(tree, (count,))
             yield Piece(run, count, tree)
@@ -70,12 +70,8 @@ def import_dataset(
         schema = known or _propose(table, read(episodes[0]))
     notes += _eviction_notes(table)
     fitter = Fitter(dataset, table.info, schema, places, losses)
-    total, loader = sum(int(e["total_steps"]) for e in episodes), Loader(table, updater, notes)
-    try:
-        loader.load(pieces(fitter), total, "", progress)
-    except BaseException:
-        warn(*loader.undo())
-        raise
+    total = sum(lengths)
+    Loader(table, updater, notes).load(pieces(fitter), total, "", progress)
     warn(*losses.messages(), *notes)
     return total
 

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from replayring._base.arguments import Key, KeyLike, as_key
 from replayring._base.errors import InvalidArgument
 from replayring._records.schema import Schema
-from replayring.datasets._boundaries import FLAGS, flag_node
+from replayring.datasets._boundaries import FLAGS, REWARD_KEYS, flag_node
 from replayring.v1.table_pb2 import TableOptions
 
 # A leaf or a node for each part. A part that is absent is left out.
@@ -44,7 +44,7 @@ def find_places(
     flat = [(*name[:-1], f"next_{name[-1]}")] if name else []
     place("next_observation", *twins, ("next", *name), *flat)
     place("action", ("action",), ("actions",))
-    place("reward", ("next", "reward"), ("reward",), ("rewards",))
+    place("reward", *REWARD_KEYS)
     node = ("next",) if schema is None else flag_node(schema)
     own_end = [tuple(options.end_key.path)] if options.end_key.path else []
     for flag in ("terminated", "truncated"):

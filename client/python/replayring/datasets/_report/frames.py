@@ -39,7 +39,7 @@ def _image_axis(shape: Shape) -> int | None:
 
 
 def image_fields(schema: Schema, options: TableOptions) -> list[Field]:
-    """Without next values, which would show the same again."""
+    """The keys to show. Next observations are left out, since they would repeat the others."""
     twins = [tuple(twin.key.path) for twin in options.next_of if twin.of.path]
 
     def is_next(key: Key) -> bool:

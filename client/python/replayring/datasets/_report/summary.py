@@ -19,7 +19,7 @@ _EXAMPLE_CHARACTERS = 240
 
 
 class Range:
-    """Of finite numbers. `kept` is a random part of them, for a histogram."""
+    """The extremes and mean of finite numbers. `kept` is a random part, for a histogram."""
 
     def __init__(self) -> None:
         self.count, self.mean = 0, 0.0

@@ -10,7 +10,7 @@ from replayring._base.arguments import Key, key_name
 from replayring._base.errors import InvalidArgument
 from replayring._cluster.remote_table import RemoteTable
 from replayring._records.schema import Field, Schema
-from replayring.datasets._boundaries import Boundaries
+from replayring.datasets._boundaries import REWARD_KEYS, Boundaries
 from replayring.datasets._reading import Streams, read_keys
 from replayring.datasets._report.episodes import EpisodeLog
 from replayring.datasets._report.summary import KeySummary
@@ -22,7 +22,6 @@ _WINDOWS = 32
 # Keys up to this size are read for more records than images and texts are.
 _SMALL_BYTES = 256
 _GOLDEN_RATIO = 0.6180339887498949
-_REWARD_KEYS: list[Key] = [("next", "reward"), ("reward",), ("rewards",)]
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,7 @@ def _reward(schema: Schema, given: Key | None) -> Key | None:
 
     if given is not None and not holds_numbers(given):
         raise InvalidArgument(f"reward_key {key_name(given)} does not hold real numbers")
-    return given or next((k for k in _REWARD_KEYS if k in schema and holds_numbers(k)), None)
+    return given or next((k for k in REWARD_KEYS if k in schema and holds_numbers(k)), None)
 
 
 def spread(streams: Streams, count: int) -> Streams:
