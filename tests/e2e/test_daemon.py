@@ -113,6 +113,19 @@ def test_a_local_server_ends_with_its_parent(make_table):
     eventually(is_gone)
 
 
+def test_a_local_server_starts_in_a_process_with_many_open_files(make_table):
+    code = """
+        import math, resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (2048, 2048))
+        files = [os.dup(0) for _ in range(1024)]
+        for timeout in (60, math.inf):
+            with replayring.LocalServer(timeout=timeout) as server:
+                print(replayring.Client(server.address).list_tables())
+    """
+    with script(make_table(), code) as parent:
+        assert parent.communicate()[0] == "[]\n[]\n"
+
+
 def test_health_and_reflection_are_standard(server):
     service = "replayring.v1.ReplayService"
     with grpc.insecure_channel(server.address) as channel:

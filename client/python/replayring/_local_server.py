@@ -5,12 +5,13 @@ from __future__ import annotations
 import logging
 import os
 import re
-import select
+import selectors
 import subprocess
 import threading
 from collections import deque
 from typing import IO
 
+from replayring._base.arguments import Deadline
 from replayring._base.errors import Unavailable
 from replayring._daemon import find_daemon
 
@@ -54,8 +55,11 @@ class LocalServer:
 
     def _await_address(self) -> str:
         assert self.process.stdout is not None
-        if not select.select([self.process.stdout], [], [], self._timeout)[0]:
-            raise Unavailable(f"the daemon did not start within {self._timeout} seconds")
+        # `select` would refuse a descriptor above 1023, which a process with many files has.
+        with selectors.DefaultSelector() as selector:
+            selector.register(self.process.stdout, selectors.EVENT_READ)
+            if not selector.select(Deadline(self._timeout).remaining()):
+                raise Unavailable(f"the daemon did not start within {self._timeout} seconds")
         line = self.process.stdout.readline()
         if not line.startswith(_LISTENING):
             self.stop()
