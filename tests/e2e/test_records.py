@@ -289,6 +289,14 @@ def test_an_empty_write_gives_no_schema(make_table):
     assert table.read("env")["a"].tolist() == [[1, 2]]
 
 
+def test_routing_no_records_gives_no_schema(make_table):
+    table = make_table()
+    with table.vector_writer(["x", "y"]) as writer:
+        assert writer.route({"a": []}, []).shape == (0,)
+        writer.route({"a": [[1, 2]]}, [1])
+    assert table.read("y")["a"].tolist() == [[1, 2]]
+
+
 def test_lists_of_arrays_keep_their_dtype_and_other_lists_are_json(make_table):
     table = make_table()
     with table.writer("env") as writer:

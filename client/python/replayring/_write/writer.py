@@ -339,6 +339,8 @@ class VectorWriter(_BaseWriter):
                 f"streams must hold one number from 0 to {count - 1} for each record"
             )
         numbers = numbers.astype(np.int64)
+        if self._says_nothing(leading):
+            return make_handles(numbers, numbers)
         encoder, columns = self._columns(tree, leading, deadline)
         # Read before the write: if a stream is replaced meanwhile, handles are stale, not wrong.
         ids, ends = self._lanes.next_handles()
