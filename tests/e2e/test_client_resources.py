@@ -85,3 +85,17 @@ def test_the_memory_of_big_batches_returns(make_table, mebibytes, then, arenas):
     table = write(make_table(1), {"x": np.ones((1, 1 << 20), np.uint8)})
     with script(table, code, "env", f"MALLOC_ARENA_MAX={arenas}") as learner:
         assert int(learner.communicate()[0]) < 20
+
+
+def test_slices_that_failed_calls_have_left_do_not_pile_up(three_shards):
+    """Each `pad_value` is another kind of request, which can use only its own slices."""
+    with three_shards.client() as client:
+        options = {"slice_len": 1, "fallback": "none", "version_key": "value"}
+        table = client.create_table("leftovers", stream_capacity=99, **options)
+        for number in range(20):
+            write(table, steps(2, 2 * number), resume=True)
+            with pytest.raises(replayring.Timeout):
+                table.sample(2, timeout=0, at_least=2, min_version=2 * number + 1, pad_value=number)
+        assert len(table._session.gatherers["leftovers", "default"].ledger._kept) == 16
+        assert table.sample(1, timeout=0, pad_value=19).data["value"].tolist() == [[39]]
+        client.drop_table("leftovers")

@@ -20,7 +20,7 @@ from replayring._cluster.shards import CHANGED, Shards
 from replayring._cluster.split import split
 from replayring._records.batch import Batch
 from replayring._records.n_step import STEPS, n_step_was_ignored
-from replayring._records.table_info import DEFAULT_VIEW, no_epochs, view_options
+from replayring._records.table_info import no_epochs, view_options
 from replayring._records.wire import parse_reply
 from replayring._transport.connection import Connection
 from replayring._transport.retries import Canceller, is_transient
@@ -206,6 +206,8 @@ class Gathering:
         ledger.offers = {} if self.shards_differ else offers
         self._has_asked = True
         self._away = {shard for shard, reason in self._reasons.items() if is_absence(reason)}
+        # The reply of a shard that an earlier exchange gave up on may have come since.
+        self._held.all += ledger.take_kept(self._kind)
         received = self._held.all
         self._held.discard_outdated(offers)
         # No part fits offers that differ, so all wait until the change is finished.
@@ -301,7 +303,7 @@ class Gathering:
         if self.shards_differ:
             return Timeout(
                 "timed out waiting for the shards to agree: they differ in the options of view "
-                f"{self._request.view or DEFAULT_VIEW!r} or in the table's keys. If an alter or "
+                f"{self._request.view!r} or in the table's keys. If an alter or "
                 "add_keys was interrupted, repeating it finishes it",
                 "TIMEOUT",
             )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import threading
-from collections import defaultdict
 
 import numpy as np
 
@@ -13,6 +12,9 @@ from replayring._cluster.parts import Part
 from replayring._records.dtypes import Array
 from replayring.v1.shard_pb2 import Offer
 from replayring.v1.table_pb2 import TableOptions
+
+# A learner that changes gamma at each call never makes the same kind of request again.
+_MAX_KEPT_KINDS = 16
 
 
 class Ledger:
@@ -27,7 +29,8 @@ class Ledger:
         self.generations: dict[int, int] = {}
         self._lock = threading.Lock()
         # Slices that came too late for their call, or whose call failed, by the kind of request.
-        self._kept: dict[bytes, list[Part]] = defaultdict(list)
+        # The oldest kind is first.
+        self._kept: dict[bytes, list[Part]] = {}
 
     def reseed(self, options: TableOptions) -> None:
         self.random = np.random.default_rng(options.seed if options.HasField("seed") else None)
@@ -53,10 +56,11 @@ class Ledger:
     def keep(self, kind: bytes, parts: list[Part]) -> None:
         """A leased part is not kept, since a later call might need only some of it."""
         self.give_back(parts)
-        # No empty entries: a learner that changes gamma has a new kind with every call.
         if left := list(filter(len, parts)):
             with self._lock:
-                self._kept[kind] += left
+                self._kept.setdefault(kind, []).extend(left)
+                if len(self._kept) > _MAX_KEPT_KINDS:
+                    del self._kept[next(iter(self._kept))]
 
     def keep_late(self, kind: bytes, lent: Array | None, reply: bytes) -> None:
         self.keep(kind, [Part(reply, lent)])
