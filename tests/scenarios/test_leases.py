@@ -153,3 +153,14 @@ def test_a_receipt_outlives_a_restart_but_not_a_crash(peer, start_shards, tmp_pa
     cluster.start(0)
     assert peer.ack(receipt=second.receipt) is False
     assert peer.sample(slices=2, at_least=1).values == [2, 3]
+
+
+def test_a_receipt_of_an_emptied_shard_finishes_nothing(peer, start_shards):
+    cluster = start_shards(3)
+    write(cluster.client().create_table("t", stream_capacity=9, **QUEUE), steps(4), NAMES[1])
+    peer.connect(cluster.listed[0])
+    first, second = (peer.sample(slices=1) for _ in range(2))
+    cluster.restart(1)
+    assert peer.ack(receipt=first.receipt) is False
+    cluster.restart(1)
+    peer.release(receipt=second.receipt)

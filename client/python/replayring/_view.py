@@ -35,7 +35,7 @@ class _Sampling:
         self._view, self._updater = view, updater
         self._remote, self._session = view.table, view.table.session
         self._usual_sampler: Sampler | None = None
-        view.lease_holder = self._acknowledger = Acknowledger(view.table, view.wire_name, updater)
+        view.lease_holder = self._acknowledger = Acknowledger(view.table, view.name, updater)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -168,7 +168,7 @@ class _Sampling:
         """Whether `sample` would be served now."""
         fields: dict[str, Any] = {
             "table": self._remote.name,
-            "view": self._view.wire_name,
+            "view": self._view.name,
             "slices": as_int("the number of slices", slices),
             "fresh": as_bool("fresh", fresh),
         }
@@ -200,13 +200,13 @@ class _Sampling:
     ) -> UpdateResult:
         """A slice is drawn by the priority of its first record. Each view has its own."""
         seconds = self._session.seconds(timeout)
-        return self._updater.apply_priorities(handles, priorities, self._view.wire_name, seconds)
+        return self._updater.apply_priorities(handles, priorities, self._view.name, seconds)
 
     def update_priorities_async(
         self, handles: Any, priorities: Any, timeout: float | None = None
     ) -> Future[UpdateResult]:
         """See `Table.update_async`."""
-        update = self._updater.encode_priorities(handles, priorities, self._view.wire_name)
+        update = self._updater.encode_priorities(handles, priorities, self._view.name)
         return self._updater.submit(update, timeout)
 
     def episodes(self, total: KeyLike | None = None) -> list[Episode]:

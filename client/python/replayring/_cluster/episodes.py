@@ -30,7 +30,7 @@ class Episode(NamedTuple):
 def list_episodes(view: RemoteView, total: Key | None) -> list[Episode]:
     table, session = view.table, view.table.session
     request = pb.ListEpisodesRequest(
-        table=table.name, view=view.wire_name, total=None if total is None else {"path": total}
+        table=table.name, view=view.name, total=None if total is None else {"path": total}
     )
     replies = table.ask("ListEpisodes", request, Need.ALL)
     if replies.lacking and replies.found:

@@ -15,7 +15,6 @@ class Leases:
     """Those of one view. Thread-safe, and no method but the last two waits for a daemon."""
 
     def __init__(self, shards: Shards, table: str, view: str) -> None:
-        """`view` is as requests name it."""
         self._shards, self._table, self._view = shards, table, view
         self._renewers: dict[int, Renewer] = {}
 

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import TypeVar
+
 from google.protobuf.message import Message
 
 from replayring._base.arguments import Deadline, as_name
+from replayring._base.errors import InvalidArgument
 from replayring._cluster.changes import change_table
 from replayring._cluster.placement import describe_table
 from replayring._cluster.session import Session
@@ -12,9 +16,12 @@ from replayring._cluster.shards import Need, Replies
 from replayring._cluster.stats import TableStats, table_stats
 from replayring._records.defaults import whole_schema, with_options
 from replayring._records.schema import Schema
+from replayring._records.table_info import view_options
 from replayring._records.wire import parse_reply
 from replayring.v1 import service_pb2 as pb
 from replayring.v1 import table_pb2
+
+_T = TypeVar("_T")
 
 
 class RemoteTable:
@@ -43,6 +50,17 @@ class RemoteTable:
         self.refresh(deadline)
         return self.known_schema
 
+    def with_schema(self, use: Callable[[Schema], _T], deadline: Deadline) -> _T | None:
+        """Tries the known schema, and after a mismatch the present one. None if there is none."""
+        if (schema := self.known_schema) is not None:
+            try:
+                return use(schema)
+            except InvalidArgument as error:
+                if error.reason != "SCHEMA_MISMATCH":
+                    raise
+        schema = self.fetch_schema(deadline)
+        return None if schema is None else use(schema)
+
     def change(self, request: pb.CreateViewRequest | pb.AlterRequest, deadline: Deadline) -> None:
         try:
             self._remember(change_table(self.session.shards, request, deadline))
@@ -64,6 +82,11 @@ class RemoteTable:
     def ask(self, method: str, request: Message, need: Need) -> Replies:
         message = request.SerializeToString()
         return self.session.shards.ask(method, message, self.session.deadline(), need)
+
+    def check_not_dropped(self, view: str, replies: Replies, deadline: Deadline) -> None:
+        """Raises NotFound if the table or view is gone, and not only lost by emptied shards."""
+        if replies.lacking and not replies.found:
+            view_options(self.refresh(deadline), view)
 
     def command(self, method: str, request: Message) -> None:
         """Makes a change on every shard."""

@@ -28,12 +28,10 @@ class RemoteView:
 
     def __init__(self, table: RemoteTable, name: str) -> None:
         self.table, self.name = table, name
-        # As requests name it.
-        self.wire_name = "" if name == DEFAULT_VIEW else name
-        # That of the last batch in shared memory, which the next is likely to have too.
+        # The layout of the last batch in shared memory, which the next is likely to have too.
         self.last_plan: Plan | None = None
-        self.leases = table.session.leases_of(table.name, self.wire_name)
-        # None for a user that would never acknowledge, whom a view with a lease then refuses.
+        self.leases = table.session.leases_of(table.name, name)
+        # An adapter that never acknowledges sets it to None. A view with a lease then refuses it.
         self.lease_holder: LeaseHolder | None = None
         self.has_served_leases = False
 
@@ -74,7 +72,7 @@ class RemoteView:
             given["slice_len"] = self.fetch_options(deadline).slice_len or None
         request = pb.AlterRequest(
             table=self.table.name,
-            view=self.wire_name,
+            view=self.name,
             options=encode_options(given),
             changed=changed_fields(options),
             evict=evict,

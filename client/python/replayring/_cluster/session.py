@@ -19,7 +19,6 @@ class Session:
         self._leases: dict[tuple[str, str], Leases] = {}
 
     def leases_of(self, table: str, view: str) -> Leases:
-        """`view` is as requests name it."""
         return self._leases.get((table, view)) or self._leases.setdefault(
             (table, view), Leases(self.shards, table, view)
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from replayring._base.errors import InvalidArgument, NotFound
 from replayring.v1.table_pb2 import WHEN_FULL_BLOCK, TableInfo, TableOptions
 
-# The table's own sampling options. In a request, an empty name stands for it too.
+# The table's own sampling options.
 DEFAULT_VIEW = "default"
 
 
@@ -14,7 +14,7 @@ def options_by_view(info: TableInfo) -> dict[str, TableOptions]:
 
 
 def view_options(info: TableInfo, view: str) -> TableOptions:
-    options = options_by_view(info).get(view or DEFAULT_VIEW)
+    options = options_by_view(info).get(view)
     if options is None:
         raise no_such_view(info.name, view)
     return options
@@ -36,5 +36,5 @@ def no_such_view(table: str, view: str) -> NotFound:
 
 
 def no_epochs(view: str) -> InvalidArgument:
-    message = f'view {view or DEFAULT_VIEW!r} has no epochs: they need fallback="epoch"'
+    message = f'view {view!r} has no epochs: they need fallback="epoch"'
     return InvalidArgument(message, "BAD_REQUEST")

@@ -43,7 +43,7 @@ class Sampler:
         table = view.table
         request = pb.SampleRequest(
             table=table.name,
-            view=view.wire_name,
+            view=view.name,
             slices=as_int("the number of slices", slices),
             fresh=as_bool("fresh", fresh),
             packed_slices=True,

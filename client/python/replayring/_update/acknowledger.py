@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from replayring._base.arguments import Deadline
@@ -21,7 +22,6 @@ class Acknowledger:
     """Thread-safe."""
 
     def __init__(self, table: RemoteTable, view: str, updater: Updater) -> None:
-        """`view` is as requests name it."""
         self._table, self._view, self._updater = table, view, updater
         self._session = table.session
         self._leases = table.session.leases_of(table.name, view)
@@ -38,32 +38,20 @@ class Acknowledger:
     def acknowledge(self, receipt: Any, patch: Any, handles: Any, timeout: float | None) -> bool:
         receipt, deadline = as_receipt(receipt), self._session.deadline(timeout)
         request = pb.AcknowledgeRequest(table=self._table.name, view=self._view, receipt=receipt)
-        if patch is None:
-            message = request.SerializeToString()
-        elif handles is None:
-            raise InvalidArgument("a patch needs the batch's handles", "BAD_REQUEST")
-        else:
-            message = self._with_patch(request, as_handles(handles), patch, deadline)
+        message = None
+        if patch is not None:
+            if handles is None:
+                raise InvalidArgument("a patch needs the batch's handles", "BAD_REQUEST")
+            encode = functools.partial(encode_acknowledgement, request, as_handles(handles), patch)
+            message = self._table.with_schema(encode, deadline)
+        # A table without a schema has been made anew, so there is nothing to patch.
+        message = message or request.SerializeToString()
         # A view that follows must see the updates that were made before.
         self._updater.flush(deadline)
         replies = self._send("Acknowledge", message, receipt, deadline)
         self._leases.forget(receipt)
         answers = [parse_reply(pb.AcknowledgeResponse, r) for r in replies.found.values()]
         return not replies.lacking and all(answer.finished for answer in answers)
-
-    def _with_patch(
-        self, request: pb.AcknowledgeRequest, handles: Any, patch: Any, deadline: Deadline
-    ) -> bytes:
-        if (schema := self._table.known_schema) is not None:
-            try:
-                return encode_acknowledgement(request, schema, handles, patch)
-            except InvalidArgument as error:
-                if error.reason != "SCHEMA_MISMATCH":
-                    raise
-        if (schema := self._table.fetch_schema(deadline)) is None:
-            # The table has been made anew, so the receipt finishes nothing.
-            return request.SerializeToString()
-        return encode_acknowledgement(request, schema, handles, patch)
 
     def release(self, receipt: Any, timeout: float | None) -> None:
         receipt, deadline = as_receipt(receipt), self._session.deadline(timeout)
@@ -91,5 +79,5 @@ class Acknowledger:
             replies = shards.ask(method, messages.get, deadline, Need.ALL)
         finally:
             self._table.note_change()
-        replies.any()
+        self._table.check_not_dropped(self._view, replies, deadline)
         return replies

@@ -1,4 +1,4 @@
-"""Requests that change stored records."""
+"""Checks and encodes the requests that change stored records, and reads their results."""
 
 from __future__ import annotations
 
@@ -10,21 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from replayring._base.arguments import Deadline, KeyLike, as_bool, as_key
-from replayring._base.errors import InvalidArgument, NotFound
+from replayring._base.arguments import KeyLike, as_bool, as_key
+from replayring._base.errors import InvalidArgument
 from replayring._base.limits import MAX_BATCH_BYTES, check_size
-from replayring._cluster.placement import describe_table
-from replayring._cluster.shards import Need, Shards
 from replayring._records.dtypes import BY_NAME, Array, Shape
 from replayring._records.handles import rows_by_shard, to_pairs
 from replayring._records.leaves import as_array, fit, is_array
 from replayring._records.payload import Payload, seal
 from replayring._records.schema import Field, Schema, blaming
-from replayring._records.table_info import view_options
+from replayring._records.table_info import DEFAULT_VIEW
 from replayring._records.tree import flatten
-from replayring._records.wire import malformed, parse_reply
+from replayring._records.wire import malformed
 from replayring.v1 import service_pb2
-from replayring.v1.shard_pb2 import Offer
 
 _APPLIED, _LOST_TO_VERSION = np.array(1, np.uint8), np.array(2, np.uint8)
 _ALL = slice(None)
@@ -49,14 +46,13 @@ class Update:
     """Encoded, and so safe from changes to the caller's arrays."""
 
     method: str
-    table: str
     shape: Shape
     # For each shard, its message and the indices of the handles that are in it.
     shares: dict[int, tuple[bytes, Array | slice]]
     # What the other shards get, if anything.
     default: tuple[bytes, slice] | None = None
-    # Whose priorities it sets, as the request names it.
-    view: str = ""
+    # The view whose priorities it sets.
+    view: str = DEFAULT_VIEW
 
     @property
     def size(self) -> int:
@@ -64,43 +60,25 @@ class Update:
             len(message) for message, _ in filter(None, [*self.shares.values(), self.default])
         )
 
-    def _message_for(self, shard: int) -> bytes | None:
+    def message_for(self, shard: int) -> bytes | None:
         share = self.shares.get(shard, self.default)
         return share[0] if share else None
 
-    def _send_to_the_only(self, shards: Shards, deadline: Deadline) -> bytes | None:
-        """The short way. None if there may be several shards, or the table or view may be gone."""
-        share = self.shares.get(0, self.default)
-        if share is None or len(self.shares) > 1:
-            return None
-        try:
-            return shards.call_only(self.method, share[0], deadline)
-        except NotFound:
-            return None
+    def result(self, outcomes: dict[int, bytes], missing_shards: list[int]) -> UpdateResult:
+        """Joins the shards' answers, each of which has a byte for every handle that it was sent."""
+        codes = np.zeros(math.prod(self.shape), _BYTE)
+        for shard, own in outcomes.items():
+            rows = self.shares[shard][1] if shard in self.shares else _ALL
+            if len(own) != len(codes[rows]):
+                raise malformed("it does not answer for each handle")
+            codes[rows] |= np.frombuffer(own, _BYTE)
+        return _result_of(codes.reshape(self.shape), tuple(missing_shards))
 
-    def send(self, shards: Shards, deadline: Deadline) -> tuple[UpdateResult, dict[int, Offer]]:
-        if (reply := self._send_to_the_only(shards, deadline)) is not None:
-            outcomes = parse_reply(service_pb2.UpdateResponse, reply).outcomes
-            if len(outcomes) != math.prod(self.shape):
-                raise malformed("it does not answer for each handle")
-            return _result_of(np.ndarray(self.shape, _BYTE, outcomes), ()), {}
-        if max(self.shares, default=0) >= len(shards):
-            shards.refresh(deadline)
-        replies = shards.ask(self.method, self._message_for, deadline, Need.NONE)
-        if replies.lacking and not replies.found:
-            # Raises NotFound if the table or view is gone, and not only missing from these shards.
-            view_options(describe_table(shards, self.table, deadline), self.view)
-        codes, offers = np.zeros(math.prod(self.shape), np.uint8), {}
-        for shard, reply in replies.found.items():
-            # This parses an UpdateResponse too, whose fields are the first of this message's.
-            response = parse_reply(service_pb2.UpdatePrioritiesResponse, reply)
-            rows = self.shares[shard][1] if shard in self.shares else slice(None)
-            if len(response.outcomes) != len(codes[rows]):
-                raise malformed("it does not answer for each handle")
-            codes[rows] |= np.frombuffer(response.outcomes, np.uint8)
-            if response.HasField("offer"):
-                offers[shard] = response.offer
-        return _result_of(codes.reshape(self.shape), tuple(replies.away)), offers
+    def result_of_one(self, outcomes: bytes) -> UpdateResult:
+        """A quicker `result`, for a shard that was sent all the handles."""
+        if len(outcomes) != math.prod(self.shape):
+            raise malformed("it does not answer for each handle")
+        return _result_of(np.ndarray(self.shape, _BYTE, outcomes), ())
 
 
 def _result_of(codes: Array, missing_shards: tuple[int, ...]) -> UpdateResult:
@@ -132,7 +110,7 @@ def _patch_leaves(schema: Schema, handles: Array, patch: Any) -> list[tuple[Fiel
 
 
 def encode_acknowledgement(
-    header: service_pb2.AcknowledgeRequest, schema: Schema, handles: Array, patch: Any
+    header: service_pb2.AcknowledgeRequest, handles: Array, patch: Any, schema: Schema
 ) -> bytes:
     """Every shard gets the whole patch, and passes over the records of the others."""
     request, payload = copy.copy(header), Payload()
@@ -180,7 +158,7 @@ def encode_update(
         return payload.seal(request)
 
     shares = {shard: (encode(rows), rows) for shard, rows in rows_by_shard(pairs).items()}
-    return Update("Update", table, handles.shape, shares)
+    return Update("Update", handles.shape, shares)
 
 
 def _as_flags(mask: Any, handles: Array) -> Array:
@@ -243,4 +221,4 @@ def encode_priorities(table: str, view: str, handles: Array, priorities: Any) ->
         values = _one_for_each("priorities", values, handles.shape)
     front = front_of_priorities(table, view, handles.size)
     message = b"".join((front, handles.tobytes(), values.tobytes()))
-    return Update("UpdatePriorities", table, handles.shape, {}, (message, _ALL), view)
+    return Update("UpdatePriorities", handles.shape, {}, (message, _ALL), view)

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 from concurrent.futures import Future
 from typing import Any
 
 from replayring._base.arguments import Deadline
-from replayring._base.errors import InvalidArgument
+from replayring._base.errors import NotFound
 from replayring._cluster.remote_table import RemoteTable
+from replayring._cluster.shards import Need
 from replayring._records.handles import as_handles
 from replayring._records.schema import Schema
 from replayring._records.table_info import DEFAULT_VIEW
+from replayring._records.wire import parse_reply
 from replayring._update import short_way
 from replayring._update.queue import UpdateQueue
 from replayring._update.requests import Update, UpdateResult, encode_priorities, encode_update
+from replayring.v1 import service_pb2 as pb
 from replayring.v1 import tensor_pb2
 
 
@@ -26,19 +30,13 @@ class Updater:
     def encode_patch(self, deadline: Deadline, handles: Any, *arguments: Any) -> Update:
         """`arguments` are those of `encode_update` that follow the handles."""
         table, handles = self._table, as_handles(handles)
-        if table.known_schema is not None:
-            try:
-                return encode_update(table.name, table.known_schema, handles, *arguments)
-            except InvalidArgument as error:
-                if error.reason != "SCHEMA_MISMATCH":
-                    raise
-        schema = table.fetch_schema(deadline)
-        if schema is None:
-            # The table is empty, so every handle is stale.
-            return encode_update(table.name, Schema(tensor_pb2.Layout()), handles, {})
-        return encode_update(table.name, schema, handles, *arguments)
+        update = table.with_schema(
+            lambda schema: encode_update(table.name, schema, handles, *arguments), deadline
+        )
+        # A table without a schema is empty, so every handle is stale.
+        return update or encode_update(table.name, Schema(tensor_pb2.Layout()), handles, {})
 
-    def encode_priorities(self, handles: Any, priorities: Any, view: str = "") -> Update:
+    def encode_priorities(self, handles: Any, priorities: Any, view: str = DEFAULT_VIEW) -> Update:
         return encode_priorities(self._table.name, view, as_handles(handles), priorities)
 
     def apply_priorities(
@@ -70,10 +68,23 @@ class Updater:
         self._queue.flush(deadline)
 
     def _send(self, update: Update, deadline: Deadline) -> UpdateResult:
-        session = self._table.session
-        result, offers = update.send(session.shards, deadline)
-        if offers and (
-            gatherer := session.gatherers.get((update.table, update.view or DEFAULT_VIEW))
-        ):
+        shards = self._table.session.shards
+        if len(update.shares) <= 1 and (message := update.message_for(0)) is not None:
+            # If the table is missing, the general way below finds out why.
+            with contextlib.suppress(NotFound):
+                if (reply := shards.call_only(update.method, message, deadline)) is not None:
+                    return update.result_of_one(parse_reply(pb.UpdateResponse, reply).outcomes)
+        return self._send_to_shards(update, deadline)
+
+    def _send_to_shards(self, update: Update, deadline: Deadline) -> UpdateResult:
+        table, session = self._table, self._table.session
+        if max(update.shares, default=0) >= len(session.shards):
+            session.shards.refresh(deadline)
+        replies = session.shards.ask(update.method, update.message_for, deadline, Need.NONE)
+        table.check_not_dropped(update.view, replies, deadline)
+        # This parses an UpdateResponse too, whose fields are the first of this message's.
+        answers = {s: parse_reply(pb.UpdatePrioritiesResponse, r) for s, r in replies.found.items()}
+        offers = {s: answer.offer for s, answer in answers.items() if answer.HasField("offer")}
+        if offers and (gatherer := session.gatherers.get((table.name, update.view))):
             gatherer.ledger.note(offers)
-        return result
+        return update.result({s: answer.outcomes for s, answer in answers.items()}, replies.away)
