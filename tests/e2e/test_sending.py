@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import replayring
-from replayring._write import local_call, local_output, local_watch, requests
+from replayring._write import local_output, local_watch, local_write, requests
 from tests.scenarios.relay import Relay
 from tests.support.processes import eventually, paused, script
 from tests.support.records import step, steps, stored, write
@@ -211,7 +211,7 @@ def test_many_writers_take_few_descriptors_and_give_them_back(make_table):
 
 @local_channel
 def test_a_signal_handler_may_close_a_writer_in_the_middle_of_its_turn(make_table, monkeypatch):
-    table, work, closed = make_table(), local_call.LocalCall._work_here, []
+    table, work, closed = make_table(), local_write.LocalWrite._work_here, []
 
     def close_and_work(*arguments):
         if not closed:
@@ -220,7 +220,7 @@ def test_a_signal_handler_may_close_a_writer_in_the_middle_of_its_turn(make_tabl
         return work(*arguments)
 
     writer, count = table.writer("env", max_delay=math.inf), 0
-    monkeypatch.setattr(local_call.LocalCall, "_work_here", close_and_work)
+    monkeypatch.setattr(local_write.LocalWrite, "_work_here", close_and_work)
     while not closed:
         writer.append(step(count))
         count += 1

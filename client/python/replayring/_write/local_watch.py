@@ -12,8 +12,8 @@ from replayring._base.errors import Timeout
 from replayring._records.wire import malformed
 from replayring._transport.connection import Connection
 from replayring._transport.local import LocalError, LocalSocket
-from replayring._write.local_call import LocalCall
 from replayring._write.local_output import LocalOutput, NeedsGrpc
+from replayring._write.local_write import LocalWrite
 from replayring._write.requests import CLOSE, LATEST_ASK_SECONDS, Party, Requests
 from replayring._write.wake_ups import Event, EventAlarm
 
@@ -47,7 +47,7 @@ class _Watch:
             if not response.HasField("opened"):
                 raise malformed("it does not open the streams")
             requests = Requests(outbox, response.opened, knows_report=True)
-            call = LocalCall(self._socket, self._output, outbox, requests)
+            call = LocalWrite(self._socket, self._output, outbox, requests)
             self._poll.register(call.timer.number, select.POLLIN)
             outbox.local_call = call
             while True:
@@ -70,7 +70,7 @@ class _Watch:
         self._socket.send(self._output.unsent)
         self._output.unsent = b""
 
-    def _step(self, call: LocalCall) -> bool | None:
+    def _step(self, call: LocalWrite) -> bool | None:
         """Does what there is to do, and waits for more. Returns what `run` does, or None."""
         party, outbox, requests = self._party, self._outbox, call.requests
         outbox.check()
@@ -106,7 +106,7 @@ class _Watch:
             )
         return None
 
-    def _leave_turn(self, call: LocalCall, seconds: float) -> None:
+    def _leave_turn(self, call: LocalWrite, seconds: float) -> None:
         """Lets the user's thread send, and waits for at most `seconds`."""
         now, outbox = time.monotonic(), self._outbox
         if self._records != outbox.records:
@@ -123,7 +123,7 @@ class _Watch:
         call.turn.append(None)
         self._wait(call, seconds, events)
 
-    def _wait(self, call: LocalCall, seconds: float, events: int | None) -> None:
+    def _wait(self, call: LocalWrite, seconds: float, events: int | None) -> None:
         """For the outbox to ring, the timer to run out, or these events of the socket."""
         if events is not None:
             self._poll.register(self._socket, events)

@@ -32,7 +32,7 @@ _sequence_of = operator.attrgetter("sequence")
 
 
 class DirectCall(Protocol):
-    """A Write call that the user's thread can drive. See LocalCall."""
+    """A Write call that the user's thread can drive. See LocalWrite."""
 
     def hold_or_send(self, records: int) -> bool: ...
 

@@ -26,7 +26,7 @@ _MIN_HOLD_SECONDS, _MAX_HOLD_SECONDS = 0.0002, 1e8
 _SLACK, _SLACK_SHARE_OF_HOLD = 1.25, 0.05
 
 
-class LocalCall:
+class LocalWrite:
     """`hold_or_send` and `send_here` are for the user's thread. The rest needs the turn."""
 
     def __init__(
