@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import replayring
-from replayring._transport import connection
+from replayring._transport import channel
 from tests.support.processes import IS_LONG, eventually, paused, script
 from tests.support.proxy import Proxy
 from tests.support.records import steps, stored, write
@@ -49,9 +49,9 @@ def test_updates_that_outlast_close_are_applied_and_then_their_thread_ends(serve
 
 def test_keepalive_notices_a_frozen_daemon(server, make_table, monkeypatch):
     if not IS_LONG:
-        options = connection._CHANNEL_OPTIONS
+        options = channel._OPTIONS
         hurried = [(k, v // 20 if "alive" in k or "ping_timeout" in k else v) for k, v in options]
-        monkeypatch.setattr(connection, "_CHANNEL_OPTIONS", hurried)
+        monkeypatch.setattr(channel, "_OPTIONS", hurried)
     table = make_table()
     with Proxy(server.address) as link, ThreadPoolExecutor() as pool:
         waiting = replayring.Client(link.address, timeout=math.inf, shared_memory=False).table(

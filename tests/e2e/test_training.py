@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import replayring
-from replayring._transport import connection
+from replayring._transport import channel
 from tests.support.processes import IS_LONG, eventually, paused, resident_bytes, script
 from tests.support.proxy import Proxy
 from tests.support.records import slices_of, steps, write
@@ -248,8 +248,8 @@ def test_a_far_learner_has_several_requests_on_their_way(server, make_table, see
 @pytest.mark.timeout(400)
 def test_a_client_stays_connected_through_many_keepalive_periods(server, make_table, monkeypatch):
     if not IS_LONG:
-        options = dict(connection._CHANNEL_OPTIONS) | {"grpc.keepalive_time_ms": 200}
-        monkeypatch.setattr(connection, "_CHANNEL_OPTIONS", list(options.items()))
+        options = dict(channel._OPTIONS) | {"grpc.keepalive_time_ms": 200}
+        monkeypatch.setattr(channel, "_OPTIONS", list(options.items()))
     table = make_table()
     with Proxy(server.address) as link, ThreadPoolExecutor() as pool:
         waiting = replayring.Client(link.address, timeout=math.inf, shared_memory=False).table(

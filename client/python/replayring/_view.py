@@ -87,22 +87,19 @@ class _Sampling:
             steps = as_n_step(n_step, gamma, reward_key)
         session = self._session
         seconds = session.timeout if timeout is None else session.seconds(timeout)
+        arrays = None
         if out is not None:
             if keys is not None:
                 raise InvalidArgument("out selects the keys, so keys must not be given too")
             arrays = OutArrays(out)
             keys = arrays.keys
-            sampler = Sampler(
-                self._view, slices, keys, fresh, pad_value, beta, at_least, steps, min_version
-            )
-            return arrays.sample(sampler, Deadline(seconds))
         is_usual = keys is None and pad_value is None and beta is None and at_least is None
         if not is_usual or fresh is not True or min_version is not None:
             sampler = Sampler(
                 self._view, slices, keys, fresh, pad_value, beta, at_least, steps, min_version
             )
-            return sampler.within(seconds)
-        # Most learners ask for the same each time.
+            return arrays.sample(sampler, Deadline(seconds)) if arrays else sampler.within(seconds)
+        # Most learners make the same request each time, so the last one is kept encoded.
         usual = self._usual_sampler
         if (
             usual is None

@@ -6,6 +6,9 @@ from typing import Any, cast
 
 import grpc
 
+# The reason of a call that was refused because the daemon lists more shards than the client.
+SHARDS_CHANGED = "SHARDS_CHANGED"
+
 
 class Error(Exception):
     """The base of all errors. `reason` is one from service.proto, or "" if there is none."""

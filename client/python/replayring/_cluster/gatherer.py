@@ -48,17 +48,18 @@ class Gatherer:
         """The batch is empty if the request names an epoch that is over."""
         call, waits = Gathering(self._shards, self.ledger, request, deadline, canceller), pauses()
         try:
-            is_current = time.monotonic() > self.ledger.offered_at + _OFFER_SECONDS
-            if is_current:
+            has_own_offers = time.monotonic() > self.ledger.offered_at + _OFFER_SECONDS
+            if has_own_offers:
                 call.exchange({}, call.pinned_epoch)
             while not call.fill():
-                if is_current:
+                # The offers of an earlier call are no reason to wait or to time out.
+                if has_own_offers:
                     call.give_back_leases()
                     if deadline.passed():
                         raise call.obstacle()
                     call.wait(deadline.clip(next(waits)))
                 call.exchange({}, call.pinned_epoch)
-                is_current = True
+                has_own_offers = True
             return call.finish()
         finally:
             call.keep_the_rest()

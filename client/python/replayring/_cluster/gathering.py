@@ -8,7 +8,14 @@ import time
 
 from replayring._base.arguments import Deadline, as_int
 from replayring._base.bell import sleep
-from replayring._base.errors import Error, InvalidArgument, NotFound, Timeout, fresh_copy
+from replayring._base.errors import (
+    SHARDS_CHANGED,
+    Error,
+    InvalidArgument,
+    NotFound,
+    Timeout,
+    fresh_copy,
+)
 from replayring._base.limits import MAX_SLICES
 from replayring._cluster.epochs import could_begin, is_used_up, newest_epoch
 from replayring._cluster.fan_out import FanOut, is_absence, is_silent, silence_of
@@ -16,7 +23,7 @@ from replayring._cluster.held import HeldParts, agree
 from replayring._cluster.ledger import Ledger
 from replayring._cluster.parts import Part, empty_batch, join
 from replayring._cluster.placement import describe_table
-from replayring._cluster.shards import CHANGED, Shards
+from replayring._cluster.shards import Shards
 from replayring._cluster.split import split
 from replayring._records.batch import Batch
 from replayring._records.n_step import STEPS, n_step_was_ignored
@@ -241,9 +248,9 @@ class Gathering:
             if isinstance(reason, InvalidArgument) and self._may_have_lost_epochs(epoch):
                 self.exchange({}, None)
                 return
-            if reason.reason != CHANGED:
+            if reason.reason != SHARDS_CHANGED:
                 raise reason
-        if any(reason.reason == CHANGED for reason in reasons):
+        if any(reason.reason == SHARDS_CHANGED for reason in reasons):
             self._shards.refresh(self._deadline)
             self.exchange({}, epoch)
             return

@@ -12,7 +12,7 @@ from typing import Any
 
 from replayring._base.arguments import Deadline
 from replayring._base.bell import sleep
-from replayring._base.errors import Error, InvalidArgument, NotFound
+from replayring._base.errors import SHARDS_CHANGED, Error, InvalidArgument, NotFound
 from replayring._base.shelter import sheltered
 from replayring._cluster.fan_out import FanOut, is_absence, is_silent, silence_of
 from replayring._records.wire import parse_reply
@@ -21,7 +21,6 @@ from replayring._transport.credentials import Credentials
 from replayring._transport.retries import Canceller, is_transient, pauses
 from replayring.v1.shard_pb2 import DescribeShardResponse
 
-CHANGED = "SHARDS_CHANGED"
 _DESCRIBE = "DescribeShard"
 _RECONSIDER_SECONDS = 1.0
 
@@ -157,7 +156,7 @@ class Shards:
                     method, request, deadline, timeout_field=timeout_field, canceller=canceller
                 )
             except Error as error:
-                if error.reason != CHANGED:
+                if error.reason != SHARDS_CHANGED:
                     raise
             self.refresh(deadline)
 
@@ -182,7 +181,7 @@ class Shards:
                     waits_for_room=waits_for_room,
                 )
             except Error as error:
-                if error.reason != CHANGED:
+                if error.reason != SHARDS_CHANGED:
                     raise
             self.refresh(deadline)
         return None
@@ -306,7 +305,7 @@ class _Broadcast:
                 self._replies.found[shard] = outcome
             elif isinstance(outcome, NotFound):
                 self._replies.lacking[shard] = outcome
-            elif outcome.reason == CHANGED:
+            elif outcome.reason == SHARDS_CHANGED:
                 has_grown = True
             elif is_transient(outcome, self._waits_for_room) or is_absence(outcome):
                 self._obstacles[shard] = outcome

@@ -8,8 +8,14 @@ import time
 from collections import deque
 
 from replayring._base.arguments import Deadline
-from replayring._base.errors import Error, InvalidArgument, Timeout, TokenReplaced, fresh_copy
-from replayring._cluster.shards import CHANGED
+from replayring._base.errors import (
+    SHARDS_CHANGED,
+    Error,
+    InvalidArgument,
+    Timeout,
+    TokenReplaced,
+    fresh_copy,
+)
 from replayring._records.batch import Batch
 from replayring._sample.fetcher import MAX_REQUESTS, attempt_seconds
 from replayring._sample.sampler import Sampler
@@ -145,7 +151,7 @@ class Ahead:
             self.has_met_trouble = True
             # The view may have got a lease. If not, the thread that takes over gets the same error.
             may_pass = is_transient(error) or isinstance(error, InvalidArgument)
-            if not may_pass and error.reason != CHANGED:
+            if not may_pass and error.reason != SHARDS_CHANGED:
                 self._failure = self._failure or error
         self._refill()
 

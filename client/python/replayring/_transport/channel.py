@@ -15,6 +15,24 @@ from replayring._base.shelter import sheltered
 from replayring._transport.credentials import Pem
 
 _SERVICE = "/replayring.v1.ReplayService/"
+_OPTIONS: list[tuple[str, Any]] = [
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    # A daemon that has moved keeps its name, and the default is to look again after 30 s.
+    ("grpc.dns_min_time_between_resolutions_ms", 1000),
+    # Despite its name, the time allowed for connecting. A daemon's old address may never answer.
+    ("grpc.min_reconnect_backoff_ms", 5000),
+    # Notices a daemon that vanished without closing the connection.
+    ("grpc.keepalive_time_ms", 20_000),
+    ("grpc.keepalive_timeout_ms", 15_000),
+    # grpcio times an unanswered ping by this one, whose default is a minute.
+    ("grpc.http2.ping_timeout_ms", 15_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    # Our own retries need no second copy of each request.
+    ("grpc.enable_retries", 0),
+    ("grpc.enable_http_proxy", 0),
+]
 _numbers = itertools.count()
 # Channels that the main thread is calling into, or was when it was interrupted. It may hold their
 # locks for good, so they are kept from the garbage collector, which would block in closing them.
@@ -50,12 +68,14 @@ class Channels:
     sample down, so the main thread has a channel that can be thrown away.
     """
 
-    def __init__(self, address: str, options: list[tuple[str, Any]], pem: Pem | None) -> None:
+    def __init__(self, address: str, pem: Pem | None, server_name: str | None) -> None:
         note_grpc_started()
         self._address = address
         self._credentials = None if pem is None else grpc.ssl_channel_credentials(*pem)
         # Channels with equal options share a connection: these two do, and no others.
-        self._options = [*options, ("replayring.connection", next(_numbers))]
+        self._options = [*_OPTIONS, ("replayring.connection", next(_numbers))]
+        if server_name:
+            self._options.append(("grpc.ssl_target_name_override", server_name))
         self._is_closed = False
         self.shared = self._open()
         # Whoever takes the main thread's channel from here has it alone.

@@ -16,6 +16,7 @@ import grpc
 from replayring._base.arguments import Deadline
 from replayring._base.bell import sleep
 from replayring._base.errors import (
+    SHARDS_CHANGED,
     Error,
     InvalidArgument,
     TokenReplaced,
@@ -35,24 +36,6 @@ from replayring._transport.retries import Canceller, is_transient, pauses
 from replayring._transport.shared_memory import Loan, SharedMemory
 from replayring.v1.service_pb2 import ShareMemoryResponse
 
-_CHANNEL_OPTIONS: list[tuple[str, Any]] = [
-    ("grpc.max_receive_message_length", -1),
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 1000),
-    # A daemon that has moved keeps its name, and the default is to look again after 30 s.
-    ("grpc.dns_min_time_between_resolutions_ms", 1000),
-    # Despite its name, the time allowed for connecting. A daemon's old address may never answer.
-    ("grpc.min_reconnect_backoff_ms", 5000),
-    # Notices a daemon that vanished without closing the connection.
-    ("grpc.keepalive_time_ms", 20_000),
-    ("grpc.keepalive_timeout_ms", 15_000),
-    # grpcio times an unanswered ping by this one, whose default is a minute.
-    ("grpc.http2.ping_timeout_ms", 15_000),
-    ("grpc.http2.max_pings_without_data", 0),
-    # Our own retries need no second copy of each request.
-    ("grpc.enable_retries", 0),
-    ("grpc.enable_http_proxy", 0),
-]
 # Time for a reply to arrive after the daemon has stopped waiting.
 _GRACE_SECONDS = 1.0
 _SLOWEST_BYTES_PER_SECOND = 20e6
@@ -114,13 +97,12 @@ class Connection:
 
     @sheltered
     def _open(self) -> Channels:
-        tls, options = self._credentials.tls, list(_CHANNEL_OPTIONS)
+        tls = self._credentials.tls
         with self._lock:
             if tls is not None:
                 self._pem = self._pem or tls._read()
-                if tls.server_name:
-                    options.append(("grpc.ssl_target_name_override", tls.server_name))
-            self._channels = self._channels or Channels(self.address, options, self._pem)
+            server_name = None if tls is None else tls.server_name
+            self._channels = self._channels or Channels(self.address, self._pem, server_name)
             return self._channels
 
     def _connect(self) -> Channels:
@@ -298,7 +280,7 @@ class Connection:
             socket.release(idle)
             error = self.diagnose(cause, socket.token)
             is_retried = is_transient(error) or isinstance(error, TokenReplaced)
-            if is_retried or error.reason == "SHARDS_CHANGED":
+            if is_retried or error.reason == SHARDS_CHANGED:
                 return None
             raise error from None
         except BaseException:

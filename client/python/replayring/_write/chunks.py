@@ -8,7 +8,8 @@ import operator
 from typing import Any, Final, TypeAlias
 
 from replayring._records.dtypes import Array
-from replayring._write.runs import Runs, counted, field_start, one_stream
+from replayring._records.payload import field_prefix
+from replayring._write.runs import Runs, counted, one_stream
 from replayring.v1.service_pb2 import WriteRequest
 
 # The records of one call, or of one piece of it. It is a plain tuple, since a class would slow
@@ -27,7 +28,7 @@ RUNS: Final = 4
 _MIN_MEAN_PART_BYTES = 4096
 _CHUNK_FIELD, _DATA_FIELD = WriteRequest.CHUNK_FIELD_NUMBER, WriteRequest.DATA_FIELD_NUMBER
 # `chunk { sequence }`, as a varint that is padded to 6 bytes. Protobuf merges the runs into it.
-_SEQUENCE_FIELD = field_start(_CHUNK_FIELD, 7) + b"\x08" + b"%c" * 6
+_SEQUENCE_FIELD = field_prefix(_CHUNK_FIELD, 7) + b"\x08" + b"%c" * 6
 _parts_of = operator.itemgetter(PARTS)
 
 
@@ -97,7 +98,7 @@ class Chunk:
 
 
 def _header(runs: bytes, size: int) -> bytes:
-    return field_start(_CHUNK_FIELD, len(runs)) + runs + field_start(_DATA_FIELD, size)
+    return field_prefix(_CHUNK_FIELD, len(runs)) + runs + field_prefix(_DATA_FIELD, size)
 
 
 @functools.lru_cache(maxsize=256)

@@ -10,11 +10,18 @@ from collections.abc import Callable
 import numpy as np
 
 from replayring._base.arguments import Deadline
-from replayring._base.errors import Error, InvalidArgument, Timeout, Unavailable, fresh_copy
+from replayring._base.errors import (
+    SHARDS_CHANGED,
+    Error,
+    InvalidArgument,
+    Timeout,
+    Unavailable,
+    fresh_copy,
+)
 from replayring._base.fork import is_forked
 from replayring._base.shelter import sheltered, wind_down
 from replayring._cluster.placement import describe_table, locate
-from replayring._cluster.shards import CHANGED, Shards
+from replayring._cluster.shards import Shards
 from replayring._records.dtypes import Array
 from replayring._records.ragged_columns import Column, as_indexable
 from replayring._write.encoder import Encoder
@@ -130,7 +137,7 @@ class Lanes:
                     with contextlib.suppress(Error):
                         _await_opening(sender, patience)
             self.abort(Error("the writer did not open"))
-            if isinstance(error, Error) and error.reason == CHANGED:
+            if isinstance(error, Error) and error.reason == SHARDS_CHANGED:
                 return False
             raise
         return True

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from replayring._records.dtypes import Array
+from replayring._records.payload import field_prefix
 from replayring.v1 import service_pb2
 
 _Chunk = service_pb2.WriteRequest.Chunk
@@ -43,9 +44,9 @@ class Runs:
         lengths = _varint(self.length) * len(streams)
         return b"".join(
             [
-                field_start(_Chunk.RUN_STREAMS_FIELD_NUMBER, streams.size),
+                field_prefix(_Chunk.RUN_STREAMS_FIELD_NUMBER, streams.size),
                 streams.tobytes(),
-                field_start(_Chunk.RUN_LENGTHS_FIELD_NUMBER, len(lengths)),
+                field_prefix(_Chunk.RUN_LENGTHS_FIELD_NUMBER, len(lengths)),
                 lengths,
             ]
         )
@@ -57,11 +58,6 @@ def _varint(number: int) -> bytes:
         encoded.append(number & 0x7F | 0x80)
         number >>= 7
     return bytes((*encoded, number))
-
-
-def field_start(number: int, size: int) -> bytes:
-    """What comes before the `size` bytes of a protobuf field."""
-    return _varint(number << 3 | 2) + _varint(size)
 
 
 @functools.lru_cache(maxsize=256)

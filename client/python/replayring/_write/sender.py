@@ -10,12 +10,19 @@ import time
 
 from replayring._base import at_exit
 from replayring._base.arguments import Deadline
-from replayring._base.errors import Error, Fenced, NotFound, TokenReplaced, Unavailable
+from replayring._base.errors import (
+    SHARDS_CHANGED,
+    Error,
+    Fenced,
+    NotFound,
+    TokenReplaced,
+    Unavailable,
+)
 from replayring._base.limits import MAX_PACED_RECORDS
 from replayring._base.shelter import sheltered
 from replayring._cluster.fan_out import is_absence
 from replayring._cluster.placement import describe_table
-from replayring._cluster.shards import CHANGED, Shards
+from replayring._cluster.shards import Shards
 from replayring._records.defaults import whole_schema
 from replayring._records.schema import Schema
 from replayring._records.table_info import holds_writers_back, options_at_creation
@@ -131,7 +138,7 @@ class Sender:
         """Turns an error into Unavailable if a new list of shards or a copied table may cure it."""
         shards, deadline = self._shards, Deadline(1.0)
         try:
-            if error.reason == CHANGED and self.info is not None:
+            if error.reason == SHARDS_CHANGED and self.info is not None:
                 shards.refresh(deadline)
                 return Unavailable(str(error))
             if error.reason == "NOT_FOUND" and len(shards) > 1:
