@@ -59,10 +59,11 @@ class Gathering:
         # The last exchange met a change that has reached only some shards.
         self.shards_differ = False
         self._has_asked = self._has_doubted_epochs = False
-        # Why each shard gave no part, and those among them that could have.
+        # Why each shard gave no part, and which of them said that they could serve a batch.
         self._reasons: dict[int, Error] = {}
         self._willing: set[int] = set()
         self._away: set[int] = set()
+        # Leftover parts serve any later request of the same kind: the same but for these fields.
         kind = pb.SampleRequest.FromString(request.SerializeToString())
         for field in ("slices", "at_least", "epoch"):
             kind.ClearField(field)
@@ -77,7 +78,7 @@ class Gathering:
         self._ledger.keep(self._kind, self._held.all)
 
     def give_back_leases(self) -> None:
-        """For before a wait, in which learners that each held a part could starve each other."""
+        """Call it before a wait, or two learners could each hold what the other lacks."""
         if any(part.slices.receipt for part in self._held.all):
             self._ledger.give_back(self._held.all)
             self._held.choose(self._ledger.offers)
@@ -138,7 +139,7 @@ class Gathering:
 
     def fill(self) -> bool:
         """Tops the parts up. A shard that fails loses its offer, and so is not in the next plan."""
-        # Beside one for each shard that fails, an epoch may take one to end and one to begin.
+        # Each shard that fails costs an exchange, and so do the end and the start of an epoch.
         for _ in range(len(self._shards) + (1 if self._epoch() is None else 3)):
             if self._lacks() <= 0:
                 break

@@ -17,7 +17,7 @@ def agree(offers: Iterable[Offer]) -> bool:
 
 
 class HeldParts:
-    """`joinable` are of one epoch and one state of the view. The others wait for a later call."""
+    """The `joinable` parts share an epoch and the view's options. The rest await a later call."""
 
     def __init__(self, parts: list[Part], pinned_epoch: int | None) -> None:
         self.all = parts

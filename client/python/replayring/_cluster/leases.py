@@ -12,7 +12,7 @@ from replayring._records.receipts import shard_of, tickets_of
 
 
 class Leases:
-    """Those of one view. Thread-safe, and no method but the last two waits for a daemon."""
+    """The leases of one view. Thread-safe. Only `await_releases` and `close_all` wait."""
 
     def __init__(self, shards: Shards, table: str, view: str) -> None:
         self._shards, self._table, self._view = shards, table, view
@@ -35,7 +35,7 @@ class Leases:
             self._renewer(ticket).hold(ticket, seconds, owner)
 
     def keep(self, receipt: bytes) -> None:
-        """They no longer depend on their owner."""
+        """Goes on renewing the leases after their owner has been collected."""
         for renewer, ticket in self._known(receipt):
             renewer.keep(ticket)
 
@@ -44,7 +44,7 @@ class Leases:
             renewer.held.pop(ticket, None)
 
     def give_back(self, receipt: bytes, unseen: bool) -> None:
-        """Releases them in the background."""
+        """Releases the leases in the background. `unseen` ones count as no delivery."""
         for ticket in tickets_of(receipt):
             self._renewer(ticket).give_back(ticket, unseen)
 

@@ -25,7 +25,7 @@ class Ledger:
         self.leases = leases
         self.offers: dict[int, Offer] = {}
         self.offered_at = self.mended_at = -math.inf
-        # Each shard's, when its table was last known to be like the others.
+        # Each shard's generation when its table last matched the others'. A clear changes it.
         self.generations: dict[int, int] = {}
         self._lock = threading.Lock()
         # Slices that came too late for their call, or whose call failed, by the kind of request.
@@ -47,7 +47,7 @@ class Ledger:
             return self._kept.pop(kind, [])
 
     def give_back(self, parts: list[Part]) -> None:
-        """Releases those that are leased, as if they had never been served."""
+        """Releases the parts that are leased, as if they had never been served."""
         for part in parts:
             if part.slices.receipt and len(part):
                 part.take(len(part), only_fresh=False)

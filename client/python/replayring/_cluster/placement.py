@@ -46,7 +46,7 @@ def describe_table(shards: Shards, name: str, deadline: Deadline) -> TableInfo:
 
 
 def _merged(with_schema: TableInfo, infos: list[TableInfo]) -> TableInfo:
-    """Of shards that have been altered, the first counts, since changes reach it first."""
+    """Takes the options from the lowest shard that was altered, since changes reach it first."""
     if all(info == with_schema for info in infos):
         return with_schema
     merged = TableInfo()

@@ -42,9 +42,11 @@ class Renewer:
 
     def __init__(self, shards: Shards, shard: int, table: str, view: str) -> None:
         self._shards, self._shard, self._table, self._view = shards, shard, table, view
-        # By ticket: the owner without which it is no longer renewed, or None if it needs none.
+        # By ticket: the batch or part that holds it. Once that is collected, renewal stops.
+        # None means that the user has the receipt, so renewal goes on regardless.
         self.held: dict[bytes, weakref.ref[Any] | None] = {}
-        # Tickets to release, each with whether it is unseen. They stay until the call has ended.
+        # Tickets to release, each with whether no caller ever saw its units, in which case the
+        # daemon counts no delivery. They stay here until the Release call has ended.
         self._unwanted: deque[tuple[bytes, bool]] = deque()
         self._due = math.inf
         self._period = 1.0
@@ -60,12 +62,12 @@ class Renewer:
             self._wake()
 
     def keep(self, ticket: bytes) -> None:
-        """Renews it even once its owner is gone. If it has just ended, the daemon says so again."""
+        """Goes on renewing the ticket after its owner has been collected."""
         if ticket in self.held:
             self.held[ticket] = None
 
     def give_back(self, ticket: bytes, unseen: bool) -> None:
-        """Returns at once, so the collector of garbage may call it."""
+        """Returns at once, so the garbage collector may call it."""
         self._unwanted.append((ticket, unseen))
         self.held.pop(ticket, None)
         self._wake()
@@ -116,7 +118,7 @@ class Renewer:
             is_due = time.monotonic() >= self._due
             if self._unwanted:
                 self._release()
-            # Until then it stays, so that a learner does not start a thread for each batch.
+            # An idle thread stays until a renewal is due, or each batch would start a new one.
             if not self.held and (is_due or self._is_closing) and self._retire():
                 return
             if is_due:
@@ -162,7 +164,7 @@ class Renewer:
         except NotFound:
             ended = tickets
         except InvalidArgument:
-            # A ticket of a view that has since been made anew must not cost the others.
+            # The daemon refuses a whole receipt that has too many tickets, or a damaged one.
             if half := len(tickets) // 2:
                 return self._renew(tickets[:half]) & self._renew(tickets[half:])
             ended = tickets

@@ -39,7 +39,7 @@ def _suits(sampler: Sampler) -> bool:
 class Ahead:
     """The daemon serves the requests in turn, and each batch that is taken makes room for one more.
 
-    After an error that may pass, or an interrupt, it sends no more. It is then soon spent.
+    After an error that may pass, or an interrupt, it sends no more, and `take` soon gives None.
     """
 
     def __init__(
@@ -81,7 +81,7 @@ class Ahead:
         return ahead
 
     def take(self, deadline: Deadline) -> Batch | None:
-        """None if it is spent."""
+        """None once no reply is left and no more requests are sent."""
         lock = self._lock
         try:
             batch = None

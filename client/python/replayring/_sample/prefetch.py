@@ -23,7 +23,7 @@ class Batches(Generic[T]):
     on. Closing the iterator, or dropping it, discards what it holds, and releases its leases.
     """
 
-    # Requests are sent ahead where they can be. A thread fetches elsewhere, and through trouble.
+    # Ahead needs no thread, but only works on the local channel while nothing fails.
     _source: Ahead | Fetcher[T] | None = None
 
     def __init__(
@@ -35,7 +35,7 @@ class Batches(Generic[T]):
         """
         self._closed = False
         self._fetch, self._may_pipeline = fetch, may_pipeline
-        # Any other function has work of its own to do in the background.
+        # Only a plain Sampler can use Ahead. An adapter's function needs a thread for its work.
         self._sampler = fetch if isinstance(fetch, Sampler) else None
         self._prefetch, self._timeout = prefetch, timeout
         self._lock = threading.Lock()

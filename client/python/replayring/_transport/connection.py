@@ -136,7 +136,7 @@ class Connection:
         return self._local is not None and self._local.invitation is not None
 
     def spare_socket(self) -> LocalSocket | None:
-        """One for the caller to keep and to `introduce`, if that takes no long wait."""
+        """A local socket for the caller to keep and `introduce`. None if none comes quickly."""
         return None if self._local is None else self._local.take(self._invite)
 
     def introduce(self, socket: LocalSocket) -> None:
@@ -261,8 +261,8 @@ class Connection:
     def call_shortly(self, name: bytes, message: bytes, until: float) -> bytes | None:
         """The first attempt of a frequent call, on an idle local socket. `message` has its timeout.
 
-        None if the caller must go on with `call`. After a switch of processes all code runs cold,
-        at thrice its usual cost, which is why this leaves out every layer that it can.
+        None if the caller must go on with `call`. After a context switch the caches are cold and
+        code costs three times as much, so this skips every layer that it can.
         """
         if (local := self._local) is None or is_forked():
             return None

@@ -25,8 +25,9 @@ METHODS = {
         *("Acknowledge", "Renew", "Release"),
     )
 }
-# Until the next try: for a daemon that is elsewhere or has no channel, and after a refusal.
+# The pause before the next try: if the daemon is remote or has no channel, and if it refused.
 _ELSEWHERE_SECONDS, _REFUSED_SECONDS = 60.0, 1.0
+# The longest that `take` waits for a new socket.
 _HURRIED_SECONDS = 0.25
 _MAX_IDLE_SOCKETS = 32
 
@@ -54,7 +55,7 @@ class LocalChannel:
         until = _after(seconds)
         if (known := self.invitation) is not None and (socket := _greet(known, until)):
             return socket
-        # Each start of a daemon has its own.
+        # A daemon that has restarted needs a new invitation.
         self.invitation = None
         try:
             invitation = parse_reply(OpenLocalChannelResponse, invite(seconds))

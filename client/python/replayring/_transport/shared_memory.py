@@ -92,7 +92,7 @@ class SharedMemory:
         """For `size` bytes that came by the wire: makes a buffer for the next of their kind."""
         if size < _MIN_BYTES:
             return
-        # It was too small, or the daemon has restarted.
+        # The unused buffer was too small, or is unknown to a daemon that has restarted.
         self._tickets.pop(unused[2], None)
         # Batches of short slices or text vary in size.
         size += size // 8

@@ -22,7 +22,7 @@ _CHECK_SECONDS = 0.1
 # A longer turn of the user's thread may never end, as when a signal handler closes the writer.
 _LONGEST_TURN_SECONDS = 0.5
 _CONNECT_SECONDS = 5.0
-# Each takes three to five descriptors, where any number of gRPC calls share one.
+# Each local call takes three to five descriptors, where any number of gRPC calls share one.
 MAX_LOCAL_CALLS = 64
 _vacancies = threading.Semaphore(MAX_LOCAL_CALLS)
 

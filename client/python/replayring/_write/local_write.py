@@ -42,7 +42,7 @@ class LocalWrite:
         self.is_unwatched = False
         # The user's thread has read responses since the sender last looked.
         self.has_listened = False
-        # What the user's thread has met, and left for the sender.
+        # A response or an error that the user's thread has received, and left to the sender.
         self._unheard: bytes | None = None
         self._failure: Exception | None = None
         self._hold_seconds = min(max(outbox.linger.seconds, _MIN_HOLD_SECONDS), _MAX_HOLD_SECONDS)
@@ -155,7 +155,7 @@ class LocalWrite:
         return True
 
     def send(self) -> bool:
-        """Sends what is due. False if some must wait. For the sender, like the next."""
+        """Sends what is due. False if some must wait. Only the sender calls it, and `listen`."""
         if self._failure is not None:
             raise self._failure
         output, requests = self._output, self.requests

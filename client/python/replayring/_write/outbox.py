@@ -55,7 +55,7 @@ class Outbox:
         # The limit on records that the daemon has not accepted. Only a paced table has one.
         self.max_unaccepted: float = math.inf
         self.lock = threading.RLock()
-        # One rings for those who wait for the daemon, and the other for the sender.
+        # `changed` wakes callers that wait for the daemon, and `has_work` wakes the sender.
         self.changed, self.has_work = Bell(), Bell()
         self.linger = Linger(max_delay, self.has_work)
         self.local_call: DirectCall | None = None
@@ -66,14 +66,14 @@ class Outbox:
         # Someone waits for this many records to be accepted, and for this many to be durable.
         self.hurried = self.hurried_durably = 0
         self.error: Error | None = None
-        # The first is always in a chunk. Later ones may be too, until the next `tidy`.
+        # The first put is always in a chunk already. Later ones may be, until `tidy` drops them.
         self._puts: list[Put] = [(0, 0, 0, [], one_stream(0))]
         start = Mark(0, self._puts[0], None if streams == 1 else np.zeros(streams, np.int64))
-        # It may lag behind the last chunk.
+        # The end of a recent chunk. `last_sealed` follows the chain from here to the last.
         self._sealed = start
-        # The last entry of each counts. See `confirm`.
+        # The marks up to which chunks are confirmed. Only the last entry counts; see `confirm`.
         self._accepted, self._durable = [start], [start]
-        # That of the puts which are not sealed yet. It is set before the first.
+        # The schema of the puts that are not in a chunk yet. It is set before the first put.
         self.schema = tensor_pb2.Layout()
         self._schema_message = b""
         # A writer's first schema has only the keys that every write must have.

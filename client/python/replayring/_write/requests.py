@@ -49,13 +49,14 @@ class Requests:
         self._outbox = outbox
         self.is_persistent = opened.persistent
         self._lacks_schema = not opened.info.HasField("schema")
-        # What asks for a response, and for nothing else. Without one, no chunk is quiet.
+        # The message that only asks for a response. If the daemon knows none, every chunk asks.
         self.question = REPORT if knows_report else b"" if opened.persistent else SYNC
         self.sent = outbox.durable
         self.schema_message = b""
         # The last chunk that the daemon has been asked to answer, and when that was.
         self._asked, self._asked_at = self.sent.sequence, -math.inf
-        # Numbers of records. Those of an earlier call are due at once.
+        # How many records are due to be sent, and how many a Sync has covered. The records
+        # that an earlier call left unconfirmed are due at once.
         self._due, self._synced = outbox.records, 0
 
     def note_time(self) -> None:
