@@ -1,7 +1,9 @@
+import grpc
 import numpy as np
 import pytest
 
 import replayring
+from replayring._transport.local import LocalError
 from tests.support.records import step, steps, write
 
 
@@ -98,3 +100,19 @@ def test_the_defaults_are_those_of_the_manual(make_table):
     assert (options["priority_alpha"], options["priority_beta"]) == (0.6, 0.4)
     for ratio, tolerance in ((0.5, 1024), (3, 3072)):
         assert make_table(samples_per_insert=ratio).options["ratio_tolerance"] == tolerance
+
+
+def test_usual_slips_get_short_advice(client, make_table):
+    with pytest.raises(replayring.NotFound, match="no view 'eval'; to create it, give an option"):
+        make_table().view("eval")
+    with pytest.raises(replayring.InvalidArgument, match="name must be a string") as swapped:
+        client.publish({"weights": list(range(9999))}, "policy")
+    assert len(str(swapped.value)) < 200
+
+
+def test_an_address_without_a_port_is_named():
+    """gRPC would try port 443, which is not a test's to call. So the failure is made up."""
+    [connection] = replayring.Client("replay")._shards.connections
+    error = connection.diagnose(LocalError(grpc.StatusCode.UNAVAILABLE, "no such host"), None)
+    assert isinstance(error, replayring.Unavailable)
+    assert "no such host; the address has no port" in str(error)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from replayring._base.arguments import Key, KeyLike, as_bool, as_int, as_key, as_keys, as_name
-from replayring._base.errors import InvalidArgument
+from replayring._base.errors import InvalidArgument, NotFound
 from replayring._cluster.remote_table import RemoteTable
 from replayring._cluster.remote_view import RemoteView
 from replayring._cluster.shards import Need
@@ -20,7 +20,7 @@ from replayring._records.dtypes import Array
 from replayring._records.handles import make_handles
 from replayring._records.key_info import KeyInfo, describe_keys
 from replayring._records.options import forms_of
-from replayring._records.table_info import DEFAULT_VIEW, options_by_view
+from replayring._records.table_info import DEFAULT_VIEW, no_such_view, options_by_view
 from replayring._records.tree import flatten
 from replayring._records.wire import open_reply, parse_reply
 from replayring._update.queue import UpdateQueue
@@ -113,8 +113,10 @@ class Table(_Sampling):
         view, deadline = View(self, as_name("view name", name)), self._session.deadline(timeout)
         if options:
             view._view.create(options, deadline)
-        else:
-            view._view.fetch_options(deadline)
+        elif name not in options_by_view(self._remote.refresh(deadline)):
+            missing = no_such_view(self.name, name)
+            advice = "to create it, give an option, such as slice_len=None"
+            raise NotFound(f"{missing}; {advice}", missing.reason)
         return view
 
     def views(self) -> list[str]:
@@ -128,9 +130,9 @@ class Table(_Sampling):
     def add_keys(
         self,
         values: Any,
+        *,
         evict: bool = False,
         timeout: float | None = None,
-        *,
         ragged: Iterable[KeyLike] | None = None,
         json: Iterable[KeyLike] | None = None,
     ) -> None:
@@ -163,7 +165,7 @@ class Table(_Sampling):
         return plan.to_tensordict(records) if as_tensordict else records
 
     def handles(self, stream: str, start: int | None = None, stop: int | None = None) -> Array:
-        """Those of the records that `read` would return now."""
+        """The handles of the records that `read` would return now."""
         reply = parse_reply(pb.ReadResponse, self._read(stream, start, stop, positions_only=True))
         stream_id = np.array(reply.stream_id, np.uint64).view(np.int64)
         return make_handles(stream_id, np.arange(reply.start, reply.stop))

@@ -207,7 +207,7 @@ class _Sampling:
         return self._updater.submit(update, timeout)
 
     def episodes(self, total: KeyLike | None = None) -> list[Episode]:
-        """Those that are held, unfinished ones too, in order of stream name and position.
+        """The episodes that are held, unfinished ones too, in order of stream name and position.
 
         `total` is a key of one number, such as the reward, to sum over each.
         """

@@ -19,7 +19,7 @@ KeyLike: TypeAlias = str | tuple[Any, ...] | list[str]
 
 def as_name(what: str, name: object) -> str:
     if not isinstance(name, str) or not name:
-        raise InvalidArgument(f"a {what} must be a string that is not empty, not {name!r}")
+        raise InvalidArgument(f"a {what} must be a string that is not empty, not {name!r:.80}")
     try:
         check_size(f"a {what}", len(name.encode()), MAX_NAME_BYTES)
     except UnicodeEncodeError:
@@ -42,7 +42,7 @@ def as_keys(what: str, keys: object) -> list[Key]:
         return [as_key(keys)]
     result = [as_key(key) for key in keys] if isinstance(keys, Iterable) else []
     if not result:
-        raise InvalidArgument(f"{what} must be a list of one or more keys, not {keys!r}")
+        raise InvalidArgument(f"{what} must be a list of one or more keys, not {keys!r:.80}")
     return result
 
 
@@ -56,7 +56,7 @@ def as_int(what: str, value: object, low: int = -(2**63), high: int = 2**63 - 1)
         isinstance(value, float) and value.is_integer()
     )
     if not is_whole or isinstance(value, bool):
-        raise InvalidArgument(f"{what} must be an integer, not {value!r}")
+        raise InvalidArgument(f"{what} must be an integer, not {value!r:.80}")
     number = int(value)  # type: ignore[call-overload]
     if not low <= number <= high:
         bound = f"at least {low}" if number < low else f"at most {high}"
@@ -66,7 +66,7 @@ def as_int(what: str, value: object, low: int = -(2**63), high: int = 2**63 - 1)
 
 def as_float(what: str, value: object) -> float:
     if not isinstance(value, numbers.Real) or isinstance(value, bool):
-        raise InvalidArgument(f"{what} must be a number, not {value!r}")
+        raise InvalidArgument(f"{what} must be a number, not {value!r:.80}")
     try:
         return float(value)
     except OverflowError:
@@ -75,14 +75,14 @@ def as_float(what: str, value: object) -> float:
 
 def as_bool(what: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
-        raise InvalidArgument(f"{what} must be True or False, not {value!r}")
+        raise InvalidArgument(f"{what} must be True or False, not {value!r:.80}")
     return bool(value)
 
 
 def as_seconds(what: str, value: object) -> float:
     seconds = as_float(what, value)
     if not seconds >= 0:
-        raise InvalidArgument(f"{what} must be 0 or more seconds, not {value!r}")
+        raise InvalidArgument(f"{what} must be 0 or more seconds, not {value!r:.80}")
     return seconds
 
 

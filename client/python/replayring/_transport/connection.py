@@ -187,6 +187,8 @@ class Connection:
             # The name has moved, and another shard has its old IP address.
             self.close()
             return Unavailable(message, error.reason)
+        if isinstance(error, Unavailable) and ":" not in self.address:
+            return Unavailable(f"{error}; the address has no port, and should be HOST:PORT")
         if (
             self._credentials.tls is None
             and not self._has_answered
