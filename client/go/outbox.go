@@ -18,11 +18,13 @@ type run struct {
 
 type chunk struct {
 	header *pb.WriteRequest_Chunk
-	// It must have been sent before the chunk.
+	// The schema must have been sent before the chunk.
 	schema *pb.Layout
 	// Two for each column: its numbers or lengths, and its texts.
 	parts          [][]byte
 	records, bytes int64
+	// How often it has been given to gRPC.
+	sends int
 }
 
 // outbox has a writer's records, from Append until the daemon has confirmed them.
@@ -33,7 +35,7 @@ type outbox struct {
 	sealed, accepted, durable uint64
 	chunks                    []*chunk
 	filling                   *chunk
-	// That of the records that are put from now on.
+	// The schema of the records that are put from now on.
 	schema *pb.Layout
 	// The memory of confirmed chunks, to be used again.
 	spares [][][]byte
@@ -97,7 +99,8 @@ func (o *outbox) confirm(accepted, durable uint64) {
 		done := o.chunks[0]
 		o.chunks[0] = nil
 		o.bytes, o.chunks = o.bytes-done.bytes, o.chunks[1:]
-		if len(o.spares) < maxSpares && done.bytes <= 2*chunkBytes {
+		// A resend may still be on its way when the first copy is confirmed, and gRPC reads it in place.
+		if done.sends <= 1 && len(o.spares) < maxSpares && done.bytes <= 2*chunkBytes {
 			spare := make([][]byte, len(done.parts))
 			for i, part := range done.parts {
 				spare[i] = part[:0]

@@ -278,6 +278,7 @@ func (s *sender) nextStep(ctx context.Context, so *sent) (*pb.WriteRequest, [][]
 			return &pb.WriteRequest{Step: &pb.WriteRequest_Schema{Schema: next.schema}}, nil
 		case next != nil:
 			so.chunks = next.header.Sequence
+			next.sends++
 			return &pb.WriteRequest{Step: &pb.WriteRequest_Chunk_{Chunk: next.header}}, next.parts
 		case s.closing && s.isEmpty():
 			return &pb.WriteRequest{Step: &pb.WriteRequest_Close_{Close: &pb.WriteRequest_Close{}}}, nil

@@ -4,6 +4,8 @@ import (
 	"context"
 	"math"
 	"testing"
+
+	pb "replayring/v1"
 )
 
 func TestPacingReachesTheActor(t *testing.T) {
@@ -52,4 +54,18 @@ func TestBadRecordsAreRefusedByTheCallAndTheWriterGoesOn(t *testing.T) {
 	check(writer.Append(background, good(TensorDict{"flag": Of([]bool{false})})))
 	check(writer.Close(background))
 	equal(t, must(must(table.Read(background, "a", ReadOptions{})).At("text").Strings()), []string{"é", "é"})
+}
+
+func TestAResendKeepsItsBytesThoughTheFirstCopyIsConfirmed(t *testing.T) {
+	s := &sender{changed: make(chan struct{}), required: &pb.Layout{}}
+	put := func(value uint8) {
+		s.put(columns{rowsOf(Of([]uint8{value}), 1)}, run{0, 0, 1}, 1)
+		s.seal()
+	}
+	put(1)
+	s.nextStep(background, &sent{})
+	_, resent := s.nextStep(background, &sent{})
+	s.confirm(1, 1)
+	put(2)
+	equal(t, resent[0], []byte{1})
 }
