@@ -19,7 +19,7 @@ const offerLifetime = time.Second
 // A learner that changes gamma at each call never asks for the same kind of request again.
 const maxKeptKinds = 16
 
-// kept is what was sampled for calls that failed or had gone on, for one kind of request.
+// kept has the parts that calls of one kind did not use, since they failed or had stopped waiting.
 type kept struct {
 	kind  string
 	parts []*part
@@ -29,7 +29,8 @@ type viewKey struct{ table, view string }
 
 func (v *view) key() viewKey { return viewKey{v.table, v.name} }
 
-// known is what the table was last described for. Offers that differ from it call for another look.
+// known is the state of the shards when the table was last described. If offers differ from it, the
+// table is described again.
 type known struct {
 	fingerprint *uint64
 	// It is replaced, and never changed.
@@ -54,13 +55,18 @@ type gatherer struct {
 }
 
 func (v *view) gatherer() *gatherer {
+	g, _ := v.client.gatherers.LoadOrStore(v.key(), &gatherer{
+		shards: v.client.shards, leases: v.client.leases, view: v.key(), random: v.newRandom()})
+	return g.(*gatherer)
+}
+
+// newRandom starts from the view's seed, if it has one.
+func (v *view) newRandom() *rand.Rand {
 	seed := rand.Uint64()
 	if own := v.options.Load().Seed; own != nil {
 		seed = *own
 	}
-	g, _ := v.client.gatherers.LoadOrStore(v.key(), &gatherer{
-		shards: v.client.shards, leases: v.client.leases, view: v.key(), random: rand.New(rand.NewPCG(seed, 0))})
-	return g.(*gatherer)
+	return rand.New(rand.NewPCG(seed, 0))
 }
 
 func (c *Client) forgetGatherers(table string) {

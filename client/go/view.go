@@ -60,8 +60,8 @@ func (v *view) adopt(info *pb.TableInfo) error {
 	return nil
 }
 
-// Options returns them, with the defaults, as they were when it was made, or last altered or
-// refreshed. Its calls follow the present ones.
+// Options returns the options, with their defaults, as of when this value was made, or last altered or
+// refreshed. Calls always follow the daemon's present options.
 func (v *view) Options() *TableOptions { return proto.CloneOf(v.options.Load()) }
 
 // Refresh learns of what others have altered.
@@ -105,14 +105,18 @@ func (v *view) Alter(ctx context.Context, change Change) error {
 	err := v.client.shards.change(ctx, "Alter", v.table, response, func(checkOnly bool) proto.Message {
 		return &pb.AlterRequest{Table: v.table, View: v.name, Options: change.Options, Changed: change.Fields, Evict: change.Evict, CheckOnly: checkOnly}
 	})
-	if err != nil {
-		return err
+	if err == nil {
+		err = v.adopt(response.Info)
 	}
-	return v.adopt(response.Info)
+	if err == nil && slices.Contains(change.Fields, "seed") {
+		g := v.gatherer()
+		g.locked(func() { g.random = v.newRandom() })
+	}
+	return err
 }
 
-// Stats returns the sums over the shards, and the shards that were away. Of the times of waiting it
-// has the longest, and of the epochs the latest. A table's has those of its other views in Views.
+// Stats returns the sums over the shards, and the shards that were away. Times of waiting are the
+// longest of any shard, and the epoch is the latest. A table lists its other views in Views.
 func (v *view) Stats(ctx context.Context) (sum *pb.TableStats, missingShards []int, err error) {
 	ctx, cancel := v.client.limit(ctx)
 	defer cancel()

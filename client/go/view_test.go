@@ -108,3 +108,11 @@ func TestJoinRepeatsTheSpareColumnOfTextToReachTheLongestEpisode(t *testing.T) {
 	batch := must(join([]*part{partOf("a", "pad"), partOf("b", "cc", "", "spare")}, joinOptions{2, 1, 1}, rand.New(rand.NewPCG(1, 1))))
 	equal(t, batch.Data.At("text"), OfStrings([]string{"a", "pad", "pad", "b", "cc", ""}, 2, 3))
 }
+
+func TestANewSeedDrawsLikeAViewThatBeganWithIt(t *testing.T) {
+	table, seeded := startCluster(t, 3).filled(&TableOptions{}, 50, 50, 50), &TableOptions{Seed: new(uint64(9))}
+	must(table.Sample(background, 5, SampleOptions{}))
+	check(table.Alter(background, Change{Fields: []string{"seed"}, Options: seeded}))
+	twin := must(table.CreateView(background, "twin", seeded))
+	equal(t, must(table.Sample(background, 20, SampleOptions{})).Handles(), must(twin.Sample(background, 20, SampleOptions{})).Handles())
+}
