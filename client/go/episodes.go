@@ -9,11 +9,11 @@ import (
 	pb "replayring/v1"
 )
 
-// Episode is the part of one that a table holds.
+// Episode is an episode, or as much of it as the table still holds.
 type Episode struct {
 	Stream        string
 	Start, Length int64
-	// Finished is by an end flag or a change of trajectory id.
+	// Finished says that it ended with an end flag or a change of trajectory id.
 	Finished bool
 	// Partial says that its first records may have been evicted.
 	Partial bool
@@ -21,7 +21,7 @@ type Episode struct {
 	Total float64
 }
 
-// ListEpisodes returns those that are held, unfinished ones too, in order of stream name and
+// ListEpisodes returns the held episodes, unfinished ones too, in order of stream name and
 // position. Unless it is nil, total is a key to sum over each.
 func (v *view) ListEpisodes(ctx context.Context, total *pb.Key) (episodes []Episode, err error) {
 	list := &pb.ListEpisodesRequest{Table: v.table, View: v.name, Total: total}

@@ -31,8 +31,8 @@ func (t *Table) Schema(ctx context.Context) (fields []Field, err error) {
 	return fields, nil
 }
 
-// Defaults makes the option of that name from one record: keys that writes may lack, and the values
-// that their records then get. That of a ragged key may be a plain tensor.
+// Defaults makes TableOptions.Defaults from one record: keys that writes may lack, and the values
+// that their records then get. The value of a ragged key may be a plain tensor.
 func Defaults(values TensorDict) (defaults []*pb.TableOptions_Default, err error) {
 	leaves, err := values.leaves(nil)
 	if err != nil {
@@ -40,7 +40,7 @@ func Defaults(values TensorDict) (defaults []*pb.TableOptions_Default, err error
 	}
 	for _, l := range leaves {
 		if l.tensor.Ragged != nil {
-			elements, err := RaggedOf(l.tensor)
+			elements, err := UnpackRagged(l.tensor)
 			if err != nil || len(l.tensor.Shape) != 0 {
 				return nil, blame(l.key, invalid("a default is one record's, and so has no dimensions if it is ragged, but got %s", l.tensor))
 			}

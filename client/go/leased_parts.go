@@ -9,7 +9,7 @@ import (
 
 func (p *part) isLeased() bool { return len(p.Receipt) > 0 }
 
-// holdLeases renews those of the new parts, since the other shards may be slow.
+// holdLeases starts to renew the leases of new parts, since the other shards may be slow.
 func (a *attempt) holdLeases() {
 	for _, p := range a.parts {
 		if p.isLeased() && !slices.Contains(a.leased, p) {
@@ -19,12 +19,13 @@ func (a *attempt) holdLeases() {
 	}
 }
 
-// handOver makes the leases of a batch its own.
+// handOver leaves the batch's leases to the batch, so that giveBack does not release them.
 func (a *attempt) handOver(batch *Batch) {
 	a.leased = slices.DeleteFunc(a.leased, func(p *part) bool { return bytes.Contains(batch.Receipt, p.Receipt) })
 }
 
-// giveBack also comes before each wait, or two learners could each hold what the other lacks.
+// giveBack releases the leased parts. It also runs before each wait, or
+// two learners could each hold what the other lacks.
 func (a *attempt) giveBack() {
 	if len(a.leased) > 0 {
 		var receipt Receipt

@@ -25,8 +25,8 @@ func decodePartFor(sample *pb.SampleRequest, reply []byte) (*part, error) {
 	return p, err
 }
 
-// checkStepsAreNotStored is for a batch that has that key. It must not be one of the records' own,
-// which a newer daemon would have refused.
+// checkStepsAreNotStored fails if the batch's "steps_to_next_obs" is a key of the records themselves.
+// A daemon that knows n-step returns would have refused such a request.
 func (v *view) checkStepsAreNotStored(ctx context.Context, sample *pb.SampleRequest) error {
 	isSteps := func(key *pb.Key) bool { return slices.Equal(key.GetPath(), []string{stepsName}) }
 	if v.storesNoSteps.Load() || (len(sample.Keys) > 0 && !slices.ContainsFunc(sample.Keys, isSteps)) {

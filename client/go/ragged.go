@@ -18,7 +18,7 @@ type RaggedType struct {
 	Shape []int64
 }
 
-// String returns such as "ragged float32[* 4]".
+// String returns a name such as "ragged float32[* 4]".
 func (r RaggedType) String() string {
 	name, sizes, _ := strings.Cut(Tensor{DType: r.DType, Shape: r.Shape}.String(), "[")
 	return fmt.Sprintf("ragged %s[%s", name, strings.Replace("* "+sizes, " ]", "]", 1))
@@ -44,7 +44,7 @@ func raggedTypeOf(described *pb.Tensor) *RaggedType {
 	return nil
 }
 
-// checkRagged is for a tensor whose bytes are as many as its byte counts say.
+// checkRagged checks that each element is whole rows. The length of Data must have been checked.
 func (t Tensor) checkRagged() error {
 	row := Tensor{DType: t.Ragged.DType, Shape: slices.Concat([]int64{0}, t.Ragged.Shape)}
 	if t.DType != pb.DType_D_TYPE_BYTES || row.isText() || row.check() != nil || count(t.Ragged.Shape) == 0 {
@@ -100,8 +100,8 @@ type Ragged struct {
 	Offsets []int64
 }
 
-// RaggedOf returns values that share the tensor's memory.
-func RaggedOf(t Tensor) (Ragged, error) {
+// UnpackRagged takes a ragged tensor apart. The values share its memory.
+func UnpackRagged(t Tensor) (Ragged, error) {
 	if t.Ragged == nil {
 		return Ragged{}, invalid("the tensor is %s, not ragged", t)
 	}

@@ -26,9 +26,9 @@ func TestListsAndDocumentsAreScoredThroughALease(t *testing.T) {
 	batch := must(rollouts.Sample(background, 1, SampleOptions{}))
 	equal(t, batch.Slices[0].Deliveries, 2)
 	equal(t, must(batch.Data.At("info").Strings()), []string{`{"a":1}`, "[]"})
-	equal(t, must(Values[int32](must(RaggedOf(batch.Data.At("tokens"))).At(1))), []int32{5, 6})
+	equal(t, must(Values[int32](must(UnpackRagged(batch.Data.At("tokens"))).At(1))), []int32{5, 6})
 	equal(t, must(batch.Ack(background, TensorDict{"tokens": OfRagged([][]int32{{7, 8, 9}, {}})})), true)
-	equal(t, must(RaggedOf(must(rollouts.Read(background, "env", ReadOptions{})).At("tokens"))).Offsets, []int64{0, 3, 3})
+	equal(t, must(UnpackRagged(must(rollouts.Read(background, "env", ReadOptions{})).At("tokens"))).Offsets, []int64{0, 3, 3})
 }
 
 func TestElementsThatDisagreeAreNotPacked(t *testing.T) {
@@ -36,8 +36,8 @@ func TestElementsThatDisagreeAreNotPacked(t *testing.T) {
 	for _, other := range []Tensor{Of([]float32{1, 2}), Of([]int32{1, 2}, 1, 2), Scalar(int32(1)), OfStrings([]string{"a"})} {
 		fails(t, errorOf(PackRagged([]Tensor{pair, other})), ErrInvalidArgument, "element 1")
 	}
-	fails(t, errorOf(RaggedOf(pair)), ErrInvalidArgument, "not ragged")
+	fails(t, errorOf(UnpackRagged(pair)), ErrInvalidArgument, "not ragged")
 	torn := OfBytes([][]byte{{1, 2, 3}, {4}})
 	torn.Ragged = &RaggedType{DType: pair.DType}
-	fails(t, errorOf(RaggedOf(torn)), ErrInvalidArgument, "not whole rows")
+	fails(t, errorOf(UnpackRagged(torn)), ErrInvalidArgument, "not whole rows")
 }

@@ -56,7 +56,7 @@ func leaseOf(seconds float64) time.Duration {
 	return time.Duration(math.Ceil(min(seconds, 1e9) * float64(time.Second)))
 }
 
-// adoptLease is for a batch that has its slices.
+// adoptLease takes the reply's lease, once the batch has its slices.
 func (b *Batch) adoptLease(s *pb.Slices) error {
 	if len(s.Receipt) == 0 {
 		return nil
@@ -72,7 +72,7 @@ func (b *Batch) adoptLease(s *pb.Slices) error {
 }
 
 // Ack applies the patch, if there is one, and finishes the batch's units, as one durable event on each
-// shard. The patch's tensors start with the batch's Size. The result is that of a view's Ack.
+// shard. The patch's tensors start with the batch's Size. It returns what View.Ack does.
 func (b *Batch) Ack(ctx context.Context, patch TensorDict) (finished bool, err error) {
 	if b.source == nil {
 		return false, invalid("there is nothing to ack: the batch's view has no lease")

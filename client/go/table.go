@@ -38,7 +38,7 @@ func (t *Table) Read(ctx context.Context, stream string, options ReadOptions) (T
 	return records, err
 }
 
-// Handles returns those of the records that Read would return.
+// Handles returns the handles of the records that Read would return.
 func (t *Table) Handles(ctx context.Context, stream string, options ReadOptions) ([]Handle, error) {
 	held, _, err := t.read(ctx, &pb.ReadRequest{Table: t.Name(), Stream: stream, Start: options.Start, Stop: options.Stop, PositionsOnly: true, AcceptsRagged: true})
 	switch {

@@ -31,7 +31,7 @@ type Tensor struct {
 	DType DType
 	Shape []int64
 	Data  []byte
-	// Ragged is nil unless each element is a tensor of its own. DType is then BYTES; see RaggedOf.
+	// Ragged is nil unless each element is a tensor of its own. DType is then BYTES; see UnpackRagged.
 	Ragged *RaggedType
 }
 

@@ -68,7 +68,7 @@ func leavesOf(tree replayring.TensorDict, parent ...string) (leaves []leaf) {
 		if tensor, ok := entry.(replayring.Tensor); ok {
 			whole := replayring.Ragged{Values: tensor}
 			if tensor.Ragged != nil {
-				whole = must(replayring.RaggedOf(tensor))
+				whole = must(replayring.UnpackRagged(tensor))
 			}
 			leaves = append(leaves, leaf{key, dtypeName(whole.Values), whole.Values.Shape, whole.Values.Data, whole.Offsets})
 		} else {
