@@ -8,7 +8,7 @@ import pkgutil
 import replayring
 
 # Users get these from other calls, so their constructors are not public.
-HANDED_OUT = {"Batch", "Batches", "Table", "VectorWriter", "Writer"}
+HANDED_OUT = {"Batch", "Batches", "Table", "VectorWriter", "View", "Writer"}
 Parameter = inspect.Parameter
 VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 

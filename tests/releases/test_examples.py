@@ -60,7 +60,8 @@ def test_the_cpp_quickstart_and_the_path_of_every_header(release, server, client
     # At the end, where they cannot make up for something that the program's own header has lost.
     includes = "".join(f"#include <{path}>\n" for path in headers)
     (tmp_path / "simulator.cc").write_text(program + includes)
-    project = re.search(r"```cmake\n(.*?)```", (release / "docs/cpp.md").read_text(), re.DOTALL)[1]
+    manual = "".join(page.read_text() for page in release.glob("docs/*.md"))
+    [project] = re.findall(r"```cmake\n(.*?)```", manual, re.DOTALL)
     (tmp_path / "CMakeLists.txt").write_text(project)
     output_of("cmake", "-B", "out", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=tmp_path)
     output_of("ninja", cwd=tmp_path / "out")

@@ -6,6 +6,7 @@ Those chosen do not depend on the wording of a message, which may improve.
 import os
 from concurrent.futures import ThreadPoolExecutor
 
+from tests.releases.conftest import FIRST
 from tests.releases.running import python_output
 from tests.support.processes import ROOT
 
@@ -74,6 +75,12 @@ OF_THE_CLIENT = {
         "with_a_schema_absent_keys_are_zeros",
     ],
 }
+# Later releases have moved or renamed these.
+ONLY_IN_THE_FIRST = {
+    "clearing_keeps_positions_and_writers",
+    "a_lost_acknowledgement_stores_nothing_twice",
+    "the_snippets_run",
+}
 # It stops the run if Python finds another client than the one that is meant.
 RUN = """
 import sys, pytest, replayring
@@ -82,10 +89,12 @@ sys.exit(pytest.main(["--disable-plugin-autoload", "-p", "pytest_timeout", *sys.
 """
 
 
-def test_they_pass_on_the_released_client_and_on_todays(release):
+def test_they_pass_on_the_released_client_and_on_todays(release, request):
+    absent = set() if request.node.callspec.id == FIRST else ONLY_IN_THE_FIRST
+
     def run(checkout, own):
-        tests = [*PUBLIC.items(), *own.items()]
-        ids = [f"tests/{file}::test_{name}" for file, names in tests for name in names]
+        tests = [(file, name) for file, names in [*PUBLIC.items(), *own.items()] for name in names]
+        ids = [f"tests/{file}::test_{name}" for file, name in tests if name not in absent]
         python_output(
             "-c", RUN, checkout, "-q", "--tb=short", *ids, client_of=checkout, cwd=release
         )

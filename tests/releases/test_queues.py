@@ -1,4 +1,4 @@
-"""A released client cannot acknowledge, so it gets no leased units. It can still write them."""
+"""The first client cannot acknowledge, so it gets no leased units. It can still write them."""
 
 import pytest
 
@@ -19,9 +19,9 @@ for take in (lambda: table.sample(1), lambda: next(table.batches(1))):
 
 
 @pytest.mark.parametrize("shards", [1, 2])
-def test_it_is_told_why_and_takes_nothing(release, start_shards, tmp_path, shards):
+def test_it_is_told_why_and_takes_nothing(first_release, start_shards, tmp_path, shards):
     with start_shards(shards).client() as client:
         table = client.create_table("t", stream_capacity=9, when_full="block", **QUEUE)
-        output = python_output("-c", PROGRAM, client.address, client_of=release, cwd=tmp_path)
+        output = python_output("-c", PROGRAM, client.address, client_of=first_release, cwd=tmp_path)
         assert output.count("must be acknowledged") == 2
         assert counts(table) == {"fresh_queued": 3}

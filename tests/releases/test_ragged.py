@@ -1,4 +1,4 @@
-"""A released client never takes the bytes of a ragged key for its values."""
+"""The first client never takes the bytes of a ragged key for its values."""
 
 import numpy as np
 
@@ -27,11 +27,11 @@ print(table.sample(1, keys=["reward"]).data["reward"].tolist())
 """
 
 
-def test_it_is_told_of_a_ragged_key_and_can_read_the_others(release, make_table, tmp_path):
+def test_it_is_told_of_a_ragged_key_and_can_read_the_others(first_release, make_table, tmp_path):
     table = write(make_table(ragged=["tokens"]), {"tokens": [np.int32([1, 2])], "reward": [0.5]})
     arguments = ("-c", PROGRAM, table.client.address, table.name)
     sample, read, *writes, others = python_output(
-        *arguments, client_of=release, cwd=tmp_path
+        *arguments, client_of=first_release, cwd=tmp_path
     ).splitlines()
     for message in (sample, read, *writes):
         assert "tokens" in message
