@@ -44,5 +44,6 @@ LONG = {
     "operating": {"operating.shards": (), "operating.metrics": ()},
     "crowds": {"crowds.writers": (), "crowds.mixed": ()},
     "growth": {"growth.growth": ()},
+    "queue_growth": {"growth_of_queues.growth": ()},
 }
 GROUPS = USUAL | LONG
