@@ -174,3 +174,22 @@ def test_a_key_that_is_added_during_an_export_is_left_out(
     assert ("late", "key") in table.schema
     target.import_memmap(tmp_path / "export", progress=False)
     assert_same_bits(target.read(SPREAD[1]), expected)
+
+
+def test_a_table_that_is_made_anew_during_a_first_write_does_not_get_the_old_ones_keys(
+    client, monkeypatch
+):
+    old = client.create_table("t", stream_capacity=9)
+    old.add_keys({"logp": 0.5})
+    propose = old._remote.propose_schema
+
+    def propose_and_replace(*arguments):
+        schema = propose(*arguments)
+        monkeypatch.setattr(old._remote, "propose_schema", propose)
+        client.drop_table("t")
+        client.create_table("t", stream_capacity=9)
+        return schema
+
+    monkeypatch.setattr(old._remote, "propose_schema", propose_and_replace)
+    write(old, steps(2))
+    assert client.table("t").read("env").keys() == {"value", "next"}

@@ -182,11 +182,11 @@ class _BaseWriter:
         )
         # Records that are refused must not give the table its schema.
         Encoder(proposed, self._info, ()).encode(_as_rows(proposed.columns(tree, leading), leading))
-        whole = self._table.propose_schema(proposed, deadline)
-        # Only the description tells which of its keys every write must have.
+        self._table.propose_schema(proposed, deadline)
+        # Only the description tells which of its keys every write must have. If it has no schema,
+        # the table has just been made anew, and gets a proposal of its own.
         self._learn(self._table.refresh(deadline))
-        has_schema = self._info.HasField("schema")
-        return self._use_schema(Schema(self._info.schema) if has_schema else whole)
+        return self._first_encoder(tree, leading, deadline)
 
     def _announce(self) -> None:
         """Lets this client's next sample see the records that have been accepted."""
