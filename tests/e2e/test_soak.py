@@ -44,7 +44,7 @@ class Soak(Jobs):
     """It adds the jobs that kill clients, drop tables and evict on purpose, and the gauges."""
 
     def __init__(self, site):
-        super().__init__(site.clients, max(1, SECONDS / 40), stream_capacity=2000, max_records=6000)
+        super().__init__(site.clients, max(1, SECONDS / 40), stream_capacity=600, max_records=2000)
         self.site, self.gauges = site, collections.defaultdict(list)
         self._actors = itertools.count()
 
@@ -83,7 +83,7 @@ class Soak(Jobs):
         client.drop_table("brief")
 
     def resize(self):
-        self.any_table().alter(stream_capacity=self.random.randint(1500, 2000), evict=True)
+        self.any_table().alter(stream_capacity=self.random.randint(400, 600), evict=True)
         time.sleep(1)
 
     def publish_and_save(self):
@@ -94,9 +94,10 @@ class Soak(Jobs):
         time.sleep(1)
 
     def measure(self):
-        with contextlib.suppress(FileNotFoundError):
-            sizes = [path.stat().st_size for path in self.site.cluster.folder.glob("*/*")]
-            self.gauges["disk", "all shards"].append(sum(sizes))
+        for folder in self.site.cluster.folder.iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                size = sum(path.stat().st_size for path in folder.iterdir())
+                self.gauges["disk", f"shard {folder.name}"].append(size)
         for name, pid in self.site.process_ids().items():
             self.gauges["memory", name].append(resident_bytes(pid))
             self.gauges["threads", name].append(len(os.listdir(f"/proc/{pid}/task")))
