@@ -1,10 +1,10 @@
 add_library(replayring_client
-  agreement.cc batch.cc call.cc client.cc connection.cc encoded_update.cc episode_list.cc
-  epoch_reader.cc exchange.cc fan_out.cc gatherer.cc grpc_channel.cc leased_parts.cc leases.cc
-  lent_buffer.cc local_channel.cc local_stream.cc local_write.cc n_step.cc outbox.cc parts.cc
-  placement.cc prefetcher.cc ragged_keys.cc receipt.cc recycled_buffers.cc sender.cc session.cc
-  shards.cc shared_memory.cc split.cc supply.cc table.cc table_info.cc token.cc update_queue.cc
-  view.cc workers.cc write_rules.cc writer.cc)
+  agreement.cc batch.cc call.cc client.cc connection.cc encoded_update.cc epoch_reader.cc
+  exchange.cc fan_out.cc gatherer.cc grpc_channel.cc key_options.cc leased_parts.cc leases.cc
+  lent_buffer.cc listing.cc local_channel.cc local_stream.cc local_write.cc n_step.cc outbox.cc
+  parts.cc placement.cc prefetcher.cc ragged_keys.cc receipt.cc recycled_buffers.cc sender.cc
+  session.cc shards.cc shared_memory.cc split.cc stats.cc supply.cc table.cc table_info.cc
+  token.cc update_queue.cc view.cc workers.cc write_rules.cc writer.cc)
 add_library(replayring::client ALIAS replayring_client)
 set_target_properties(replayring_client PROPERTIES EXPORT_NAME client)
 target_include_directories(replayring_client

@@ -1,7 +1,7 @@
 // The calls that write, read and update records.
 
 #include "client/cpp/encoded_update.h"
-#include "client/cpp/episode_list.h"
+#include "client/cpp/listing.h"
 #include "client/cpp/table_info.h"
 #include "common/wire/codec.h"
 #include "server/gateway/placing.h"

@@ -1,4 +1,4 @@
-#include "client/cpp/episode_list.h"
+#include "client/cpp/listing.h"
 
 #include <algorithm>
 #include <tuple>
