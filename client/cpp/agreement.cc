@@ -90,7 +90,7 @@ absl::StatusOr<v1::TableInfo> Change(Shards& shards, const char* method, Request
   RR_ASSIGN_OR_RETURN(const std::optional<Rope> only, shards.CallOnly(method, change, call));
   if (only) return InfoIn<Response>(*only);
 
-  RR_RETURN_IF_ERROR(shards.Ask("ListTables", {}, Need::kAll, call).status());
+  RR_RETURN_IF_ERROR(shards.AwaitAll(call));
   RR_RETURN_IF_ERROR(DescribeTable(shards, request.table(), deadline).status());
   request.set_check_only(true);
   RR_ASSIGN_OR_RETURN(const Replies checks, shards.Ask(method, Seal(request), Need::kAll, call));

@@ -1,9 +1,9 @@
 #include "client/cpp/client.h"
 
-#include <set>
 #include <utility>
 
 #include "client/cpp/agreement.h"
+#include "client/cpp/listing.h"
 #include "client/cpp/ragged_keys.h"
 #include "client/cpp/session.h"
 #include "common/base/limits.h"
@@ -47,13 +47,7 @@ absl::StatusOr<Table> Client::GetTable(const std::string& name) const {
 }
 
 absl::StatusOr<std::vector<std::string>> Client::ListTables() const {
-  RR_ASSIGN_OR_RETURN(const auto responses, session_->shards().Gather<v1::ListTablesResponse>(
-                                                "ListTables", v1::ListTablesRequest(), Need::kOne,
-                                                session_->DeadlineOf({})));
-  std::set<std::string> names;
-  for (const auto& [shard, response] : responses)
-    names.insert(response.tables().begin(), response.tables().end());
-  return std::vector(names.begin(), names.end());
+  return FetchTableNames(session_->shards(), session_->DeadlineOf({}));
 }
 
 absl::Status Client::DropTable(const std::string& name) const {

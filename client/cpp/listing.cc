@@ -1,6 +1,7 @@
 #include "client/cpp/listing.h"
 
 #include <algorithm>
+#include <set>
 #include <tuple>
 #include <utility>
 
@@ -29,10 +30,33 @@ absl::Status AddPage(const v1::ListEpisodesResponse& page, bool has_totals,
 
 }  // namespace
 
+absl::StatusOr<std::vector<std::string>> FetchTableNames(Shards& shards, absl::Time deadline) {
+  RR_ASSIGN_OR_RETURN(const auto responses,
+                      shards.Gather<v1::ListTablesResponse>("ListTables", v1::ListTablesRequest(),
+                                                            Need::kOne, deadline));
+  std::set<std::string> names;
+  for (const auto& [shard, response] : responses)
+    names.insert(response.tables().begin(), response.tables().end());
+  return std::vector(names.begin(), names.end());
+}
+
+absl::StatusOr<std::vector<v1::StreamInfo>> FetchStreams(Shards& shards,
+                                                         const v1::DescribeTableRequest& request,
+                                                         absl::Time deadline) {
+  RR_ASSIGN_OR_RETURN(const auto responses, shards.Gather<v1::DescribeTableResponse>(
+                                                "DescribeTable", request, Need::kAll, deadline));
+  std::vector<v1::StreamInfo> streams;
+  for (const auto& [shard, response] : responses)
+    streams.insert(streams.end(), response.streams().begin(), response.streams().end());
+  std::ranges::sort(streams, {}, &v1::StreamInfo::name);
+  return streams;
+}
+
 absl::StatusOr<std::vector<Episode>> FetchEpisodes(Session& session,
-                                                   v1::ListEpisodesRequest request) {
+                                                   v1::ListEpisodesRequest request,
+                                                   Timeout timeout) {
   Shards& shards = session.shards();
-  const absl::Time deadline = session.DeadlineOf({});
+  const absl::Time deadline = session.DeadlineOf(timeout);
   // A shard that lacks the view may still hold records.
   if (shards.size() > 1)
     RR_RETURN_IF_ERROR(DescribeView(shards, request.table(), request.view(), deadline).status());
@@ -46,7 +70,7 @@ absl::StatusOr<std::vector<Episode>> FetchEpisodes(Session& session,
       request.set_page(page.next_page());
       page.Clear();
       RR_RETURN_IF_ERROR(
-          session.Call(shard, "ListEpisodes", Seal(request), page, {session.DeadlineOf({})})
+          session.Call(shard, "ListEpisodes", Seal(request), page, {session.DeadlineOf(timeout)})
               .status());
     }
   }

@@ -1,5 +1,8 @@
 #pragma once
 
+// Lists that are joined from all shards.
+
+#include <string>
 #include <vector>
 
 #include "client/cpp/session.h"
@@ -7,9 +10,18 @@
 
 namespace replayring::client {
 
-// Every page of every shard, in order of stream name and position. Each page gets the client's
-// timeout.
+// The tables of the shards that are not away, in order of name.
+absl::StatusOr<std::vector<std::string>> FetchTableNames(Shards& shards, absl::Time deadline);
+
+// In order of name. It waits for all shards. `request` has `list_streams` set.
+absl::StatusOr<std::vector<v1::StreamInfo>> FetchStreams(Shards& shards,
+                                                         const v1::DescribeTableRequest& request,
+                                                         absl::Time deadline);
+
+// In order of stream name and position. It waits for all shards, and each page gets the whole
+// `timeout`.
 absl::StatusOr<std::vector<Episode>> FetchEpisodes(Session& session,
-                                                   v1::ListEpisodesRequest request);
+                                                   v1::ListEpisodesRequest request,
+                                                   Timeout timeout);
 
 }  // namespace replayring::client

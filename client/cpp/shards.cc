@@ -242,11 +242,14 @@ absl::StatusOr<Replies> Shards::Ask(const char* method, const Rope& request, Nee
   return AskEach(method, [&](size_t /*shard*/) { return request; }, need, options);
 }
 
+absl::Status Shards::AwaitAll(const CallOptions& options) {
+  return Ask("ListTables", {}, Need::kAll, options).status();
+}
+
 absl::Status Shards::Command(const char* method, const Rope& request, const CallOptions& options) {
   RR_ASSIGN_OR_RETURN(const std::optional<Rope> reply, CallOnly(method, request, options));
   if (reply) return absl::OkStatus();
-  RR_RETURN_IF_ERROR(
-      Ask("ListTables", {}, Need::kAll, {options.deadline, 0, options.canceller}).status());
+  RR_RETURN_IF_ERROR(AwaitAll({options.deadline, 0, options.canceller}));
   RR_ASSIGN_OR_RETURN(const Replies replies, Ask(method, request, Need::kAll, options));
   return replies.CheckAny();
 }

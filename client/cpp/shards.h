@@ -79,6 +79,8 @@ class Shards {
                                   const CallOptions& options);
   absl::StatusOr<Replies> Ask(const char* method, const Rope& request, Need need,
                               const CallOptions& options);
+  // Returns once every shard has answered a call that changes nothing.
+  absl::Status AwaitAll(const CallOptions& options);
   // For a change on all shards. None begins until all are there, and one must find it.
   absl::Status Command(const char* method, const Rope& request, const CallOptions& options);
 

@@ -1,10 +1,10 @@
 #include "client/cpp/table.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "client/cpp/agreement.h"
 #include "client/cpp/encoded_update.h"
+#include "client/cpp/listing.h"
 #include "client/cpp/session.h"
 #include "client/cpp/table_info.h"
 #include "common/base/limits.h"
@@ -135,15 +135,7 @@ absl::StatusOr<Table::FutureOutcomes> Table::UpdateAsync(const Tensor& handles,
 absl::StatusOr<std::vector<v1::StreamInfo>> Table::Streams() const {
   auto request = NewRequest<v1::DescribeTableRequest>();
   request.set_list_streams(true);
-  RR_ASSIGN_OR_RETURN(const auto responses,
-                      session_->shards().Gather<v1::DescribeTableResponse>(
-                          "DescribeTable", request, Need::kAll, session_->DeadlineOf({})));
-  std::vector<v1::StreamInfo> streams;
-  for (const auto& [shard, response] : responses) {
-    streams.insert(streams.end(), response.streams().begin(), response.streams().end());
-  }
-  std::ranges::sort(streams, {}, &v1::StreamInfo::name);
-  return streams;
+  return FetchStreams(session_->shards(), request, session_->DeadlineOf({}));
 }
 
 absl::Status Table::Command(const char* method,

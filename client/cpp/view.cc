@@ -186,7 +186,7 @@ absl::StatusOr<EpochReader> View::Epoch(int64_t slices, std::optional<uint64_t> 
 absl::StatusOr<std::vector<Episode>> View::ListEpisodes(const Key& total) const {
   auto request = NewRequest<v1::ListEpisodesRequest>();
   if (!total.empty()) *request.mutable_total() = EncodeKey(total);
-  return FetchEpisodes(*session_, request);
+  return FetchEpisodes(*session_, request, /*timeout=*/{});
 }
 
 absl::StatusOr<bool> View::Ack(const std::string& receipt, Timeout timeout) const {

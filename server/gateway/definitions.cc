@@ -1,9 +1,10 @@
 // The calls that describe and define tables.
 
 #include <algorithm>
-#include <set>
+#include <map>
 
 #include "client/cpp/agreement.h"
+#include "client/cpp/listing.h"
 #include "client/cpp/view.h"
 #include "server/gateway/whole_table.h"
 
@@ -27,7 +28,9 @@ Served Redefine(const RelayedCall& call, const Request& request, Change change) 
         call.shards().Gather<Response>(call.method, request, Need::kAll, RelayedCall::Soon()));
     return Seal(checks.begin()->second);
   }
-  // Building an index over many records takes longer than other calls.
+  // Building an index over many records may take long, but a shard that is away gets the usual
+  // time.
+  RR_RETURN_IF_ERROR(call.shards().AwaitAll({RelayedCall::Soon(), 0, &call.canceller}));
   Served reply =
       WithInfo<Response>(change(call.shards(), request, absl::Now() + call.session.timeout()));
   call.session.ExpireOffers(request.table());
@@ -54,24 +57,24 @@ Served Serve(const RelayedCall& call, const v1::DescribeTableRequest& request,
   v1::DescribeTableResponse response;
   RR_ASSIGN_OR_RETURN(*response.mutable_info(),
                       client::DescribeTable(call.shards(), request.table(), RelayedCall::Soon()));
-  if (!request.list_streams() && !request.has_expected()) return Seal(response);
-  RR_ASSIGN_OR_RETURN(const auto shards,
-                      call.shards().Gather<v1::DescribeTableResponse>(
-                          call.method, request, request.list_streams() ? Need::kAll : Need::kOne,
-                          RelayedCall::Soon()));
-  auto& streams = *response.mutable_streams();
-  for (const auto& [shard, own] : shards) streams.MergeFrom(own.streams());
-  std::sort(streams.pointer_begin(), streams.pointer_end(),
-            [](const auto* a, const auto* b) { return a->name() < b->name(); });
+  // The shards also compare the table with `expected`, in either of these calls.
+  if (request.list_streams()) {
+    RR_ASSIGN_OR_RETURN(const auto streams,
+                        client::FetchStreams(call.shards(), request, RelayedCall::Soon()));
+    response.mutable_streams()->Add(streams.begin(), streams.end());
+  } else if (request.has_expected()) {
+    RR_RETURN_IF_ERROR(call.shards()
+                           .Gather<v1::DescribeTableResponse>(call.method, request, Need::kOne,
+                                                              RelayedCall::Soon())
+                           .status());
+  }
   return Seal(response);
 }
 
-Served Serve(const RelayedCall& call, const v1::ListTablesRequest& request, const Rope& /*data*/) {
-  RR_ASSIGN_OR_RETURN(const auto shards,
-                      call.shards().Gather<v1::ListTablesResponse>(call.method, request, Need::kOne,
-                                                                   RelayedCall::Soon()));
-  std::set<std::string> names;
-  for (const auto& [shard, own] : shards) names.insert(own.tables().begin(), own.tables().end());
+Served Serve(const RelayedCall& call, const v1::ListTablesRequest& /*request*/,
+             const Rope& /*data*/) {
+  RR_ASSIGN_OR_RETURN(const auto names,
+                      client::FetchTableNames(call.shards(), RelayedCall::Soon()));
   v1::ListTablesResponse response;
   response.mutable_tables()->Add(names.begin(), names.end());
   return Seal(response);

@@ -99,7 +99,7 @@ Served Serve(const RelayedCall& call, const v1::ListEpisodesRequest& request,
   if (!request.page().empty())
     return Error(Reason::kBadRequest, "a gateway lists all episodes in its first page");
   RR_ASSIGN_OR_RETURN(const std::vector<client::Episode> episodes,
-                      client::FetchEpisodes(call.session, request));
+                      client::FetchEpisodes(call.session, request, RelayedCall::kPatience));
   v1::ListEpisodesResponse page;
   for (const client::Episode& episode : episodes) {
     if (page.stream_names().empty() || *page.stream_names().rbegin() != episode.stream)
