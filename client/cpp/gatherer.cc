@@ -166,19 +166,16 @@ class Gatherer::Attempt {
   // Acts on what the last exchange showed: a longer list of shards, a view that is new or altered,
   // or shards that lack it or disagree on it. Returns whether to ask for the offers again.
   absl::StatusOr<bool> Mend() {
-    const auto has_grown = [](const absl::Status& reason) {
-      return ReasonOf(reason) == Reason::kShardsChanged;
-    };
     has_all_offers_ = true;
     for (size_t shard = 0; shard < reasons_.size(); ++shard) {
       const absl::Status& reason = reasons_[shard];
       if (supply_.offers().contains(shard) || absl::IsNotFound(reason) || IsAbsence(reason))
         continue;
       has_all_offers_ = false;
-      if (!absl::IsDeadlineExceeded(reason) && !IsTransient(reason) && !has_grown(reason))
+      if (!absl::IsDeadlineExceeded(reason) && !IsTransient(reason) && !HasGrown(reason))
         return reason;
     }
-    if (std::ranges::any_of(reasons_, has_grown)) {
+    if (std::ranges::any_of(reasons_, HasGrown)) {
       RR_RETURN_IF_ERROR(shards_.Refresh(options_.deadline).status());
       return true;
     }

@@ -185,7 +185,7 @@ absl::Status Sender::SecondOpinion(const absl::Status& error) {
     table = open_.open().table();
   }
   absl::Status failure;
-  if (ReasonOf(error) == Reason::kShardsChanged && known) {
+  if (HasGrown(error) && known) {
     failure = shards.Refresh(deadline).status();
   } else if (ReasonOf(error) == Reason::kNotFound && shards.size() > 1) {
     const absl::StatusOr<v1::TableInfo> info = DescribeTable(shards, table, deadline);

@@ -11,8 +11,6 @@ namespace {
 
 constexpr absl::string_view kDescribe = "DescribeShard";
 
-bool HasGrown(const absl::Status& status) { return ReasonOf(status) == Reason::kShardsChanged; }
-
 // Asks several shards, and asks those that fail again, until enough of them have answered.
 class Broadcast {
  public:
@@ -120,6 +118,8 @@ class Broadcast {
 };
 
 }  // namespace
+
+bool HasGrown(const absl::Status& status) { return ReasonOf(status) == Reason::kShardsChanged; }
 
 Shards::Requests OnlyTo(std::map<size_t, Rope> requests) {
   return [requests = std::move(requests)](size_t shard) {

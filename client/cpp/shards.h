@@ -103,6 +103,9 @@ class Shards {
   Workers workers_;
 };
 
+// Whether a shard has refused a call because it lists more shards than the caller knows of.
+bool HasGrown(const absl::Status& status);
+
 // Requests for AskEach that go to these shards and no others.
 Shards::Requests OnlyTo(std::map<size_t, Rope> requests);
 

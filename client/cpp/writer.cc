@@ -59,7 +59,7 @@ absl::Status WriterBase::Open(const std::vector<std::string>& streams,
     // The id stays the same if the streams have to be located again, so that no gap is added.
     const absl::Status status = TryOpen(open, options, deadline);
     if (!status.ok()) senders_.clear();
-    if (ReasonOf(status) != Reason::kShardsChanged) return status;
+    if (!HasGrown(status)) return status;
     RR_RETURN_IF_ERROR(session_->shards().Refresh(deadline).status());
   }
 }

@@ -32,7 +32,7 @@ std::string Trim(std::string& text) {
 }
 
 template <typename Value>
-CLI::Option* Define(CLI::App& command, const char* flag, const char* kind, Value& value,
+CLI::Option* Define(CLI::App& command, const std::string& flag, const char* kind, Value& value,
                     const char* help) {
   return command.add_option(flag, value, help)->type_name(kind);
 }
@@ -86,6 +86,18 @@ absl::Status ApplyText(const std::string& text, CLI::App& serve, ServeOptions& o
   }
   options.tables = std::move(config.tables);
   return absl::OkStatus();
+}
+
+// `flag` turns it on, and begins the names of the others.
+void DefineOutgoingTls(CLI::App& command, const std::string& flag, OutgoingTls& tls) {
+  command.add_flag(flag, tls.is_on, "Reach the daemons with TLS. The flags below imply it.");
+  Define(command, flag + "-ca", "FILE", tls.given.ca,
+         "Vouches for the daemons. Default: the system's roots.");
+  Define(command, flag + "-cert", "FILE", tls.given.cert,
+         "The certificate to show them, for mutual TLS.");
+  Define(command, flag + "-key", "FILE", tls.given.key, "Its key.");
+  Define(command, flag + "-server-name", "HOST", tls.given.server_name,
+         "The name in their certificates, if not that in their addresses.");
 }
 
 void DefineListening(CLI::App& command, ListenOptions& options) {
@@ -162,14 +174,7 @@ void DefineRemote(CLI::App& command, RemoteOptions& options) {
          "Others can see a command line, so prefer the variable.");
   Define(command, "--token-file", "FILE", options.token_file,
          "One token, or a daemon's token file.");
-  command.add_flag("--tls", options.uses_tls, "Use TLS. The flags below imply it.");
-  Define(command, "--tls-ca", "FILE", options.tls.ca,
-         "Vouches for the daemon. Default: the system's roots.");
-  Define(command, "--tls-cert", "FILE", options.tls.cert,
-         "This client's certificate, for mutual TLS.");
-  Define(command, "--tls-key", "FILE", options.tls.key, "Its key.");
-  Define(command, "--tls-server-name", "HOST", options.tls.server_name,
-         "The name in the daemon's certificate, if not that in --address.");
+  DefineOutgoingTls(command, "--tls", options.tls);
   DefineDuration(command, "--timeout", options.timeout, "5s", "How long to wait for the daemons.");
   NameVariables(command, first);
 }
@@ -198,15 +203,7 @@ void DefineGateway(CLI::App& command, GatewayOptions& options) {
   const size_t first = command.get_options().size();
   DefineList(command, "--shards", options.shards, "Any one of the shards, or all in order.");
   DefineListening(command, options);
-  command.add_flag("--shard-tls", options.uses_shard_tls,
-                   "Reach the shards with TLS. The flags below imply it.");
-  Define(command, "--shard-tls-ca", "FILE", options.shard_tls.ca,
-         "Vouches for the shards. Default: the system's roots.");
-  Define(command, "--shard-tls-cert", "FILE", options.shard_tls.cert,
-         "The gateway's certificate, for mutual TLS with them.");
-  Define(command, "--shard-tls-key", "FILE", options.shard_tls.key, "Its key.");
-  Define(command, "--shard-tls-server-name", "HOST", options.shard_tls.server_name,
-         "The name in their certificates, if not that in their addresses.");
+  DefineOutgoingTls(command, "--shard-tls", options.shard_tls);
   NameVariables(command, first);
 }
 

@@ -29,10 +29,7 @@ absl::Status RunGateway(const GatewayOptions& options) {
   Daemon daemon(environment);
   Secrets secrets(options.secrets, daemon.access);
   RR_RETURN_IF_ERROR(secrets.Load());
-  const client::TlsOptions& tls = options.shard_tls;
-  const bool uses_tls =
-      options.uses_shard_tls || !(tls.ca + tls.cert + tls.key + tls.server_name).empty();
-  const gateway::Gateway gateway(options.shards, uses_tls ? std::optional(tls) : std::nullopt);
+  const gateway::Gateway gateway(options.shards, options.shard_tls.IfUsed());
 
   Server::Options listening = ServerOptions(options, secrets);
   // Whether the shards ask for tokens shows only later, and until then no call is served.

@@ -1,13 +1,12 @@
 #pragma once
 
-#include "client/cpp/options.h"
+#include "server/cli/outgoing_tls.h"
 #include "server/cli/serve.h"
 
 namespace replayring {
 
 struct GatewayOptions : ListenOptions {
-  bool uses_shard_tls = false;
-  client::TlsOptions shard_tls;
+  OutgoingTls shard_tls;
 };
 
 // `replayring gateway`: runs until SIGTERM or SIGINT. No other thread may exist yet.

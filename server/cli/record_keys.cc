@@ -19,9 +19,9 @@ namespace {
 
 using LeafReader = absl::FunctionRef<absl::Status(const Key&, const YAML::Node&)>;
 
-// For nested mappings. `budget` ends aliases that repeat themselves.
-absl::Status ReadLeaves(const YAML::Node& node, const Key& parent, size_t& budget,
-                        LeafReader read) {
+// `budget` counts the entries down, since a YAML alias can contain itself.
+absl::Status ReadLeavesBelow(const YAML::Node& node, const Key& parent, size_t& budget,
+                             LeafReader read) {
   RR_ASSIGN_OR_RETURN(const std::vector<YamlEntry> entries,
                       EntriesOf(node, "the keys of a record", /*takes_lists=*/true));
   for (const YamlEntry& entry : entries) {
@@ -32,11 +32,17 @@ absl::Status ReadLeaves(const YAML::Node& node, const Key& parent, size_t& budge
     RR_RETURN_IF_ERROR(AtLine(entry.key, CheckKey(key)));
     if (budget-- == 0)
       return AtLine(entry.key, Error(Reason::kTooLarge, "the limit is ", kMaxLeaves, " keys"));
-    RR_RETURN_IF_ERROR(entry.value.IsMap() ? ReadLeaves(entry.value, key, budget, read)
+    RR_RETURN_IF_ERROR(entry.value.IsMap() ? ReadLeavesBelow(entry.value, key, budget, read)
                                            : AtLine(entry.key, WithContext(read(key, entry.value),
                                                                            "key " + KeyName(key))));
   }
   return absl::OkStatus();
+}
+
+// Calls `read` with each key of nested mappings, and its value.
+absl::Status ReadLeaves(const YAML::Node& node, LeafReader read) {
+  size_t budget = 2 * kMaxLeaves;
+  return ReadLeavesBelow(node, {}, budget, read);
 }
 
 std::string WriteLeaves(const char* name, const std::map<Key, std::string>& leaves) {
@@ -100,8 +106,7 @@ absl::Status NotAMapping(const YamlEntry& setting, const char* forms) {
 }  // namespace
 
 absl::Status ReadSchema(const YAML::Node& node, v1::CreateTableRequest& request) {
-  size_t budget = 2 * kMaxLeaves;
-  return ReadLeaves(node, {}, budget, [&](const Key& key, const YAML::Node& type) -> absl::Status {
+  return ReadLeaves(node, [&](const Key& key, const YAML::Node& type) -> absl::Status {
     v1::Layout::Leaf& leaf = *request.mutable_schema()->add_leaves();
     *leaf.mutable_key() = EncodeKey(key);
     RR_ASSIGN_OR_RETURN(*leaf.mutable_tensor(), ParseType(type.Scalar()));
@@ -111,8 +116,7 @@ absl::Status ReadSchema(const YAML::Node& node, v1::CreateTableRequest& request)
 }
 
 absl::Status ReadCompression(const YAML::Node& node, v1::TableOptions& options) {
-  size_t budget = 2 * kMaxLeaves;
-  return ReadLeaves(node, {}, budget, [&](const Key& key, const YAML::Node& value) {
+  return ReadLeaves(node, [&](const Key& key, const YAML::Node& value) {
     const std::string& name = value.Scalar();
     v1::Codec codec{};
     if (!v1::Codec_Parse("CODEC_" + absl::AsciiStrToUpper(name), &codec))
@@ -125,9 +129,8 @@ absl::Status ReadCompression(const YAML::Node& node, v1::TableOptions& options) 
 }
 
 absl::Status ReadDefaults(const YAML::Node& node, v1::TableOptions& options) {
-  size_t budget = 2 * kMaxLeaves;
   size_t room = kMaxDefaultsBytes;
-  return ReadLeaves(node, {}, budget, [&](const Key& key, const YAML::Node& text) -> absl::Status {
+  return ReadLeaves(node, [&](const Key& key, const YAML::Node& text) -> absl::Status {
     RR_ASSIGN_OR_RETURN(v1::TableOptions::Default entry, ParseDefault(text.Scalar(), room));
     room -= entry.value().size();
     *entry.mutable_key() = EncodeKey(key);
@@ -143,8 +146,7 @@ absl::Status ReadNextOf(const YamlEntry& setting, v1::TableOptions& options) {
     if (*pairs_all) *options.add_next_of()->mutable_key() = EncodeKey({"next"});
     return absl::OkStatus();
   }
-  size_t budget = 2 * kMaxLeaves;
-  return ReadLeaves(setting.value, {}, budget, [&](const Key& key, const YAML::Node& value) {
+  return ReadLeaves(setting.value, [&](const Key& key, const YAML::Node& value) {
     v1::TableOptions::NextOf& entry = *options.add_next_of();
     *entry.mutable_key() = EncodeKey(key);
     return ReadTwin(value, entry);
@@ -154,8 +156,7 @@ absl::Status ReadNextOf(const YamlEntry& setting, v1::TableOptions& options) {
 absl::Status ReadFrameStack(const YamlEntry& setting, v1::TableOptions& options) {
   if (!setting.value.IsMap() && !setting.value.IsNull())
     return NotAMapping(setting, "a mapping such as {obs: 4}, or {obs: [4, -1]} with an axis");
-  size_t budget = 2 * kMaxLeaves;
-  return ReadLeaves(setting.value, {}, budget, [&](const Key& key, const YAML::Node& value) {
+  return ReadLeaves(setting.value, [&](const Key& key, const YAML::Node& value) {
     v1::TableOptions::FrameStack& entry = *options.add_frame_stack();
     *entry.mutable_key() = EncodeKey(key);
     return ReadStacking(value, entry);

@@ -40,16 +40,13 @@ constexpr absl::Duration kCheckpointTime = absl::Hours(1);
 }  // namespace
 
 absl::StatusOr<client::Client> Connect(const RemoteOptions& options) {
-  client::ClientOptions client{options.token, options.timeout};
+  client::ClientOptions client{options.token, options.timeout, options.tls.IfUsed()};
   const bool file_comes_first = options.token_file &&
                                 IsFromVariable("REPLAYRING_TOKEN", options.token) &&
                                 !IsFromVariable("REPLAYRING_TOKEN_FILE", *options.token_file);
   if (options.token_file && (options.token.empty() || file_comes_first)) {
     RR_ASSIGN_OR_RETURN(client.token, ReadToken(*options.token_file));
   }
-  const client::TlsOptions& tls = options.tls;
-  if (options.uses_tls || !(tls.ca + tls.cert + tls.key + tls.server_name).empty())
-    client.tls = tls;
   return client::Client(options.addresses, client);
 }
 

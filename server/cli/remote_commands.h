@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "client/cpp/client.h"
+#include "server/cli/outgoing_tls.h"
 
 namespace replayring {
 
@@ -15,8 +16,7 @@ struct RemoteOptions {
   std::vector<std::string> addresses = {"127.0.0.1:50151"};
   std::string token;
   std::optional<std::string> token_file;
-  bool uses_tls = false;
-  client::TlsOptions tls;
+  OutgoingTls tls;
   absl::Duration timeout;
 };
 absl::StatusOr<client::Client> Connect(const RemoteOptions& options);

@@ -22,12 +22,6 @@ absl::StatusOr<bool> HasSchema(const RelayedCall& call, size_t shard, const std:
   return response.info().has_schema();
 }
 
-absl::StatusOr<std::optional<Tensor>> DecodeIfGiven(bool is_given, const v1::Tensor& message,
-                                                    const Rope& data) {
-  if (!is_given) return std::nullopt;
-  return DecodeTensor(message, data);
-}
-
 // The two kinds of update have the same first field in their replies.
 Served SendUpdate(const RelayedCall& call, const absl::StatusOr<client::EncodedUpdate>& update) {
   RR_RETURN_IF_ERROR(update.status());
@@ -70,11 +64,10 @@ Served Serve(const RelayedCall& call, const v1::InsertRequest& request, const Ro
   open.add_streams(request.stream());
   RR_ASSIGN_OR_RETURN(const size_t shard, PlaceStreams(call, open));
   RR_ASSIGN_OR_RETURN(const bool has_schema, HasSchema(call, shard, request.table()));
-  // The shard refuses these, and they must not give the table its schema.
-  const bool is_malformed =
-      !TimeoutOf(request).ok() ||
-      (request.writer_id() == 0 && (request.epoch() != 0 || request.sequence() != 0));
-  if (!has_schema && !is_malformed) {
+  if (!has_schema) {
+    // A request that the shard would refuse must not give the table its schema.
+    RR_RETURN_IF_ERROR(TimeoutOf(request).status());
+    RR_RETURN_IF_ERROR(CheckWriterFields(request));
     RR_ASSIGN_OR_RETURN(const TensorDict records, DecodeTensorDict(request.records(), data));
     RR_ASSIGN_OR_RETURN(const Schema schema, Schema::Of(records, 1));
     const int64_t count = records.Leaves()[0].second.shape()[0];
@@ -115,22 +108,21 @@ Served Serve(const RelayedCall& call, const v1::ListEpisodesRequest& request,
 }
 
 Served Serve(const RelayedCall& call, const v1::UpdateRequest& request, const Rope& data) {
-  RR_ASSIGN_OR_RETURN(const Tensor handles, DecodeTensor(request.handles(), data));
-  RR_ASSIGN_OR_RETURN(const TensorDict patch, DecodeTensorDict(request.patch(), data));
-  RR_RETURN_IF_ERROR(ReadHandles(handles).status());
-  for (const auto& [key, leaf] : patch.Leaves()) {
-    if (StartsWith(leaf.shape(), {handles.shape()[0]})) continue;
+  RR_ASSIGN_OR_RETURN(const UpdateRequest update, DecodeUpdate(request, data));
+  RR_RETURN_IF_ERROR(ReadHandles(update.handles).status());
+  // The client would refuse the first for another reason than a daemon, and pass over the second.
+  const int64_t count = update.handles.shape()[0];
+  for (const auto& [key, leaf] : update.values.Leaves()) {
+    if (StartsWith(leaf.shape(), {count})) continue;
     return Error(Reason::kSchemaMismatch, "key ", KeyName(key), " has the shape ",
-                 ShapeName(leaf.shape()), ", but there are ", handles.shape()[0], " handles");
+                 ShapeName(leaf.shape()), ", but there are ", count, " handles");
   }
   if (!request.patch().non_tensors().empty())
     return Error(Reason::kBadRequest, "a patch needs one value for each handle");
-  client::UpdateOptions options{.version_key = DecodeKey(request.version_key()),
-                                .require_newer = request.require_newer()};
-  RR_ASSIGN_OR_RETURN(options.mask, DecodeIfGiven(request.has_mask(), request.mask(), data));
-  RR_ASSIGN_OR_RETURN(options.versions,
-                      DecodeIfGiven(request.has_versions(), request.versions(), data));
-  return SendUpdate(call, client::EncodedUpdate::OfPatch(request.table(), handles, patch, options));
+  const client::UpdateOptions options{update.mask, update.version_key, update.versions,
+                                      update.require_newer};
+  return SendUpdate(call, client::EncodedUpdate::OfPatch(request.table(), update.handles,
+                                                         update.values, options));
 }
 
 Served Serve(const RelayedCall& call, const v1::UpdatePrioritiesRequest& request,

@@ -32,15 +32,14 @@ absl::StatusOr<Rope> RelayedCall::Forward(size_t shard) const {
   RR_ASSIGN_OR_RETURN(const auto connection, shards().At(shard));
   absl::StatusOr<Rope> reply =
       connection->Attempt(method, request, {absl::InfiniteFuture(), 0, &canceller});
-  // gRPC connects again only while a thread waits for that.
-  if (absl::IsUnavailable(reply.status())) connection->Pause(absl::Milliseconds(10));
+  HelpReconnect(*connection, reply.status());
   // These would lead the caller past the gateway. An empty reply declines.
   const absl::string_view name = method;
   return reply.ok() && (name == "ShareMemory" || name == "OpenLocalChannel") ? Rope() : reply;
 }
 
 bool RelayedCall::FollowGrowth(const absl::Status& status) const {
-  if (ReasonOf(status) != Reason::kShardsChanged) return false;
+  if (!client::HasGrown(status)) return false;
   const size_t before = shards().size();
   return shards().Refresh(Soon()).ok() && shards().size() > before;
 }
@@ -51,6 +50,10 @@ absl::Status RelayedCall::CheckPlace(const ShardPlace& given) const {
   if (given.index < shards().size()) return absl::OkStatus();
   return absl::UnavailableError(
       absl::StrCat("there is no shard ", given.index, " behind the gateway"));
+}
+
+void HelpReconnect(client::Connection& connection, const absl::Status& outcome) {
+  if (absl::IsUnavailable(outcome)) connection.Pause(absl::Milliseconds(10));
 }
 
 absl::StatusOr<Rope> PassOn(const RelayedCall& call, const ShardPlace& place) {

@@ -31,7 +31,11 @@ struct RelayedCall {
   client::Canceller& canceller;
 };
 
-// Serves a unary call with a shard header.
+// Call it after an attempt that the gateway does not retry. If the shard could not be reached, it
+// waits a moment for the connection, since gRPC makes progress with that only while a thread waits.
+void HelpReconnect(client::Connection& connection, const absl::Status& outcome);
+
+// Serves a unary call with a shard header, by passing it on to that shard.
 absl::StatusOr<Rope> PassOn(const RelayedCall& call, const ShardPlace& place);
 
 }  // namespace replayring::gateway

@@ -67,7 +67,7 @@ absl::Status RelayWrite(const RelayedCall& call, WriterSide& writer) {
   absl::Status status = requests.get();
   status.Update(shard->Finish());
   call.FollowGrowth(status);
-  if (absl::IsUnavailable(status)) connection->Pause(absl::Milliseconds(10));
+  HelpReconnect(*connection, status);
   return status;
 }
 

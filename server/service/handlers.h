@@ -5,6 +5,7 @@
 #include "absl/status/statusor.h"
 #include "common/wire/codec.h"
 #include "replayring/v1/service.pb.h"
+#include "server/records/patch.h"
 #include "server/service/call.h"
 #include "server/service/daemon.h"
 
@@ -34,6 +35,10 @@ inline absl::StatusOr<Tensor> DecodeNamed(const char* field, const v1::Tensor& m
   absl::StatusOr<Tensor> tensor = DecodeTensor(message, data);
   return tensor.ok() ? tensor : WithContext(tensor.status(), field);
 }
+
+// These two need no table, and the gateway uses them too.
+absl::Status CheckWriterFields(const v1::InsertRequest& request);
+absl::StatusOr<UpdateRequest> DecodeUpdate(const v1::UpdateRequest& request, const Rope& data);
 
 Attempt<Answer> Serve(const v1::DescribeTableRequest& request, CallContext& context);
 Attempt<Answer> Serve(const v1::ListTablesRequest& request, CallContext& context);

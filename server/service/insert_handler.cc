@@ -53,6 +53,12 @@ absl::StatusOr<Chunk> MakeChunk(Table& table, const TensorDict& records, uint64_
 
 }  // namespace
 
+absl::Status CheckWriterFields(const v1::InsertRequest& request) {
+  if (request.writer_id() == 0 && (request.epoch() != 0 || request.sequence() != 0))
+    return Error(Reason::kBadRequest, "epoch and sequence need a writer_id");
+  return absl::OkStatus();
+}
+
 Attempt<Answer> Serve(const v1::InsertRequest& request, CallContext& context) {
   RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
   RR_ASSIGN_OR_RETURN(const std::optional<double> timeout, TimeoutOf(request));
@@ -60,9 +66,7 @@ Attempt<Answer> Serve(const v1::InsertRequest& request, CallContext& context) {
           schema != nullptr ? schema->WorkFor(context.data.size(), 0) : 16 * context.data.size())) {
     return Waiting::ForThread();
   }
-  if (request.writer_id() == 0 && (request.epoch() != 0 || request.sequence() != 0)) {
-    return Error(Reason::kBadRequest, "epoch and sequence need a writer_id");
-  }
+  RR_RETURN_IF_ERROR(CheckWriterFields(request));
   Claim claim{.streams = {request.stream()},
               .writer_id = request.writer_id() != 0 ? request.writer_id() : kAnonymousWriter,
               .epoch = request.epoch(),

@@ -19,19 +19,24 @@ Reply EncodeOutcomes(Outcomes outcomes) {
 
 }  // namespace
 
-Attempt<Answer> Serve(const v1::UpdateRequest& request, CallContext& context) {
-  RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
-  RR_ASSIGN_OR_RETURN(Tensor handles, DecodeNamed("handles", request.handles(), context.data));
+absl::StatusOr<UpdateRequest> DecodeUpdate(const v1::UpdateRequest& request, const Rope& data) {
+  RR_ASSIGN_OR_RETURN(Tensor handles, DecodeNamed("handles", request.handles(), data));
   UpdateRequest update{.handles = std::move(handles),
                        .version_key = DecodeKey(request.version_key()),
                        .require_newer = request.require_newer()};
-  RR_ASSIGN_OR_RETURN(update.values, DecodeTensorDict(request.patch(), context.data));
+  RR_ASSIGN_OR_RETURN(update.values, DecodeTensorDict(request.patch(), data));
   if (request.has_mask()) {
-    RR_ASSIGN_OR_RETURN(update.mask, DecodeNamed("mask", request.mask(), context.data));
+    RR_ASSIGN_OR_RETURN(update.mask, DecodeNamed("mask", request.mask(), data));
   }
   if (request.has_versions()) {
-    RR_ASSIGN_OR_RETURN(update.versions, DecodeNamed("versions", request.versions(), context.data));
+    RR_ASSIGN_OR_RETURN(update.versions, DecodeNamed("versions", request.versions(), data));
   }
+  return update;
+}
+
+Attempt<Answer> Serve(const v1::UpdateRequest& request, CallContext& context) {
+  RR_ASSIGN_OR_RETURN(const auto table, context.daemon.catalog.Find(request.table()));
+  RR_ASSIGN_OR_RETURN(const UpdateRequest update, DecodeUpdate(request, context.data));
   const std::shared_ptr<const TableSchema> schema = table->schema();
   if (schema == nullptr) {
     RR_ASSIGN_OR_RETURN(const std::vector<Handle> stale, ReadHandles(update.handles));
