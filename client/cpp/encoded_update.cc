@@ -168,7 +168,8 @@ const EncodedUpdate::Share* EncodedUpdate::ShareOf(size_t shard) const {
   return found == shares_.end() ? nullptr : &found->second;
 }
 
-absl::StatusOr<Outcomes> EncodedUpdate::Send(Session& session, Timeout timeout) const {
+absl::StatusOr<Outcomes> EncodedUpdate::Send(Session& session, Timeout timeout,
+                                             std::vector<size_t>* away) const {
   Shards& shards = session.shards();
   const absl::Time deadline = session.DeadlineOf(timeout);
   if (shares_.rbegin()->first >= shards.size())
@@ -184,6 +185,7 @@ absl::StatusOr<Outcomes> EncodedUpdate::Send(Session& session, Timeout timeout) 
     RR_RETURN_IF_ERROR(DescribeView(shards, table_, view_, deadline).status());
   }
 
+  if (away != nullptr) *away = replies.away;
   Outcomes outcomes(handles_, Outcome::kStaleOrMasked);
   const std::shared_ptr<Gatherer> gatherer = session.FindGatherer(table_, view_);
   for (const auto& [shard, reply] : replies.found) {

@@ -28,7 +28,9 @@ class EncodedUpdate {
   size_t size() const;
   // Tensors never change, so only borrowed bytes need a copy.
   void OwnBytes();
-  absl::StatusOr<Outcomes> Send(Session& session, Timeout timeout) const;
+  // `away` gets the shards that were asked and did not answer.
+  absl::StatusOr<Outcomes> Send(Session& session, Timeout timeout,
+                                std::vector<size_t>* away = nullptr) const;
 
  private:
   struct Share {

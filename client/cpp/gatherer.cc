@@ -76,7 +76,9 @@ class Gatherer::Attempt {
       bool waits = is_current;
       if (IsEpochOver()) {
         if (supply_.held() > 0) return Finish(buffers);
-        if (request_.has_epoch()) return Batch{.epoch = request_.epoch(), .ends_epoch = true};
+        if (request_.has_epoch())
+          return Batch{
+              .missing_shards = MissingShards(), .epoch = request_.epoch(), .ends_epoch = true};
         if (supply_.CanBeginEpoch()) {
           supply_.BeginNextEpoch();
           // Only once, since other learners may empty each epoch before this one gets a part.
@@ -238,11 +240,17 @@ class Gatherer::Attempt {
     leased_.HandOver(batch);
     batch.epoch = supply_.epoch();
     batch.ends_epoch = supply_.held() == 0 && IsEpochOver();
+    batch.missing_shards = MissingShards();
+    return batch;
+  }
+
+  std::vector<size_t> MissingShards() const {
+    std::vector<size_t> missing;
     const Shards::Connections connections = shards_.connections();
     for (size_t shard = 0; shard < connections.size(); ++shard) {
-      if (connections[shard]->presence().away) batch.missing_shards.push_back(shard);
+      if (connections[shard]->presence().away) missing.push_back(shard);
     }
-    return batch;
+    return missing;
   }
 
   Gatherer& owner_;

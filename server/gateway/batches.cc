@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_join.h"
 #include "client/cpp/agreement.h"
 #include "client/cpp/table_info.h"
 #include "common/wire/codec.h"
@@ -10,6 +11,9 @@
 
 namespace replayring::gateway {
 namespace {
+
+// On a batch that some shards had no part in, because they were away.
+constexpr char kMissingShardsTrailer[] = "replayring-missing-shards";
 
 // Also gives the request the defaults that a Gatherer does not know.
 absl::StatusOr<std::shared_ptr<client::Gatherer>> GathererFor(const RelayedCall& call,
@@ -90,6 +94,9 @@ Served Serve(const RelayedCall& call, const v1::SampleRequest& request, const Ro
           ? call.session.leases().Discard(view, batch->receipt, /*unseen=*/true)
           : call.session.leases().Forget(view, batch->receipt);
     }
+    if (!batch->missing_shards.empty())
+      call.context.AddTrailingMetadata(kMissingShardsTrailer,
+                                       absl::StrJoin(batch->missing_shards, ","));
     return EncodeBatch(*batch, request.packed_slices());
   }
 }

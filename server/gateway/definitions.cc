@@ -80,10 +80,13 @@ Served Serve(const RelayedCall& call, const v1::ListTablesRequest& /*request*/,
   return Seal(response);
 }
 
-Served Serve(const RelayedCall& call, const v1::StatsRequest& request, const Rope& /*data*/) {
-  RR_ASSIGN_OR_RETURN(const auto shards,
-                      call.shards().Gather<v1::StatsResponse>(call.method, request, Need::kOne,
-                                                              RelayedCall::Soon()));
+Served Serve(const RelayedCall& call, const v1::StatsRequest& /*request*/, const Rope& /*data*/) {
+  RR_ASSIGN_OR_RETURN(
+      const client::Replies replies,
+      call.shards().Ask(call.method, call.request, Need::kOne, {RelayedCall::Soon()}));
+  RR_RETURN_IF_ERROR(RefusePartial(
+      replies.away, "the sums would be too low; `replayring stats` shows the other shards"));
+  RR_ASSIGN_OR_RETURN(const auto shards, replies.Parse<v1::StatsResponse>());
   v1::StatsResponse sum;
   std::map<std::string, v1::TableStats> tables;
   for (const auto& [shard, own] : shards) {

@@ -81,7 +81,7 @@ class Gateway::Calls final : public Relay {
   absl::Status Run(const char* method, const Rope& request, const GrpcCall& call,
                    client::Canceller& canceller, const Work& work) {
     RR_ASSIGN_OR_RETURN(const auto session, sessions.Of(call.Header("authorization")));
-    RelayedCall relayed{method, request, std::nullopt, *session, canceller};
+    RelayedCall relayed{method, request, std::nullopt, *session, canceller, call.context()};
     if (const absl::string_view header = call.Header(kShardHeader); !header.empty()) {
       RR_ASSIGN_OR_RETURN(relayed.place, ShardPlace::Parse(header));
     }

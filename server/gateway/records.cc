@@ -1,5 +1,7 @@
 // The calls that write, read and update records.
 
+#include <algorithm>
+
 #include "client/cpp/encoded_update.h"
 #include "client/cpp/listing.h"
 #include "client/cpp/table_info.h"
@@ -22,11 +24,20 @@ absl::StatusOr<bool> HasSchema(const RelayedCall& call, size_t shard, const std:
   return response.info().has_schema();
 }
 
-// The two kinds of update have the same first field in their replies.
-Served SendUpdate(const RelayedCall& call, const absl::StatusOr<client::EncodedUpdate>& update) {
+// For both kinds of update, whose replies have the same first field.
+Served SendUpdate(const RelayedCall& call, const std::vector<Handle>& handles,
+                  const absl::StatusOr<client::EncodedUpdate>& update) {
   RR_RETURN_IF_ERROR(update.status());
+  std::vector<size_t> away;
   RR_ASSIGN_OR_RETURN(const client::Outcomes outcomes,
-                      update->Send(call.session, RelayedCall::kPatience));
+                      update->Send(call.session, RelayedCall::kPatience, &away));
+  // Priorities also go to the shards that hold none of the records, and those may be away.
+  std::erase_if(away, [&](size_t shard) {
+    return std::ranges::none_of(
+        handles, [&](const Handle& handle) { return handle.stream_id >> kShardShift == shard; });
+  });
+  RR_RETURN_IF_ERROR(RefusePartial(
+      away, "only the records of the other shards are sure to be updated; repeat the call"));
   v1::UpdateResponse response;
   response.set_outcomes(reinterpret_cast<const char*>(outcomes.data()), outcomes.size());
   return Seal(response);
@@ -109,9 +120,9 @@ Served Serve(const RelayedCall& call, const v1::ListEpisodesRequest& request,
 
 Served Serve(const RelayedCall& call, const v1::UpdateRequest& request, const Rope& data) {
   RR_ASSIGN_OR_RETURN(const UpdateRequest update, DecodeUpdate(request, data));
-  RR_RETURN_IF_ERROR(ReadHandles(update.handles).status());
+  RR_ASSIGN_OR_RETURN(const std::vector<Handle> handles, ReadHandles(update.handles));
   // The client would refuse the first for another reason than a daemon, and pass over the second.
-  const int64_t count = update.handles.shape()[0];
+  const int64_t count = std::ssize(handles);
   for (const auto& [key, leaf] : update.values.Leaves()) {
     if (StartsWith(leaf.shape(), {count})) continue;
     return Error(Reason::kSchemaMismatch, "key ", KeyName(key), " has the shape ",
@@ -121,17 +132,19 @@ Served Serve(const RelayedCall& call, const v1::UpdateRequest& request, const Ro
     return Error(Reason::kBadRequest, "a patch needs one value for each handle");
   const client::UpdateOptions options{update.mask, update.version_key, update.versions,
                                       update.require_newer};
-  return SendUpdate(call, client::EncodedUpdate::OfPatch(request.table(), update.handles,
-                                                         update.values, options));
+  return SendUpdate(
+      call, handles,
+      client::EncodedUpdate::OfPatch(request.table(), update.handles, update.values, options));
 }
 
 Served Serve(const RelayedCall& call, const v1::UpdatePrioritiesRequest& request,
              const Rope& data) {
-  RR_ASSIGN_OR_RETURN(const Tensor handles, DecodeTensor(request.handles(), data));
+  RR_ASSIGN_OR_RETURN(const Tensor pairs, DecodeTensor(request.handles(), data));
+  RR_ASSIGN_OR_RETURN(const std::vector<Handle> handles, ReadHandles(pairs));
   RR_ASSIGN_OR_RETURN(const Tensor priorities, DecodeTensor(request.priorities(), data));
   const std::string view = request.view().empty() ? client::kDefaultView : request.view();
-  return SendUpdate(
-      call, client::EncodedUpdate::OfPriorities(request.table(), view, handles, priorities));
+  return SendUpdate(call, handles,
+                    client::EncodedUpdate::OfPriorities(request.table(), view, pairs, priorities));
 }
 
 }  // namespace replayring::gateway

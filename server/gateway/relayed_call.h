@@ -1,5 +1,7 @@
 #pragma once
 
+#include <grpcpp/server_context.h>
+
 #include <optional>
 
 #include "client/cpp/session.h"
@@ -29,6 +31,8 @@ struct RelayedCall {
   client::Session& session;
   // It fires when the caller gives up, which includes its deadline.
   client::Canceller& canceller;
+  // For the reply's trailers.
+  grpc::CallbackServerContext& context;
 };
 
 // Call it after an attempt that the gateway does not retry. If the shard could not be reached, it

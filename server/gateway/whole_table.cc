@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "absl/strings/str_join.h"
+
 namespace replayring::gateway {
 namespace {
 
@@ -49,6 +51,14 @@ Served Command(const RelayedCall& call) {
 Served AskFirstShard(const RelayedCall& call) { return call.Forward(0); }
 
 }  // namespace
+
+absl::Status RefusePartial(const std::vector<size_t>& away, absl::string_view consequence) {
+  if (away.empty()) return absl::OkStatus();
+  const bool is_one = away.size() == 1;
+  return absl::UnavailableError(absl::StrCat(is_one ? "shard " : "shards ",
+                                             absl::StrJoin(away, ", "), is_one ? " is" : " are",
+                                             " away, so ", consequence));
+}
 
 absl::StatusOr<Rope> ServeWhole(const RelayedCall& call) {
   static const auto& handlers = *new std::map<absl::string_view, Served (*)(const RelayedCall&)>{

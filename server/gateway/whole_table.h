@@ -9,6 +9,10 @@ namespace replayring::gateway {
 
 absl::StatusOr<Rope> ServeWhole(const RelayedCall& call);
 
+// UNAVAILABLE if any shards are `away`, for a reply that has no way to say that it lacks their
+// part.
+absl::Status RefusePartial(const std::vector<size_t>& away, absl::string_view consequence);
+
 // When a call with `timeout_seconds` stops waiting.
 template <typename Request>
 absl::StatusOr<absl::Time> DeadlineOf(const Request& request) {
