@@ -291,6 +291,15 @@ void Gatherer::Expire() {
   ++expiries_;
 }
 
+size_t Gatherer::DropKept() {
+  const MutexLock lock(mutex_);
+  size_t slices = 0;
+  for (const Kept& kept : std::exchange(kept_, {})) {
+    for (const Part& part : kept.parts) slices += part.left();
+  }
+  return slices;
+}
+
 void Gatherer::Note(size_t shard, const v1::Offer& offer) {
   const MutexLock lock(mutex_);
   if (offers_.contains(shard)) offers_[shard] = offer;

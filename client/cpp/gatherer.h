@@ -26,6 +26,8 @@ class Gatherer : public std::enable_shared_from_this<Gatherer> {
 
   // For when this process has changed the table: the next sample asks first.
   void Expire();
+  // Frees the slices that were kept for a later call, and returns how many there were.
+  size_t DropKept();
   void Note(size_t shard, const v1::Offer& offer);
 
  private:

@@ -55,6 +55,15 @@ void Session::ExpireOffers(const std::string& table) {
   for (const auto& [view, gatherer] : gatherers_[table]) gatherer->Expire();
 }
 
+size_t Session::DropKeptSlices() {
+  const MutexLock lock(mutex_);
+  size_t slices = 0;
+  for (const auto& [table, views] : gatherers_) {
+    for (const auto& [view, gatherer] : views) slices += gatherer->DropKept();
+  }
+  return slices;
+}
+
 void Session::ForgetGatherer(const std::string& table, const std::string& view) {
   const MutexLock lock(mutex_);
   if (gatherers_.contains(table)) gatherers_[table].erase(view);

@@ -64,16 +64,24 @@ class Gateway::Calls final : public Relay {
  private:
   using Work = std::function<absl::Status(const RelayedCall&)>;
 
-  absl::Status Admit(absl::string_view method, const GrpcCall& call) const {
+  absl::Status Admit(absl::string_view method, const GrpcCall& call) {
     const Daemon& daemon = call.transport().daemon;
     call.transport().quota.Adjust();
     RR_RETURN_IF_ERROR(daemon.catalog.status());
     if (running_ >= kMaxCalls)
       return Error(Reason::kNoRoom, "the gateway has ", kMaxCalls,
                    " calls, which is its limit; run more gateways");
-    // A reply that a shard has sent cannot be refused, since its windows would be lost.
+    // The limit keeps new calls out. Refusing a batch that a shard has sent would lose its windows,
+    // and refusing a Renew would end leases.
     const MemoryBudget& budget = daemon.environment.pool.budget();
     if (budget.used() <= budget.limit() || method == "Renew") return absl::OkStatus();
+    // Only a later Sample would free these, and none is let in.
+    if (const size_t slices = sessions.DropKeptSlices(); slices > 0) {
+      daemon.environment.warn(
+          absl::StrCat("past its --memory-limit, the gateway dropped ", slices,
+                       " slices that it had drawn for calls which timed out or were cancelled"));
+      if (budget.used() <= budget.limit()) return absl::OkStatus();
+    }
     return Error(Reason::kNoRoom, "the messages that the gateway holds fill its --memory-limit of ",
                  FormatBytes(budget.limit()));
   }

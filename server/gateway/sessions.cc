@@ -13,6 +13,13 @@ std::shared_ptr<client::Session> Sessions::Find(const std::string& token) {
   return entries_[0].second;
 }
 
+size_t Sessions::DropKeptSlices() {
+  const MutexLock lock(mutex_);
+  size_t slices = 0;
+  for (const auto& [token, session] : entries_) slices += session->DropKeptSlices();
+  return slices;
+}
+
 absl::StatusOr<std::shared_ptr<client::Session>> Sessions::Of(absl::string_view authorization) {
   constexpr size_t kMaxSessions = 64;
   const std::string token(BearerToken(authorization));

@@ -18,6 +18,8 @@ class Sessions {
 
   // `authorization` is a call's header, or empty. A new session is kept only if a shard accepts it.
   absl::StatusOr<std::shared_ptr<client::Session>> Of(absl::string_view authorization);
+  // Gatherer::DropKept, for all tokens.
+  size_t DropKeptSlices();
 
  private:
   using Entry = std::pair<std::string, std::shared_ptr<client::Session>>;
