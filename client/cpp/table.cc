@@ -44,6 +44,8 @@ absl::StatusOr<View> Table::CreateView(const std::string& view, const v1::TableO
 }
 
 absl::StatusOr<View> Table::GetView(const std::string& view) const {
+  // In a request an empty name stands for the default view, but here it is a mistake.
+  RR_RETURN_IF_ERROR(CheckName("view name", view));
   RR_ASSIGN_OR_RETURN(v1::TableInfo info,
                       DescribeView(session_->shards(), name(), view, session_->DeadlineOf({})));
   return View(session_, std::move(info), view);

@@ -214,11 +214,12 @@ absl::Status ApplyConfig(CLI::App& serve, ServeOptions& options) {
   return WithContext(ApplyText(text, serve, options), Quote(path));
 }
 
-absl::Status CheckVariables(const CLI::App& serve) {
+absl::Status CheckVariables(const CLI::App& command) {
   std::vector<std::string> known;
-  for (const CLI::Option* option : serve.get_options()) known.push_back(option->get_envname());
+  for (const CLI::Option* option : command.get_options()) known.push_back(option->get_envname());
   for (char** variable = environ; *variable != nullptr; ++variable) {
     const std::string name(*variable, std::strcspn(*variable, "="));
+    // The other commands take REPLAYRING_TLS_CA, which is a near miss of REPLAYRING_TLS_CERT.
     if (!absl::StartsWith(name, kPrefix) || std::ranges::count(known, name) > 0 ||
         name == "REPLAYRING_TLS_CA")
       continue;

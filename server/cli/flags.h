@@ -32,7 +32,7 @@ void DefineGateway(CLI::App& command, GatewayOptions& options);
 // Gives the flags that are not set their values from --config, and reads its tables.
 absl::Status ApplyConfig(CLI::App& serve, ServeOptions& options);
 // Others, such as Kubernetes, also set variables with our prefix. So only near misses are errors.
-absl::Status CheckVariables(const CLI::App& serve);
+absl::Status CheckVariables(const CLI::App& command);
 // An error for an argument that no command took, with the nearest flag or command.
 absl::Status CheckLeftovers(const CLI::App& command);
 

@@ -43,7 +43,9 @@ class CommandLine {
       status = absl::InvalidArgumentError(error.what());
     }
     status.Update(CheckLeftovers(app_));
-    if (status.ok() && serve_command_->parsed()) status = CheckVariables(*serve_command_);
+    for (const CLI::App* server : {serve_command_, gateway_command_}) {
+      if (status.ok() && server->parsed()) status = CheckVariables(*server);
+    }
     if (status.ok() && serve_command_->parsed()) status = ApplyConfig(*serve_command_, serve_);
     const bool logs_json = serve_.log_format == "json" || gateway_.log_format == "json";
     SetUpLogging(logs_json);
@@ -82,9 +84,9 @@ class CommandLine {
   void AddServe() {
     serve_command_ = &Add(app_, "serve", "Run the daemon.", [this] { return RunDaemon(serve_); });
     DefineServe(*serve_command_, serve_);
-    DefineGateway(Add(app_, "gateway", "Serve all shards at one address, as one daemon.",
-                      [this] { return RunGateway(gateway_); }),
-                  gateway_);
+    gateway_command_ = &Add(app_, "gateway", "Serve all shards at one address, as one daemon.",
+                            [this] { return RunGateway(gateway_); });
+    DefineGateway(*gateway_command_, gateway_);
   }
 
   void AddStats() {
@@ -232,6 +234,7 @@ class CommandLine {
   CLI::App app_{"A replay-buffer daemon for distributed reinforcement learning.", "replayring"};
   std::map<const CLI::App*, std::function<absl::Status()>> actions_;
   CLI::App* serve_command_ = nullptr;
+  CLI::App* gateway_command_ = nullptr;
   ServeOptions serve_;
   GatewayOptions gateway_;
   RemoteOptions remote_;

@@ -193,8 +193,6 @@ absl::Status CreateView(const client::Client& client, const std::string& table,
 absl::Status AlterView(const client::Client& client, const std::string& table,
                        const std::string& name, const OptionFlags& options,
                        const std::vector<std::string>& resets) {
-  // An unset shell variable must not stand for the default view, as an empty name does in a call.
-  RR_RETURN_IF_ERROR(CheckName("view name", name));
   RR_ASSIGN_OR_RETURN(const client::Table found, client.GetTable(table));
   RR_ASSIGN_OR_RETURN(client::View view, found.GetView(name));
   RR_RETURN_IF_ERROR(Alter(client, view, SettingScope::kView, options, resets, /*evict=*/false));
