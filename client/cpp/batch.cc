@@ -86,7 +86,7 @@ absl::StatusOr<Batch> Batch::Decode(const v1::SampleResponse& response, const Ro
   RR_RETURN_IF_ERROR(AdoptLease(slices, batch));
   if (slices.epoch() != 0) batch.epoch = slices.epoch();
   batch.ends_epoch = slices.ends_epoch();
-  batch.is_weighted = !slices.weights().empty();
+  batch.weighted = !slices.weights().empty();
   return batch;
 }
 

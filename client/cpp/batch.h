@@ -50,8 +50,8 @@ struct Batch {
   // those of one view may be joined.
   std::string receipt;
   absl::Duration lease;
-  // Its view has priorities.
-  bool is_weighted = false;
+  // Whether its view has priorities, and so the slices' weights may differ from 1.
+  bool weighted = false;
 };
 
 // What became of each handle of an update, in row-major order. One whose shard is away counts as

@@ -162,7 +162,7 @@ absl::StatusOr<Batch> Join(std::vector<Part>& parts, const JoinOptions& options,
   for (const Part& part : parts) {
     if (part.is_leased() && part.left() > 0)
       return MalformedReply("a shard has leased more than it was asked for");
-    batch.is_weighted = batch.is_weighted || part.batch.is_weighted;
+    batch.weighted = batch.weighted || part.batch.weighted;
     batch.receipt += part.batch.receipt;
     batch.lease = std::max(batch.lease, part.batch.lease);
   }

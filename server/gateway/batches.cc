@@ -34,7 +34,7 @@ void PackSlices(const client::Batch& batch, v1::Slices& slices, Rope& data) {
   EncodeTensor(batch.FirstHandles(), *packed.mutable_firsts(), data);
   EncodeTensor(Tensor::Of<int64_t>({slices.lengths().data(), batch.slices.size()}, {count}),
                *packed.mutable_lengths(), data);
-  if (batch.is_weighted)
+  if (batch.weighted)
     EncodeTensor(Tensor::Of<float>({slices.weights().data(), batch.slices.size()}, {count}),
                  *packed.mutable_weights(), data);
   slices.clear_streams();
@@ -59,7 +59,7 @@ Rope EncodeBatch(const client::Batch& batch, bool packs_slices) {
     slices.add_streams(entry->second);
     slices.add_starts(slice.start);
     slices.add_lengths(slice.length);
-    if (batch.is_weighted) slices.add_weights(slice.weight);
+    if (batch.weighted) slices.add_weights(slice.weight);
     if (!batch.receipt.empty()) slices.add_deliveries(slice.deliveries);
   }
   slices.set_fresh_count(std::ranges::count(batch.slices, true, &client::Batch::Slice::fresh));
