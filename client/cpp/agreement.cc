@@ -10,7 +10,8 @@ namespace {
 
 using Described = std::map<size_t, v1::DescribeTableResponse>;
 
-// A change reaches shard 0 first, so of those that are altered the lowest is the most recent.
+// Joins the shards' descriptions. A change reaches shard 0 first, so among the shards that have
+// altered a view, the one with the lowest index has its latest options.
 v1::TableInfo Merge(const Described& described) {
   v1::TableInfo merged = described.begin()->second.info();
   std::map<std::string, v1::ViewInfo> views;

@@ -51,7 +51,7 @@ bool Describes(const v1::Slices& slices, const Shape& size) {
   return rows == size[0];
 }
 
-// `batch` has its slices.
+// `batch` must already have its slices.
 absl::Status AdoptLease(const v1::Slices& slices, Batch& batch) {
   if (slices.receipt().empty()) return absl::OkStatus();
   const bool is_sound = slices.receipt().size() % kTicketSize == 0 && slices.lease_seconds() > 0 &&

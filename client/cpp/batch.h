@@ -40,7 +40,7 @@ struct Batch {
   // divide.
   TensorDict data;
   std::vector<Slice> slices;
-  // Those that were away, and so have no part in it.
+  // The shards that were away, and so have no part in the batch.
   std::vector<size_t> missing_shards;
   // With FALLBACK_EPOCH: the epoch that it belongs to, counted from 1, and whether that is over.
   std::optional<uint64_t> epoch;

@@ -181,7 +181,7 @@ absl::StatusOr<Outcomes> EncodedUpdate::Send(Session& session, Timeout timeout,
                       shards.AskEach(of_priorities_ ? "UpdatePriorities" : "Update", message_for,
                                      Need::kNone, {deadline}));
   if (!replies.CheckAny().ok()) {
-    // It fails, unless these shards have only been emptied.
+    // An error if the view is gone. If other shards have it, these have only lost their data.
     RR_RETURN_IF_ERROR(DescribeView(shards, table_, view_, deadline).status());
   }
 
@@ -189,7 +189,7 @@ absl::StatusOr<Outcomes> EncodedUpdate::Send(Session& session, Timeout timeout,
   Outcomes outcomes(handles_, Outcome::kStaleOrMasked);
   const std::shared_ptr<Gatherer> gatherer = session.FindGatherer(table_, view_);
   for (const auto& [shard, reply] : replies.found) {
-    // An UpdateResponse is the first of its fields.
+    // This also reads an UpdateResponse, which has only the first of these fields.
     v1::UpdatePrioritiesResponse response;
     RR_RETURN_IF_ERROR(ParseReply(reply, response).status());
     const std::vector<int64_t>& rows = ShareOf(shard)->rows;

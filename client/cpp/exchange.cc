@@ -34,7 +34,7 @@ FanOut::Call PartCall(v1::SampleRequest request, const Share& share,
   request.set_timeout_seconds(0);
   request.set_spare_padding(true);
   request.clear_at_least();
-  // Its offer counts the stale units too.
+  // The shard's offer counts stale units too, so it may have fewer than its share.
   if (request.has_min_version()) request.set_at_least(1);
   if (options.epoch != 0) request.set_epoch(options.epoch);
   Rope sealed = Seal(request);

@@ -192,6 +192,7 @@ class Gatherer::Attempt {
     return supply_.Agrees() && (is_news || !supply_.offers().empty());
   }
 
+  // Whether the offers show that the view was altered, cleared or made anew since it was described.
   bool IsNews() const {
     const std::optional<uint64_t> fingerprint = supply_.fingerprint();
     if (fingerprint && fingerprint != known_.fingerprint) return true;
@@ -213,9 +214,9 @@ class Gatherer::Attempt {
     return absl::OkStatus();
   }
 
-  // Until a shard has more to offer, or for a while.
+  // Waits until a shard has more to offer, or for a while.
   void Wait(absl::Duration pause) {
-    // Or two learners could each hold what the other lacks.
+    // Leased parts go back first, or two learners could each hold what the other lacks.
     GiveBack();
     const absl::Duration left = std::max(options_.deadline - absl::Now(), absl::ZeroDuration());
     if (MakePlan() || !AwaitOffers(shards_, supply_, left, options_.canceller))

@@ -10,7 +10,7 @@
 namespace replayring::client {
 namespace {
 
-// The most that one call takes.
+// A daemon takes at most 65,536 tickets in one call.
 constexpr size_t kMaxReceiptSize = kTicketSize << 16;
 // A long lease is renewed this often too, since it may have been altered to a short one.
 constexpr absl::Duration kLongestRenewalPause = absl::Seconds(5);

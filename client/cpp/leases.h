@@ -39,7 +39,7 @@ class Leases {
     std::shared_ptr<Canceller> canceller;
   };
 
-  // It ends once a renewal is due and nothing is held.
+  // A lessor's thread, which renews its leases. It ends once a renewal is due and none is held.
   void KeepUp(const Lessor& from);
   // Returns the pause before the next renewal.
   absl::Duration Renew(const Lessor& from, const std::string& receipt, absl::Duration lease,

@@ -35,7 +35,7 @@ class LocalChannel {
   const std::string address_;
   GrpcChannel& grpc_;
   Mutex mutex_;
-  // Null unless it has led to a connection.
+  // The daemon's last invitation, or null if no connection could be made with it.
   LocalStream::Invitation invitation_ ABSL_GUARDED_BY(mutex_);
   std::vector<std::unique_ptr<LocalStream>> idle_ ABSL_GUARDED_BY(mutex_);
   // Until then no invitation is asked for, and no Write call is made here.

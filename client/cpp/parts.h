@@ -26,7 +26,7 @@ struct Part {
 
 struct JoinOptions {
   size_t slices;
-  // Of all shards, and the exponent of the importance weights.
+  // The smallest priority weight of any shard, and the exponent of the importance weights.
   double smallest_weight;
   double beta;
   // If null, the tensors stay in the parts' buffers.

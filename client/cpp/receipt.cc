@@ -34,7 +34,7 @@ absl::StatusOr<Replies> Settle(Session& session, const char* method, Request req
       shards.AskEach(method, OnlyTo(std::move(messages)), Need::kAll, {deadline});
   session.ExpireOffers(request.table());
   if (replies.ok() && !replies->CheckAny().ok()) {
-    // It fails, unless these shards have only been emptied.
+    // An error if the view is gone. If other shards have it, these have only lost their data.
     RR_RETURN_IF_ERROR(DescribeView(shards, request.table(), request.view(), deadline).status());
   }
   return replies;

@@ -32,14 +32,14 @@ class Session {
   absl::StatusOr<Rope> Call(size_t shard, const char* method, const Rope& request,
                             google::protobuf::MessageLite& response, const CallOptions& options);
 
-  // Nothing if there are several shards.
+  // Samples from the only daemon. Nothing if there are several shards.
   absl::StatusOr<std::optional<Batch>> SampleOnly(const Rope& request, const CallOptions& options,
                                                   bool contiguous);
 
   // Whether there is one daemon, and round trips to it are slow enough to be worth overlapping.
   bool IsFar();
 
-  // `options` give a new one its seed.
+  // Makes the view's gatherer on first use, with the seed in `options`.
   std::shared_ptr<Gatherer> GathererOf(const std::string& table, const std::string& view,
                                        const v1::TableOptions& options);
   // Null unless the view has been sampled from shards.

@@ -78,7 +78,7 @@ Rope SharedMemory::Complete(const Loan& loan, Rope reply, Invite invite) {
     if (loan != nullptr && size <= loan->size())
       reply.Append(Seal(v1::SampleResponse(), Bytes{loan, loan->lent->data(), size}));
   } else if (on_wire->size() >= kMinLentBytes) {
-    // It was too small, or the daemon has restarted.
+    // The batch came by the wire, so the buffer was too small, or the daemon has restarted.
     if (loan != nullptr) loan->is_useless = true;
     Prepare(on_wire->size(), invite);
   }

@@ -30,7 +30,7 @@ class Fingerprints {
 
 void Supply::Add(Part part) {
   if (part.left() == 0) return;
-  // By shard and not as they come, so that a seed repeats its batches.
+  // In order of shard, which is in a generation's upper bits, so that a seed repeats its batches.
   const auto place = std::ranges::find_if(
       parts_, [&](const Part& held) { return held.offer.generation() > part.offer.generation(); });
   parts_.insert(place, std::move(part));

@@ -16,7 +16,7 @@ inline constexpr char kDefaultView[] = "default";
 const v1::TableOptions* FindOptions(const v1::TableInfo& info, const std::string& view);
 absl::Status NoSuchView(const std::string& table, const std::string& view);
 
-// These tell a table from a later one of its name, however it has been altered.
+// The options that the table was created with. They tell it from a later table of the same name.
 const v1::TableOptions& OptionsAtCreation(const v1::TableInfo& info);
 
 // Whether any view makes writes wait for its samplers.

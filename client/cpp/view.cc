@@ -190,7 +190,7 @@ absl::StatusOr<std::vector<Episode>> View::ListEpisodes(const Key& total) const 
 }
 
 absl::StatusOr<bool> View::Ack(const std::string& receipt, Timeout timeout) const {
-  // It joins the receipts of no batches.
+  // Receipts may be joined, and joining none gives an empty one.
   if (receipt.empty()) return true;
   return Ack(Batch{.receipt = receipt}, TensorDict(), timeout);
 }

@@ -76,7 +76,7 @@ class WriterBase {
   std::string table_;
   int64_t streams_ = 0;
   std::unique_ptr<WriteRules> rules_;
-  // That of the last records.
+  // The schema of the records that were written last.
   std::optional<Schema> schema_;
   // One for each shard that has some of the streams; and for each stream, which and its number
   // there.

@@ -20,9 +20,9 @@ void DefineDuration(CLI::App& command, const std::string& flag, absl::Duration& 
                     const std::string& preset, const std::string& help);
 // A flag for each option of a table or a view.
 void DefineOptions(CLI::App& command, SettingScope scope, OptionFlags& options);
-// One of them.
+// The flag of one such option.
 void DefineOption(CLI::App& command, const TableSetting& setting, OptionFlags& options);
-// Those of a scope, and --reset.
+// The flags of `alter`: those of DefineOptions, and --reset.
 void DefineChanges(CLI::App& command, SettingScope scope, OptionFlags& options,
                    std::vector<std::string>& resets);
 void DefineRemote(CLI::App& command, RemoteOptions& options);

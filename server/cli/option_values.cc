@@ -61,7 +61,7 @@ absl::Status SetScalar(const FieldDescriptor& field, const std::string& text,
   return absl::OkStatus();
 }
 
-// It needs slice_len to be set.
+// A span of `true` depends on slice_len, which must have been read before it.
 absl::Status SetSpan(const YAML::Node& node, v1::TableOptions& options) {
   RR_ASSIGN_OR_RETURN(const std::vector<std::string> sides, ScalarsOf(node));
   if (sides.empty() || sides.size() > 2)

@@ -67,7 +67,7 @@ constexpr TableSetting kSettings[] = {
      SettingScope::kNewTable},
 };
 
-// Returns its place in kSettings.
+// Returns the setting's place in kSettings.
 absl::StatusOr<size_t> FindSetting(const std::string& written, SettingScope scope) {
   const std::string name = absl::StrReplaceAll(written, {{"-", "_"}});
   const auto* found = std::ranges::find(kSettings, name, &TableSetting::name);

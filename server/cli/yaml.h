@@ -31,8 +31,8 @@ absl::StatusOr<bool> ParseBool(const std::string& text);
 // Whether `node` is `word` in any case, and without quotes.
 bool IsPlainWord(const YAML::Node& node, absl::string_view word);
 
-// Those of a mapping, or none of an empty node. `what` is for the error if it is anything else.
-// With `takes_lists`, a key may also be a list, whose entry has no name.
+// The entries of a mapping, or none for an empty node. `what` is for the error if it is anything
+// else. With `takes_lists`, a key may also be a list, whose entry has no name.
 absl::StatusOr<std::vector<YamlEntry>> EntriesOf(const YAML::Node& node, absl::string_view what,
                                                  bool takes_lists = false);
 

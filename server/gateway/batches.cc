@@ -127,7 +127,7 @@ Served Serve(const RelayedCall& call, const v1::CanSampleRequest& request, const
   return absl::CancelledError();
 }
 
-// An empty receipt names no shard, and any of them refuses it.
+// An empty receipt names no shard, so in these three calls shard 0 gives the error for it.
 
 Served Serve(const RelayedCall& call, const v1::AcknowledgeRequest& request, const Rope& data) {
   if (request.receipt().empty()) return call.Forward(0);

@@ -17,7 +17,7 @@ namespace {
 constexpr int kMaxCalls = 2048;
 
 grpc::Status Conclude(const GrpcCall& call, const absl::Status& status) {
-  // Our own gate puts those words back.
+  // A shard's timeout already starts with these words, and GrpcCall::Conclude adds them again.
   return call.Conclude(
       ReasonOf(status) == Reason::kTimeout
           ? MakeError(Reason::kTimeout,

@@ -23,7 +23,7 @@ class Gateway {
   Gateway(const Gateway&) = delete;
   Gateway& operator=(const Gateway&) = delete;
 
-  // For a Server, which must end before this does.
+  // What answers the calls of a Server. The Server must end before the gateway does.
   Relay& relay() const;
   // Asks a shard whether it takes calls without a token.
   absl::StatusOr<bool> AreShardsOpen() const;

@@ -3,7 +3,8 @@
 namespace replayring::gateway {
 namespace {
 
-// Shards that were given no list leave it to the gateway's.
+// Tells a client to stay with the gateway. If the shard lists no addresses, it gets the gateway's
+// list.
 void MarkAsRelayed(const RelayedCall& call, v1::DescribeShardResponse& shard) {
   shard.set_gateway(true);
   if (!shard.addresses().empty()) return;
@@ -33,7 +34,8 @@ absl::StatusOr<Rope> RelayedCall::Forward(size_t shard) const {
   absl::StatusOr<Rope> reply =
       connection->Attempt(method, request, {absl::InfiniteFuture(), 0, &canceller});
   HelpReconnect(*connection, reply.status());
-  // These would lead the caller past the gateway. An empty reply declines.
+  // The shard has checked the token. But its invitation would lead the caller past the gateway, so
+  // the caller gets an empty one, which declines.
   const absl::string_view name = method;
   return reply.ok() && (name == "ShareMemory" || name == "OpenLocalChannel") ? Rope() : reply;
 }

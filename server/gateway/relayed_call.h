@@ -11,15 +11,15 @@ namespace replayring::gateway {
 
 // A caller's call, on the thread that the gateway has given it.
 struct RelayedCall {
-  // For calls that wait only while a shard is away.
+  // How long a call that has no timeout of its own waits for a shard that is away.
   static constexpr absl::Duration kPatience = absl::Seconds(10);
 
   client::Shards& shards() const { return session.shards(); }
   static absl::Time Soon() { return absl::Now() + kPatience; }
 
-  // One attempt at one shard, whose reply or error is the caller's.
+  // Sends the request to one shard, once, and returns that shard's reply or error.
   absl::StatusOr<Rope> Forward(size_t shard) const;
-  // For an error of a shard. If it says that the list has grown, this learns the new one.
+  // If a shard's error says that there are more shards, this learns of them and returns true.
   bool FollowGrowth(const absl::Status& status) const;
   // Fails as a shard would, if the caller's header does not fit the list.
   absl::Status CheckPlace(const ShardPlace& given) const;

@@ -31,7 +31,7 @@ absl::StatusOr<std::shared_ptr<client::Session>> Sessions::Of(absl::string_view 
   const auto session = std::make_shared<client::Session>(
       shards_, client::ClientOptions{.token = token, .tls = tls_, .shared_memory = false});
   RR_RETURN_IF_ERROR(session->shards().Refresh(absl::Now() + absl::Seconds(1)).status());
-  // It ends outside the lock, since that waits for its threads.
+  // Declared before the lock so that it ends after it: a session waits for its threads.
   Entry oldest;
   const MutexLock lock(mutex_);
   if (auto known = Find(token)) return known;

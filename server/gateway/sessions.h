@@ -30,7 +30,7 @@ class Sessions {
   const std::vector<std::string> shards_;
   const std::optional<client::TlsOptions> tls_;
   Mutex mutex_;
-  // The one that was used last comes first.
+  // The most recently used comes first.
   std::vector<Entry> entries_ ABSL_GUARDED_BY(mutex_);
 };
 

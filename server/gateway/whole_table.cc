@@ -14,8 +14,9 @@ Served ParseAndServe(const RelayedCall& call) {
   Served reply = Serve(call, request, data);
   if constexpr (requires { request.table(); }) {
     if (!absl::IsNotFound(reply.status()) && !absl::IsInvalidArgument(reply.status())) return reply;
-    // It may have failed before a shard saw it, and a daemon would have checked the token first. A
-    // request with only a table changes nothing.
+    // The call may have failed before any shard saw it, whereas a daemon checks the token first. So
+    // shard 0 is sent a request with only the table, which changes nothing, to see if it is
+    // allowed.
     Request bare;
     bare.set_table(request.table());
     RelayedCall probe = call;

@@ -21,7 +21,7 @@ absl::StatusOr<Route> ChooseRoute(const RelayedCall& call, Rope& first) {
   }
   v1::WriteRequest request;
   RR_RETURN_IF_ERROR(Unseal(first, request).status());
-  // Any shard says what is wrong with it.
+  // A call must begin with `open`. Shard 0 gives the error for one that does not.
   if (!request.has_open()) return Route();
   // This also brings the table to a shard that lacks it.
   RR_RETURN_IF_ERROR(

@@ -19,7 +19,7 @@ class Certificates {
   // Takes PEM. Unless it is all usable, nothing changes. Without `client_ca`, clients need none.
   absl::Status Set(const std::string& chain, const std::string& key, const std::string* client_ca);
 
-  // That of both the chain and the key.
+  // One file with both the chain and the key.
   std::string identity_path() const;
   // Empty if there is none.
   std::string client_ca_path() const;

@@ -48,7 +48,7 @@ class FramedSocket {
   // Frees the input if all of it has been taken.
   void Shrink();
 
-  // After those that have yet to go out.
+  // Adds a reply behind those that have yet to be sent.
   void Queue(ReplyFrame frame, const Rope& body);
   // Sends what the socket takes. Returns false if the other end has gone.
   bool Flush();

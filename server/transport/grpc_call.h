@@ -21,9 +21,9 @@ class GrpcCall {
   Transport& transport() const { return transport_; }
   grpc::CallbackServerContext& context() const { return context_; }
 
-  // Empty if it has none.
+  // Empty if the call has no such header.
   absl::string_view Header(const char* name) const;
-  // For each message that it receives.
+  // Checks the token and the shard header. Call it for each message, since tokens can be revoked.
   absl::StatusOr<std::shared_ptr<const Grant>> Admit() const;
   // Also puts an error's reason into the trailers. Finish the call with the result.
   grpc::Status Conclude(const absl::Status& status) const;

@@ -22,7 +22,7 @@ class ListenAddress {
   bool is_unix() const { return !path_.empty(); }
   // Whether only this machine can reach it.
   bool is_local() const { return is_local_; }
-  // They do not block.
+  // Non-blocking, and already listening.
   const std::vector<Descriptor>& sockets() const { return sockets_; }
 
  private:

@@ -14,7 +14,7 @@ namespace {
 constexpr uint64_t kStopId = 0;
 constexpr uint64_t kListenerId = 1;
 constexpr uint64_t kBellId = 2;
-// Each change goes to one thread, once.
+// Edge-triggered, so that each event wakes one thread, once.
 constexpr uint32_t kConnectionEvents = EPOLLIN | EPOLLRDHUP | EPOLLET;
 constexpr auto kTimeToGreet = std::chrono::seconds(2);
 

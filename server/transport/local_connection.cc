@@ -232,7 +232,7 @@ void LocalConnection::Refuse(const absl::Status& error) {
     state_ = State::kBusy;
     return write_->Abort(error);
   }
-  // A stranger gets no time to read it.
+  // A peer that has shown no ticket is not waited for.
   is_retired_ = is_retired_ || state_ == State::kWantsGreeting;
   QueueError(error, std::string(error.message()), /*is_last=*/true);
 }

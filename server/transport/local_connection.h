@@ -68,7 +68,7 @@ class LocalConnection final : public WriteTransport,
   void Advance();
   void Flush();
   bool WantsFrame() const;
-  // Only one, so that a client with many cannot keep the others waiting.
+  // Handles one frame only, so that a client that sends many cannot keep the others waiting.
   void TakeFrame();
   absl::Status Handle(const FramedSocket::Request& request);
   // `method` is null for the Write call.
@@ -84,7 +84,7 @@ class LocalConnection final : public WriteTransport,
   const Watcher watcher_;
   Strand strand_;
   State state_ = State::kWantsGreeting;
-  // They do not change during a Write call.
+  // The client's headers, which do not change during a Write call.
   std::string authorization_;
   std::string shard_;
   std::chrono::steady_clock::time_point arrived_;

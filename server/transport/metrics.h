@@ -13,7 +13,7 @@ namespace replayring {
 // Serves Prometheus metrics over HTTP. Thread-safe.
 class Metrics {
  public:
-  // `daemon` must outlive the result, and that its observers.
+  // `daemon` must outlive the result, and the result must outlive its observers.
   static absl::StatusOr<std::unique_ptr<Metrics>> Start(const std::string& address, Daemon& daemon);
   virtual ~Metrics() = default;
 

@@ -13,8 +13,8 @@ namespace replayring {
 
 class Relay;
 
-// The gRPC server: ReplayService, health and reflection. It also owns that of the metrics, and the
-// local channel.
+// The gRPC server: ReplayService, health and reflection. It also owns the metrics' HTTP server, and
+// the local channel.
 class Server {
  public:
   struct Options {
