@@ -292,6 +292,15 @@ void Gatherer::Expire() {
   ++expiries_;
 }
 
+size_t Gatherer::KeptBytes() {
+  const MutexLock lock(mutex_);
+  size_t bytes = 0;
+  for (const Kept& kept : kept_) {
+    for (const Part& part : kept.parts) bytes += part.reply_bytes;
+  }
+  return bytes;
+}
+
 size_t Gatherer::DropKept() {
   const MutexLock lock(mutex_);
   size_t slices = 0;

@@ -26,7 +26,9 @@ class Gatherer : public std::enable_shared_from_this<Gatherer> {
 
   // For when this process has changed the table: the next sample asks first.
   void Expire();
-  // Frees the slices that were kept for a later call, and returns how many there were.
+  // The bytes of the slices that are kept for a later call.
+  size_t KeptBytes();
+  // Frees those slices, and returns how many there were.
   size_t DropKept();
   void Note(size_t shard, const v1::Offer& offer);
 

@@ -142,7 +142,10 @@ absl::StatusOr<Part> Part::Decode(const v1::SampleRequest& request, const Rope& 
   RR_ASSIGN_OR_RETURN(const Rope data, ParseReply(reply, response));
   RR_ASSIGN_OR_RETURN(Batch batch, Batch::Decode(response, data));
   RR_RETURN_IF_ERROR(CheckNStep(request, batch));
-  return Part{std::move(batch), response.offer(), response.slices().spare_padding()};
+  return Part{.batch = std::move(batch),
+              .offer = response.offer(),
+              .has_spare_padding = response.slices().spare_padding(),
+              .reply_bytes = reply.size()};
 }
 
 absl::StatusOr<Batch> Join(std::vector<Part>& parts, const JoinOptions& options,

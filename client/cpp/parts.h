@@ -22,6 +22,7 @@ struct Part {
   // Its slices are padded episodes, with one more column than the longest needs.
   bool has_spare_padding = false;
   size_t taken = 0;
+  size_t reply_bytes = 0;
 };
 
 struct JoinOptions {

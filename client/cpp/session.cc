@@ -55,13 +55,13 @@ void Session::ExpireOffers(const std::string& table) {
   for (const auto& [view, gatherer] : gatherers_[table]) gatherer->Expire();
 }
 
-size_t Session::DropKeptSlices() {
+std::vector<std::shared_ptr<Gatherer>> Session::AllGatherers() {
   const MutexLock lock(mutex_);
-  size_t slices = 0;
+  std::vector<std::shared_ptr<Gatherer>> all;
   for (const auto& [table, views] : gatherers_) {
-    for (const auto& [view, gatherer] : views) slices += gatherer->DropKept();
+    for (const auto& [view, gatherer] : views) all.push_back(gatherer);
   }
-  return slices;
+  return all;
 }
 
 void Session::ForgetGatherer(const std::string& table, const std::string& view) {

@@ -46,8 +46,7 @@ class Session {
   std::shared_ptr<Gatherer> FindGatherer(const std::string& table, const std::string& view);
   // For when this process has changed the table: the next sample of each view asks first.
   void ExpireOffers(const std::string& table);
-  // Gatherer::DropKept, for all views.
-  size_t DropKeptSlices();
+  std::vector<std::shared_ptr<Gatherer>> AllGatherers();
   void ForgetGatherer(const std::string& table, const std::string& view);
   void ForgetGatherers(const std::string& table);
 

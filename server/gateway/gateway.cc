@@ -75,8 +75,8 @@ class Gateway::Calls final : public Relay {
     // and refusing a Renew would end leases.
     const MemoryBudget& budget = daemon.environment.pool.budget();
     if (budget.used() <= budget.limit() || method == "Renew") return absl::OkStatus();
-    // Only a later Sample would free these, and none is let in.
-    if (const size_t slices = sessions.DropKeptSlices(); slices > 0) {
+    // Other memory is freed as calls end. Kept slices wait for a Sample, and none is let in.
+    if (const size_t slices = sessions.DropKeptSlices(budget.limit() / 2); slices > 0) {
       daemon.environment.warn(
           absl::StrCat("past its --memory-limit, the gateway dropped ", slices,
                        " slices that it had drawn for calls which timed out or were cancelled"));

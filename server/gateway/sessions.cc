@@ -1,6 +1,7 @@
 #include "server/gateway/sessions.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "server/service/access.h"
 
@@ -13,10 +14,16 @@ std::shared_ptr<client::Session> Sessions::Find(const std::string& token) {
   return entries_[0].second;
 }
 
-size_t Sessions::DropKeptSlices() {
+size_t Sessions::DropKeptSlices(size_t max_bytes) {
   const MutexLock lock(mutex_);
+  std::vector<std::shared_ptr<client::Gatherer>> gatherers;
+  for (const auto& [token, session] : entries_)
+    std::ranges::move(session->AllGatherers(), std::back_inserter(gatherers));
+  size_t bytes = 0;
+  for (const auto& gatherer : gatherers) bytes += gatherer->KeptBytes();
+  if (bytes <= max_bytes) return 0;
   size_t slices = 0;
-  for (const auto& [token, session] : entries_) slices += session->DropKeptSlices();
+  for (const auto& gatherer : gatherers) slices += gatherer->DropKept();
   return slices;
 }
 

@@ -18,8 +18,9 @@ class Sessions {
 
   // `authorization` is a call's header, or empty. A new session is kept only if a shard accepts it.
   absl::StatusOr<std::shared_ptr<client::Session>> Of(absl::string_view authorization);
-  // Gatherer::DropKept, for all tokens.
-  size_t DropKeptSlices();
+  // Frees the slices that are kept for later calls, if they take more than `max_bytes` in all.
+  // Returns how many it freed.
+  size_t DropKeptSlices(size_t max_bytes);
 
  private:
   using Entry = std::pair<std::string, std::shared_ptr<client::Session>>;
