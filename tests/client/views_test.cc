@@ -47,6 +47,10 @@ TEST_F(ViewsTest, OptionsChangeWithTheirOwnObjectAndSamplesAtOnce) {
   EXPECT_EQ(copy.options().slice_len(), 3);
 }
 
+TEST_F(ViewsTest, AnEmptyNameIsNotThatOfTheDefaultView) {
+  EXPECT_THAT(table.GetView("").status().message(), HasSubstr("must not be empty"));
+}
+
 TEST_F(ViewsTest, APrefetcherOutlivesItsViewAndRunsFromEpochToEpoch) {
   Store(3);
   const auto batches =
