@@ -23,11 +23,11 @@ def test_calls_go_on_without_a_shard_or_wait_for_it(
     streams = stub.DescribeTable(table="t", list_streams=True).streams
     handles = np.array(sorted([stream.id, 0] for stream in streams))
     cluster.stop(away)
-    reply = with_data(stub.Update, {"value": np.array([0, 1000, 2000])}, handles=handles)
-    assert list(reply.outcomes) == [shard != away for shard in range(3)]
+    with refused("UNAVAILABLE", f"shard {away} is away"):
+        with_data(stub.Update, {"value": np.array([0, 1000, 2000])}, handles=handles)
     assert set(values(sample(stub, 200))) == {0, 1000, 2000} - {1000 * away}
     stub.insert(SPREAD[1], records(1, 1001))
-    assert (stub.column(SPREAD[1]), stub.stats().size) == ([1000, 1001], 3)
+    assert stub.column(SPREAD[1]) == [1000, 1001]
     reading = stub.start("Read", table="t", stream=SPREAD[away])
     ending = stub.start("EndStreams", table="t")
     with refused("DEADLINE_EXCEEDED"):
@@ -39,6 +39,37 @@ def test_calls_go_on_without_a_shard_or_wait_for_it(
     eventually(lambda: 1000 * away in values(sample(stub, 200)))
 
 
+def test_no_reply_leaves_a_shard_out_without_saying_so(start_shards, start_gateway, connect):
+    cluster = start_shards(3)
+    stub = connect(start_gateway(cluster.listed[0]).address)
+    create(stub, 1, 1, 1, fallback="FALLBACK_PRIORITY")
+    stub.CreateView(table="t", view="once", options={"fallback": "FALLBACK_EPOCH"})
+    streams = stub.DescribeTable(table="t", list_streams=True).streams
+    handles = np.array(sorted([stream.id, 0] for stream in streams))
+
+    def missing(**fields):
+        call = stub.start("Sample", table="t", slices=3, **fields)
+        return len(call.result().slices.starts), dict(call.trailing_metadata())
+
+    assert missing() == (3, {})
+    cluster.stop(2)
+    with refused("UNAVAILABLE", "shard 2 is away"):
+        stub.stats()
+    with refused("UNAVAILABLE", "shard 2 is away"):
+        with_data(stub.Update, {"value": np.array([7, 8, 9])}, handles=handles)
+    assert [stub.column(stream) for stream in SPREAD[:2]] == [[7], [8]]
+    with refused("UNAVAILABLE", "shard 2 is away"):
+        with_data(stub.UpdatePriorities, handles=handles, priorities=np.ones(3))
+    reply = with_data(stub.UpdatePriorities, handles=handles[:2], priorities=np.ones(2))
+    assert list(reply.outcomes) == [1, 1]
+    trailer = {"replayring-missing-shards": "2"}
+    assert missing() == (3, trailer)
+    assert [missing(view="once", epoch=1) for _ in range(2)] == [(2, trailer), (0, trailer)]
+    cluster.stop(0)
+    with refused("UNAVAILABLE", "shards 0, 2 are away"):
+        stub.stats()
+
+
 def test_a_call_gives_up_on_a_shard_that_stays_away(start_shards, start_gateway, connect):
     cluster = start_shards(3)
     stub = connect(start_gateway(cluster.listed[0]).address)
@@ -48,7 +79,9 @@ def test_a_call_gives_up_on_a_shard_that_stays_away(start_shards, start_gateway,
         stub.start("ClearTable", table="t"),
         stub.start("Read", table="t", stream=SPREAD[2]),
         stub.start("DescribeTable", table="t", list_streams=True),
-        stub.start("ListEpisodes", table="t"),
+        stub.start("ListEpisodes", deadline=30, table="t"),
+        stub.start("CreateView", deadline=30, table="t", view="v"),
+        stub.start("Alter", deadline=30, table="t", changed=["min_size"]),
     ]
     with refused("UNAVAILABLE"):
         stub.insert(SPREAD[2], records(1))

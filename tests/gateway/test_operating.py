@@ -49,6 +49,11 @@ def test_bad_flags_are_named(server, tmp_path):
         assert message in cli("gateway", *flags, fails=True), flags
 
 
+def test_a_mistyped_variable_is_refused(monkeypatch):
+    monkeypatch.setenv("REPLAYRING_TLS_CLIENT_CAA", "ca.pem")
+    assert "did you mean REPLAYRING_TLS_CLIENT_CA?" in cli("gateway", fails=True)
+
+
 def test_it_is_alive_at_once_and_ready_when_a_shard_has_answered(start_shards, start_gateway):
     cluster = start_shards(2, start=False)
     address, health = cluster.address(8), cluster.address(9)
@@ -142,17 +147,38 @@ def test_a_batch_past_its_memory_limit_is_served_and_keeps_new_calls_out(
 ):
     gateway = start_gateway(start_shards(3).listed[0], "--memory-limit", "64MiB")
     stub = connect(gateway.address)
-    create(stub)
+    leave_slices_in(stub, 3)
+    stub.CreateTable(table="large", options={"stream_capacity": 1})
     for stream in SPREAD:
-        stub.insert(stream, {"value": np.zeros((1, 1 << 20), np.uint8)})
+        stub.insert(stream, {"value": np.zeros((1, 1 << 20), np.uint8)}, table="large")
     with Proxy(gateway.address) as link:
         slow = connect(link.address)
         slow.ListTables()
         with link.holding_replies():
-            batch = slow.start("Sample", table="t", slices=100)
+            batch = slow.start("Sample", table="large", slices=100)
             eventually(lambda: is_refused(stub.ListTables, "NO_ROOM"))
         assert len(batch.result().data) >= 100 << 20
     eventually(lambda: not is_refused(stub.ListTables, "NO_ROOM"))
+    assert len(sample(stub, 3, min_version=1).slices.starts) == 3
+
+
+def leave_slices_in(stub, count):
+    """Makes a Sample time out after it has drawn `count` slices of 1 MiB."""
+    create(stub, version_key={"path": ["version"]}, **QUEUE)
+    for stream, version in [(SPREAD[0], 1)] * count + [(SPREAD[1], 0)]:
+        large = {"value": np.zeros((1, 1 << 20), np.uint8), "version": [version]}
+        stub.insert(stream, records(1) | large)
+    # The second shard's unit turns out to be stale only when the first has sent its own.
+    with refused("TIMEOUT"):
+        sample(stub, count + 1, min_version=1, timeout_seconds=0)
+
+
+def test_leftover_slices_cannot_keep_calls_out_for_good(start_shards, start_gateway, connect):
+    gateway = start_gateway(start_shards(3).listed[0], "--memory-limit", "64MiB")
+    stub = connect(gateway.address)
+    leave_slices_in(stub, 80)
+    eventually(lambda: not is_refused(stub.ListTables, "NO_ROOM"))
+    assert "dropped 80 slices" in gateway.log()
 
 
 def test_many_tokens_keep_their_own_rights(start_shards, start_gateway, connect, tmp_path):
