@@ -166,8 +166,9 @@ absl::StatusOr<v1::Tensor> ParseType(const std::string& text) {
       absl::StrSplit(text, absl::MaxSplits('[', 1));
   v1::Tensor tensor;
   v1::DType dtype{};
-  bool is_valid = v1::DType_Parse(
-      "D_TYPE_" + absl::AsciiStrToUpper(absl::StripAsciiWhitespace(parts.first)), &dtype);
+  const absl::string_view name = absl::StripAsciiWhitespace(parts.first);
+  const bool is_dtype = v1::DType_Parse("D_TYPE_" + absl::AsciiStrToUpper(name), &dtype);
+  bool is_valid = is_dtype;
   tensor.set_dtype(dtype);
   const std::vector<absl::string_view> sizes =
       absl::StrSplit(absl::StripSuffix(parts.second, "]"), ',', absl::SkipWhitespace());
@@ -182,7 +183,10 @@ absl::StatusOr<v1::Tensor> ParseType(const std::string& text) {
   if (is_valid) return tensor;
   if (absl::StrContains(text, '*') && !is_ragged)
     return Expected("a type with * only as its first dimension, such as float32[*, 4]", text);
-  return Expected("a dtype and a shape, such as float32[3, 4]", text);
+  const absl::Status error = Expected("a dtype and a shape, such as float32[3, 4]", text);
+  if (is_dtype || name.empty()) return error;
+  return absl::InvalidArgumentError(
+      absl::StrCat(error.message(), "; there is no dtype ", Quote(name)));
 }
 
 std::string WriteType(const v1::Tensor& type) {

@@ -243,7 +243,13 @@ absl::Status CheckLeftovers(const CLI::App& command) {
                : absl::InvalidArgumentError("a command is needed\n\n" + command.help());
   }
   std::vector<std::string> known;
-  for (const CLI::Option* option : command.get_options()) known.push_back(option->get_name());
+  for (const CLI::Option* option : command.get_options()) {
+    known.push_back(option->get_name());
+    // CLI11 takes the next flag for a missing value, and then that flag's own value is left over.
+    const auto is_flag = [](const std::string& value) { return absl::StartsWith(value, "--"); };
+    if (option->nonpositional() && std::ranges::any_of(option->results(), is_flag))
+      return absl::InvalidArgumentError(option->get_name() + " needs a value");
+  }
   for (const CLI::App* child : commands) known.push_back(child->get_name());
   // What follows "=" may be a token.
   const std::string word = left[0].substr(0, left[0].find('='));

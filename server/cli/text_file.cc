@@ -87,12 +87,13 @@ std::string SuggestName(absl::string_view name, const std::vector<std::string>& 
                         size_t max_edits) {
   constexpr size_t kLongest = 64;
   const std::string lower = absl::AsciiStrToLower(name.substr(0, kLongest));
+  const std::string stem(absl::StripPrefix(lower, "--"));
   // Someone who wrote "capacity" meant "stream_capacity", however many letters that lacks.
   const auto distance = [&](const std::string& candidate) {
     const std::string other = absl::AsciiStrToLower(candidate);
     const size_t edits = CountEdits(lower, other);
     const bool overlaps =
-        lower.size() > 2 && (absl::StrContains(other, lower) || absl::StrContains(lower, other));
+        stem.size() > 2 && (absl::StrContains(other, stem) || absl::StrContains(lower, other));
     return std::pair(overlaps ? std::min<size_t>(edits, 3) : edits, edits);
   };
   const auto nearest = std::ranges::min_element(known, {}, distance);
