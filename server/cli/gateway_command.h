@@ -9,7 +9,7 @@ struct GatewayOptions : ListenOptions {
   OutgoingTls shard_tls;
 };
 
-// `replayring gateway`: runs until SIGTERM or SIGINT. No other thread may exist yet.
+// `replayring gateway`: runs until a StopRequest. No other thread may exist yet.
 absl::Status RunGateway(const GatewayOptions& options);
 
 }  // namespace replayring

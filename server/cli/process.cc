@@ -96,6 +96,10 @@ StopRequest::StopRequest(bool with_stdin) : with_stdin_(with_stdin) {
   sigemptyset(&signals);
   sigaddset(&signals, SIGTERM);
   sigaddset(&signals, SIGINT);
+  // A blocked signal is delivered even if it is ignored, which would undo nohup.
+  if (struct sigaction hangup{};
+      sigaction(SIGHUP, nullptr, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
+    sigaddset(&signals, SIGHUP);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   signals_ = signalfd(-1, &signals, SFD_CLOEXEC);
 }

@@ -24,7 +24,8 @@ size_t ResidentBytes();
 // Gives the system the free pages that lie between those in use, which malloc keeps for ever.
 void ReleaseFreeMemory(BlockPool& pool);
 
-// SIGTERM and SIGINT, and if asked for, the end of standard input. No other thread may exist yet.
+// SIGTERM, SIGINT, SIGHUP unless it is ignored, and if asked for, the end of standard input. No
+// other thread may exist yet.
 class StopRequest {
  public:
   explicit StopRequest(bool with_stdin);

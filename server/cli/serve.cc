@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include <iostream>
+#include <map>
 #include <set>
 
 #include "absl/strings/match.h"
@@ -11,6 +12,7 @@
 #include "absl/time/clock.h"
 #include "common/base/units.h"
 #include "server/cli/process.h"
+#include "server/cli/table_settings.h"
 #include "server/persistence/persistence.h"
 #include "server/runtime/executor.h"
 #include "server/service/shared_buffers.h"
@@ -70,8 +72,14 @@ absl::Status CheckShards(const ServeOptions& options) {
 }
 
 absl::Status ConfigureTables(const std::vector<v1::CreateTableRequest>& tables, Catalog& catalog) {
+  std::map<std::string, std::string> before;
+  for (const auto& table : catalog.List()) before[table->name()] = WriteTable(table->Describe());
   const absl::Status status =
       WithContext(catalog.Configure(tables), "cannot apply the configuration");
+  for (const auto& table : catalog.List()) {
+    if (before.contains(table->name()) && before[table->name()] != WriteTable(table->Describe()))
+      spdlog::info("the configuration has changed table {}", Quote(table->name()));
+  }
   // The catalog words its advice for Python, and a file has no way to allow evicting.
   constexpr char kAdvice[] = "`replayring table alter --evict`, after a start with the old file";
   return {status.code(), absl::StrReplaceAll(status.message(), {{"evict=True", kAdvice}})};

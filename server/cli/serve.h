@@ -40,7 +40,7 @@ Server::Options ServerOptions(const ListenOptions& options, const Secrets& secre
 void ServeUntilStopped(Server& server, Secrets& secrets, const Environment& environment,
                        const StopRequest& stop);
 
-// `replayring serve`: runs a daemon until SIGTERM or SIGINT. No other thread may exist yet.
+// `replayring serve`: runs a daemon until a StopRequest. No other thread may exist yet.
 absl::Status RunDaemon(const ServeOptions& options);
 
 }  // namespace replayring
