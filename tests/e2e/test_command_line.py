@@ -146,6 +146,11 @@ def test_mistyped_commands_flags_and_variables_get_a_suggestion():
     assert "did you mean --slice-len?" in cli(
         "table", "create", "t", "--slice_len", "3", fails=True
     )
+    assert "mean --stream-capacity?" in cli("table", "alter", "t", "--capacity", "9", fails=True)
+    assert "--episodes needs a value" in cli(
+        "view", "create", "t", "v", "--episodes", "--address", "127.0.0.1:1", fails=True
+    )
+    assert 'there is no dtype "float"' in cli("table", "add-keys", "t", "a: float = 0", fails=True)
     assert "subcommands" in cli("table", fails=True).lower()
     assert "did you mean REPLAYRING_DATA_DIR?" in cli(
         "serve", fails=True, env={"REPLAYRING_DATADIR": "x"}

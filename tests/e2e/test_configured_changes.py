@@ -45,6 +45,14 @@ def site(tmp_path):
     made.stop()
 
 
+def test_the_log_names_the_tables_that_an_edit_changes(site, caplog):
+    caplog.set_level("INFO", logger="replayring.daemon")
+    for capacity in (8, 8, 9):
+        site.start(t={"stream_capacity": capacity}, other={"stream_capacity": 8})
+    site.stop()
+    assert caplog.text.count("has changed table") == caplog.text.count('changed table "t"') == 1
+
+
 @pytest.mark.parametrize("kill", [False, True], ids=["stopped", "killed"])
 def test_an_edit_is_applied_and_so_is_its_undoing(site, kill):
     first = {"stream_capacity": 8, "slice_len": 2, "views": {"v": {"slice_len": 3}}}

@@ -99,6 +99,22 @@ def test_it_stops_cleanly_with_a_waiting_sampler_and_an_idle_writer(stop):
         writer.close(timeout=0)
 
 
+@pytest.mark.parametrize("handler", [signal.SIG_DFL, signal.SIG_IGN], ids=["terminal", "nohup"])
+def test_a_hangup_stops_it_cleanly_unless_that_is_ignored(handler):
+    previous = signal.signal(signal.SIGHUP, handler)
+    try:
+        server = replayring.LocalServer()
+    finally:
+        signal.signal(signal.SIGHUP, previous)
+    with server:
+        server.process.send_signal(signal.SIGHUP)
+        if handler == signal.SIG_DFL:
+            assert server.process.wait(20) == 0
+        else:
+            with pytest.raises(subprocess.TimeoutExpired):
+                server.process.wait(1)
+
+
 def test_a_local_server_ends_with_its_parent(make_table):
     with script(make_table(), "print(replayring.LocalServer().address); input()") as parent:
         client = replayring.Client(parent.stdout.readline().strip(), timeout=0)
