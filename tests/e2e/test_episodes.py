@@ -37,6 +37,14 @@ def test_an_episode_that_was_cut_off_or_evicted_is_dropped_and_counted(make_anyw
     assert set(slices_of(table.sample(20))) == {(4, 5, 6)}
 
 
+def test_an_episode_that_is_evicted_after_it_was_served_is_not_counted(make_anywhere):
+    table = write(make_anywhere(4, episodes=True), episodes(3))
+    table.sample(1)
+    write(table, steps(2, 3, done_at=[4]), resume=True)
+    assert set(slices_of(table.sample(20))) == {(3, 4)}
+    assert table.stats().fresh_dropped == 0
+
+
 def test_is_init_without_an_end_flag_cuts_an_episode_off(make_table):
     table = make_table(episodes=True)
     write(table, steps(5, done_at=[4]) | {"is_init": np.isin(range(5), [0, 2])})

@@ -218,3 +218,16 @@ def test_an_old_actor_is_the_first_to_reach_a_shard_made_with_the_present_option
     joined = cluster.client().create_table("t", stream_capacity=99, slice_len=2)
     assert joined.options["slice_len"] == 4
     assert info_on(cluster, 1) == info_on(cluster, 0)
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_keys_stay_ragged_or_json_through_a_restart(daemon, how):
+    table = daemon.start().create_table("t", stream_capacity=9, ragged=["tokens"], json=["info"])
+    write(table, {"tokens": [[1, 2]], "info": [{"a": 1}]})
+    table.add_keys({"logp": np.ones(1), "tags": {"b": []}}, ragged=["logp"], json=["tags"])
+    daemon.stop(how)
+    table = daemon.start().table("t")
+    write(table, {"tokens": [[3]], "info": [{}], "logp": [[]], "tags": [{"c": None}]})
+    back = table.read("env")
+    assert [row.tolist() for row in (*back["tokens"], *back["logp"])] == [[1, 2], [3], [1], []]
+    assert [*back["info"], *back["tags"]] == [{"a": 1}, {}, {"b": []}, {"c": None}]

@@ -21,6 +21,8 @@ class Page(HTMLParser):
     def __init__(self, source):
         super().__init__()
         self.text, self.tags, self.attributes, self.images = "", set(), set(), []
+        # Its style must need no network either.
+        assert not re.search(r"url\(|@import", source)
         self.feed(source)
 
     def handle_starttag(self, tag, attributes):
