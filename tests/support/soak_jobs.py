@@ -65,9 +65,8 @@ class Jobs:
         return batch
 
     def learn(self):
-        table, added = self.any_table(), set(self.added_keys)
+        table = self.any_table()
         batch = self.check(table.sample(16))
-        assert added <= batch.data.keys()
         patch = rules.marked(batch.data["value"], self.random.getrandbits(20))
         # The records of an old one may have been evicted, or their daemon killed.
         self._old_patches.append((batch.handles, patch))
@@ -116,14 +115,15 @@ class Jobs:
         self._consume("train")
 
     def browse(self):
-        table = self.any_table()
+        table, added = self.any_table(), set(self.added_keys)
         episodes = table.episodes(total=("next", "reward"))
         starts = np.cumsum(rules.LENGTHS) - rules.LENGTHS
         totals = np.add.reduceat(rules.rewards(np.arange(rules.LENGTHS.sum())), starts)
         whole = {(e.length, e.total) for e in episodes if e.finished and not e.partial}
         assert whole <= set(zip(rules.LENGTHS.tolist(), totals.tolist(), strict=True))
         if episodes:
-            self.check(table.read(self.random.choice(episodes).stream, -200), rules.check_records)
+            data = table.read(self.random.choice(episodes).stream, -200)
+            assert added <= self.check(data, rules.check_records).keys()
         time.sleep(0.3)
 
     def use_a_passing_view(self):
@@ -148,8 +148,11 @@ class Jobs:
 
     def alter(self):
         alpha, slice_len = self.random.uniform(0.3, 1), self.random.randint(2, 12)
-        self.any_table().alter(slice_len=slice_len, priority_alpha=alpha)
-        assert self.any_table().sample(4).data["value"].shape == (4, slice_len)
+        table = self.any_table()
+        table.alter(slice_len=slice_len, priority_alpha=alpha)
+        # With keys of its own, since over shards the slices of a cancelled prefetch keep their
+        # shape, and go to the next like call.
+        assert table.sample(4, keys=["value"]).data["value"].shape == (4, slice_len)
         self.random.choice(self._views["score"]).alter(lease=self.random.uniform(0.5, 1))
         time.sleep(0.3)
 
