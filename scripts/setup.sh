@@ -44,10 +44,10 @@ compile() {
   local folder=$1
   configure "$1" "$2" "$3"
   shift 3
-  if ! ninja -C "$folder" -n "$@" | grep -q 'no work to do'; then
-    say "building; the first time takes a few minutes"
-    ninja -C "$folder" -j "$(nproc)" "$@"
-  fi
+  [[ -f $folder/.ninja_deps ]] || say "building; the first time takes a few minutes"
+  # A build that has nothing to do then says nothing.
+  ninja -C "$folder" -j "$(nproc)" "$@" |
+    sed --unbuffered -E '/^ninja: (Entering directory|no work to do)|Re-checking globbed/d'
 }
 
 build_daemon() {

@@ -93,23 +93,32 @@ absl::StatusOr<FrameReader> FrameReader::Open(Folder& folder, const std::string&
 }
 
 absl::StatusOr<Bytes> FrameReader::Read(uint64_t offset, size_t size) {
-  if (offset < window_offset_ || offset + size > window_offset_ + window_.size) {
+  if (window_ == nullptr || offset < window_offset_ ||
+      offset + size > window_offset_ + window_size_) {
     // After a large frame's body, only the next prefix is worth reading ahead.
     const size_t length =
         std::min<uint64_t>(std::max(size + sizeof(Prefix), kWindowBytes), size_ - offset);
-    Buffer buffer(length);
-    RR_RETURN_IF_ERROR(file_->Read(offset, length, buffer.data()));
-    window_ = std::move(buffer).Freeze();
+    window_size_ = 0;
+    // New memory for each frame would leave the heap full of holes, since what recovery builds
+    // takes a corner of each one that is freed.
+    if (window_.use_count() != 1 || length > window_capacity_) {
+      window_ = nullptr;
+      window_ = std::make_shared<Buffer>(window_capacity_ = length);
+    }
+    RR_RETURN_IF_ERROR(file_->Read(offset, length, window_->data()));
     window_offset_ = offset;
+    window_size_ = length;
   }
-  return Bytes{window_.owner, window_.data + (offset - window_offset_), size};
+  return Bytes{window_, window_->data() + (offset - window_offset_), size};
 }
 
 absl::StatusOr<std::optional<Frame>> FrameReader::At(uint64_t offset) {
   if (offset + sizeof(Prefix) > size_) return std::nullopt;
-  RR_ASSIGN_OR_RETURN(const Bytes raw, Read(offset, sizeof(Prefix)));
   Prefix prefix{};
-  std::memcpy(&prefix, raw.data, sizeof(prefix));
+  {
+    RR_ASSIGN_OR_RETURN(const Bytes raw, Read(offset, sizeof(Prefix)));
+    std::memcpy(&prefix, raw.data, sizeof(prefix));
+  }
   const uint64_t start = offset + sizeof(Prefix);
   const uint64_t left = size_ - start;
   if (prefix.Hash(seed_ + offset) != prefix.prefix_hash || prefix.header_size > left ||

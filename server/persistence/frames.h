@@ -67,8 +67,11 @@ class FrameReader {
   std::unique_ptr<ReadableFile> file_;
   uint64_t seed_;
   uint64_t size_;
-  Bytes window_;
+  // The part of the file that was read last. Its memory is used again if no frame still holds it.
+  std::shared_ptr<Buffer> window_;
+  size_t window_capacity_ = 0;
   uint64_t window_offset_ = 0;
+  size_t window_size_ = 0;
 };
 
 }  // namespace replayring

@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "common/wire/codec.h"
 #include "server/schema/options.h"
 
@@ -41,6 +42,22 @@ std::optional<Rope> DescribeWrite(RecordStore& store, const StagedRows* rows,
   for (const ColumnSource& source : rows->chunk.sources)
     data.Append(source.BytesOf(logged.start, logged.size()));
   return data;
+}
+
+// For an event that takes records away, and so must wait until no write or long read is under way.
+Attempt<uint64_t> CommitAlone(
+    Table& table, const Caller& caller,
+    absl::FunctionRef<absl::Status(const Table::Lock&, disk::Event&)> describe) {
+  if (caller.must_be_quick) return Waiting::ForThread();
+  Table::Lock lock(table);
+  RR_ASSIGN_OR_WAIT(Turns::Turn turn, lock.TakeTurn(Turns::Kind::kExclusive, caller));
+  RR_RETURN_IF_ERROR(lock.AdmitChange());
+  disk::Event event;
+  RR_RETURN_IF_ERROR(describe(lock, event));
+  const uint64_t number = lock.Commit(std::move(event));
+  turn = {};
+  lock.FreeDiscarded();
+  return number;
 }
 
 }  // namespace
@@ -183,31 +200,19 @@ absl::Status Table::NoStream(const std::string& stream) const {
 }
 
 Attempt<uint64_t> Table::Clear(const Caller& caller) {
-  if (caller.must_be_quick) return Waiting::ForThread();
-  Lock lock(*this);
-  RR_ASSIGN_OR_WAIT(Turns::Turn turn, lock.TakeTurn(Turns::Kind::kExclusive, caller));
-  RR_RETURN_IF_ERROR(lock.AdmitChange());
-  disk::Event event;
-  event.set_clear(true);
-  const uint64_t number = lock.Commit(std::move(event));
-  turn = {};
-  lock.FreeDiscarded();
-  return number;
+  return CommitAlone(*this, caller, [](const Lock& /*lock*/, disk::Event& event) {
+    event.set_clear(true);
+    return absl::OkStatus();
+  });
 }
 
 Attempt<uint64_t> Table::DropStream(const std::string& stream, const Caller& caller) {
-  if (caller.must_be_quick) return Waiting::ForThread();
-  Lock lock(*this);
-  RR_ASSIGN_OR_WAIT(Turns::Turn turn, lock.TakeTurn(Turns::Kind::kExclusive, caller));
-  RR_RETURN_IF_ERROR(lock.AdmitChange());
-  const Stream* found = lock->store.streams().Find(stream);
-  if (found == nullptr) return NoStream(stream);
-  disk::Event event;
-  event.set_drop_stream(found->serial);
-  const uint64_t number = lock.Commit(std::move(event));
-  turn = {};
-  lock.FreeDiscarded();
-  return number;
+  return CommitAlone(*this, caller, [&](const Lock& lock, disk::Event& event) {
+    const Stream* found = lock->store.streams().Find(stream);
+    if (found == nullptr) return NoStream(stream);
+    event.set_drop_stream(found->serial);
+    return absl::OkStatus();
+  });
 }
 
 absl::StatusOr<uint64_t> Table::EndStreams() {
@@ -219,14 +224,11 @@ absl::StatusOr<uint64_t> Table::EndStreams() {
 }
 
 Attempt<uint64_t> Table::Drop(const Caller& caller) {
-  if (caller.must_be_quick) return Waiting::ForThread();
-  const Lock lock(*this);
-  RR_ASSIGN_OR_WAIT(const Turns::Turn turn, lock.TakeTurn(Turns::Kind::kExclusive, caller));
-  RR_RETURN_IF_ERROR(lock.AdmitChange());
-  retired_ = Error(Reason::kNotFound, "table ", Quote(name()), " was dropped");
-  disk::Event event;
-  event.set_drop_table(true);
-  return lock.Commit(std::move(event));
+  return CommitAlone(*this, caller, [this](const Lock& /*lock*/, disk::Event& event) {
+    retired_ = Error(Reason::kNotFound, "table ", Quote(name()), " was dropped");
+    event.set_drop_table(true);
+    return absl::OkStatus();
+  });
 }
 
 void Table::Empty() {
