@@ -69,7 +69,10 @@ absl::StatusOr<BatchPlan> BatchPlan::Create(std::shared_ptr<const ViewDefinition
     if (plan.returns_ && stored == plan.returns_->reward) stored.reset();
     if (stored) {
       plan.stored_fields_.push_back(*stored);
-      if (plan.returns_) plan.is_later_.push_back(plan.returns_->IsLater(*stored));
+      if (plan.returns_) {
+        RR_RETURN_IF_ERROR(plan.returns_->CheckMayStay(*stored));
+        plan.is_later_.push_back(plan.returns_->IsLater(*stored));
+      }
       codec = schema.table->codecs[*stored];
     }
     const bool is_compressed = codec != v1::CODEC_UNSPECIFIED;
@@ -132,7 +135,11 @@ BatchPlan::Cost BatchPlan::CostOf(const BatchShape& shape) const {
   // A slice's place in the choice, in the reply's header, and in that header's bytes.
   constexpr size_t kBytesPerSlice = 80;
   Cost cost{.memory = shape.slices * kBytesPerSlice};
-  if (returns_) cost.memory += cost.work = shape.rows * returns_->reward_bytes();
+  if (returns_) {
+    cost.work = shape.rows * returns_->reward_bytes();
+    // As they are stored, joined, and widened to floats.
+    cost.memory += 4 * cost.work;
+  }
   for (const auto& [row_bytes, is_expanded, is_stored, is_marked, group] : outputs_) {
     const size_t bytes = shape.rows * row_bytes;
     if (group != nullptr) {

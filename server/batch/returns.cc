@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "absl/strings/match.h"
 #include "common/base/errors.h"
 #include "common/base/limits.h"
 #include "server/schema/options.h"
@@ -44,6 +45,26 @@ absl::StatusOr<Schema> AddReturnKeys(const Schema& sampled) {
   return Schema::Create(std::move(fields), sampled.structure());
 }
 
+bool NamesWhatFollows(const std::string& name) {
+  return absl::StartsWith(name, "next_") || absl::EndsWith(name, "_next");
+}
+
+bool NamesEnd(const std::string& name) {
+  return name == "done" || name == "terminated" || name == "truncated";
+}
+
+// With only "terminated", a return would run on from a truncated episode into the next one.
+absl::Status CheckEndsAtTruncation(const Schema& schema, const BoundaryColumns& boundaries) {
+  if (boundaries.trajectory_id || boundaries.init_flag || boundaries.end_flags.size() != 1)
+    return absl::OkStatus();
+  const Key& flag = schema.fields()[boundaries.end_flags[0]].key;
+  const Key truncated = Sibling(flag, "truncated");
+  if (flag.back() != "terminated" || !schema.IndexOf(truncated)) return absl::OkStatus();
+  return Error(Reason::kBadRequest, "n_step: episodes end only at key ", KeyName(flag),
+               ", so a return would run on past key ", KeyName(truncated),
+               "; name both in end_keys");
+}
+
 // `rewards` has steps[i] rows for transition i.
 template <typename Float>
 Tensor SumRewards(const Tensor& rewards, std::span<const int64_t> steps, double gamma) {
@@ -76,6 +97,7 @@ absl::StatusOr<ReturnPlan> ReturnPlan::Create(const ViewDefinition& view, NStep 
   RR_RETURN_IF_ERROR(WithContext(reward.status(), "reward_key"));
   absl::StatusOr<BoundaryColumns> boundaries = FindEpisodeEnds(*schema, view.options);
   RR_RETURN_IF_ERROR(WithContext(boundaries.status(), "n_step"));
+  RR_RETURN_IF_ERROR(CheckEndsAtTruncation(schema->declared, *boundaries));
   RR_ASSIGN_OR_RETURN(Schema sampled, AddReturnKeys(view.schema->sampled));
   return ReturnPlan{std::move(request), schema, std::move(sampled), *std::move(boundaries),
                     *reward};
@@ -86,6 +108,18 @@ bool ReturnPlan::IsLater(size_t field) const {
   const auto is_above = [&](const Key& next) { return StartsWith(key, next); };
   return is_above({"next"}) || std::ranges::any_of(schema->next_keys, is_above) ||
          std::ranges::count(boundaries.end_flags, field) > 0;
+}
+
+absl::Status ReturnPlan::CheckMayStay(size_t field) const {
+  const Key& key = schema->declared.fields()[field].key;
+  // In TorchRL's records the reward is under "next", and the flags outside it are about the start.
+  const bool is_end = NamesEnd(key.back()) && key == Sibling(request.reward_key, key.back());
+  if (IsLater(field) || (!is_end && std::ranges::none_of(key, NamesWhatFollows)))
+    return absl::OkStatus();
+  return Error(Reason::kBadRequest, "n_step: key ", KeyName(key),
+               " would be that of a return's first step, and not of its last. ",
+               is_end ? "Name it in end_keys" : "Name it in next_of or put it under \"next\"",
+               ", or leave it out with keys");
 }
 
 std::vector<Key> ReturnPlan::WithAddedKeys(std::vector<Key> keys) {

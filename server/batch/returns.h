@@ -28,6 +28,9 @@ struct ReturnPlan {
 
   // Whether a field's value is that of the last of the k records.
   bool IsLater(size_t field) const;
+  // Refuses a field of the batch that stays the first record's, though its name says that it tells
+  // of what follows. A learner would pair it with the return, and get wrong targets.
+  absl::Status CheckMayStay(size_t field) const;
   // The keys that a batch has, given those that it asks for.
   static std::vector<Key> WithAddedKeys(std::vector<Key> keys);
   // Of the rewards that are read for one transition.

@@ -1,5 +1,7 @@
 #include "server/records/chunk.h"
 
+#include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "common/wire/table_rules.h"
@@ -19,18 +21,24 @@ void Chunk::AddColumn(Tensor column) {
 
 absl::StatusOr<Chunk> Chunk::FromWriter(const std::shared_ptr<const Definition>& table,
                                         std::vector<Tensor> columns, std::vector<Run> runs,
-                                        uint64_t sequence) {
+                                        uint64_t sequence, std::span<const size_t> lacking) {
   // Before compression, which can make a record larger, and which a writer cannot foresee.
   RR_RETURN_IF_ERROR(CheckTextSizes(table->schema->declared, table->options(), columns));
-  Chunk chunk(table->schema->Compress(std::move(columns)), std::move(runs), sequence);
+  Chunk chunk(table->schema->Compress(std::move(columns), lacking), std::move(runs), sequence);
+  for (const size_t field : lacking)
+    chunk.default_bytes_ += table->schema->DefaultOf(field).bytes().size();
   RR_RETURN_IF_ERROR(chunk.PrepareFor(table));
   return chunk;
 }
 
 absl::Status Chunk::AddDefaults(const TableSchema& schema) {
-  for (size_t field = sources.size(); field < schema.stored.fields().size(); ++field) {
-    RR_ASSIGN_OR_RETURN(Tensor column, RepeatDefault(schema.StoredDefault(field), rows()));
-    AddColumn(std::move(column));
+  std::vector<size_t> lacking(std::max(schema.stored.fields().size(), sources.size()) -
+                              sources.size());
+  std::iota(lacking.begin(), lacking.end(), sources.size());
+  RR_RETURN_IF_ERROR(schema.CheckDefaultsFit(lacking, rows()));
+  for (const size_t field : lacking) {
+    default_bytes_ += schema.DefaultOf(field).bytes().size();
+    AddColumn(schema.StoredDefault(field).Repeat(rows()));
   }
   return absl::OkStatus();
 }

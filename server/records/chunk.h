@@ -4,6 +4,7 @@
 #include <list>
 #include <map>
 #include <memory>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -33,10 +34,11 @@ class Chunk {
   // `columns` are those of the schema's stored fields, and have as many rows as the runs. Those of
   // shared frames may instead be whole, until FrameSharing has replaced them.
   Chunk(std::vector<Tensor> columns, std::vector<Run> runs, uint64_t sequence);
-  // The same from columns of the declared fields, which it checks, compresses and prepares.
+  // The same from columns of the declared fields, which it checks, compresses and prepares. The
+  // writer did not send those that are `lacking`, in rising order: they repeat their defaults.
   static absl::StatusOr<Chunk> FromWriter(const std::shared_ptr<const Definition>& table,
                                           std::vector<Tensor> columns, std::vector<Run> runs,
-                                          uint64_t sequence);
+                                          uint64_t sequence, std::span<const size_t> lacking = {});
 
   // For the keys that the table has gained since the chunk was made.
   absl::Status AddDefaults(const TableSchema& schema);
@@ -58,6 +60,8 @@ class Chunk {
 
   int64_t rows() const { return sources[0].tensor().shape()[0]; }
   size_t bytes() const;
+  // Of one record. They take no memory until they are stored.
+  size_t default_bytes() const { return default_bytes_; }
   size_t TextBytes(int64_t first_row, int64_t count) const {
     size_t bytes = 0;
     for (const size_t field : text_fields_) bytes += sources[field].TextBytes(first_row, count);
@@ -70,7 +74,7 @@ class Chunk {
   std::vector<ColumnSource> sources;
   // Its records are neither queued as fresh nor paced.
   bool imported = false;
-  // A view may let it in piece by piece. These are the rows of earlier pieces, and whether more
+  // It may be let in piece by piece. These are the rows of earlier pieces, and whether more
   // will follow the one that is being written.
   int64_t stored_rows = 0;
   bool is_partial = false;
@@ -90,6 +94,7 @@ class Chunk {
   void AddColumn(Tensor column);
 
   std::vector<size_t> text_fields_;
+  size_t default_bytes_ = 0;
   std::map<size_t, Tensor> whole_;
   std::shared_ptr<const Definition> prepared_for_;
   // The defaults of such keys.

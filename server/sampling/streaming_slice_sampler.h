@@ -69,6 +69,7 @@ class StreamingSliceSampler {
   size_t index_bytes() const;
   // The most records that a slice has had.
   int64_t longest() const { return longest_; }
+  bool holds_whole_episode() const { return serves_episodes_ && units_->size() > 0; }
   // False if it does not know.
   bool EpisodeBeginsAt(size_t slot, int64_t position) const;
 

@@ -163,13 +163,14 @@ absl::Status RefuseBoundaryKeys(const v1::TableOptions& o, const char* because) 
 }
 
 absl::Status CheckTransitions(const v1::TableOptions& o) {
-  const char* const because = "needs slice_len: without it the table serves single transitions";
-  RR_RETURN_IF_ERROR(RefuseSliceOptions(o, because));
+  RR_RETURN_IF_ERROR(
+      RefuseSliceOptions(o, "needs slice_len: without it the table serves single transitions"));
   return RefuseGiven({{"pad_output", o.pad_output()},
                       {"fresh=True", o.fresh()},
                       {"fallback=\"trajectory\"", o.fallback() == v1::FALLBACK_TRAJECTORY},
                       {"fallback=\"none\"", o.fallback() == v1::FALLBACK_NONE}},
-                     because);
+                     "needs slice_len or episodes=True: without either it serves single "
+                     "transitions, and a view inherits neither from its table");
 }
 
 absl::Status CheckSizes(const v1::TableOptions& o) {

@@ -180,10 +180,13 @@ Tensor TableSchema::StoredDefault(size_t field) const {
   return row.Reshape(stored.fields()[field].shape);
 }
 
-absl::StatusOr<Tensor> RepeatDefault(const Tensor& value, int64_t rows) {
-  RR_RETURN_IF_ERROR(
-      CheckBatchBytes("a default of the write's records", rows * value.bytes().size()));
-  return value.Repeat(rows);
+absl::Status TableSchema::CheckDefaultsFit(std::span<const size_t> lacking, int64_t rows) const {
+  size_t bytes = 0;
+  for (const size_t field : lacking) bytes += DefaultOf(field).bytes().size();
+  if (rows * bytes <= kMaxBatchBytes) return absl::OkStatus();
+  return Error(Reason::kTooLarge, "the defaults of the write's ", rows, " records would have ",
+               rows * bytes, " bytes; the limit is ", kMaxBatchBytes, ". Flush at least every ",
+               kMaxBatchBytes / bytes, " records");
 }
 
 const FrameGroup* TableSchema::GroupOf(size_t field) const {
@@ -200,12 +203,17 @@ absl::Status TableSchema::CheckIsPlain(size_t field) const {
                " is in next_of or frame_stack, so it can be no boundary or mark");
 }
 
-std::vector<Tensor> TableSchema::Compress(std::vector<Tensor> columns) const {
+std::vector<Tensor> TableSchema::Compress(std::vector<Tensor> columns,
+                                          std::span<const size_t> lacking) const {
   if (shared.empty() && std::ranges::count(codecs, v1::CODEC_UNSPECIFIED) == std::ssize(codecs))
     return columns;
   for (size_t i = 0; i < columns.size(); ++i) {
     if (GroupOf(i) != nullptr) continue;
     Tensor& column = columns[i];
+    if (std::ranges::binary_search(lacking, i)) {
+      column = StoredDefault(i).Repeat(column.shape()[0]);
+      continue;
+    }
     // A column that pointed into the message would keep its uncompressed bytes in memory.
     column = codecs[i] == v1::CODEC_UNSPECIFIED
                  ? Tensor(column.dtype(), column.shape(), column.bytes().Copy())

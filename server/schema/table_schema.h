@@ -19,8 +19,6 @@ inline size_t WorkOfCopying(size_t bytes, int64_t records) { return bytes + reco
 
 // The field of a key that an option names.
 absl::StatusOr<size_t> RequireKey(const Schema& schema, const char* option, const v1::Key& key);
-// A column for the records of a write that lack its key.
-absl::StatusOr<Tensor> RepeatDefault(const Tensor& value, int64_t rows);
 
 // A table's fields, and how they are stored. It never changes. Adding keys makes a new one, in
 // which the old fields have the same indexes, so a call may finish with the one that it began with.
@@ -40,8 +38,12 @@ struct TableSchema {
   // For a field that serves as a boundary or a mark, and so must be stored as it is.
   absl::Status CheckIsPlain(size_t field) const;
 
-  // For the columns of all fields. Those with shared frames stay as they are.
-  std::vector<Tensor> Compress(std::vector<Tensor> columns) const;
+  // Refuses a write of `rows` records that would get too many bytes from these fields' defaults.
+  absl::Status CheckDefaultsFit(std::span<const size_t> lacking, int64_t rows) const;
+
+  // For the columns of all fields. Those with shared frames stay as they are, and those that a
+  // write was `lacking`, in rising order, repeat their defaults.
+  std::vector<Tensor> Compress(std::vector<Tensor> columns, std::span<const size_t> lacking) const;
   // These return the column itself if its field is not compressed.
   Tensor Compress(size_t field, Tensor column) const;
   absl::StatusOr<Tensor> Decompress(size_t field, Tensor column) const;

@@ -118,7 +118,7 @@ absl::StatusOr<BoundaryColumns> FindEpisodeEnds(const TableSchema& table,
   }
   if (!columns.trajectory_id && columns.end_flags.empty()) {
     return Error(Reason::kSchemaMismatch, "the table needs a boundary key: one of ",
-                 KeyList({kDone, kTrajectoryIds, kEpisode}), ", or end_key or traj_key",
+                 KeyList({kDone, kTrajectoryIds, kEpisode}), ", or end_key, end_keys or traj_key",
                  options.has_slice_len() ? ", or cross_episodes to do without" : "",
                  ". The schema has ", KeyList(schema.keys()));
   }

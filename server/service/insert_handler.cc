@@ -32,15 +32,17 @@ absl::StatusOr<Chunk> MakeChunk(Table& table, const TensorDict& records, uint64_
   const auto make =
       [&](const std::shared_ptr<const Definition>& definition) -> absl::StatusOr<Chunk> {
     const TableSchema& schema = *definition->schema;
-    TensorDict whole = records;
-    for (size_t i = schema.required.fields().size(); i < schema.declared.fields().size(); ++i) {
-      const Key& key = schema.declared.fields()[i].key;
-      if (whole.Find(key) != nullptr) continue;
-      RR_ASSIGN_OR_RETURN(Tensor column, RepeatDefault(schema.DefaultOf(i), count));
-      RR_RETURN_IF_ERROR(whole.Set(key, std::move(column)));
+    const std::vector<Field>& fields = schema.declared.fields();
+    std::vector<size_t> lacking;
+    for (size_t i = schema.required.fields().size(); i < fields.size(); ++i) {
+      if (records.Find(fields[i].key) == nullptr) lacking.push_back(i);
     }
+    RR_RETURN_IF_ERROR(schema.CheckDefaultsFit(lacking, count));
+    TensorDict whole = records;
+    for (const size_t i : lacking)
+      RR_RETURN_IF_ERROR(whole.Set(fields[i].key, schema.DefaultOf(i).Repeat(count)));
     RR_ASSIGN_OR_RETURN(std::vector<Tensor> columns, schema.declared.Columns(whole, {count}));
-    return Chunk::FromWriter(definition, std::move(columns), {{0, count}}, sequence);
+    return Chunk::FromWriter(definition, std::move(columns), {{0, count}}, sequence, lacking);
   };
   if (const auto definition = table.definition(); definition->schema == nullptr) {
     RR_ASSIGN_OR_RETURN(const Schema proposed, Schema::Of(records, 1));

@@ -138,10 +138,12 @@ absl::StatusOr<Chunk> WriteSession::DecodeChunk(const v1::WriteRequest::Chunk& h
   const TableSchema& schema = *definition_->schema;
   RR_ASSIGN_OR_RETURN(std::vector<Tensor> sent, schema.declared.Split(data, rows, wire_order_));
   std::vector<Tensor> columns(schema.declared.fields().size(), Tensor(DType::kBool, {0}, {}));
+  std::vector<size_t> lacking;
   for (size_t field = schema.required.fields().size(); field < columns.size(); ++field) {
-    if (std::ranges::count(wire_order_, field) > 0) continue;
-    RR_ASSIGN_OR_RETURN(columns[field], RepeatDefault(schema.DefaultOf(field), rows));
+    if (std::ranges::count(wire_order_, field) == 0) lacking.push_back(field);
   }
+  RR_RETURN_IF_ERROR(schema.CheckDefaultsFit(lacking, rows));
+  for (const size_t field : lacking) columns[field] = schema.DefaultOf(field).Repeat(rows);
   for (size_t i = 0; i < sent.size(); ++i) columns[wire_order_[i]] = std::move(sent[i]);
   std::vector<Chunk::Run> runs;
   for (int i = 0; i < header.run_streams_size(); ++i) {
@@ -151,7 +153,8 @@ absl::StatusOr<Chunk> WriteSession::DecodeChunk(const v1::WriteRequest::Chunk& h
     }
     if (header.run_lengths(i) > 0) runs.push_back({header.run_streams(i), header.run_lengths(i)});
   }
-  return Chunk::FromWriter(definition_, std::move(columns), std::move(runs), header.sequence());
+  return Chunk::FromWriter(definition_, std::move(columns), std::move(runs), header.sequence(),
+                           lacking);
 }
 
 Attempt<WriteSession::State> WriteSession::Store(const v1::WriteRequest::Chunk& header,

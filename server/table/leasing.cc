@@ -52,16 +52,27 @@ void EndLease(const Table::Lock& lock, View& view, uint64_t number, bool was_see
   lock.Commit(Settling(lock, view, spent, disk::UNIT_STATE_GIVEN_UP));
 }
 
-void EndOldLeases(const Table::Lock& lock, View& view) {
-  Queue& queue = *view.queue();
+// Call it after a lease has got a deadline, which may be earlier than any before.
+void SetAlarm(const Table::Lock& lock, Queue& queue) {
   const Environment& environment = lock.environment();
   const int64_t now = environment.steady_micros();
-  std::optional<Leases::Due> due = queue.leases.FirstDue();
-  for (; due && due->deadline <= now; due = queue.leases.FirstDue())
-    EndLease(lock, view, due->number, /*was_seen=*/true);
+  const std::optional<Leases::Due> due = queue.leases.FirstDue();
   if (!due || !environment.set_alarm || (now < queue.alarm && queue.alarm <= due->deadline)) return;
   queue.alarm = due->deadline;
-  environment.set_alarm(lock->name, due->deadline - now);
+  environment.set_alarm(lock->name, std::max<int64_t>(due->deadline - now, 0));
+}
+
+void Renew(const Table::Lock& lock, Queue& queue, uint64_t number) {
+  queue.leases.Renew(number, NextDeadline(lock, queue));
+  SetAlarm(lock, queue);
+}
+
+void EndOldLeases(const Table::Lock& lock, View& view) {
+  Leases& leases = view.queue()->leases;
+  const int64_t now = lock.environment().steady_micros();
+  for (auto due = leases.FirstDue(); due && due->deadline <= now; due = leases.FirstDue())
+    EndLease(lock, view, due->number, /*was_seen=*/true);
+  SetAlarm(lock, *view.queue());
 }
 
 // A view, and the tickets that a receipt has of it.
@@ -147,7 +158,7 @@ Attempt<Acknowledgement> Acknowledge(Table& table, const ReceiptRequest& request
     is_finished =
         ending.emplace_back(ticket.lease, leased.size() == lease->served).second && is_finished;
     // Other calls come in while the patch is applied.
-    queue->leases.Renew(ticket.lease, NextDeadline(lock, *queue));
+    Renew(lock, *queue, ticket.lease);
   }
   if (ending.empty()) return Acknowledgement{is_finished, is_finished ? queue->last_event : 0};
 
@@ -175,7 +186,7 @@ absl::StatusOr<v1::RenewResponse> RenewLeases(Table& table, const ReceiptRequest
     if (presented.LeaseOf(ticket) == nullptr) {
       response.mutable_ended()->append(IssuerOf(lock, *presented.view).Write(ticket));
     } else {
-      presented.queue->leases.Renew(ticket.lease, NextDeadline(lock, *presented.queue));
+      Renew(lock, *presented.queue, ticket.lease);
     }
   }
   if (presented.queue != nullptr)

@@ -40,13 +40,32 @@ Attempt<Done> AwaitPacingAndDisk(const Table& table, const Table::Lock& lock, co
   return journal != nullptr ? journal->AdmitRecords(chunk.bytes(), caller) : Done();
 }
 
-// Returns the rows that may be written now: all, or in a table that blocks, the first ones.
+// Rows are copied in before those that they replace go. A message's bytes have been counted, but a
+// small one can bring many bytes of defaults, so it is stored a piece at a time.
+absl::StatusOr<std::vector<Placement>> FirstPiece(const RecordStore& store, const Chunk& chunk,
+                                                  std::vector<Placement> placements) {
+  constexpr size_t kPieceBytes = size_t{4} << 20;
+  const size_t bytes = chunk.rows() * chunk.default_bytes();
+  if (bytes <= kPieceBytes) return placements;
+  // Without a number it cannot be sent again, so it must be stored whole or not at all.
+  if (chunk.sequence == 0) {
+    RR_RETURN_IF_ERROR(store.budget().CheckRoom(bytes, MemoryUse::Replacement()));
+    return placements;
+  }
+  auto left = static_cast<int64_t>(kPieceBytes / chunk.default_bytes());
+  for (Placement& rows : placements) left -= rows.count = std::min(rows.count, left);
+  std::erase_if(placements, [](const Placement& rows) { return rows.count == 0; });
+  return placements;
+}
+
+// Returns the rows that may be written now: all, or the first ones.
 Attempt<std::vector<Placement>> Admit(const Table& table, const Table::Lock& lock,
                                       const Chunk& chunk, const std::vector<Placement>& placements,
                                       const Caller& caller) {
   RR_ASSIGN_OR_WAIT(std::ignore, AwaitPacingAndDisk(table, lock, chunk, caller));
-  if (!lock->definition()->blocks_writes) return placements;
-  return MakeRoom(lock, chunk, placements, caller);
+  RR_ASSIGN_OR_RETURN(std::vector<Placement> piece, FirstPiece(lock->store, chunk, placements));
+  if (!lock->definition()->blocks_writes) return piece;
+  return MakeRoom(lock, chunk, piece, caller);
 }
 
 Attempt<std::vector<Placement>> Stage(const Table& table, const Table::Lock& lock,

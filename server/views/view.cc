@@ -192,6 +192,17 @@ void View::Promise(int64_t windows, int64_t slices) {
   pacer_.CountSampled(slices * SliceLength(options()));
 }
 
+// For a view of episodes whose table has records, and no whole episode.
+std::string View::DescribeUnfinished() const {
+  const BoundaryColumns& boundaries = definition_->schema->boundaries;
+  std::vector<Key> keys;
+  for (const size_t field : boundaries.All())
+    keys.push_back(store_.schema()->declared.fields()[field].key);
+  return absl::StrCat("; the table has ", store_.size(),
+                      " records, all in episodes that are unfinished or cut off, going by ",
+                      KeyList(keys));
+}
+
 std::string View::DescribeLack(int64_t slices) const {
   const char* const units = options().episodes() ? "episodes" : "windows";
   if (options().fallback() == v1::FALLBACK_NONE) {
@@ -202,6 +213,8 @@ std::string View::DescribeLack(int64_t slices) const {
     if (before_ != nullptr)
       absl::StrAppend(&lack, ", ", queue_->units.count(disk::UNIT_STATE_AWAITED), " wait for view ",
                       Quote(before_->name()));
+    if (options().episodes() && store_.size() > 0 && !sampler().holds_whole_episode())
+      return lack + DescribeUnfinished();
     if (store_.definition()->blocks_writes)
       lack += ". If the table cannot hold that many, ask for fewer with at_least";
     if (options().strict_length()) return lack;
@@ -210,10 +223,8 @@ std::string View::DescribeLack(int64_t slices) const {
                         "whole episodes of any length");
   }
   if (store_.size() == 0) return "records; the table is empty";
-  if (options().episodes()) {
-    return absl::StrCat("a finished episode", Place(), "; the table has ", store_.size(),
-                        " records, all in episodes that are unfinished or cut off");
-  }
+  if (options().episodes())
+    return absl::StrCat("a finished episode", Place(), DescribeUnfinished());
   return absl::StrCat("a trajectory of at least ", options().slice_len(), " records", Place(),
                       "; the table has ", store_.size(), " records, all in shorter ones");
 }

@@ -119,6 +119,7 @@ class View final : public RecordObserver {
   std::string Place() const;
   int64_t MaxWindows() const;
   std::string DescribeLack(int64_t slices) const;
+  std::string DescribeUnfinished() const;
   void ObserveAges(const Choice& choice);
   void SwitchToNext(OldIndexes& old);
   // In recovery, the index may be behind the definition.

@@ -15,6 +15,7 @@ from tests.support.processes import eventually, paused, script
 from tests.support.proxy import Proxy
 from tests.support.queues import BRIEF, LEASED, QUEUE, counts, units
 from tests.support.records import episodes, slices_of, steps, stored, write
+from tests.support.stub import Stub
 from tests.support.views import SPREAD, firsts, spread, spread_values, stranger
 
 
@@ -154,6 +155,22 @@ def test_a_lease_that_is_made_shorter_is_renewed_in_time(make_table):
     new = table.sample(1)
     time.sleep(1.5 * BRIEF)
     assert [old.ack(), new.ack()] == [True, True]
+
+
+def test_a_renewal_that_shortens_a_lease_ends_it_in_time(server, make_table):
+    table = write(make_table(**QUEUE | {"lease": 600}), steps(1))
+    with Stub(server.address) as stub:
+        receipt = stub.Sample(table=table.name, slices=1, accepts_lease=True).slices.receipt
+        table.alter(lease=BRIEF)
+        stub.Renew(table=table.name, receipt=receipt)
+    eventually(lambda: table.stats().leased == 0)
+    assert table.sample(1).deliveries.tolist() == [2]
+
+
+def test_a_wait_for_episodes_that_never_end_names_their_keys(make_table):
+    table = write(make_table(episodes=True, fallback="none"), {"next": {"done": [False] * 3}})
+    with pytest.raises(replayring.Timeout, match=r"3 records, all in .* unfinished .*done"):
+        table.sample(1, timeout=0)
 
 
 def test_closing_a_client_releases_its_units_and_ends_its_threads(make_anywhere):

@@ -6,6 +6,7 @@ import pytest
 import replayring
 from tests.support.processes import eventually, resident_bytes
 from tests.support.records import steps, stored, write
+from tests.support.stub import Refusal, Stub
 
 
 def test_max_bytes_evicts_the_oldest_whatever_their_stream(make_table):
@@ -22,6 +23,58 @@ def test_a_table_that_will_not_fit_draws_one_warning_with_the_sizes(caplog):
         eventually(lambda: "will not fit" in caplog.text)
     assert caplog.text.count("will not fit") == 1
     assert "its 3 streams, with records of 1048576 bytes, will need 120.0 MiB" in caplog.text
+
+
+def test_the_warning_counts_one_frame_of_a_stack(caplog):
+    with replayring.LocalServer("--memory-limit", "100MiB") as server:
+        table = replayring.Client(server.address).create_table(
+            "t", stream_capacity=20_000, frame_stack={"obs": 4}
+        )
+        write(table, {"obs": np.zeros((1, 4, 84, 84), np.uint8)})
+        eventually(lambda: "will not fit" in caplog.text)
+    assert "with records of 7060 bytes" in caplog.text
+
+
+@pytest.mark.measures_memory
+@pytest.mark.parametrize("compression", [{}, {"other": "lz4"}])
+def test_small_records_with_large_defaults_stay_within_the_limit(tmp_path, compression):
+    defaults = {"latent": np.full(8000, 7, np.uint8), "other": np.ones(2000, np.uint8)}
+    for is_restart in (False, True):
+        with replayring.LocalServer("--memory-limit=64MiB", f"--data-dir={tmp_path}") as server:
+            table = replayring.Client(server.address).create_table(
+                "t", stream_capacity=1000, defaults=defaults, compression=compression
+            )
+            if not is_restart:
+                write(table, {"value": np.arange(20_000)})
+            held = table.read("env")
+            assert held["value"].tolist() == list(range(19_000, 20_000))
+            assert (held["latent"] == 7).all()
+            assert (held["other"] == 1).all()
+            assert resident_bytes(server.process.pid, "VmHWM") < (64 + 64) << 20
+
+
+def test_a_write_that_cannot_be_resent_gets_its_defaults_whole_or_not_at_all():
+    with replayring.LocalServer("--memory-limit=64MiB") as server:
+        table = replayring.Client(server.address).create_table(
+            "t", stream_capacity=10, defaults={key: np.ones(30_000, np.uint8) for key in "ab"}
+        )
+        with Stub(server.address) as stub:
+            with pytest.raises(Refusal, match="out of memory"):
+                stub.insert("env", {"value": np.arange(2000)})
+            with pytest.raises(Refusal, match="Flush at least every 17895 records"):
+                stub.insert("env", {"value": np.arange(20_000)})
+            stub.insert("env", {"value": np.arange(200)})
+        assert table.stats().inserted == 200
+
+
+def test_the_rewards_that_returns_sum_count_towards_the_limit():
+    with replayring.LocalServer("--memory-limit=64MiB") as server:
+        table = replayring.Client(server.address).create_table("t", stream_capacity=999)
+        outcome = {"done": np.zeros(999, bool), "reward": np.ones((999, 1000), np.float16)}
+        write(table, {"next": outcome})
+        with pytest.raises(replayring.ResourceExhausted, match="out of memory"):
+            table.sample(16, n_step=999, timeout=0)
+        assert len(table.sample(4, n_step=999)) == 4
 
 
 def test_the_limit_covers_streams_parameters_and_replies():

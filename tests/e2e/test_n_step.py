@@ -247,6 +247,46 @@ def test_a_table_that_cannot_serve_it_says_why(make_table, options, records, com
     assert len(table.sample(1)) == 1
 
 
+GYMNASIUM = {
+    "obs": np.arange(4),
+    "next_obs": np.arange(1, 5),
+    "reward": np.ones(4, np.float32),
+    "terminated": np.arange(4) == 3,
+    "truncated": np.zeros(4, bool),
+}
+PAIRED = {"next_of": {"next_obs": "obs"}}
+BOTH_ENDS = {"end_keys": ["terminated", "truncated"]}
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        (BOTH_ENDS, '"next_obs" would be that of a return.s first step.*next_of'),
+        (BOTH_ENDS | {"next_of": {"obs": "next_obs"}}, '"next_obs" would be'),
+        (PAIRED | {"end_key": "done"}, '"terminated" would be.*end_keys'),
+        (PAIRED | {"end_key": "terminated"}, 'run on past key "truncated"'),
+    ],
+)
+def test_options_that_would_give_wrong_targets_are_refused(make_table, options, complaint):
+    done = {"done": GYMNASIUM["terminated"]} if options.get("end_key") == "done" else {}
+    table = write(make_table(**options), GYMNASIUM | done)
+    with pytest.raises(replayring.InvalidArgument, match=complaint):
+        table.sample(1, reward_key="reward", **THREE)
+
+
+def test_the_advice_of_those_refusals_gives_the_right_targets(make_table):
+    table = write(make_table(**PAIRED, **BOTH_ENDS), GYMNASIUM)
+    data = everything(table, reward_key="reward", **THREE)
+    assert data["next_obs"].tolist() == NEXT_OBS.tolist()
+    assert data["terminated"].tolist() == [False, True, True, True]
+
+
+def test_a_key_that_would_mislead_may_be_left_out(make_table):
+    table = write(make_table(**BOTH_ENDS), GYMNASIUM)
+    batch = table.sample(9, keys=["reward"], reward_key="reward", **THREE)
+    assert batch.data["reward"].tolist() == REWARDS[batch.starts].tolist()
+
+
 @pytest.mark.both_transports
 @pytest.mark.parametrize("stored", [{}, {STEPS: [1] * 4}], ids=["plain", "with steps of its own"])
 def test_a_daemon_that_ignores_n_step_is_an_error(make_anywhere, monkeypatch, stored):
