@@ -13,7 +13,7 @@ import torch
 from tensordict import NonTensorData, NonTensorStack, TensorDict
 
 import replayring
-from replayring.datasets._reading import TableReader
+from replayring._datasets._reading import TableReader
 from tests.support.cluster import names_on
 from tests.support.processes import eventually
 from tests.support.records import assert_same_bits, slices_of, steps, stored, write
@@ -143,14 +143,14 @@ def test_a_read_that_is_too_large_is_halved(make_table, tmp_path, monkeypatch):
 
 @both_forms
 def test_texts_pass_through_memory_in_pieces(make_table, tmp_path, monkeypatch, compressed):
-    monkeypatch.setattr("replayring.datasets._index.PIECE_BYTES", 100_000)
+    monkeypatch.setattr("replayring._datasets._index.PIECE_BYTES", 100_000)
     source, target = write(make_table(400), {"text": ["x" * 50_000] * 400}), make_table(400)
     # So that the writer holds no more than a piece.
     route = replayring.VectorWriter.route
     monkeypatch.setattr(
         replayring.VectorWriter, "route", lambda w, *rest: (route(w, *rest), w.flush())[0]
     )
-    importlib.import_module("replayring.datasets._export")
+    importlib.import_module("replayring._datasets._export")
     tracemalloc.start()
     try:
         source.export_memmap(tmp_path / "out", progress=False, compressed=compressed)

@@ -140,7 +140,7 @@ def shards():
 @pytest.mark.parametrize("seed", range(1000 if IS_LONG else 25))
 def test_a_random_table_comes_back(seed, client, shards, tmp_path, monkeypatch):
     rng = random.Random(seed)
-    monkeypatch.setattr("replayring.datasets._index.PIECE_BYTES", rng.choice([1, 500, 1 << 20]))
+    monkeypatch.setattr("replayring._datasets._index.PIECE_BYTES", rng.choice([1, 500, 1 << 20]))
     for name in shards.list_tables():
         shards.drop_table(name)
     source = random_table(rng, rng.choice([client, shards]))

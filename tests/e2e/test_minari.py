@@ -249,7 +249,7 @@ def test_an_import_that_fails_leaves_no_records(make_table, change, options, mes
 
 @pytest.mark.parametrize("piece_bytes", [1, 100, 1 << 20])
 def test_actors_records_are_cut_into_episodes(make_anywhere, monkeypatch, piece_bytes):
-    monkeypatch.setattr("replayring.datasets._index.PIECE_BYTES", piece_bytes)
+    monkeypatch.setattr("replayring._datasets._index.PIECE_BYTES", piece_bytes)
     table = make_anywhere(9)
     write(table, transitions(5, done_at=[1]), "a")
     write(table, transitions(2, done_at=[1], first=5), "a")

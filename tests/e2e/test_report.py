@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from replayring import InvalidArgument
-from replayring.datasets._reading import TableReader
+from replayring._datasets._reading import TableReader
 from tests.support.records import episodes, write
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -57,7 +57,7 @@ def test_an_empty_table_says_so(make_table, report):
 
 @pytest.mark.parametrize("piece_bytes", [1, 1 << 20])
 def test_only_whole_episodes_count(make_anywhere, report, monkeypatch, piece_bytes):
-    monkeypatch.setattr("replayring.datasets._index.PIECE_BYTES", piece_bytes)
+    monkeypatch.setattr("replayring._datasets._index.PIECE_BYTES", piece_bytes)
     table = make_anywhere(10)
     write(table, episodes(4, 2, 6) | {"reward": np.full(12, 0.5)}, "evicted")
     unfinished = episodes(1, 3) | {"reward": np.full(4, -2.0)}
@@ -183,7 +183,7 @@ def test_a_large_table_is_sampled(make_anywhere, report, monkeypatch, text):
 
 
 def test_many_streams_take_few_calls(make_table, report, monkeypatch):
-    monkeypatch.setattr("replayring.datasets._report.survey._MOST_STREAMS", 64)
+    monkeypatch.setattr("replayring._datasets._report.survey._MOST_STREAMS", 64)
     table = make_table()
     with table.vector_writer([f"env{n}" for n in range(640)]) as writer:
         writer.append({"value": np.arange(640)})

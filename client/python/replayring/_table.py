@@ -189,7 +189,7 @@ class Table(_Sampling):
         `TensorDict.load_memmap(path)` opens it. Actors may go on writing meanwhile. A `compressed`
         export is about the table's size, and only `import_memmap` reads it.
         """
-        from replayring.datasets._export import export_table
+        from replayring._datasets._export import export_table
 
         return export_table(self._remote, Path(path), progress, as_bool("compressed", compressed))
 
@@ -202,7 +202,7 @@ class Table(_Sampling):
         last batch dimension is time. The records are neither queued as fresh nor paced. An import
         that fails drops its streams again.
         """
-        from replayring.datasets._import import import_table
+        from replayring._datasets._import import import_table
 
         return import_table(self._remote, self._updater, Path(path), prefix, progress)
 
@@ -221,7 +221,7 @@ class Table(_Sampling):
         as in `{"observation": "state", "info": None}`. A dataset that the table holds already is
         refused without another `prefix` for its streams. An import that fails drops them again.
         """
-        from replayring.datasets._minari.importing import import_dataset
+        from replayring._datasets._minari.importing import import_dataset
 
         options = (prefix, progress, keys or {}, reward_dtype)
         return import_dataset(self._remote, self._updater, dataset, *options)
@@ -240,7 +240,7 @@ class Table(_Sampling):
         `keys` is as in `import_minari`. The other options, such as `env`, `observation_space` and
         `author`, go to `minari.create_dataset_from_buffers`. Actors may go on writing meanwhile.
         """
-        from replayring.datasets._minari.exporting import export_dataset
+        from replayring._datasets._minari.exporting import export_dataset
 
         finished_only = as_bool("finished_only", finished_only)
         return export_dataset(
@@ -258,7 +258,7 @@ class Table(_Sampling):
 
         Of a large table it reads a sample of about `max_bytes`. It consumes nothing.
         """
-        from replayring.datasets._report.page import write_report
+        from replayring._datasets._report.page import write_report
 
         reward = None if reward_key is None else as_key(reward_key)
         return write_report(self._remote, Path(path), reward, as_int("max_bytes", max_bytes, 1))

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from replayring._base.errors import InvalidArgument
+from replayring._datasets._reading import TableReader
 from replayring._records.dtypes import Array
 from replayring._records.n_step import LAST_REWARDS, last_rewards
 from replayring._records.wire import open_reply
 from replayring._write.writer import Writer
-from replayring.datasets._reading import TableReader
 from replayring.sb3._layout import Layout
 from replayring.sb3._link import Link
 from replayring.v1 import service_pb2

@@ -7,7 +7,7 @@ from typing import Any
 
 from replayring._base.arguments import Key
 from replayring._base.errors import PermissionDenied
-from replayring.datasets._boundaries import TRAJECTORY_KEYS
+from replayring._datasets._boundaries import TRAJECTORY_KEYS
 from replayring.torchrl._link import Link
 from replayring.torchrl._slots import Slots
 

@@ -15,12 +15,12 @@ from torchrl.data import ConditionalUpdateResult
 from replayring._base.arguments import Key, KeyLike, as_key, key_name
 from replayring._base.errors import InvalidArgument
 from replayring._base.future import RunningFuture
+from replayring._datasets._boundaries import TRAJECTORY_KEYS
 from replayring._records.dtypes import Array, Shape
 from replayring._records.leaves import as_array
 from replayring._records.n_step import STEPS
 from replayring._records.options import ALL_NEXT
 from replayring._update.requests import UpdateResult, as_priorities
-from replayring.datasets._boundaries import TRAJECTORY_KEYS
 from replayring.torchrl._link import Link
 from replayring.torchrl._markers import is_marker
 from replayring.torchrl._nesting import find

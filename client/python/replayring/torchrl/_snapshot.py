@@ -18,7 +18,7 @@ from torchrl.data import Storage
 from torchrl.data.replay_buffers.samplers import Sampler
 
 from replayring._base.errors import InvalidArgument, PermissionDenied
-from replayring.datasets._reading import TableReader
+from replayring._datasets._reading import TableReader
 from replayring.torchrl._link import Link
 from replayring.torchrl._restoring import (
     Header,

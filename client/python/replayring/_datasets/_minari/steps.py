@@ -9,12 +9,12 @@ import numpy as np
 
 from replayring._base.arguments import Key, key_name
 from replayring._base.errors import InvalidArgument
+from replayring._datasets._boundaries import FLAGS
+from replayring._datasets._minari.losses import Losses
+from replayring._datasets._minari.places import Places
 from replayring._records.containers import as_document
 from replayring._records.dtypes import BY_NAME, Array
 from replayring._records.tree import Forms
-from replayring.datasets._boundaries import FLAGS
-from replayring.datasets._minari.losses import Losses
-from replayring.datasets._minari.places import Places
 
 
 def leaves_of(value: Any, path: Key = ()) -> Iterator[tuple[Key, Array]]:

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
+from replayring._datasets._disk import append
+from replayring._datasets._index import Index, Piece, Source
 from replayring._records.tree import flatten
 from replayring._records.wire import open_reply, parse_reply
-from replayring.datasets._disk import append
-from replayring.datasets._index import Index, Piece, Source
 from replayring.v1 import service_pb2
 
 _FILE = "records.bin"

@@ -15,6 +15,13 @@ from minari.storage import get_dataset_path
 from replayring._base.arguments import Key, KeyLike, as_name
 from replayring._base.errors import Error, InvalidArgument
 from replayring._cluster.remote_table import RemoteTable
+from replayring._datasets._index import Piece, Run
+from replayring._datasets._loading import Loader
+from replayring._datasets._minari.fitting import Fitter
+from replayring._datasets._minari.losses import Losses
+from replayring._datasets._minari.places import find_places
+from replayring._datasets._minari.steps import StepMaker
+from replayring._datasets._reporting import warn
 from replayring._records.defaults import declared_forms
 from replayring._records.dtypes import Array
 from replayring._records.inference import infer_schema
@@ -22,13 +29,6 @@ from replayring._records.schema import Schema
 from replayring._records.table_info import options_by_view
 from replayring._records.tree import Tree
 from replayring._update.updater import Updater
-from replayring.datasets._index import Piece, Run
-from replayring.datasets._loading import Loader
-from replayring.datasets._minari.fitting import Fitter
-from replayring.datasets._minari.losses import Losses
-from replayring.datasets._minari.places import find_places
-from replayring.datasets._minari.steps import StepMaker
-from replayring.datasets._reporting import warn
 
 
 def import_dataset(

@@ -8,13 +8,13 @@ import numpy as np
 
 from replayring._base.arguments import Key, key_name
 from replayring._base.errors import InvalidArgument
+from replayring._datasets._boundaries import FLAGS, Boundaries
+from replayring._datasets._minari.losses import Losses
+from replayring._datasets._minari.places import Places, under
+from replayring._datasets._minari.spaces import discrete_leaves, to_one_hot
 from replayring._records.dtypes import STRING, Array
 from replayring._records.n_step import LAST_REWARDS, last_rewards
 from replayring._records.schema import Field, Schema
-from replayring.datasets._boundaries import FLAGS, Boundaries
-from replayring.datasets._minari.losses import Losses
-from replayring.datasets._minari.places import Places, under
-from replayring.datasets._minari.spaces import discrete_leaves, to_one_hot
 from replayring.v1.table_pb2 import TableInfo
 
 # Starts the names of the keys in which a TorchRL buffer notes its containers. They are all zeros.

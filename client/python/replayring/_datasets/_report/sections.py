@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from replayring._datasets._report.charts import histogram, scatter
+from replayring._datasets._report.episodes import Episode, EpisodeLog
+from replayring._datasets._report.frames import Film
+from replayring._datasets._report.markup import Markup, grid, key_label, number, tag
+from replayring._datasets._report.summary import KeySummary, Range
 from replayring._records.dtypes import BYTES, RaggedType
-from replayring.datasets._report.charts import histogram, scatter
-from replayring.datasets._report.episodes import Episode, EpisodeLog
-from replayring.datasets._report.frames import Film
-from replayring.datasets._report.markup import Markup, grid, key_label, number, tag
-from replayring.datasets._report.summary import KeySummary, Range
 
 _MOST_ALARMS = 6
 

@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 from replayring._base.arguments import Key, KeyLike, as_key
 from replayring._base.errors import InvalidArgument
+from replayring._datasets._boundaries import FLAGS, REWARD_KEYS, flag_node
 from replayring._records.schema import Schema
-from replayring.datasets._boundaries import FLAGS, REWARD_KEYS, flag_node
 from replayring.v1.table_pb2 import TableOptions
 
 # A leaf or a node for each part. A part that is absent is left out.

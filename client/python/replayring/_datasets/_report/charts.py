@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
+from replayring._datasets._report.markup import Markup, number, tag
+from replayring._datasets._report.summary import Range
 from replayring._records.dtypes import Array
-from replayring.datasets._report.markup import Markup, number, tag
-from replayring.datasets._report.summary import Range
 
 _BINS = 32
 _MOST_POINTS = 1500

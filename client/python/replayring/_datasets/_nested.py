@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from replayring._datasets._disk import append, check_size
+from replayring._datasets._files import shapes_file
 from replayring._records.dtypes import RaggedType
 from replayring._records.ragged import Ragged
-from replayring.datasets._disk import append, check_size
-from replayring.datasets._files import shapes_file
 
 _SIZE = np.dtype("<i8")
 # TensorDict counts the elements of a nested tensor in an int32.

@@ -12,11 +12,11 @@ import numpy as np
 
 from replayring._base.arguments import Key
 from replayring._cluster.remote_table import RemoteTable
+from replayring._datasets._reading import Streams, read_keys
+from replayring._datasets._report.episodes import Episode
+from replayring._datasets._report.survey import clip
 from replayring._records.dtypes import Array, Shape
 from replayring._records.schema import Field, Schema
-from replayring.datasets._reading import Streams, read_keys
-from replayring.datasets._report.episodes import Episode
-from replayring.datasets._report.survey import clip
 from replayring.v1.table_pb2 import TableOptions
 
 _FRAMES = 10

@@ -11,10 +11,10 @@ from gymnasium import spaces
 from replayring._base.arguments import Key, key_name
 from replayring._base.errors import InvalidArgument
 from replayring._cluster.remote_table import RemoteTable
+from replayring._datasets._minari.losses import Losses
+from replayring._datasets._reading import Streams, read_keys
 from replayring._records.dtypes import BFLOAT16, STRING, Array
 from replayring._records.schema import Field, Schema
-from replayring.datasets._minari.losses import Losses
-from replayring.datasets._reading import Streams, read_keys
 
 
 def has_portable_name(path: Key) -> bool:

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from replayring._datasets._reading import Reply
 from replayring._records.dtypes import BFLOAT16, JSON, Array
 from replayring._records.ragged import Ragged
 from replayring._records.schema import Field
-from replayring.datasets._reading import Reply
 
 _KEPT_VALUES = 8192
 _EXAMPLES = 3

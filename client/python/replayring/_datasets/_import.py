@@ -12,16 +12,16 @@ from google.protobuf.json_format import ParseError
 from replayring._base.arguments import as_name, key_name
 from replayring._base.errors import Error, InvalidArgument
 from replayring._cluster.remote_table import RemoteTable
+from replayring._datasets._compressed import open_compressed
+from replayring._datasets._files import Files
+from replayring._datasets._index import Piece, Source, load_index
+from replayring._datasets._loading import Loader
+from replayring._datasets._plain import open_plain
+from replayring._datasets._reporting import warn
 from replayring._records.defaults import declared_forms
 from replayring._records.dtypes import RaggedType
 from replayring._records.schema import Schema
 from replayring._update.updater import Updater
-from replayring.datasets._compressed import open_compressed
-from replayring.datasets._files import Files
-from replayring.datasets._index import Piece, Source, load_index
-from replayring.datasets._loading import Loader
-from replayring.datasets._plain import open_plain
-from replayring.datasets._reporting import warn
 
 
 def import_table(
@@ -88,7 +88,7 @@ def _open(path: Path, known: Schema | None, losses: list[str]) -> Source | None:
         if index.renamed or index.unlisted:
             raise ValueError("it has changed since its export, and has keys that TensorDict lacks")
     # An export that TensorDict has saved over is read as that package reads it.
-    from replayring.datasets._tensordict import open_tensordict
+    from replayring._datasets._tensordict import open_tensordict
 
     return open_tensordict(path, index, known, losses)
 

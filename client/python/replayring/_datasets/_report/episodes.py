@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from replayring._base.arguments import Key
+from replayring._datasets._boundaries import Boundaries
+from replayring._datasets._reading import Reply
 from replayring._records.dtypes import Array
-from replayring.datasets._boundaries import Boundaries
-from replayring.datasets._reading import Reply
 
 
 class Episode(NamedTuple):

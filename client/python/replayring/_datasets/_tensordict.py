@@ -11,16 +11,16 @@ from tensordict import TensorDict
 
 from replayring._base.arguments import Key, as_key, key_name
 from replayring._base.errors import InvalidArgument
+from replayring._datasets._files import META_FILE, RESERVED_NAMES, file_name
+from replayring._datasets._index import INDEX_FILE, PIECE_BYTES, Index, Piece, Run, Source
+from replayring._datasets._plain import load_priorities
+from replayring._datasets._texts import from_base64
 from replayring._records.dtypes import JSON, Array
 from replayring._records.inference import infer_schema
 from replayring._records.leaves import as_objects, text_dtype
 from replayring._records.ragged_columns import by_record
 from replayring._records.schema import Schema
 from replayring._records.tree import Forms, NonTensor, Tree, flatten
-from replayring.datasets._files import META_FILE, RESERVED_NAMES, file_name
-from replayring.datasets._index import INDEX_FILE, PIECE_BYTES, Index, Piece, Run, Source
-from replayring.datasets._plain import load_priorities
-from replayring.datasets._texts import from_base64
 
 
 def open_tensordict(

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from replayring._datasets._disk import append
 from replayring._records.dtypes import BYTES, Array
 from replayring._records.leaves import as_objects
 from replayring._records.schema import Field
-from replayring.datasets._disk import append
 
 _HEAD = (
     b'{"_type": "<class \'tensordict.tensorclass.NonTensorStack\'>", '

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from replayring._base.arguments import Key, key_name
 from replayring._base.errors import InvalidArgument
 from replayring._cluster.remote_table import RemoteTable
+from replayring._datasets._boundaries import REWARD_KEYS, Boundaries
+from replayring._datasets._reading import Streams, read_keys
+from replayring._datasets._report.episodes import EpisodeLog
+from replayring._datasets._report.summary import KeySummary
 from replayring._records.schema import Field, Schema
-from replayring.datasets._boundaries import REWARD_KEYS, Boundaries
-from replayring.datasets._reading import Streams, read_keys
-from replayring.datasets._report.episodes import EpisodeLog
-from replayring.datasets._report.summary import KeySummary
 from replayring.v1.table_pb2 import StreamInfo
 
 _MOST_RECORDS = 1_000_000

@@ -8,9 +8,9 @@ import zlib
 from pathlib import Path
 
 from replayring._base.arguments import Key
+from replayring._datasets._index import INDEX_FILE, Index
 from replayring._records.dtypes import RaggedType
 from replayring._records.schema import Field, Schema
-from replayring.datasets._index import INDEX_FILE, Index
 
 META_FILE = "meta.json"
 PRIORITIES_FILE = "replayring.priorities"

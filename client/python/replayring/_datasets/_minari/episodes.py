@@ -10,13 +10,13 @@ import numpy as np
 from minari.data_collector import EpisodeBuffer
 
 from replayring._base.arguments import Key
+from replayring._datasets._boundaries import FLAGS, Boundaries, differ, is_set
+from replayring._datasets._minari.losses import Losses
+from replayring._datasets._minari.places import Places, no_such_part, under
+from replayring._datasets._minari.spaces import check_storable, has_portable_name, shaped_like
+from replayring._datasets._reading import Reply
 from replayring._records.dtypes import BFLOAT16, JSON, STRING, Array
 from replayring._records.schema import Field, Schema
-from replayring.datasets._boundaries import FLAGS, Boundaries, differ, is_set
-from replayring.datasets._minari.losses import Losses
-from replayring.datasets._minari.places import Places, no_such_part, under
-from replayring.datasets._minari.spaces import check_storable, has_portable_name, shaped_like
-from replayring.datasets._reading import Reply
 
 Columns: TypeAlias = dict[Key, Array]
 # The node of the infos that takes the keys which are no part of a Minari step.

@@ -10,13 +10,13 @@ from pathlib import Path
 from replayring._base.arguments import key_name
 from replayring._base.errors import InvalidArgument
 from replayring._cluster.remote_table import RemoteTable
+from replayring._datasets._compressed import CompressedExport
+from replayring._datasets._disk import sync
+from replayring._datasets._index import PIECE_BYTES, Index, Run
+from replayring._datasets._plain import PlainExport
+from replayring._datasets._reading import TableReader
+from replayring._datasets._reporting import progress_bar, warn
 from replayring._records.schema import Schema
-from replayring.datasets._compressed import CompressedExport
-from replayring.datasets._disk import sync
-from replayring.datasets._index import PIECE_BYTES, Index, Run
-from replayring.datasets._plain import PlainExport
-from replayring.datasets._reading import TableReader
-from replayring.datasets._reporting import progress_bar, warn
 from replayring.v1 import service_pb2, tensor_pb2
 from replayring.v1.table_pb2 import FALLBACK_PRIORITY
 

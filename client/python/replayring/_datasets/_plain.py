@@ -15,15 +15,15 @@ from typing import Any
 import numpy as np
 
 from replayring._base.arguments import Key
+from replayring._datasets._disk import append, check_size
+from replayring._datasets._files import META_FILE, PRIORITIES_FILE, Files
+from replayring._datasets._index import Index, Piece, Source
+from replayring._datasets._nested import NestedReader, NestedWriter
+from replayring._datasets._texts import TextReader, TextWriter
 from replayring._records.dtypes import BYTES, Array, RaggedType
 from replayring._records.schema import Field, Schema
 from replayring._records.tree import Node, Tree
 from replayring._records.wire import open_reply, parse_reply
-from replayring.datasets._disk import append, check_size
-from replayring.datasets._files import META_FILE, PRIORITIES_FILE, Files
-from replayring.datasets._index import Index, Piece, Source
-from replayring.datasets._nested import NestedReader, NestedWriter
-from replayring.datasets._texts import TextReader, TextWriter
 from replayring.v1 import service_pb2
 
 _PRIORITY = np.dtype("<f8")

@@ -12,16 +12,16 @@ from replayring._base.arguments import Key
 from replayring._base.errors import InvalidArgument
 from replayring._cluster.remote_table import RemoteTable
 from replayring._cluster.stats import TableStats
+from replayring._datasets._reading import Streams
+from replayring._datasets._report import sections
+from replayring._datasets._report.charts import bar
+from replayring._datasets._report.episodes import Episode, EpisodeLog
+from replayring._datasets._report.frames import image_fields, read_film
+from replayring._datasets._report.markup import Markup, byte_size, grid, tag
+from replayring._datasets._report.survey import Survey, survey_table
 from replayring._records.options import decode_options
 from replayring._records.schema import Schema
 from replayring._records.table_info import DEFAULT_VIEW, options_by_view
-from replayring.datasets._reading import Streams
-from replayring.datasets._report import sections
-from replayring.datasets._report.charts import bar
-from replayring.datasets._report.episodes import Episode, EpisodeLog
-from replayring.datasets._report.frames import image_fields, read_film
-from replayring.datasets._report.markup import Markup, byte_size, grid, tag
-from replayring.datasets._report.survey import Survey, survey_table
 from replayring.v1.table_pb2 import TableInfo, TableOptions
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"

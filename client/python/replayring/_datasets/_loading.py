@@ -10,11 +10,11 @@ import numpy as np
 
 from replayring._base.errors import Error, NotFound, PermissionDenied, Unavailable
 from replayring._cluster.remote_table import RemoteTable
+from replayring._datasets._index import Piece
+from replayring._datasets._reporting import progress_bar, warn
 from replayring._records.dtypes import Array
 from replayring._update.updater import Updater
 from replayring._write.writer import VectorWriter
-from replayring.datasets._index import Piece
-from replayring.datasets._reporting import progress_bar, warn
 
 
 class Loader:

@@ -16,14 +16,14 @@ from minari.storage import get_dataset_path
 from replayring._base.arguments import KeyLike
 from replayring._base.errors import InvalidArgument
 from replayring._cluster.remote_table import RemoteTable
+from replayring._datasets._boundaries import FLAGS, Boundaries
+from replayring._datasets._minari.episodes import EpisodeMaker
+from replayring._datasets._minari.losses import Losses
+from replayring._datasets._minari.places import find_places
+from replayring._datasets._minari.spaces import infer_space, paths_of
+from replayring._datasets._reading import Reply, Streams, read_keys
+from replayring._datasets._reporting import progress_bar, warn
 from replayring._records.schema import Schema
-from replayring.datasets._boundaries import FLAGS, Boundaries
-from replayring.datasets._minari.episodes import EpisodeMaker
-from replayring.datasets._minari.losses import Losses
-from replayring.datasets._minari.places import find_places
-from replayring.datasets._minari.spaces import infer_space, paths_of
-from replayring.datasets._reading import Reply, Streams, read_keys
-from replayring.datasets._reporting import progress_bar, warn
 
 _SPACES = ("observation_space", "action_space")
 

@@ -12,9 +12,9 @@ from typing import Any, TypeAlias
 from replayring._base.arguments import Key, key_name
 from replayring._base.errors import AlreadyExists, InvalidArgument, NotFound
 from replayring._cluster.remote_table import RemoteTable
+from replayring._datasets import _index
 from replayring._records.schema import Schema
 from replayring._records.wire import open_reply, parse_reply
-from replayring.datasets import _index
 from replayring.v1 import service_pb2 as pb
 from replayring.v1 import table_pb2, tensor_pb2
 
