@@ -6,8 +6,8 @@ target_link_libraries(test_support INTERFACE GTest::gmock GTest::gtest_main)
 target_compile_options(test_support INTERFACE $<$<CXX_COMPILER_ID:GNU>:-O0>)
 
 add_library(fixtures
-  fuzz/folder.cc fuzz/frames.cc fuzz/requests.cc fuzz/targets.cc persistence/fake_folder.cc
-  table/test_table.cc)
+  fuzz/folder.cc fuzz/frames.cc fuzz/request_seeds.cc fuzz/requests.cc fuzz/targets.cc
+  persistence/fake_folder.cc table/test_table.cc)
 target_link_libraries(fixtures PUBLIC replayring_transport replayring_settings GTest::gmock)
 target_compile_options(fixtures PRIVATE $<$<CXX_COMPILER_ID:GNU>:-O0>)
 

@@ -7,6 +7,9 @@
 
 namespace replayring::fuzz {
 
+// The byte that picks a unary method. Any other byte is a message of the one Write call.
+char NumberOf(absl::string_view method);
+
 // A daemon with little memory, on a fake folder.
 struct World {
   explicit World(const FakeFolder::Files& files = {});
