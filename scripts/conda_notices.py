@@ -5,6 +5,7 @@ usage: conda_notices.py ENVIRONMENT
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -59,6 +60,12 @@ def main(environment: Path, files: list[str]) -> None:
     print_section("CivetWeb, in prometheus-cpp", civetweb[: civetweb.index("*/") + 2])
     protobuf = subprocess.check_output([environment / "bin/protoc", "--notices"], text=True)
     print_section("utf8_range and others, in libprotobuf", protobuf)
+    # No package has this notice, but glibc's has the same terms, for other code of that project.
+    (glibc,) = environment.glob("*/sysroot/usr/share/licenses/glibc/LICENSES")
+    (terms,) = re.findall(r"WIDE Project.*?SUCH DAMAGE\.", glibc.read_text(), re.DOTALL)
+    print_section(
+        "address_sorting, in libgrpc", f"Copyright (C) 1995, 1996, 1997, and 1998 {terms}"
+    )
     for title, file in (("GPL-3.0", "COPYING3"), ("LGPL-2.0", "COPYING.LIB")):
         print_section(title, (information(packages["binutils"]) / "licenses" / file).read_text())
 

@@ -217,6 +217,7 @@ def test_the_platform_wheel_has_the_notices_of_all_that_it_bundles(packages):
         assert [path for path in licences if path.read_text() not in notices] == []
     # These are inside the libraries of others.
     assert "Sergey Lyubka" in notices
+    assert "WIDE Project" in notices
     if CONDA:
         assert "Yibo Cai" in notices
     else:
