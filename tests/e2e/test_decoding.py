@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import itertools
+import os
 import time
 import tracemalloc
 
@@ -19,7 +20,7 @@ from replayring.v1 import service_pb2 as pb
 from tests.support.processes import IS_LONG
 from tests.support.records import episodes, write
 
-SECONDS = 600 if IS_LONG else 0
+SECONDS = float(os.environ.get("CHECK_SECONDS") or 600) if IS_LONG else 0
 NUMBERS = st.integers(-1, 20) | st.sampled_from([2**24 + 1, 2**31 - 1, 2**40, 2**63 - 1])
 
 
