@@ -8,6 +8,7 @@
 #include "client/cpp/agreement.h"
 #include "client/cpp/exchange.h"
 #include "client/cpp/leased_parts.h"
+#include "client/cpp/table_info.h"
 #include "common/base/limits.h"
 
 namespace replayring::client {
@@ -24,8 +25,11 @@ std::string KindOf(v1::SampleRequest request) {
   request.clear_at_least();
   request.clear_epoch();
   request.clear_priority_beta();
-  request.clear_min_version();
   return request.SerializeAsString();
+}
+
+uint64_t SeedOf(const v1::TableOptions& options) {
+  return options.has_seed() ? options.seed() : std::random_device()();
 }
 
 absl::Status CheckCounts(const v1::SampleRequest& request) {
@@ -273,17 +277,40 @@ class Gatherer::Attempt {
 };
 
 Gatherer::Gatherer(const v1::TableOptions& options)
-    : random_(options.has_seed() ? options.seed() : std::random_device()()) {}
+    : has_lease_(options.has_lease()), random_(SeedOf(options)) {}
 
 absl::StatusOr<Batch> Gatherer::Sample(Shards& shards, Leases& leases,
                                        const v1::SampleRequest& request, const CallOptions& options,
                                        RecycledBuffers* buffers) {
+  if (request.has_min_version()) RR_RETURN_IF_ERROR(CheckLease(shards, request, options.deadline));
   return Attempt(*this, shards, leases, request, options, /*begins_epochs=*/true).Sample(buffers);
 }
 
 absl::StatusOr<bool> Gatherer::CanSample(Shards& shards, Leases& leases,
                                          const v1::SampleRequest& request, absl::Time deadline) {
   return Attempt(*this, shards, leases, request, {deadline}, /*begins_epochs=*/false).CanSample();
+}
+
+// A part without a lease cannot go back to its shard, and only the shard can tell whether it is
+// stale for a later call.
+absl::Status Gatherer::CheckLease(Shards& shards, const v1::SampleRequest& request,
+                                  absl::Time deadline) {
+  if (has_lease_) return absl::OkStatus();
+  RR_ASSIGN_OR_RETURN(const v1::TableInfo info,
+                      DescribeView(shards, request.table(), request.view(), deadline));
+  const v1::TableOptions& options = *FindOptions(info, request.view());
+  has_lease_ = options.has_lease();
+  // The shards give the error for a view without a version key.
+  if (options.has_lease() || !options.has_version_key()) return absl::OkStatus();
+  return Error(Reason::kBadRequest,
+               "over shards or a gateway, min_version needs a view with a lease, so that the units "
+               "of a call that times out can go back: give view ",
+               Quote(request.view()), " a lease, and acknowledge its batches");
+}
+
+void Gatherer::Reseed(const v1::TableOptions& options) {
+  const MutexLock lock(mutex_);
+  random_.seed(SeedOf(options));
 }
 
 void Gatherer::Expire() {

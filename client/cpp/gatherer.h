@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <map>
 #include <memory>
@@ -24,6 +25,8 @@ class Gatherer : public std::enable_shared_from_this<Gatherer> {
   absl::StatusOr<bool> CanSample(Shards& shards, Leases& leases, const v1::SampleRequest& request,
                                  absl::Time deadline);
 
+  // Starts again from the seed of these options, if they have one.
+  void Reseed(const v1::TableOptions& options);
   // For when this process has changed the table: the next sample asks first.
   void Expire();
   // The bytes of the slices that are kept for a later call.
@@ -47,10 +50,12 @@ class Gatherer : public std::enable_shared_from_this<Gatherer> {
     std::vector<Part> parts;
   };
 
+  absl::Status CheckLease(Shards& shards, const v1::SampleRequest& request, absl::Time deadline);
   bool IsMendingDue();
   std::vector<Part> TakeKept(const std::string& kind);
   void Keep(const std::string& kind, std::vector<Part> parts);
 
+  std::atomic<bool> has_lease_;
   Mutex mutex_;
   std::mt19937_64 random_ ABSL_GUARDED_BY(mutex_);
   Offers offers_ ABSL_GUARDED_BY(mutex_);

@@ -53,7 +53,10 @@ absl::Status View::Alter(const v1::TableOptions& options, const std::vector<std:
       AlterTable(session_->shards(), request, session_->DeadlineOf(how.timeout));
   session_->ExpireOffers(table_name());
   RR_RETURN_IF_ERROR(info.status());
-  return Adopt(*std::move(info));
+  RR_RETURN_IF_ERROR(Adopt(*std::move(info)));
+  if (std::ranges::find(changed, "seed") != changed.end())
+    session_->GathererOf(table_name(), view_, this->options())->Reseed(this->options());
+  return absl::OkStatus();
 }
 
 absl::Status View::Refresh() {

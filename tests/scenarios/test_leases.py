@@ -117,14 +117,32 @@ def test_stale_units_are_dropped_and_counted(worker):
         worker.sample(slices=1, min_version=2)
 
 
-def test_units_without_a_lease_outlast_a_sample_that_times_out(peer, start_shards):
-    cluster = start_shards(3)
+def test_over_shards_min_version_needs_a_lease_and_then_may_rise(peer, three_shards):
     options = {"slice_len": 1, "fallback": "none", "version_key": "value"}
-    write(cluster.client().create_table("t", stream_capacity=9, **options), steps(4))
-    peer.connect(cluster.listed[0])
+    table = write(three_shards.client().create_table("t", stream_capacity=9, **options), steps(4))
+    peer.connect(three_shards.listed[0]).can_sample(slices=1)
+    with fails("InvalidArgument", "min_version needs a view with a lease"):
+        peer.sample(slices=4, at_least=4, min_version=1, timeout=0.1)
+    assert table.stats().fresh_queued == 4
+
+    table.alter(lease=600)
     with fails("Timeout"):
-        peer.sample(slices=4, min_version=1.5, timeout=0.1)
-    assert peer.sample(slices=2, min_version=2).values == [2, 3]
+        peer.sample(slices=4, at_least=4, min_version=1, timeout=0.1)
+    eventually(lambda: table.stats().fresh_queued == 3)
+    assert peer.sample(slices=1, min_version=3).values == [3]
+    assert peer.stats().units == [1, 0, 0, 3]
+
+
+def test_a_client_that_missed_the_end_of_the_lease_serves_nothing_stale(peer, three_shards):
+    options = QUEUE | {"slice_len": 1, "version_key": "value"}
+    table = write(three_shards.client().create_table("t", stream_capacity=9, **options), steps(4))
+    peer.connect(three_shards.listed[0]).can_sample(slices=1)
+    table.alter(lease=None)
+    with fails("Timeout"):
+        peer.sample(slices=4, at_least=4, min_version=1, timeout=0.1)
+    with fails("Timeout"):
+        peer.sample(slices=1, min_version=3, timeout=0.1)
+    assert peer.sample(slices=3, min_version=1).values == [1, 2, 3]
 
 
 def test_a_write_larger_than_the_table_waits_for_a_blocking_view(peer, table):

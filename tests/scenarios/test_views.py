@@ -187,3 +187,11 @@ def test_a_drop_of_a_view_that_was_interrupted_is_not_undone(peer, three_shards)
     assert set(peer.sample(view="eval", slices=50).streams) == set(NAMES[1:])
     peer.drop_view(view="eval")
     assert table.views() == ["default"]
+
+
+def test_a_new_seed_draws_like_a_view_that_began_with_it(peer, table):
+    fill(table, 50, 50, 50)
+    peer.connect(table.client.address).sample(slices=5)
+    peer.alter(options={"seed": 9})
+    peer.create_view(view="twin", options={"seed": 9})
+    assert peer.sample(slices=20).handles == peer.sample(view="twin", slices=20).handles

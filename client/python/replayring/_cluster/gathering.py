@@ -69,7 +69,6 @@ class Gathering:
             kind.ClearField(field)
         self._message = kind.SerializeToString()
         kind.ClearField("priority_beta")
-        kind.ClearField("min_version")
         self._kind = kind.SerializeToString()
         self._held = HeldParts(ledger.take_kept(self._kind), self.pinned_epoch)
         self._held.choose(ledger.offers)

@@ -49,6 +49,20 @@ class RemoteView:
             key, Gatherer(session.shards, self.known_options(deadline), self.leases)
         )
 
+    def check_lease_for_versions(self, deadline: Deadline) -> None:
+        """Without a lease, a part cannot go back to the shard that could tell if it is stale."""
+        if self.known_options(deadline).HasField("lease"):
+            return
+        options = self.fetch_options(deadline)
+        # The shards give the error for a view without a version key.
+        if options.HasField("version_key") and not options.HasField("lease"):
+            raise InvalidArgument(
+                "over shards or a gateway, min_version needs a view with a lease, so that the "
+                f"units of a call that times out can go back: give view {self.name!r} a lease, "
+                "and acknowledge its batches",
+                "BAD_REQUEST",
+            )
+
     def stats(self) -> TableStats:
         stats = self.table.stats()
         if self.name == DEFAULT_VIEW:

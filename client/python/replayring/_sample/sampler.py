@@ -137,6 +137,8 @@ class Sampler:
             reply = shards.call_only("Sample", message, deadline, _TIMEOUT_FIELD, canceller)
             if reply is not None:
                 return self.open(connections[0], reply, loan)
+        if self._request.HasField("min_version"):
+            self.view.check_lease_for_versions(deadline)
         batch = self.view.gatherer(deadline).sample(self._request, deadline, canceller)
         self._hold_leases(batch)
         if self.n_step is not None:
