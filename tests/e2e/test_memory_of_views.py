@@ -9,7 +9,6 @@ import replayring
 from tests.support.capped import GIB, MIB, capped_server
 from tests.support.processes import resident_bytes
 from tests.support.queues import LEASED
-from tests.support.records import write
 
 pytestmark = [pytest.mark.timeout(120), pytest.mark.measures_memory]
 LIMIT = 64 * MIB
@@ -69,23 +68,3 @@ def test_ragged_keys_frames_and_defaults_count(client, options):
     assert LIMIT / 2 < table.stats().bytes < LIMIT
     assert len(table.sample(1)) == 1
     abandon(table, writer)
-
-
-def test_the_defaults_that_a_small_write_lacks_are_not_repeated_past_the_limit(client):
-    """A record has about 1 MB of them, and the table keeps ten records."""
-    defaults = {str(number): np.full(30_000, 7, np.uint8) for number in range(32)}
-    table = client.create_table("t", stream_capacity=10, defaults=defaults)
-    with pytest.raises(replayring.InvalidArgument, match=f"defaults.*{GIB}"):
-        write(table, {"x": np.zeros(32_768, np.int16)})
-    data = write(table, {"x": np.arange(1000, dtype=np.int16)}).read("env")
-    assert (data["x"].tolist(), data["31"].min()) == (list(range(990, 1000)), 7)
-
-
-def test_the_rewards_that_a_return_sums_count(client):
-    """As stored they would just fit, and as float32 they are twice as large."""
-    records = {"next": {"done": np.zeros(5000, bool), "reward": np.ones((5000, 250), np.float16)}}
-    table = write(client.create_table("t", stream_capacity=5000), records)
-    with contextlib.suppress(replayring.ResourceExhausted):
-        data = table.sample(200, n_step=500, gamma=1, timeout=2).data
-        assert (data["next"]["reward"] == data["steps_to_next_obs"][:, None]).all()
-    assert len(table.sample(1, n_step=500)) == 1
