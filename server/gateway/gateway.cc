@@ -1,6 +1,8 @@
 #include "server/gateway/gateway.h"
 
 #include <atomic>
+#include <cstdlib>
+#include <system_error>
 #include <utility>
 
 #include "absl/strings/strip.h"
@@ -23,6 +25,20 @@ grpc::Status Conclude(const GrpcCall& call, const absl::Status& status) {
           ? MakeError(Reason::kTimeout,
                       absl::StripPrefix(status.message(), "timed out waiting for "))
           : status);
+}
+
+// Refusing the call would not do. Once the process has met the limit, which binds gRPC's own
+// threads too, calls to the shards hang even after the load has passed.
+template <typename Action>
+void ExitIfOutOfThreads(const Daemon& daemon, const Action& action) {
+  try {
+    action();
+  } catch (const std::system_error& error) {
+    daemon.environment.warn(
+        absl::StrCat("the gateway exits, since it cannot start a thread (", error.what(),
+                     "); raise its limit on threads, such as pids.max or TasksMax"));
+    std::_Exit(EXIT_FAILURE);
+  }
 }
 
 }  // namespace
@@ -102,13 +118,16 @@ class Gateway::Calls final : public Relay {
     if (const absl::Status status = Admit(method, call); !status.ok())
       return reactor.Finish(call.Conclude(status));
     ++running_;
-    workers_.Run(
-        [this, method, request = std::move(request), call, &reactor, work = std::move(work)] {
-          const absl::Status status = Run(method, request, call, *reactor.canceller, work);
-          --running_;
-          reactor.Finish(Conclude(call, status));
-        },
-        reactor.canceller);
+    auto job = [this, method, request = std::move(request), call, &reactor,
+                work = std::move(work)] {
+      ExitIfOutOfThreads(call.transport().daemon, [&] {
+        const absl::Status status = Run(method, request, call, *reactor.canceller, work);
+        --running_;
+        reactor.Finish(Conclude(call, status));
+      });
+    };
+    ExitIfOutOfThreads(call.transport().daemon,
+                       [&] { workers_.Run(std::move(job), reactor.canceller); });
   }
 
   std::atomic<int> running_ = 0;

@@ -1,6 +1,7 @@
 """The gateway as a process: flags, TLS, health, metrics, limits and stopping."""
 
 import json
+import resource
 import subprocess
 import sys
 
@@ -177,6 +178,27 @@ def leave_slices_in(stub, count, cluster):
             sample(second, 1)
             with refused("TIMEOUT"):
                 sample(stub, count + 1, timeout_seconds=0)
+
+
+def test_at_a_limit_on_threads_it_exits_and_says_why(start_shards, start_gateway, connect):
+    """Root is exempt from RLIMIT_NPROC, so large stacks in a bounded address space stand for it."""
+    cluster, stack = start_shards(3), 256 << 20
+    usual = resource.getrlimit(resource.RLIMIT_STACK)
+    resource.setrlimit(resource.RLIMIT_STACK, (stack, usual[1]))
+    try:
+        gateway = start_gateway(cluster.listed[0], env={"MALLOC_ARENA_MAX": "1"})
+    finally:
+        resource.setrlimit(resource.RLIMIT_STACK, usual)
+    stub, pid = connect(gateway.address), gateway.process.pid
+    create(stub, **QUEUE)
+    room = resident_bytes(pid, "VmSize") + stack // 2
+    resource.prlimit(pid, resource.RLIMIT_AS, (room, room))
+    calls = [stub.start("Sample", table="t", slices=1) for _ in range(40)]
+    assert gateway.process.wait(20) == 1
+    with gateway.process:
+        gateway.process = None
+    assert "cannot start a thread" in gateway.log()
+    assert {Refusal(call.exception()).code for call in calls} == {"UNAVAILABLE"}
 
 
 def test_min_version_needs_a_lease(relayed):
