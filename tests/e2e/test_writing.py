@@ -198,6 +198,24 @@ def test_records_that_cannot_be_delivered_at_exit_are_reported(make_table):
         assert "500 records are lost at exit" in actor.communicate()[0]
 
 
+def test_a_fork_servers_child_flushes_a_writer_that_it_opened_while_starting(make_table):
+    code = """
+        import functools, multiprocessing, operator
+
+        class Opened:
+            def __reduce__(self):
+                return functools.partial(table.writer, "env", max_delay=600), ()
+
+        extend = operator.methodcaller("extend", steps(9))
+        child = multiprocessing.get_context("forkserver").Process(target=extend, args=[Opened()])
+        child.start()
+        child.join()
+        print(child.exitcode, table.stats().size)
+    """
+    with script(make_table(), code) as parent:
+        assert parent.communicate(timeout=40)[0].split() == ["0", "9"]
+
+
 def test_closing_a_client_only_interrupts_its_other_users(client, make_table):
     table = make_table(5000)
 

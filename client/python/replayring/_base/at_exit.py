@@ -22,8 +22,15 @@ def register() -> None:
     global _registered_in
     if _registered_in != os.getpid():
         _registered_in = os.getpid()
+        _schedule(_run)
+        # A fork server's child drops its finalizers after it has unpickled its arguments.
+        multiprocessing.util.register_after_fork(_run, _schedule)
+
+
+def _schedule(run: Callable[[], None]) -> None:
+    if _registered_in == os.getpid():
         # Unlike atexit, this also runs at the end of a child process.
-        multiprocessing.util.Finalize(None, _run, exitpriority=10)
+        multiprocessing.util.Finalize(None, run, exitpriority=10)
 
 
 def add(task: _Task, last: bool = False) -> None:
