@@ -221,6 +221,24 @@ def test_a_frozen_daemon_times_out_and_its_late_reply_goes_to_no_other_call(serv
     assert calls == []
 
 
+def test_a_frozen_daemon_times_out_while_signals_keep_coming(server, make_table):
+    code = """
+        table.sample(5)
+        print("ready")
+        input()
+        signal.signal(signal.SIGALRM, lambda *_: None)
+        signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)
+        try:
+            table.sample(5, timeout=0)
+        except replayring.Timeout:
+            print("timed out")
+    """
+    with script(write(make_table(), wide(9)), code) as learner:
+        assert learner.stdout.readline() == "ready\n"
+        with paused(server.process):
+            assert learner.communicate("\n", timeout=20)[0] == "timed out\n"
+
+
 def test_the_channel_comes_back_with_the_daemon(start_shards, tmp_path):
     cluster = start_shards(1, folder=tmp_path)
     table = cluster.client().create_table("t", stream_capacity=9, fallback="priority")

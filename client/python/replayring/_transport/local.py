@@ -35,6 +35,9 @@ HEADER = struct.Struct("<IHH")
 _WHOLE_HEADER = struct.Struct("<Q").unpack_from
 _LENT_REQUEST = struct.Struct("<QQQ")
 _READ_BYTES = 64 << 10
+# The wait for a quick reply. Python starts it anew after each signal, so it must end between two
+# ticks of a timer, such as a profiler's.
+_QUICK_REPLY = struct.pack("ll", 0, 4000)
 _NO_WAIT = int(getattr(socket, "MSG_DONTWAIT", 0))
 _SEND_FLAGS = int(getattr(socket, "MSG_NOSIGNAL", 0)) | _NO_WAIT
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
@@ -105,8 +108,7 @@ class LocalSocket:
         self._socket.connect(f"\0replayring-{invitation.socket}")
         # With the kernel's timeout, a quick reply takes one system call. Python's adds a poll.
         self._socket.setblocking(True)
-        patience = struct.pack("ll", 0, int(SIGNAL_CHECK_SECONDS * 1e6))
-        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, patience)
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _QUICK_REPLY)
         self.send(frame(b"Hello", invitation.ticket), until)
         if not hmac.compare_digest(self.receive(until) or b"", invitation.proof):
             raise ConnectionRefusedError("another program has the daemon's socket name")
@@ -163,7 +165,7 @@ class LocalSocket:
             return 0
 
     def call(self, name: bytes, request: bytes, until: float) -> bytes | None:
-        """The reply's body, or None as from `frame_of`. It may wait 0.2 s past `until`."""
+        """The reply's body, or None as from `frame_of`."""
         if (frames := self.frame_of(name, request)) is None:
             return None
         self.send(frames, until)
