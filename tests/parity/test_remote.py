@@ -11,10 +11,10 @@ from tensordict import TensorDict, lazy_stack
 from torchrl import data as rl
 from torchrl.data.llm import History
 from torchrl.data.replay_buffers.scheduler import LinearScheduler
-from torchrl.envs import RandomCropTensorDict
+from torchrl.envs import CatFrames, RandomCropTensorDict
 
 import replayring
-from replayring.torchrl import _internals, remote
+from replayring.torchrl import RemoteReplayBuffer, _internals, remote
 from tests.parity.twins import KINDS, Kind, Note, buffer, environments, first, slicer, steps, values
 from tests.support.processes import eventually
 
@@ -224,6 +224,28 @@ def test_a_pass_without_replacement_serves_each_record_once(client, drop_last, s
         served = set(torch.cat(batches).tolist())
         assert len(served) == sum(sizes)
         assert served <= set(range(start, start + 10))
+
+
+@pytest.mark.filterwarnings("ignore:The last dimension of the tensordict")
+def test_the_sampler_of_cat_frames_draws_a_slice_for_each_item(client):
+    def stacks(make):
+        frames = CatFrames(3, -1, in_keys=["frame"], out_keys=["stack"], reset_key="_reset")
+        transform, sampler = frames.make_rb_transform_and_sampler(300)
+        rb, data = make(sampler=sampler, transform=transform), first(6)
+        data["frame"] = data["value"][:, None].float()
+        data["next", "frame"] = data["frame"] + 1
+        data["done"] = data["next", "done"] = torch.zeros(6, 1, dtype=torch.bool)
+        rb.extend(data)
+        batch = rb.sample(300)
+        return len(batch), set(map(tuple, batch["stack"].tolist()))
+
+    def local(**parts):
+        return rl.ReplayBuffer(storage=rl.LazyTensorStorage(20), **parts)
+
+    expected = 300, {(0, 1, 2), (1, 2, 3), (2, 3, 4), (3, 4, 5)}
+    assert stacks(local) == expected
+    assert stacks(lambda **parts: remote(local(**parts), client)) == expected
+    assert stacks(lambda **parts: RemoteReplayBuffer(client, "t", capacity=20, **parts)) == expected
 
 
 def test_num_slices_follows_the_batch_size(client):

@@ -17,7 +17,7 @@ from replayring._records.wire import parse_reply
 from replayring.torchrl import _marks
 from replayring.torchrl._addressing import of_records
 from replayring.torchrl._epochs import Epochs
-from replayring.torchrl._internals import graft
+from replayring.torchrl._internals import graft, records_per_item
 from replayring.torchrl._link import Link
 from replayring.torchrl._n_step import check_items
 from replayring.torchrl._patches import one_each
@@ -81,8 +81,8 @@ class TableSampler(SavedSampler):
         if self._options["fresh"]:
             link.note_fresh(batch)
         drawn = self._weigh(_marks.slices(link, batch, self, count, length), batch)
-        if len(drawn.places.slot) < batch_size:
-            self._warn_if_short_batch(torch.from_numpy(drawn.places.slot), batch_size)
+        if len(drawn.places.slot) < length * count:
+            self._warn_if_short_batch(torch.from_numpy(drawn.places.slot), length * count)
         return drawn
 
     def _weigh(self, drawn: _marks.Drawn, batch: Batch) -> _marks.Drawn:
@@ -95,7 +95,7 @@ class TableSampler(SavedSampler):
         """The length and number of slices. With `num_slices`, the table follows the batch size."""
         if not self._cuts_slices:
             return 1, int(batch_size)
-        length, count = self._adjusted_batch_size(batch_size)
+        length, count = self._adjusted_batch_size(batch_size * records_per_item(self))
         if length != self._options["slice_len"]:
             self._alter(**slice_options(self, int(length)))
         return int(length), int(count)

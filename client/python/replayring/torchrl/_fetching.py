@@ -17,6 +17,7 @@ from replayring._transport.retries import Canceller
 from replayring.torchrl import _marks
 from replayring.torchrl._epochs import Epochs
 from replayring.torchrl._index import to_handles
+from replayring.torchrl._internals import records_per_item
 from replayring.torchrl._link import Link
 from replayring.torchrl._n_step import check_items
 from replayring.torchrl._nesting import find
@@ -54,6 +55,7 @@ class Fetcher(SavedSampler):
 
     def count(self, batch_size: int) -> int:
         length: int = self.options.get("slice_len", 1)
+        batch_size *= records_per_item(self.given)
         if batch_size % length:
             raise InvalidArgument(
                 f"the slice length {length} must divide the batch_size {batch_size}"

@@ -28,7 +28,8 @@ _MEMBERS = {
         "_share_memory_",
         "TensorStorage": "_len _len_along_dim0 _total_shape",
         "Sampler": "_empty _remaining_batches _rng _sampleable_count _set_sample_names",
-        "SliceSampler": "_adjusted_batch_size _resolve_traj_key _warn_if_short_batch output_layout",
+        "SliceSampler": "_adjusted_batch_size _resolve_traj_key _warn_if_short_batch output_layout "
+        "_batch_size_multiplier",
         "StreamingSliceSampler": "_end_stream",
         "PrioritizedSampler": "_max_priority _retransform_priority_trees",
         "RoundRobinWriter": "_cursor _empty _write_count generations_of",
@@ -53,6 +54,11 @@ check_versions()
 # TensorDict's constructor checks every entry, which takes longer than a whole small sample.
 unchecked_tensordict = TensorDict._new_unsafe
 tree_map = _pytree.tree_map
+
+
+def records_per_item(sampler: Any) -> int:
+    """CatFrames makes a sampler that draws a whole slice for each item of a batch."""
+    return getattr(sampler, "_batch_size_multiplier", None) or 1
 
 
 def fields_of(instance: Any) -> Any:
