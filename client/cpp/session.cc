@@ -1,6 +1,14 @@
 #include "client/cpp/session.h"
 
+#include <algorithm>
+
 namespace replayring::client {
+namespace {
+
+// A gateway is not told of every drop, so it would keep a gatherer for each name ever sampled.
+constexpr size_t kMaxIdleGatherers = 256;
+
+}  // namespace
 
 absl::StatusOr<Rope> Session::Call(size_t shard, const char* method, const Rope& request,
                                    google::protobuf::MessageLite& response,
@@ -38,9 +46,24 @@ bool Session::IsFar() {
 std::shared_ptr<Gatherer> Session::GathererOf(const std::string& table, const std::string& view,
                                               const v1::TableOptions& options) {
   const MutexLock lock(mutex_);
-  std::shared_ptr<Gatherer>& gatherer = gatherers_[table][view];
-  if (gatherer == nullptr) gatherer = std::make_shared<Gatherer>(options);
+  std::shared_ptr<Gatherer>& place = gatherers_[table][view];
+  if (place != nullptr) return place;
+  auto gatherer = std::make_shared<Gatherer>(options);
+  place = gatherer;
+  ForgetIdleGatherers();
   return gatherer;
+}
+
+void Session::ForgetIdleGatherers() {
+  const auto is_idle = [](const auto& entry) {
+    return entry.second.use_count() == 1 && entry.second->KeptBytes() == 0;
+  };
+  size_t idle = 0;
+  for (const auto& [table, views] : gatherers_) idle += std::ranges::count_if(views, is_idle);
+  if (idle > kMaxIdleGatherers) {
+    for (auto& [table, views] : gatherers_) std::erase_if(views, is_idle);
+  }
+  std::erase_if(gatherers_, [](const auto& entry) { return entry.second.empty(); });
 }
 
 std::shared_ptr<Gatherer> Session::FindGatherer(const std::string& table, const std::string& view) {

@@ -51,6 +51,9 @@ class Session {
   void ForgetGatherers(const std::string& table);
 
  private:
+  // If there are many, forgets those that no call uses and that keep no slices.
+  void ForgetIdleGatherers() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
   Shards shards_;
   const absl::Duration timeout_;
   RecycledBuffers buffers_;
