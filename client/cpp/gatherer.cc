@@ -1,6 +1,7 @@
 #include "client/cpp/gatherer.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <utility>
 
@@ -10,6 +11,7 @@
 #include "client/cpp/leased_parts.h"
 #include "client/cpp/table_info.h"
 #include "common/base/limits.h"
+#include "common/wire/codec.h"
 
 namespace replayring::client {
 namespace {
@@ -25,6 +27,7 @@ std::string KindOf(v1::SampleRequest request) {
   request.clear_at_least();
   request.clear_epoch();
   request.clear_priority_beta();
+  request.clear_min_version();
   return request.SerializeAsString();
 }
 
@@ -70,7 +73,7 @@ class Gatherer::Attempt {
 
   absl::StatusOr<Batch> Sample(RecycledBuffers* buffers) {
     RR_RETURN_IF_ERROR(CheckCounts(request_));
-    TakeKeptParts();
+    RR_RETURN_IF_ERROR(TakeKeptParts());
     bool is_current = !has_offers_ || IsNews();
     if (is_current) RR_RETURN_IF_ERROR(Exchange({}));
     bool may_hurry = true;
@@ -113,10 +116,32 @@ class Gatherer::Attempt {
   }
 
   // Parts that came late may be the last of their epoch, so each exchange looks for them.
-  void TakeKeptParts() {
-    for (Part& part : owner_.TakeKept(kind_)) supply_.Add(std::move(part));
+  absl::Status TakeKeptParts() {
+    std::vector<Part> kept = owner_.TakeKept(kind_);
+    if (request_.has_min_version() && !kept.empty()) {
+      RR_RETURN_IF_ERROR(AddUnlessStale(std::move(kept)));
+    } else {
+      for (Part& part : kept) supply_.Add(std::move(part));
+    }
     if (!reasons_.empty()) supply_.DropOutdated();
     owner_.Keep(kind_, supply_.SetAsideOtherEpochs());
+    return absl::OkStatus();
+  }
+
+  // Kept parts may have been drawn for a lower min_version. Those that cannot be judged stay kept,
+  // and the shards give the error for a NaN or for a view without a version key.
+  absl::Status AddUnlessStale(std::vector<Part> kept) {
+    const absl::StatusOr<Key> key = owner_.VersionKeyFor(shards_, request_, options_.deadline);
+    const bool can_judge = key.ok() && !key->empty() && !std::isnan(request_.min_version());
+    for (Part& part : kept) {
+      if (const Tensor* versions = can_judge ? part.batch.data.FindTensor(*key) : nullptr) {
+        for (Part& run : WithoutStale(part, *versions, request_.min_version()))
+          supply_.Add(std::move(run));
+      } else {
+        owner_.Keep(kind_, {std::move(part)});
+      }
+    }
+    return key.status();
   }
 
   std::optional<Plan> MakePlan() {
@@ -155,7 +180,7 @@ class Gatherer::Attempt {
         !std::exchange(has_doubted_epochs_, true)) {
       return Exchange({}, /*names_epoch=*/false);
     }
-    TakeKeptParts();
+    RR_RETURN_IF_ERROR(TakeKeptParts());
     const absl::StatusOr<bool> asks_again = Mend();
     {
       const MutexLock lock(owner_.mutex_);
@@ -282,7 +307,8 @@ Gatherer::Gatherer(const v1::TableOptions& options)
 absl::StatusOr<Batch> Gatherer::Sample(Shards& shards, Leases& leases,
                                        const v1::SampleRequest& request, const CallOptions& options,
                                        RecycledBuffers* buffers) {
-  if (request.has_min_version()) RR_RETURN_IF_ERROR(CheckLease(shards, request, options.deadline));
+  if (request.has_min_version() && !request.keys().empty() && !has_lease_)
+    RR_RETURN_IF_ERROR(VersionKeyFor(shards, request, options.deadline).status());
   return Attempt(*this, shards, leases, request, options, /*begins_epochs=*/true).Sample(buffers);
 }
 
@@ -291,21 +317,21 @@ absl::StatusOr<bool> Gatherer::CanSample(Shards& shards, Leases& leases,
   return Attempt(*this, shards, leases, request, {deadline}, /*begins_epochs=*/false).CanSample();
 }
 
-// A part without a lease cannot go back to its shard, and only the shard can tell whether it is
-// stale for a later call.
-absl::Status Gatherer::CheckLease(Shards& shards, const v1::SampleRequest& request,
-                                  absl::Time deadline) {
-  if (has_lease_) return absl::OkStatus();
+absl::StatusOr<Key> Gatherer::VersionKeyFor(Shards& shards, const v1::SampleRequest& request,
+                                            absl::Time deadline) {
   RR_ASSIGN_OR_RETURN(const v1::TableInfo info,
                       DescribeView(shards, request.table(), request.view(), deadline));
   const v1::TableOptions& options = *FindOptions(info, request.view());
   has_lease_ = options.has_lease();
-  // The shards give the error for a view without a version key.
-  if (options.has_lease() || !options.has_version_key()) return absl::OkStatus();
+  Key key = DecodeKey(options.version_key());
+  const auto selects = [&](const v1::Key& node) { return StartsWith(key, DecodeKey(node)); };
+  if (options.has_lease() || key.empty() || request.keys().empty() ||
+      std::ranges::any_of(request.keys(), selects))
+    return key;
   return Error(Reason::kBadRequest,
-               "over shards or a gateway, min_version needs a view with a lease, so that the units "
-               "of a call that times out can go back: give view ",
-               Quote(request.view()), " a lease, and acknowledge its batches");
+               "over shards or a gateway, min_version must see the versions of the units that a "
+               "call has left over: include the version key in keys, or give view ",
+               Quote(request.view()), " a lease");
 }
 
 void Gatherer::Reseed(const v1::TableOptions& options) {

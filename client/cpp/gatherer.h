@@ -50,7 +50,9 @@ class Gatherer : public std::enable_shared_from_this<Gatherer> {
     std::vector<Part> parts;
   };
 
-  absl::Status CheckLease(Shards& shards, const v1::SampleRequest& request, absl::Time deadline);
+  // Empty if the view has none. Refuses a request whose leftovers would lack it.
+  absl::StatusOr<Key> VersionKeyFor(Shards& shards, const v1::SampleRequest& request,
+                                    absl::Time deadline);
   bool IsMendingDue();
   std::vector<Part> TakeKept(const std::string& kind);
   void Keep(const std::string& kind, std::vector<Part> parts);

@@ -148,6 +148,32 @@ absl::StatusOr<Part> Part::Decode(const v1::SampleRequest& request, const Rope& 
               .reply_bytes = reply.size()};
 }
 
+std::vector<Part> WithoutStale(const Part& part, const Tensor& versions, double min_version) {
+  const Tensor numbers = versions.Cast(DType::kFloat64).Contiguous();
+  const Shape& size = part.batch.data.batch_size();
+  const std::vector<Batch::Slice>& slices = part.batch.slices;
+  auto rest = numbers.values<double>();
+  std::vector<Part> runs;
+  size_t first = part.taken;
+  const auto end_run = [&](size_t stop) {
+    if (stop > first) {
+      Part& run = runs.emplace_back(part);
+      run.taken = first;
+      run.batch.slices.resize(stop);
+      run.reply_bytes = std::max<size_t>(part.reply_bytes * (stop - first) / part.left(), 1);
+    }
+    first = stop + 1;
+  };
+  const auto is_stale = [&](double version) { return version < min_version; };
+  for (size_t i = 0; i < slices.size(); ++i) {
+    const size_t length = std::min<size_t>(slices[i].length, rest.size());
+    if (i >= first && std::ranges::any_of(rest.first(length), is_stale)) end_run(i);
+    rest = rest.subspan(size.size() == 1 ? length : std::min<size_t>(size[1], rest.size()));
+  }
+  end_run(slices.size());
+  return runs;
+}
+
 absl::StatusOr<Batch> Join(std::vector<Part>& parts, const JoinOptions& options,
                            std::mt19937_64& random) {
   const bool pads_episodes = std::ranges::any_of(parts, &Part::has_spare_padding);

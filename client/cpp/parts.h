@@ -25,6 +25,10 @@ struct Part {
   size_t reply_bytes = 0;
 };
 
+// The runs of the part's remaining slices that have no record below `min_version`. They share its
+// data, of which `versions` is a leaf.
+std::vector<Part> WithoutStale(const Part& part, const Tensor& versions, double min_version);
+
 struct JoinOptions {
   size_t slices;
   // The smallest priority weight of any shard, and the exponent of the importance weights.

@@ -34,12 +34,18 @@ func (a *attempt) end() {
 }
 
 // takeKeptParts also follows each exchange, since parts that came late may be the last of their epoch.
-func (a *attempt) takeKeptParts() {
-	a.parts = append(a.parts, a.owner.takeKept(a.kind)...)
+func (a *attempt) takeKeptParts(ctx context.Context) error {
+	// CanSample drops nothing, as on one daemon.
+	if kept := a.owner.takeKept(a.kind); len(kept) == 0 || a.request.MinVersion == nil || !a.beginsEpochs {
+		a.parts = append(a.parts, kept...)
+	} else if err := a.addUnlessStale(ctx, kept); err != nil {
+		return err
+	}
 	if a.reasons != nil {
 		a.dropOutdated()
 	}
 	a.owner.keep(a.kind, a.setAsideOtherEpochs()...)
+	return nil
 }
 
 // fill tops the parts up. A shard that fails loses its offer, and so is not in the next plan.
@@ -78,7 +84,9 @@ func (a *attempt) exchangeIn(ctx context.Context, plan map[int]share, epoch *uin
 		a.hasDoubtedEpochs = true
 		return a.exchangeIn(ctx, nil, nil)
 	}
-	a.takeKeptParts()
+	if err := a.takeKeptParts(ctx); err != nil {
+		return err
+	}
 	asksAgain, err := a.mend(ctx)
 	if err != nil || asksAgain || !a.agrees() {
 		started = time.Time{}

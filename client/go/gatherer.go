@@ -139,7 +139,7 @@ func (g *gatherer) begin(sample *pb.SampleRequest) (a *attempt, hasOffers bool, 
 		return nil, false, invalid("at_least must be from 1 to the number of slices, %d, but is %d", sample.Slices, *least)
 	}
 	general := proto.CloneOf(sample)
-	general.Slices, general.AtLeast, general.Epoch, general.PriorityBeta = 0, nil, nil, nil
+	general.Slices, general.AtLeast, general.Epoch, general.PriorityBeta, general.MinVersion = 0, nil, nil, nil, nil
 	kind, err := proto.Marshal(general)
 	a = &attempt{supply: supply{request: sample}, owner: g, kind: string(kind)}
 	g.locked(func() {
@@ -158,7 +158,9 @@ func (g *gatherer) sample(ctx context.Context, sample *pb.SampleRequest) (*Batch
 	}
 	defer a.end()
 	a.beginsEpochs = true
-	a.takeKeptParts()
+	if err := a.takeKeptParts(ctx); err != nil {
+		return nil, err
+	}
 	for pause, isCurrent, mayHurry := (pauses{}), !hasOffers || a.isNews(), true; ; isCurrent = true {
 		if isCurrent {
 			err = a.exchange(ctx, nil)

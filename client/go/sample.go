@@ -22,8 +22,8 @@ type SampleOptions struct {
 	AtLeast int
 	// NStep is for a view of transitions.
 	NStep *NStep
-	// MinVersion needs a view with a VersionKey, and over shards with a Lease. Units with a record
-	// below it are dropped as stale.
+	// MinVersion needs a view with a VersionKey. Units with a record below it are dropped as stale.
+	// Over shards and without a Lease, Keys must not leave that key out.
 	MinVersion *float64
 }
 
@@ -79,8 +79,10 @@ func (v *view) fetch(ctx context.Context, sample *pb.SampleRequest) (*Batch, err
 	}
 	reply, isOnly, err := v.client.shards.callOnly(ctx, request{method: "Sample", message: sealed, timeoutField: 3})
 	if !isOnly {
-		if err := v.checkLeaseForVersions(ctx, sample); err != nil {
-			return nil, err
+		if sample.MinVersion != nil && len(sample.Keys) > 0 && v.options.Load().Lease == nil {
+			if _, err := versionKeyFor(ctx, v.client.shards, sample); err != nil {
+				return nil, err
+			}
 		}
 		return v.gatherer().sample(ctx, sample)
 	}
@@ -92,21 +94,6 @@ func (v *view) fetch(ctx context.Context, sample *pb.SampleRequest) (*Batch, err
 		return nil, err
 	}
 	return whole.Batch, nil
-}
-
-// checkLeaseForVersions is for shards. A part without a lease cannot go back to its shard, and only
-// the shard can tell whether it is stale for a later call.
-func (v *view) checkLeaseForVersions(ctx context.Context, sample *pb.SampleRequest) error {
-	if sample.MinVersion == nil || v.options.Load().Lease != nil {
-		return nil
-	}
-	err := v.Refresh(ctx)
-	// The shards give the error for a view without a version key.
-	if options := v.options.Load(); err != nil || options.Lease != nil || options.VersionKey == nil {
-		return err
-	}
-	return invalid("over shards or a gateway, min_version needs a view with a lease, so that the units of a call "+
-		"that times out can go back: give view %q a lease, and acknowledge its batches", v.name)
 }
 
 // CanSample says whether Sample would be served now.

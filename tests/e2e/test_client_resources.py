@@ -9,12 +9,9 @@ import pytest
 
 import replayring
 from replayring._transport import channel
-from replayring.v1 import service_pb2 as pb
-from tests.support.cluster import alone
 from tests.support.processes import IS_LONG, eventually, paused, script
 from tests.support.proxy import Proxy
 from tests.support.records import steps, stored, write
-from tests.support.views import SPREAD
 
 
 def test_closed_clients_leave_no_threads(make_table):
@@ -93,18 +90,12 @@ def test_the_memory_of_big_batches_returns(make_table, mebibytes, then, arenas):
 def test_slices_that_failed_calls_have_left_do_not_pile_up(three_shards):
     """Each `pad_value` is another kind of request, which can use only its own slices."""
     with three_shards.client() as client:
-        options = {"slice_len": 1, "fallback": "none"}
+        options = {"slice_len": 1, "fallback": "none", "version_key": "value"}
         table = client.create_table("leftovers", stream_capacity=99, **options)
         for number in range(20):
-            write(table, steps(1, 2 * number + 1), SPREAD[0], resume=True)
-            write(table, steps(1, 2 * number), SPREAD[1], resume=True)
-            assert table.can_sample(2)
-            # The second shard's offer goes out of date, but is believed.
-            alone(three_shards.listed[1], "Sample", pb.SampleRequest(table="leftovers", slices=1))
-            ledger = table._session.gatherers["leftovers", "default"].ledger
-            ledger.offered_at = math.inf
+            write(table, steps(2, 2 * number), resume=True)
             with pytest.raises(replayring.Timeout):
-                table.sample(2, timeout=0, pad_value=number)
-        assert len(ledger._kept) == 16
+                table.sample(2, timeout=0, at_least=2, min_version=2 * number + 1, pad_value=number)
+        assert len(table._session.gatherers["leftovers", "default"].ledger._kept) == 16
         assert table.sample(1, timeout=0, pad_value=19).data["value"].tolist() == [[39]]
         client.drop_table("leftovers")

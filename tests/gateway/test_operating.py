@@ -16,7 +16,7 @@ from tests.support.own_network import IN_OWN_NETWORK
 from tests.support.processes import DAEMON, announced, cli, eventually, replace_file, resident_bytes
 from tests.support.proxy import Proxy
 from tests.support.records import steps, stored, write
-from tests.support.stub import Data, Refusal, Stub
+from tests.support.stub import Data, Refusal
 from tests.support.views import SPREAD
 
 ANY_PORT = "127.0.0.1:0"
@@ -146,10 +146,9 @@ def test_waiting_writes_cannot_fill_its_memory(start_shards, start_gateway, conn
 def test_a_batch_past_its_memory_limit_is_served_and_keeps_new_calls_out(
     start_shards, start_gateway, connect
 ):
-    cluster = start_shards(3)
-    gateway = start_gateway(cluster.listed[0], "--memory-limit", "64MiB")
+    gateway = start_gateway(start_shards(3).listed[0], "--memory-limit", "64MiB")
     stub = connect(gateway.address)
-    leave_slices_in(stub, 3, cluster)
+    leave_slices_in(stub, 3)
     stub.CreateTable(table="large", options={"stream_capacity": 1})
     for stream in SPREAD:
         stub.insert(stream, {"value": np.zeros((1, 1 << 20), np.uint8)}, table="large")
@@ -161,23 +160,18 @@ def test_a_batch_past_its_memory_limit_is_served_and_keeps_new_calls_out(
             eventually(lambda: is_refused(stub.ListTables, "NO_ROOM"))
         assert len(batch.result().data) >= 100 << 20
     eventually(lambda: not is_refused(stub.ListTables, "NO_ROOM"))
-    assert len(sample(stub, 3).slices.starts) == 3
+    assert len(sample(stub, 3, min_version=1).slices.starts) == 3
 
 
-def leave_slices_in(stub, count, cluster):
+def leave_slices_in(stub, count):
     """Makes a Sample time out after it has drawn `count` slices of 1 MiB."""
-    create(stub, **QUEUE)
-    large = records(1) | {"value": np.zeros((1, 1 << 20), np.uint8)}
-    for _ in range(count):
-        stub.insert(SPREAD[0], large)
-    with Stub(cluster.listed[0]) as first, Stub(cluster.listed[1]) as second:
-        # The gateway believes an offer for a second, so a slow machine may need another try.
-        while first.stats().fresh_queued:
-            stub.insert(SPREAD[1], large)
-            assert stub.CanSample(table="t", slices=count + 1).can_sample
-            sample(second, 1)
-            with refused("TIMEOUT"):
-                sample(stub, count + 1, timeout_seconds=0)
+    create(stub, version_key={"path": ["version"]}, **QUEUE)
+    for stream, version in [(SPREAD[0], 1)] * count + [(SPREAD[1], 0)]:
+        large = {"value": np.zeros((1, 1 << 20), np.uint8), "version": [version]}
+        stub.insert(stream, records(1) | large)
+    # The second shard's unit turns out to be stale only when the first has sent its own.
+    with refused("TIMEOUT"):
+        sample(stub, count + 1, min_version=1, timeout_seconds=0)
 
 
 def test_at_a_limit_on_threads_it_exits_and_says_why(start_shards, start_gateway, connect):
@@ -201,18 +195,40 @@ def test_at_a_limit_on_threads_it_exits_and_says_why(start_shards, start_gateway
     assert {Refusal(call.exception()).code for call in calls} == {"UNAVAILABLE"}
 
 
-def test_min_version_needs_a_lease(relayed):
+def test_min_version_needs_the_version_key_or_a_lease(relayed):
     create(relayed, 2, version_key={"path": ["value"]}, **QUEUE)
-    with refused("BAD_REQUEST", "min_version needs a view with a lease"):
-        sample(relayed, 1, min_version=1)
+    with refused("BAD_REQUEST", "include the version key in keys"):
+        sample(relayed, 1, min_version=1, keys=[{"path": ["next"]}])
     assert values(sample(relayed, 2)) == [0, 1]
 
 
+def test_of_leftovers_exactly_the_fresh_enough_come_back(relayed):
+    create(relayed, version_key={"path": ["value"]}, **QUEUE)
+    relayed.insert(SPREAD[0], records(6) | {"value": np.array([0, 7, 1, 5, 6, 4])})
+    with refused("TIMEOUT"):
+        sample(relayed, 6, min_version=1, timeout_seconds=0)
+    assert relayed.stats().fresh_queued == 0
+    assert values(sample(relayed, 3, min_version=5, timeout_seconds=0)) == [5, 6, 7]
+    with refused("TIMEOUT"):
+        sample(relayed, 1, timeout_seconds=0)
+
+
+def test_leftovers_outlast_the_forgetting_of_idle_names(start_shards, start_gateway, connect):
+    cluster = start_shards(2)
+    stub = connect(start_gateway(cluster.listed[0]).address)
+    leave_slices_in(stub, 3)
+    with cluster.client() as client:
+        for name in map(str, range(260)):
+            client.create_table(name, stream_capacity=1)
+            assert not stub.CanSample(table=name, slices=1).can_sample
+            client.drop_table(name)
+    assert len(sample(stub, 3, timeout_seconds=0).slices.starts) == 3
+
+
 def test_leftover_slices_cannot_keep_calls_out_for_good(start_shards, start_gateway, connect):
-    cluster = start_shards(3)
-    gateway = start_gateway(cluster.listed[0], "--memory-limit", "64MiB")
+    gateway = start_gateway(start_shards(3).listed[0], "--memory-limit", "64MiB")
     stub = connect(gateway.address)
-    leave_slices_in(stub, 80, cluster)
+    leave_slices_in(stub, 80)
     eventually(lambda: not is_refused(stub.ListTables, "NO_ROOM"))
     assert "dropped 80 slices" in gateway.log()
 

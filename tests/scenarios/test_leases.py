@@ -3,12 +3,13 @@
 import base64
 import time
 
+import numpy as np
 import pytest
 
 from tests.scenarios.driver import fails
 from tests.scenarios.test_views import NAMES, fill, units_in
 from tests.support.processes import eventually
-from tests.support.records import steps, stored, write
+from tests.support.records import episodes, steps, stored, write
 
 QUEUE = {"slice_len": 2, "fallback": "none", "lease": 600}
 
@@ -117,20 +118,56 @@ def test_stale_units_are_dropped_and_counted(worker):
         worker.sample(slices=1, min_version=2)
 
 
-def test_over_shards_min_version_needs_a_lease_and_then_may_rise(peer, three_shards):
-    options = {"slice_len": 1, "fallback": "none", "version_key": "value"}
+def test_over_shards_leased_units_go_back_and_min_version_may_rise(peer, three_shards):
+    options = QUEUE | {"slice_len": 1, "version_key": "value"}
     table = write(three_shards.client().create_table("t", stream_capacity=9, **options), steps(4))
-    peer.connect(three_shards.listed[0]).can_sample(slices=1)
-    with fails("InvalidArgument", "min_version needs a view with a lease"):
-        peer.sample(slices=4, at_least=4, min_version=1, timeout=0.1)
-    assert table.stats().fresh_queued == 4
-
-    table.alter(lease=600)
+    peer.connect(three_shards.listed[0])
     with fails("Timeout"):
         peer.sample(slices=4, at_least=4, min_version=1, timeout=0.1)
     eventually(lambda: table.stats().fresh_queued == 3)
     assert peer.sample(slices=1, min_version=3).values == [3]
     assert peer.stats().units == [1, 0, 0, 3]
+
+
+# The versions in each unit. Only the first is below 1, and those from 5 on lie between others.
+UNITS = [[0, 9], [5, 6, 7], [9, 1], [8], [7, 7], [2, 9, 9], [6, 5], [4]]
+
+
+@pytest.mark.parametrize("shape", ["windows", "episodes", "padded episodes"])
+def test_of_leftovers_exactly_the_fresh_enough_come_back(peer, three_shards, shape):
+    if shape == "windows":
+        options, units = {"slice_len": 2}, [(unit * 2)[:2] for unit in UNITS]
+    else:
+        options, units = {"episodes": True, "pad_output": shape != "episodes"}, UNITS
+    records = episodes(*map(len, units)) | {"value": np.concatenate(units)}
+    options |= {"fallback": "none", "version_key": "value"}
+    table = write(three_shards.client().create_table("t", stream_capacity=99, **options), records)
+    # The padding is below every min_version, and must not count.
+    how = {"pad_value": -1} if shape == "padded episodes" else {}
+    peer.connect(three_shards.listed[0])
+    with fails("Timeout"):
+        peer.sample(slices=8, at_least=8, min_version=1, timeout=0.1, **how)
+    assert table.stats().fresh_queued == 0
+
+    first = peer.sample(slices=2, min_version=5, timeout=1e-6, **how).values
+    rest = peer.sample(slices=2, min_version=2, timeout=1e-6, **how).values
+    assert [v for v in first + rest if v != -1] == [v for u in units if min(u) >= 5 for v in u]
+    with fails("Timeout"):
+        peer.sample(slices=1, timeout=0.1, **how)
+    assert table.stats().stale_dropped == 1
+
+
+def test_over_shards_min_version_needs_the_version_key_or_a_lease(peer, three_shards):
+    options = {"slice_len": 1, "fallback": "none", "version_key": ("policy", "version")}
+    table = three_shards.client().create_table("t", stream_capacity=9, **options)
+    write(table, steps(4) | {"policy": {"version": np.arange(4.0)}})
+    peer.connect(three_shards.listed[0])
+    with fails("InvalidArgument", "include the version key in keys, or give view"):
+        peer.sample(slices=1, min_version=1, keys=[["value"]])
+    assert table.stats().fresh_queued == 4
+    assert peer.sample(slices=1, min_version=1, keys=[["value"], ["policy"]]).values == [1]
+    table.alter(lease=600)
+    assert peer.sample(slices=1, min_version=3, keys=[["value"]]).values == [3]
 
 
 def test_a_client_that_missed_the_end_of_the_lease_serves_nothing_stale(peer, three_shards):
@@ -140,9 +177,7 @@ def test_a_client_that_missed_the_end_of_the_lease_serves_nothing_stale(peer, th
     table.alter(lease=None)
     with fails("Timeout"):
         peer.sample(slices=4, at_least=4, min_version=1, timeout=0.1)
-    with fails("Timeout"):
-        peer.sample(slices=1, min_version=3, timeout=0.1)
-    assert peer.sample(slices=3, min_version=1).values == [1, 2, 3]
+    assert peer.sample(slices=2, min_version=2).values == [2, 3]
 
 
 def test_a_write_larger_than_the_table_waits_for_a_blocking_view(peer, table):

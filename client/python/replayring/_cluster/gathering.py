@@ -25,6 +25,7 @@ from replayring._cluster.parts import Part, empty_batch, join
 from replayring._cluster.placement import describe_table
 from replayring._cluster.shards import Shards
 from replayring._cluster.split import split
+from replayring._cluster.versions import version_key_for, without_stale
 from replayring._records.batch import Batch
 from replayring._records.n_step import STEPS, n_step_was_ignored
 from replayring._records.table_info import no_epochs, view_options
@@ -69,9 +70,27 @@ class Gathering:
             kind.ClearField(field)
         self._message = kind.SerializeToString()
         kind.ClearField("priority_beta")
+        kind.ClearField("min_version")
         self._kind = kind.SerializeToString()
-        self._held = HeldParts(ledger.take_kept(self._kind), self.pinned_epoch)
+        self._held = HeldParts(self._take_kept(), self.pinned_epoch)
         self._held.choose(ledger.offers)
+
+    def _take_kept(self) -> list[Part]:
+        """Drops the stale slices. Parts that cannot be judged stay kept."""
+        request, kept = self._request, self._ledger.take_kept(self._kind)
+        if not kept or not request.HasField("min_version"):
+            return kept
+        usable: list[Part] = []
+        try:
+            info = describe_table(self._shards, request.table, self._deadline)
+            key = version_key_for(request, view_options(info, request.view))
+            for part in list(kept):
+                if (runs := without_stale(part, key, request.min_version)) is not None:
+                    kept.remove(part)
+                    usable += runs
+        finally:
+            self._ledger.keep(self._kind, kept)
+        return usable
 
     def keep_the_rest(self) -> None:
         self._ledger.keep(self._kind, self._held.all)
@@ -214,7 +233,7 @@ class Gathering:
         self._has_asked = True
         self._away = {shard for shard, reason in self._reasons.items() if is_absence(reason)}
         # The reply of a shard that an earlier exchange gave up on may have come since.
-        self._held.all += ledger.take_kept(self._kind)
+        self._held.all += self._take_kept()
         received = self._held.all
         self._held.discard_outdated(offers)
         # No part fits offers that differ, so all wait until the change is finished.

@@ -27,14 +27,14 @@ class Part:
         self.firsts, self.lengths = header.firsts(self.memory), header.lengths(self.memory)
         self.weights = header.weights(self.memory)
         self.deliveries = header.deliveries() if self.slices.receipt else None
-        self.taken = 0
+        self.taken, self.stop = 0, self.count
 
     def __len__(self) -> int:
-        return self.count - self.taken
+        return self.stop - self.taken
 
     def take(self, most: int, only_fresh: bool) -> range:
         left = max(self.slices.fresh_count - self.taken, 0) if only_fresh else len(self)
-        first, self.taken = self.taken, self.taken + min(most, left)
+        first, self.taken = self.taken, self.taken + min(most, left, len(self))
         return range(first, self.taken)
 
 

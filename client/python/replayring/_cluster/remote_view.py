@@ -10,6 +10,7 @@ from replayring._base.errors import InvalidArgument
 from replayring._cluster.gatherer import Gatherer
 from replayring._cluster.remote_table import RemoteTable
 from replayring._cluster.stats import TableStats
+from replayring._cluster.versions import version_key_for
 from replayring._records.batch import LeaseHolder
 from replayring._records.options import changed_fields, encode_options
 from replayring._records.plan import Plan
@@ -49,19 +50,10 @@ class RemoteView:
             key, Gatherer(session.shards, self.known_options(deadline), self.leases)
         )
 
-    def check_lease_for_versions(self, deadline: Deadline) -> None:
-        """Without a lease, a part cannot go back to the shard that could tell if it is stale."""
-        if self.known_options(deadline).HasField("lease"):
-            return
-        options = self.fetch_options(deadline)
-        # The shards give the error for a view without a version key.
-        if options.HasField("version_key") and not options.HasField("lease"):
-            raise InvalidArgument(
-                "over shards or a gateway, min_version needs a view with a lease, so that the "
-                f"units of a call that times out can go back: give view {self.name!r} a lease, "
-                "and acknowledge its batches",
-                "BAD_REQUEST",
-            )
+    def check_versions_are_visible(self, request: pb.SampleRequest, deadline: Deadline) -> None:
+        """Refuses `min_version` before anything is drawn, if leftovers could not be judged."""
+        if request.keys and not self.known_options(deadline).HasField("lease"):
+            version_key_for(request, self.fetch_options(deadline))
 
     def stats(self) -> TableStats:
         stats = self.table.stats()

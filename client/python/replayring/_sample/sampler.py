@@ -138,7 +138,7 @@ class Sampler:
             if reply is not None:
                 return self.open(connections[0], reply, loan)
         if self._request.HasField("min_version"):
-            self.view.check_lease_for_versions(deadline)
+            self.view.check_versions_are_visible(self._request, deadline)
         batch = self.view.gatherer(deadline).sample(self._request, deadline, canceller)
         self._hold_leases(batch)
         if self.n_step is not None:
