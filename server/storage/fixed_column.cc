@@ -35,7 +35,8 @@ int64_t FixedColumn::RowsInNewBlock(int64_t held) const {
   // Find is quickest once the size has stopped growing, which this makes early for narrow rows.
   const size_t most = std::min(kMaxBlockBytes / row_bytes_,
                                std::max(kLongBlockRows, kSmallBlockBytes / row_bytes_));
-  const size_t rows = std::clamp(wanted, least, most);
+  // A row may be larger than the largest block.
+  const size_t rows = std::min(std::max(wanted, least), most);
   // With powers of two a shift finds a row's block, and a freed block fits the next one.
   return static_cast<int64_t>(std::bit_floor(std::max<size_t>(rows, 1)));
 }
