@@ -14,7 +14,7 @@ import pytest
 import torch
 from tensordict import NonTensorData, TensorDict, tensorclass
 
-from replayring import InvalidArgument
+from replayring import AlreadyExists, InvalidArgument
 from tests.support.records import assert_same_bits, write
 
 
@@ -65,6 +65,18 @@ def test_a_json_key_holds_one_document_whatever_its_keys(make_anywhere):
     ]
     assert back["tags"].tolist() == [{"seen": []}] * 5
     assert table.client.create_table(table.name, **table.options).schema["tags"].dtype == "json"
+
+
+def test_a_named_tuple_in_the_schema_joins_a_table_that_stores_it_as_an_array(client):
+    client.create_table("t", stream_capacity=9, schema={"point": np.zeros(2, np.float32)})
+    point = Point(np.float32(1), np.float32(2))
+    table = client.create_table("t", stream_capacity=9, schema={"point": point})
+    with table.writer("env") as writer:
+        writer.append({"point": point})
+    assert table.read("env")["point"].tolist() == [[1, 2]]
+    for other in (Point(1, 2), Point(np.zeros(2), np.zeros(3))):
+        with pytest.raises(AlreadyExists, match="point"):
+            client.create_table("t", stream_capacity=9, schema={"point": other})
 
 
 def test_named_tuples_dataclasses_integer_keys_and_uneven_tuples_are_nodes(make_table):

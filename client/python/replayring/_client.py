@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
-from replayring._base.arguments import as_bool, as_int, as_name, as_seconds
-from replayring._base.errors import InvalidArgument, NotFound, PermissionDenied
+from replayring._base.arguments import Key, as_bool, as_int, as_name, as_seconds
+from replayring._base.errors import AlreadyExists, InvalidArgument, NotFound, PermissionDenied
 from replayring._base.fork import is_forked
 from replayring._base.shelter import dismiss_helper, sheltered
 from replayring._cluster.placement import check_table, create_table, describe_table
@@ -111,8 +113,19 @@ class Client:
         is the length of a slice; without it the table serves single transitions. `schema` is an
         example record, and by default comes from the first write. docs/tables.md has the rest.
         """
-        request = _creation(name, schema, options)
-        return self._table_of(create_table(self._shards, request, self._session.deadline()))
+        request, deadline = _creation(name, schema, options), self._session.deadline()
+        try:
+            return self._table_of(create_table(self._shards, request, deadline))
+        except AlreadyExists:
+            if schema is None:
+                raise
+            # The table's schema decides whether a tuple is one array or a node, as for a write.
+            info, as_stored = describe_table(self._shards, request.table, deadline), request
+            with contextlib.suppress(InvalidArgument):
+                as_stored = _creation(name, schema, options, Schema(info.schema).forms.leaves)
+            if as_stored == request:
+                raise
+        return self._table_of(create_table(self._shards, as_stored, deadline))
 
     def _join_table(self, name: str, schema: Any, options: dict[str, Any]) -> Table:
         """Like `create_table`, but with a token that may not create, it checks the table."""
@@ -212,10 +225,13 @@ class Client:
         return version, tree if like is None else shaped_like(tree, like)
 
 
-def _creation(name: str, schema: Any, options: dict[str, Any]) -> pb.CreateTableRequest:
+def _creation(
+    name: str, schema: Any, options: dict[str, Any], leaves: Iterable[Key] = ()
+) -> pb.CreateTableRequest:
     name, inferred = as_name("table name", name), None
     if schema is not None:
         forms = forms_of(options)
+        forms = replace(forms, leaves=forms.leaves.union(leaves))
         example = flatten_example(schema, forms)
         inferred = infer_schema(example, leading_shape(example, 0), forms)
     request = pb.CreateTableRequest(
