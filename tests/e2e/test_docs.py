@@ -10,6 +10,7 @@ import pytest
 from omegaconf import OmegaConf
 from tensordict import TensorDict
 
+from tests.support.own_network import IN_OWN_NETWORK
 from tests.support.processes import BIN, ROOT, output_of
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -78,6 +79,13 @@ def test_the_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchors(target).count(anchor) == 1, f"{path}#{anchor}"
+
+
+def test_the_readmes_first_screen_runs_as_it_is_written():
+    (program,) = snippets(PAGES[0], "python")
+    script = './run serve & trap "kill $!; wait" EXIT; ./run python -c "$0; print(len(batch))"'
+    output = output_of(*IN_OWN_NETWORK, "bash", "-ec", script, program.strip())
+    assert output.splitlines() == [f"listening on {MANUALS_ADDRESS}", "16"]
 
 
 def test_the_readme_lists_every_page():
