@@ -62,7 +62,8 @@ std::optional<absl::StatusOr<Reply>> UnaryCall::TryHere() {
   return std::move(attempt).OrTimeout().status();
 }
 
-void UnaryCall::Continue(OnEnd on_end) {
+void UnaryCall::Continue(OnEnd on_end, std::function<bool()> has_left) {
+  has_left_ = std::move(has_left);
   on_end_ = std::move(on_end);
   strand_.Run([self = shared_from_this()] { self->Step(/*must_be_quick=*/true); });
 }
@@ -79,7 +80,7 @@ void UnaryCall::Cancel() {
 
 void UnaryCall::Step(bool must_be_quick) {
   if (on_end_ == nullptr) return;
-  if (is_cancelled_) return End(absl::CancelledError());
+  if (is_cancelled_ || (has_left_ && has_left_())) return End(absl::CancelledError());
   if (!reply_) {
     Attempt<Done> attempt = Try({shared_from_this(), must_be_quick});
     if (const Waiting* waiting = attempt.waiting()) return Wait(*waiting);
@@ -115,6 +116,7 @@ void UnaryCall::End(absl::StatusOr<Reply> outcome) {
   if (timer_) executors_.quick.Cancel(*timer_);
   if (call_) std::exchange(call_, {})->unpark(*this);
   if (Journal* journal = daemon_.environment.journal) journal->Unpark(*this);
+  has_left_ = nullptr;
   std::exchange(on_end_, nullptr)(std::move(outcome));
 }
 

@@ -21,8 +21,9 @@ class UnaryCall final : public Waiter, public std::enable_shared_from_this<Unary
 
   // The outcome, if it can be had quickly and without waiting, as that of most calls can.
   std::optional<absl::StatusOr<Reply>> TryHere();
-  // Otherwise this goes on with it. `on_end` is called once, on any thread.
-  void Continue(OnEnd on_end);
+  // Otherwise this goes on with it. `on_end` is called once, on any thread. `has_left` is asked
+  // before each attempt, if the transport can tell that sooner than it calls Cancel.
+  void Continue(OnEnd on_end, std::function<bool()> has_left = nullptr);
   // Ends it if it is waiting. It may be called from any thread.
   void Cancel();
 
@@ -50,6 +51,7 @@ class UnaryCall final : public Waiter, public std::enable_shared_from_this<Unary
   std::atomic<bool> is_cancelled_ = false;
   // Null once it has ended.
   OnEnd on_end_;
+  std::function<bool()> has_left_;
 };
 
 }  // namespace replayring

@@ -1,5 +1,6 @@
 #include "server/transport/framed_socket.h"
 
+#include <poll.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -10,6 +11,11 @@
 #include "common/base/errors.h"
 
 namespace replayring {
+
+bool FramedSocket::PollHungUp() const {
+  pollfd source{socket_.get(), POLLRDHUP, 0};
+  return poll(&source, 1, 0) > 0;
+}
 
 std::string FramedSocket::DescribePeer() const {
   ucred peer{};

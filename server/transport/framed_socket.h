@@ -35,6 +35,8 @@ class FramedSocket {
     has_hung_up_ = has_hung_up_ || has_hung_up;
   }
   bool has_hung_up() const { return has_hung_up_; }
+  // Asks the system now. Any thread may call this one.
+  bool PollHungUp() const;
   // Nothing until a whole frame has come. An error for bytes that are no frame.
   absl::StatusOr<std::optional<Request>> Next();
   // Whether Next may have a frame without any more bytes coming.

@@ -199,12 +199,16 @@ void LocalConnection::Serve(const UnaryMethod& method, const absl::StatusOr<Rope
   if (std::optional<absl::StatusOr<Reply>> outcome = call->TryHere())
     return Answer(method, *std::move(outcome));
   unary_ = std::move(call);
-  unary_->Continue([self = shared_from_this(), &method](absl::StatusOr<Reply> reply) {
+  auto on_end = [self = shared_from_this(), &method](absl::StatusOr<Reply> reply) {
     self->Run([&self = *self, &method,
                reply = std::make_shared<absl::StatusOr<Reply>>(std::move(reply))] {
       self.Answer(method, std::move(*reply));
     });
-  });
+  };
+  // A client that gives up a sample and then releases units must not have them leased to that
+  // sample, though the release may be read before the hang-up.
+  unary_->Continue(std::move(on_end),
+                   [self = shared_from_this()] { return self->socket_.PollHungUp(); });
   if (is_broken_ || socket_.has_hung_up()) CancelCall();
 }
 

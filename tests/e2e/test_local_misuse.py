@@ -13,10 +13,11 @@ import pytest
 
 import replayring
 from replayring.v1 import service_pb2 as pb
-from tests.support.processes import eventually
+from tests.support.processes import eventually, paused
+from tests.support.queues import QUEUE
 from tests.support.raw_channel import RawChannel, frame, lent_frame
 from tests.support.raw_requests import chunk, insert, opening, sample, start_write
-from tests.support.records import stored
+from tests.support.records import steps, stored, write
 
 READ = frame("Read", pb.ReadRequest(table="t", stream="full"))
 
@@ -164,3 +165,23 @@ def test_what_is_stored_is_a_copy_that_was_checked(raw, records):
         thread.join()
     memory[:] = bytes(len(message))
     assert stored(raw.table) == [5] * min(codes.count("OK") * records, 1 << 20)
+
+
+def test_a_sample_whose_client_has_hung_up_gets_no_released_unit(server, make_table):
+    table = write(make_table(**QUEUE), steps(1))
+    request = pb.SampleRequest(table=table.name, slices=1, accepts_lease=True)
+    with RawChannel(server.address) as channel:
+        holder = channel.connect()
+        for _ in range(20):
+            slices = pb.SampleResponse.FromString(holder.call("Sample", request).body).slices
+            waiter = channel.connect()
+            waiter.sendall(frame("Sample", request))
+            eventually(lambda: table.stats().waiting_samplers == 1)
+            # The daemon then learns of both at once.
+            with paused(server.process):
+                release = pb.ReleaseRequest(table=table.name, receipt=slices.receipt)
+                holder.sendall(frame("Release", release))
+                waiter.close()
+            assert holder.reply().code == "OK"
+            eventually(lambda: table.stats().waiting_samplers == 0)
+            assert table.stats().leased == 0
