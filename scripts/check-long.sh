@@ -47,7 +47,8 @@ check_tsan() {
 check_asan() {
   build_preset asan
   ctest --preset asan --parallel 2
-  test_programs_in build/asan -m "not measures_memory"
+  # UndefinedBehaviorSanitizer needs a free descriptor to check a pointer, and aborts without one.
+  test_programs_in build/asan -m "not measures_memory" -k "not no_descriptor_at_all"
 }
 
 # All tests but those of packages and the demo's own set-up, which build for themselves.
