@@ -15,6 +15,7 @@
 #include "server/transport/acceptor.h"
 #include "server/transport/listen_address.h"
 #include "server/transport/local_channel.h"
+#include "server/transport/metrics.h"
 #include "server/transport/relay.h"
 
 namespace replayring {
