@@ -104,6 +104,8 @@ need_program() {
 use_conda_libraries() {
   libraries=$(conda_environment "$@" "sysroot_linux-$(uname -m | sed s/x86_//)=$oldest_glibc") || return
   export PATH=$libraries/bin:$PATH CMAKE_PREFIX_PATH=$libraries
+  # The compiler finds its environment's headers with no flag, so ccache could not tell two apart.
+  export CCACHE_NAMESPACE=${libraries##*/}
   export CC=$libraries/bin/cc CXX=$libraries/bin/c++ REPLAYRING_LIBRARIES=conda
 }
 
