@@ -103,16 +103,30 @@ def test_every_rpc_has_a_rule_and_follows_it(guarded_channel):
             assert is_denied == denied, (method.name, table)
 
 
-def test_a_learner_may_alter_but_only_an_admin_may_evict(guarded):
-    learner = replayring.Client(guarded.address, "secret-learner")
-    table = write(learner.create_table("t", stream_capacity=9), steps(9))
+@pytest.fixture(params=["daemon", "shards", "gateway"])
+def guarded_address(request, token_file, start_shards, start_gateway):
+    if request.param == "daemon":
+        return request.getfixturevalue("guarded").address
+    address = start_shards(2, "--token-file", str(token_file)).listed[0]
+    return start_gateway(address).address if request.param == "gateway" else address
+
+
+def test_a_learner_may_alter_but_only_an_admin_may_evict(guarded_address):
+    learner = replayring.Client(guarded_address, "secret-learner")
+    table = write(learner.create_table("t", stream_capacity=9, max_bytes=99), steps(9))
     table.alter(stream_capacity=10)
-    with pytest.raises(replayring.PermissionDenied, match="admin"):
-        table.alter(stream_capacity=1, evict=True)
+    table.view("v", slice_len=2).alter(slice_len=3)
+    table.add_keys({"flag": False})
+    for change in (
+        lambda: table.alter(stream_capacity=3, evict=True),
+        lambda: table.add_keys({"wide": 0}, evict=True),
+    ):
+        with pytest.raises(replayring.PermissionDenied, match="admin"):
+            change()
     assert len(stored(table)) == 9
-    admin = replayring.Client(guarded.address, "secret-admin")
-    admin.table("t").alter(stream_capacity=1, evict=True)
-    assert stored(table) == [8]
+    admin = replayring.Client(guarded_address, "secret-admin")
+    admin.table("t").alter(stream_capacity=3, evict=True)
+    assert stored(table) == [6, 7, 8]
 
 
 def test_a_limited_token_sees_only_its_tables(guarded):

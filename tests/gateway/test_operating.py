@@ -252,6 +252,27 @@ def test_many_tokens_keep_their_own_rights(start_shards, start_gateway, connect,
     eventually(lambda: is_refused(admin.ListTables, "UNAUTHENTICATED"))
 
 
+def test_what_it_holds_for_one_token_is_not_given_to_one_without_the_right(
+    start_shards, start_gateway, connect, tmp_path
+):
+    tokens = tmp_path / "tokens"
+    tokens.write_text("learner all\nactor acts\nlearner limited other\n")
+    gateway = start_gateway(start_shards(3, "--token-file", str(tokens)).listed[0])
+    learner, limited = connect(gateway.address, "all"), connect(gateway.address, "limited")
+    leave_slices_in(learner, 2)
+    assert learner.stats().fresh_queued == 0
+    for stub, reason in (
+        (connect(gateway.address), "UNAUTHENTICATED"),
+        (connect(gateway.address, "acts"), "PERMISSION_DENIED"),
+        (limited, "PERMISSION_DENIED"),
+    ):
+        for call in (stub.Sample, stub.CanSample):
+            with refused(reason):
+                call(table="t", slices=1)
+    assert list(limited.Stats().tables) == []
+    assert len(sample(learner, 2).slices.starts) == 2
+
+
 @pytest.mark.parametrize("mutual", [False, True])
 def test_tls_on_both_sides(start_shards, start_gateway, tmp_path, mutual):
     (tmp_path / "inner").mkdir()
