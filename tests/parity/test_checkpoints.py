@@ -201,3 +201,55 @@ def test_a_reference_makes_the_table_durable_and_loading_keeps_what_the_daemon_h
 def test_a_reference_to_a_daemon_without_a_data_folder_warns(client):
     with pytest.warns(UserWarning, match="could not save"):
         remote(buffer(), client, checkpoint="reference").state_dict()
+
+
+@pytest.mark.parametrize("way", ["dumps", "Checkpoint"])
+def test_a_reference_in_a_folder_holds_no_records_and_rolls_nothing_back(daemon, tmp_path, way):
+    rb, path = remote(buffer(), daemon.start(), checkpoint="reference"), tmp_path / "saved"
+    rb.extend(first(3, wide=torch.rand(3, 100_000)))
+    rb.dumps(path) if way == "dumps" else Checkpoint(replay=rb).save(path)
+    assert 0 < sum(file.stat().st_size for file in path.rglob("*") if file.is_file()) < 100_000
+    rb.extend(first(1, 3, wide=torch.rand(1, 100_000)))
+    rb.loads(path) if way == "dumps" else Checkpoint(replay=rb).load(path)
+    assert (rb["value"].tolist(), rb.write_count) == ([0, 1, 2, 3], 4)
+    rb.shutdown()
+
+
+def test_each_member_of_a_mixing_ensemble_is_put_back(client, tmp_path):
+    rb = remote(rl.ReplayBufferEnsemble(buffer(), buffer(), sample_from_all=True), client)
+    rb[0].extend(first(2))
+    rb[1].extend(first(3, 10))
+    state = rb.state_dict()
+    rb.dumps(tmp_path)
+    for load in (lambda: rb.load_state_dict(state), lambda: rb.loads(tmp_path)):
+        for member in (0, 1):
+            rb[member].extend(first(1, 99))
+        load()
+        assert [rb[member]["value"].tolist() for member in (0, 1)] == [[0, 1], [10, 11, 12]]
+        assert [rb[member].write_count for member in (0, 1)] == [2, 3]
+
+
+def test_a_checkpoint_from_the_warm_up_loads_after_keys_were_added(client):
+    rb = remote(buffer(), client)
+    rb.extend(first(2))
+    state = rb.state_dict()
+    rb.extend(first(1, 2, logp=torch.ones(1)))
+    rb.load_state_dict(state)
+    assert (rb["value"].tolist(), rb["logp"].tolist()) == ([0, 1], [0, 0])
+
+
+def test_a_learners_token_may_save_and_loses_nothing_by_trying_to_load(daemon, tmp_path):
+    (tmp_path / "tokens").write_text("learner secret\n")
+    daemon.start("--token-file", str(tmp_path / "tokens"))
+    with replayring.Client(daemon.address, "secret") as client:
+        rb = remote(buffer(), client)
+        rb.extend(first(2))
+        state = rb.state_dict()
+        rb.extend(first(1, 2))
+        with pytest.raises(replayring.PermissionDenied, match="admin"):
+            rb.load_state_dict(state)
+        rb.extend(first(1, 3))
+        assert (rb["value"].tolist(), rb.write_count) == ([0, 1, 2, 3], 4)
+        rb.shutdown()
+        with pytest.warns(UserWarning, match="could not save.*admin"):
+            remote(buffer(), client, "named", checkpoint="reference").state_dict()

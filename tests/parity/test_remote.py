@@ -52,6 +52,18 @@ def test_a_table_with_records_is_an_error_or_cleared_or_joined(client):
     assert (len(cleared), cleared.write_count) == (0, 0)
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("if_exists", ["error", "clear"])
+def test_a_pickled_copy_joins_whatever_its_original_did(client, if_exists):
+    for rb in (
+        remote(buffer(), client, if_exists=if_exists),
+        RemoteReplayBuffer(client, "t", capacity=20, if_exists=if_exists),
+    ):
+        rb.extend(first(3))
+        pickle.loads(pickle.dumps(rb)).extend(first(1, 3))
+        assert sorted(rb["value"].tolist()) == [0, 1, 2, 3]
+
+
 def test_a_table_with_a_lease_is_refused_and_loses_nothing(client):
     rb = remote(buffer(), client)
     rb.extend(first(3))
