@@ -45,6 +45,16 @@ def test_priorities_stay_until_the_fallback_changes(make_anywhere):
     assert fits(firsts(table.sample(2000)), {0: 1, 1000: 1, 2000: 1})
 
 
+def test_priorities_stay_through_a_new_length(make_anywhere):
+    table = spread(make_anywhere(slice_len=1, fresh=False, fallback="priority"), 2, 2, 2)
+    handles = np.concatenate([table.handles(name) for name in SPREAD])
+    table.update_priorities(handles, [1, 1, 2, 2, 4, 4])
+    table.alter(slice_len=2, priority_alpha=1, priority_beta=1)
+    batch = table.sample(500)
+    weights = dict(zip(firsts(batch), batch.weights.ravel().tolist(), strict=True))
+    assert weights == pytest.approx({0: 1, 1000: 1 / 2, 2000: 1 / 4})
+
+
 def test_a_view_is_altered_alone_and_none_restores_a_default(make_anywhere):
     table = write(make_anywhere(slice_len=2), episodes(5, 5))
     view, before = table.view("v", slice_len=3, min_size=99), table.options
@@ -66,7 +76,9 @@ def test_a_new_seed_draws_like_a_view_that_began_with_it(make_anywhere):
     assert firsts(table.sample(20)) == firsts(table.view("v", seed=9).sample(20))
 
 
-@pytest.mark.parametrize("change", [{"stream_capacity": 4}, {"max_records": 4}], ids=str)
+@pytest.mark.parametrize(
+    "change", [{"stream_capacity": 4}, {"max_records": 4}, {"max_bytes": 36}], ids=str
+)
 def test_a_change_that_would_evict_needs_leave(make_anywhere, change):
     table = spread(make_anywhere(), 0, 0, 10)
     before = table.options

@@ -184,3 +184,9 @@ def test_a_million_episodes_of_one_record(make_table):
     assert np.array_equal(batch.data["value"], np.arange(10**6))
     assert (batch.lengths == 1).all()
     assert [episode.total for episode in table.episodes("value")] == list(range(10**6))
+
+
+def test_a_queue_of_windows_that_gets_only_short_episodes_points_to_episodes(make_anywhere):
+    table = write(make_anywhere(slice_len=10, strict_length=False, fallback="none"), episodes(5))
+    with pytest.raises(replayring.Timeout, match=r"Only full windows of 10 .*episodes=True"):
+        table.sample(1, timeout=0)

@@ -139,3 +139,24 @@ def test_stock_stubs_need_only_unary_calls(server, make_table):
         for damaged in (b"", second.receipt[1:], second.receipt[::-1]):
             with pytest.raises(grpc.RpcError, match="the receipt is damaged"):
                 call(method, receipt=damaged)
+
+
+def test_the_patch_of_an_acknowledgement_outlives_a_crash_with_no_checkpoint(daemon):
+    table = daemon.start().create_table("t", stream_capacity=9, defaults={"reward": -1}, **QUEUE)
+    assert write(table, steps(3)).sample(2).ack({"reward": [[5], [6]]})
+    daemon.stop(signal.SIGKILL)
+    daemon.start()
+    assert table.read("env")["reward"].tolist() == [5, 6, -1]
+    assert firsts(table.sample(3, at_least=1)) == [2]
+
+
+def test_a_clean_stop_keeps_the_tries_and_the_counts_of_dropped_units(daemon):
+    options = {"max_deliveries": 2, "version_key": "value", **QUEUE}
+    table = write(daemon.start().create_table("t", stream_capacity=9, **options), steps(3))
+    table.sample(2, min_version=1).release()
+    table.sample(1).release()
+    daemon.stop()
+    daemon.start()
+    assert counts(table) == {"stale_dropped": 1, "given_up": 1, "fresh_queued": 1}
+    batch = table.sample(1)
+    assert (firsts(batch), batch.deliveries.tolist()) == ([2], [2])
