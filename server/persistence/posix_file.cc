@@ -1,6 +1,7 @@
 #include "server/persistence/posix_file.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,15 +15,26 @@
 namespace replayring {
 namespace {
 
-// Of offsets, sizes and memory in direct I/O. It is also a multiple of every page size.
+// Of offsets and sizes in direct I/O. It is also a multiple of every page size.
 constexpr size_t kAlignment = size_t{64} << 10;
 constexpr size_t kPartBytes = size_t{4} << 20;
 // At a limit on processes, the work is done when its result is asked for.
 constexpr auto kOnAThreadIfPossible = std::launch::async | std::launch::deferred;
 
-struct alignas(kAlignment) AlignedPart {
-  char bytes[kPartBytes];
+struct Unmap {
+  void operator()(char* part) const { munmap(part, kPartBytes); }
 };
+using MappedPart = std::unique_ptr<char, Unmap>;
+
+// Not from the heap: an aligned allocation needs a larger hole than the last one has left, so each
+// file could add its parts to what is resident.
+MappedPart MapPart() {
+  void* const part =
+      mmap(nullptr, kPartBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  RR_CHECK(part != MAP_FAILED);
+  madvise(part, kPartBytes, MADV_HUGEPAGE);
+  return MappedPart(static_cast<char*>(part));
+}
 
 // A file, through two descriptors. No page is ever written through both.
 class DualFile {
@@ -78,12 +90,12 @@ class AppendedFile final : public WritableFile {
       if (size < kAlignment) {
         RR_RETURN_IF_ERROR(Write(bytes.Slice(done, size).Copy().view(), size_));
       } else {
-        if (filling_ == nullptr) filling_ = std::make_unique_for_overwrite<AlignedPart>();
-        bytes.CopyTo(done, size, filling_->bytes);
+        if (filling_ == nullptr) filling_ = MapPart();
+        bytes.CopyTo(done, size, filling_.get());
         RR_RETURN_IF_ERROR(AwaitWrite());
         std::swap(filling_, leaving_);
         write_ = std::async(kOnAThreadIfPossible, &AppendedFile::Write, this,
-                            absl::string_view(leaving_->bytes, size), size_);
+                            absl::string_view(leaving_.get(), size), size_);
       }
       size_ += size;
       done += size;
@@ -115,8 +127,8 @@ class AppendedFile final : public WritableFile {
   DualFile file_;
   uint64_t size_;
   uint64_t synced_;
-  std::unique_ptr<AlignedPart> filling_;
-  std::unique_ptr<AlignedPart> leaving_;
+  MappedPart filling_;
+  MappedPart leaving_;
   // Last, since destroying it waits for its thread.
   std::future<absl::Status> write_;
 };
@@ -138,7 +150,7 @@ class ReadAheadFile final : public ReadableFile {
       RR_RETURN_IF_ERROR(current_.status);
       if (skipped >= current_.size) return SystemError("read", file_.path, ENODATA);
       const size_t count = std::min<uint64_t>(stop - offset, current_.size - skipped);
-      std::memcpy(out, current_.part->bytes + skipped, count);
+      std::memcpy(out, current_.part.get() + skipped, count);
       out += count;
       offset += count;
     }
@@ -147,18 +159,17 @@ class ReadAheadFile final : public ReadableFile {
 
  private:
   struct Loaded {
-    std::unique_ptr<AlignedPart> part;
+    MappedPart part;
     uint64_t offset = 0;
     size_t size = 0;
     absl::Status status;
   };
 
-  Loaded Load(std::unique_ptr<AlignedPart> part, uint64_t offset) {
-    Loaded loaded{part != nullptr ? std::move(part) : std::make_unique_for_overwrite<AlignedPart>(),
-                  offset};
+  Loaded Load(MappedPart part, uint64_t offset) {
+    Loaded loaded{part != nullptr ? std::move(part) : MapPart(), offset};
     for (ssize_t count = 1; count > 0 && loaded.size < kPartBytes;
          loaded.size += std::max<ssize_t>(count, 0)) {
-      count = file_.Transfer(pread, loaded.part->bytes + loaded.size, kPartBytes - loaded.size,
+      count = file_.Transfer(pread, loaded.part.get() + loaded.size, kPartBytes - loaded.size,
                              offset + loaded.size, loaded.size % kAlignment == 0);
       if (count < 0) loaded.status = SystemError("read", file_.path);
     }
@@ -166,7 +177,7 @@ class ReadAheadFile final : public ReadableFile {
   }
 
   void MoveTo(uint64_t offset) {
-    std::unique_ptr<AlignedPart> spare = std::move(current_.part);
+    MappedPart spare = std::move(current_.part);
     current_ = next_.valid() ? next_.get() : Loaded();
     if (current_.part == nullptr || current_.offset != offset)
       current_ = Load(std::move(current_.part), offset);
