@@ -1,6 +1,7 @@
 """A gRPC proxy on loopback that can change, hold back or leave out a real daemon's replies."""
 
 import contextlib
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -57,6 +58,18 @@ class Relay(grpc.GenericRpcHandler, contextlib.AbstractContextManager):
     def __exit__(self, *exception):
         self._server.stop(0).wait()
         self._channel.close()
+
+
+class Hold:
+    """A rewrite that holds replies back until they may go."""
+
+    def __init__(self):
+        self.has_reply, self.may_go = threading.Event(), threading.Event()
+
+    def __call__(self, reply):
+        self.has_reply.set()
+        self.may_go.wait(20)
+        return reply
 
 
 def editing(message_type, edit):

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.scenarios.driver import fails
-from tests.scenarios.relay import Relay
+from tests.scenarios.relay import Hold, Relay
 from tests.support.cluster import Cluster, names_on
 from tests.support.processes import eventually, paused
 from tests.support.proxy import Proxy
@@ -135,23 +135,16 @@ def test_a_distant_shard_is_taken_back(peer):
 
 
 def test_a_flush_during_one_sample_is_seen_by_the_next(peer):
-    is_held, may_go = threading.Event(), threading.Event()
-
-    def hold(reply):
-        is_held.set()
-        may_go.wait(20)
-        return reply
-
     with Cluster(2) as cluster, Relay(cluster.address(1)) as relay:
         cluster.listed[1] = relay.address
         table = cluster.start_all().client().create_table("t", stream_capacity=9, slice_len=2)
         writer = peer.connect(cluster.listed[0]).writer(names_on(table)[1]).store(0, 2)
-        relay.rewrites["Sample"] = hold
+        relay.rewrites["Sample"] = hold = Hold()
         # Its reply says that no window is left, and is out of date when it arrives.
         first = peer.start("sample", slices=1)
-        assert is_held.wait(20)
+        assert hold.has_reply.wait(20)
         writer.store(2, 2)
-        may_go.set()
+        hold.may_go.set()
         batches = [first.result(), peer.sample(slices=1)]
     assert sorted((batch.starts, batch.fresh) for batch in batches) == [
         ([0], [True]),

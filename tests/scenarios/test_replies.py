@@ -1,13 +1,11 @@
 """Replies that break the protocol are an error that says so, and never a wrong result."""
 
-import threading
-
 import grpc
 import pytest
 
 from replayring.v1 import service_pb2 as pb
 from tests.scenarios.driver import fails
-from tests.scenarios.relay import EndOfCall, Relay, editing
+from tests.scenarios.relay import EndOfCall, Hold, Relay, editing
 from tests.support.cluster import Cluster, names_on
 from tests.support.processes import eventually
 from tests.support.records import steps, stored, write
@@ -133,22 +131,15 @@ def test_parts_that_do_not_fit_together_give_no_batch(peer):
 
 
 def test_a_late_reply_reaches_the_sample_that_still_waits(peer):
-    is_held, may_go = threading.Event(), threading.Event()
-
-    def hold(reply):
-        is_held.set()
-        may_go.wait(20)
-        return reply
-
     with Cluster(2) as cluster, Relay(cluster.address(1)) as relay:
         cluster.listed[1] = relay.address
         client = cluster.start_all().client()
         queue = client.create_table("t", stream_capacity=9, slice_len=2, fallback="none")
         write(queue, steps(2), names_on(queue)[1])
-        relay.rewrites["Sample"] = hold
+        relay.rewrites["Sample"] = hold = Hold()
         batch = peer.connect(cluster.listed[0]).start("sample", slices=1, timeout=10)
-        assert is_held.wait(20)
+        assert hold.has_reply.wait(20)
         # The peer has given up on that shard, and waits for the other.
         eventually(lambda: queue.stats().waiting_samplers)
-        may_go.set()
+        hold.may_go.set()
         assert batch.result().values == [0, 1]
