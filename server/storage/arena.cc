@@ -103,7 +103,9 @@ char* Arena::Trim(char* from) {
   for (int i = 0; i < kStretchesPerCall && place != by_start_.end(); ++i, ++place) {
     auto& [start, stretch] = *place;
     if (stretch.resident > 0) Release(start, stretch.size, page_bytes);
-    resident_ -= std::exchange(stretch.resident, 0);
+    // Within seconds the kernel may fill the huge pages again that the stretch shares with blocks.
+    const size_t at_its_ends = std::min(stretch.resident, 2 * kHugePageBytes);
+    resident_ -= std::exchange(stretch.resident, at_its_ends) - at_its_ends;
   }
   return place != by_start_.end() ? place->first : nullptr;
 }

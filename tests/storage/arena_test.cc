@@ -1,5 +1,6 @@
 #include "server/storage/arena.h"
 
+#include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 
 #include <cstring>
@@ -50,6 +51,21 @@ TEST(Arena, GivesBackTheMemoryBetweenBlocksAndJoinsIt) {
   arena.Trim(nullptr);
   EXPECT_EQ(ResidentPages(blocks[1], 14 * kBlockBytes), 0);
   EXPECT_EQ(arena.Allocate(14 * kBlockBytes), blocks[1]);
+}
+
+TEST(Arena, GivesBackAgainWhatTheKernelHasFilled) {
+  constexpr size_t kBlockBytes = 256 << 10;
+  Arena arena(size_t{1} << 30);
+  std::vector<char*> blocks(3);
+  for (char*& block : blocks) std::memset(block = arena.Allocate(kBlockBytes), 1, kBlockBytes);
+  arena.Free(blocks[1], kBlockBytes);
+  arena.Trim(nullptr);
+  // As khugepaged does when it makes a huge page of what the neighbours hold.
+  ASAN_UNPOISON_MEMORY_REGION(blocks[1], kBlockBytes);
+  std::memset(blocks[1], 0, kBlockBytes);
+  EXPECT_EQ(arena.resident_free_bytes(), kBlockBytes);
+  arena.Trim(nullptr);
+  EXPECT_EQ(ResidentPages(blocks[1], kBlockBytes), 0);
 }
 
 }  // namespace
