@@ -31,8 +31,8 @@ using Clock = std::chrono::steady_clock;
 constexpr size_t kMaxLenders = 1024;
 constexpr auto kGreetingTime = std::chrono::seconds(2);
 
-// The bytes of a file that cannot shrink and has all of its pages, or else 0. A missing page would
-// be allocated at our cost when we wrote to it, and one past the end would be a SIGBUS.
+// The bytes of a file that cannot shrink and has paid for as many pages, or else 0. A missing page
+// would be allocated at our cost when we wrote to it, and one past the end would be a SIGBUS.
 size_t SafeSize(int file) {
   const int seals = fcntl(file, F_GET_SEALS);
   struct stat status{};

@@ -21,7 +21,8 @@ std::string FramedSocket::DescribePeer() const {
   ucred peer{};
   socklen_t size = sizeof(peer);
   getsockopt(number(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
-  return absl::StrCat("local process ", peer.pid);
+  // A peer in another container has no number here.
+  return peer.pid != 0 ? absl::StrCat("local process ", peer.pid) : "a local process";
 }
 
 void FramedSocket::Read() {

@@ -1,4 +1,4 @@
-"""gRPC does not survive a fork, so a forked child must fail at once rather than hang."""
+"""Older gRPC does not survive a fork, so a forked child must fail at once rather than hang."""
 
 import os
 
