@@ -6,6 +6,7 @@ import pytest
 
 import replayring
 from tests.scenarios.driver import fails
+from tests.scenarios.test_views import units_in
 from tests.support.processes import eventually
 from tests.support.views import SPREAD
 
@@ -52,6 +53,25 @@ def test_writing_sampling_and_administration(peer, hidden):
     assert peer.sample(slices=1).streams == [SPREAD[1]]
     with fails("NotFound", "absent"):
         peer.read(stream="absent")
+
+
+def test_views_epochs_and_alterations(peer, hidden):
+    create(peer, hidden[1])
+    writer = peer.writer(*SPREAD).store(0, 4)
+    peer.create_view(view="ppo", options={"slice_len": 2, "fallback": "epoch"})
+    assert peer.list_views() == ["default", "ppo"]
+    batches = peer.epoch(view="ppo", slices=4)
+    assert [(b.shape, b.ends_epoch) for b in batches] == [([4, 2], False), ([2, 2], True)]
+    assert units_in(*batches) == sorted((stream, i) for stream in SPREAD for i in (0, 2))
+
+    peer.add_key(name="extra", value=-1)
+    writer.extend(4, 1, extra=True).close()
+    peer.alter(view="ppo", options={"slice_len": 5})
+    [batch] = peer.epoch(view="ppo", slices=4)
+    assert (sorted(batch.streams), batch.extras) == (sorted(SPREAD), [-1, -1, -1, -1, 4] * 3)
+    assert peer.episodes() == [[stream, 0, 5, False, 10] for stream in sorted(SPREAD)]
+    peer.drop_view(view="ppo")
+    assert peer.list_views() == ["default"]
 
 
 def test_shards_that_have_no_list(peer, start_gateway):

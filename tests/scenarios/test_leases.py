@@ -3,10 +3,12 @@
 import base64
 import time
 
+import grpc
 import numpy as np
 import pytest
 
 from tests.scenarios.driver import fails
+from tests.scenarios.relay import EndOfCall, Relay
 from tests.scenarios.test_views import NAMES, fill, units_in
 from tests.support.processes import eventually
 from tests.support.records import episodes, steps, stored, write
@@ -42,6 +44,63 @@ def test_an_acknowledgement_patches_and_hands_over_to_the_next_view(worker, tabl
     joined = b"".join(base64.b64decode(half.receipt) for half in halves)
     assert table.view("next").ack(joined)
     assert worker.stats(view="next").units == [0, 6, 0, 0]
+
+
+@pytest.mark.parametrize("pad_output", [False, True])
+def test_the_patch_of_leased_episodes_reaches_each_record(peer, table, pad_output):
+    for name, lengths in zip(NAMES, [(3, 1), (5,), (2, 4)], strict=True):
+        write(table, episodes(*lengths), name)
+    options = {"episodes": True, "pad_output": pad_output, "fallback": "none", "lease": 600}
+    peer.connect(table.client.address).create_view(view="q", options=options)
+    batch = peer.sample(view="q", slices=5)
+    assert batch.shape == ([5, 5] if pad_output else [15])
+    width = 5 if pad_output else 0
+    patch = [
+        100 * (1 + NAMES.index(name)) + start + i if i < length else -1
+        for name, start, length in zip(batch.streams, batch.starts, batch.lengths, strict=True)
+        for i in range(max(length, width))
+    ]
+    assert peer.ack(view="q", receipt=batch.receipt, values=patch) is True
+    assert peer.stats(view="q").units == [0, 5, 0, 0]
+    assert [stored(table, name) for name in NAMES] == [
+        list(range(100, 104)),
+        list(range(200, 205)),
+        list(range(300, 306)),
+    ]
+
+
+def test_a_client_that_never_sampled_uses_the_receipts_of_another(worker, table):
+    queue = table.view("q")
+    batch = queue.sample(6)
+    worker.release(view="q", receipt=base64.b64encode(batch.receipt).decode())
+    batch = queue.sample(6)
+    assert batch.deliveries.tolist() == [2] * 6
+    for _ in range(2):
+        assert worker.ack(view="q", receipt=base64.b64encode(batch.receipt).decode()) is True
+    assert worker.stats(view="q").units == [0, 6, 0, 0]
+
+
+def test_lost_replies_lose_no_unit_and_no_acknowledgement(peer, server, client):
+    def lose(reply):
+        relay.rewrites = {}
+        raise EndOfCall(grpc.StatusCode.UNAVAILABLE)
+
+    def lose_and_lengthen(reply):
+        # Only the lost lease is to run out.
+        queue.alter(lease=600)
+        lose(reply)
+
+    queue = write(client.create_table("t", stream_capacity=9, **QUEUE | {"lease": 0.1}), steps(2))
+    with Relay(server.address) as relay:
+        peer.connect(relay.address)
+        relay.rewrites = {"Sample": lose_and_lengthen}
+        batch = peer.sample(slices=1)
+        assert (batch.values, batch.deliveries) == ([0, 1], [2])
+        relay.rewrites = {"Acknowledge": lose}
+        assert peer.ack(receipt=batch.receipt, values=[7, 8]) is True
+        assert relay.rewrites == {}
+        assert peer.stats().units == [0, 1, 0, 0]
+    assert stored(queue) == [7, 8]
 
 
 def test_released_units_return_until_they_are_given_up(worker):

@@ -56,6 +56,28 @@ def test_each_record_keeps_its_own_rows(actor, table):
     assert lists(changed["votes"]) == [[3, 1]] * 3
 
 
+def test_a_later_write_may_lack_a_ragged_key_that_was_added(actor):
+    actor.add_ragged_key(name="votes", values=[3, 1])
+    own = [np.array([5, 6, 7]), np.array([], np.int64)]
+    for more in ({}, {"votes": own}):
+        actor.write_leaves(stream="late", leaves=to_json(records([1, 2]) | more))
+    held = from_json(actor.read_leaves(stream="late"))
+    assert lists(held["votes"]) == [[3, 1], [3, 1], [5, 6, 7], []]
+
+
+def test_compressed_rows_come_back_in_samples_and_reads(peer, table):
+    table.client.drop_table("t")
+    options = {"episodes": True, "ragged": ["obs"], "compression": {"obs": "zstd"}}
+    table.client.create_table("t", stream_capacity=9, **options)
+    peer.connect(table.client.address)
+    for name, values in zip(NAMES, ([1, 2], [4], [7, 8, 9]), strict=True):
+        peer.write_leaves(stream=name, leaves=to_json(records(values)))
+        assert lists(from_json(peer.read_leaves(stream=name))["obs"]) == lists(map(rows, values))
+    batch = peer.sample(slices=3)
+    assert sorted(batch.values) == [1, 2, 4, 7, 8, 9]
+    assert lists(from_json(batch.leaves)["obs"]) == lists(map(rows, batch.values))
+
+
 def test_a_plain_tensor_serves_if_its_rows_are_of_the_right_type(actor):
     even = np.arange(12, dtype=np.float32).reshape(2, 3, 2)
     actor.write_leaves(stream="even", leaves=to_json(records([0, 0]) | {"obs": even}))

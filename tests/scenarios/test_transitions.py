@@ -91,6 +91,26 @@ def test_frames_come_back_bit_for_bit_and_take_less_room(peer, anywhere, twin, a
         assert values.tobytes() == b"".join(held[n][key][i - 14].tobytes() for n, i in drawn), key
 
 
+def test_compressed_frames_and_their_twins_come_back_bit_for_bit(peer, anywhere):
+    options = {"next_of": True, "frame_stack": {"obs": 4}, "compression": {"obs": "lz4"}}
+    anywhere.create_table("t", stream_capacity=9, fallback="epoch", **options)
+    peer.connect(anywhere.address)
+    held = {}
+    for seed, name in enumerate(NAMES):
+        records = stacked_episodes(seed, 0, (5, 1, 3))
+        # Frames of noise would not shrink.
+        records["obs"] //= 128
+        records["next"]["obs"] //= 128
+        peer.write_leaves(stream=name, leaves=to_json(records))
+        assert_same_bits(from_json(peer.read_leaves(stream=name)), records)
+        held[name] = leaves(records)
+    batch = peer.sample(slices=27)
+    drawn = list(zip(batch.streams, batch.starts, strict=True))
+    assert len(set(drawn)) == 27
+    for key, values in leaves(from_json(batch.leaves)).items():
+        assert values.tobytes() == b"".join(held[n][key][i].tobytes() for n, i in drawn), key
+
+
 def test_options_that_do_not_suit_the_records_are_named(peer, anywhere):
     def create(**options):
         peer.create_table(options={"stream_capacity": 9}, **options)

@@ -1,6 +1,7 @@
 """Views, episodes and epochs, on one daemon and over shards."""
 
 import numpy as np
+import pytest
 
 from replayring.v1 import service_pb2 as pb
 from tests.scenarios.driver import batches_of, fails
@@ -135,6 +136,31 @@ def test_an_epoch_ends_with_a_short_batch_and_the_next_follows(peer, table):
     table.view("ppo").alter(fallback="window")
     batch = peer.sample(view="ppo", slices=40)
     assert (batch.shape, batch.epoch, batch.ends_epoch) == ([40], 0, False)
+
+
+@pytest.mark.parametrize(
+    ("options", "units"),
+    [
+        ({"episodes": True}, [(0, 0, 3), (0, 3, 1), (1, 0, 5), (2, 0, 2), (2, 2, 3)]),
+        ({"slice_len": 2}, [(0, 0, 2), (1, 0, 2), (1, 2, 2), (2, 0, 2), (2, 2, 2)]),
+    ],
+    ids=["episodes", "windows"],
+)
+def test_an_epoch_serves_each_episode_or_window_once(peer, table, options, units):
+    for name, lengths in zip(NAMES, [(3, 1), (5,), (2, 3)], strict=True):
+        write(table, episodes(*lengths), name)
+    peer.connect(table.client.address)
+    peer.create_view(view="ppo", options=options | {"fallback": "epoch"})
+    batches = peer.epoch(view="ppo", slices=3)
+    assert [(len(b.lengths), b.ends_epoch) for b in batches] == [(3, False), (2, True)]
+    served = [
+        (NAMES.index(name), start, length)
+        for b in batches
+        for name, start, length in zip(b.streams, b.starts, b.lengths, strict=True)
+    ]
+    assert sorted(served) == units
+    values = [start + i for _, start, length in served for i in range(length)]
+    assert batches[0].values + batches[1].values == values
 
 
 def test_three_learners_get_each_unit_of_an_epoch_once(start_peer, table):
