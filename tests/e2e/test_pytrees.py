@@ -2,6 +2,8 @@
 
 import collections
 import dataclasses
+import json
+import pickle
 import types
 import warnings
 from typing import Any, NamedTuple
@@ -15,6 +17,8 @@ import torch
 from tensordict import NonTensorData, TensorDict, tensorclass
 
 from replayring import AlreadyExists, InvalidArgument
+from replayring.v1 import service_pb2 as pb
+from tests.support.cluster import alone
 from tests.support.records import assert_same_bits, write
 
 
@@ -181,6 +185,31 @@ def test_parameters_keep_their_lists_tuples_and_integer_keys(client):
     for bad, message in [({0: 1, "0": 2}, "twice"), ({"replayring.types": 1}, "reserved")]:
         with pytest.raises(InvalidArgument, match=message):
             client.publish("pytree", bad)
+
+
+def test_parameters_are_not_pickled(client, server):
+    weights = np.array([1, 2], np.int8)
+    client.publish("plain", State(Point(weights, [weights + 2]), 7, apply=print))
+    reply = pb.FetchResponse.FromString(
+        alone(server.address, "Fetch", pb.FetchRequest(name="plain"))
+    )
+    layout = reply.parameters
+    arrays = [("point", "x"), ("point", "y", "0")]
+    assert [tuple(leaf.key.path) for leaf in layout.leaves] == arrays
+    assert reply.data.replace(b"\0", b"") == bytes([1, 2, 3, 4])
+    assert {tuple(entry.key.path): json.loads(entry.json) for entry in layout.non_tensors} == {
+        ("step",): 7,
+        ("replayring.types",): [[["point", "y"], "list"]],
+    }
+
+    # Pickle could carry each of these.
+    for value in (print, {1, 2}, np.array([range(2), None], object), NonTensorData(range(2))):
+        with pytest.raises(InvalidArgument, match="key 'odd'"):
+            client.publish("plain", {"odd": value})
+    sent = {"blob": pickle.dumps(Point(1, 2))}
+    client.publish("plain", sent)
+    for options in ({}, {"like": {"blob": b""}}):
+        assert client.fetch("plain", **options)[1] == sent
 
 
 def test_like_gives_the_types_of_a_train_state(client):
