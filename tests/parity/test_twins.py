@@ -66,7 +66,10 @@ class Twins:
             assert not self.remote.can_sample()
             return
         with_info = self.random.random() < 0.5
-        result = self.both(lambda rb: rb.sample(return_info=with_info), False, self.kind.varies)
+        exact = not getattr(self.local.sampler, "shuffle", True)
+        result = self.both(lambda rb: rb.sample(return_info=with_info), exact, self.kind.varies)
+        # Twins that both fail would answer alike too.
+        assert result is not None
         self.both(lambda rb: rb.sampler.ran_out)
         if with_info and result and is_tensor_collection(result[0]) and "value" in result[0].keys():  # noqa: SIM118
             self._check_records(*result)
@@ -79,10 +82,16 @@ class Twins:
             assert torch.equal(data["obs"], expected["obs"])
             if isinstance(self.local.sampler, PrioritizedSampler):
                 self.both(lambda rb: rb.update_priority(info["index"], data["value"].float()))
-        elif len(set(self.kind.members)) != 2:
+        else:
             for row in data:
                 member = self.local[int(row["index", "buffer_ids"].flatten()[0])]
-                assert torch.equal(row["obs"], member.storage[row["index", "index"]]["obs"])
+                expected = member.storage[row["index", "index"]]
+                # The table gives each member the largest capacity, so a smaller one may serve the
+                # record that it has just overwritten, at the start of a slice.
+                is_smaller = member.storage.max_size < max(self.kind.members)
+                if is_smaller and row["value"][0] < member.storage[:]["value"].min():
+                    row, expected = row[1:], expected[1:]
+                assert torch.equal(row["obs"], expected["obs"])
 
     def sample_badly(self):
         if self.local.can_sample() and hasattr(self.local.sampler, "slice_len"):
