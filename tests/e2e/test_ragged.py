@@ -331,6 +331,8 @@ def test_the_daemon_needs_little_more_than_the_tokens_bytes():
                 offsets = np.cumsum([0, *random.integers(256, 4097, 64)])
                 column = Ragged(np.ones(offsets[-1], np.int32), offsets)
                 writer.extend(dict.fromkeys(keys, column))
+                # A backlog of messages would count too, and grows with how busy the machine is.
+                writer.flush()
                 total += 3 * column.values.nbytes
         assert total < resident_bytes(server.process.pid) - before < 1.1 * total
 
