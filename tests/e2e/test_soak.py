@@ -1,6 +1,6 @@
 """Everything at once, on one daemon and then on shards behind a gateway.
 
-In all it takes 12 seconds. Under `./run check-long` it takes CHECK_SECONDS, or 20 minutes.
+In all it measures for 12 seconds, or under `./run check-long` for CHECK_SECONDS or 20 minutes.
 """
 
 import collections
@@ -110,9 +110,10 @@ def soak(request, tmp_path_factory):
     with Site(SHARD_COUNTS[request.param], tmp_path_factory.mktemp("soak")) as site:
         soak = Soak(site)
         with Crew(soak.all()) as crew:
-            crew.wait(SECONDS)
-            # A busy machine needs longer for that.
+            # Until every job has run, the gauges rise because clients are still starting.
             crew.wait_until(lambda: min(crew.rounds.values()) > 0 and soak.finished["train"])
+            soak.gauges.clear()
+            crew.wait(SECONDS)
         print(dict(crew.rounds), dict(soak.counts), soak.table.view("train").stats())
     return soak
 
